@@ -1,0 +1,59 @@
+#include "core/floats.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <mutex>
+#include <new>
+#include <vector>
+
+namespace troupe {
+
+Floats Floats::allocate(std::size_t size) {
+  static constexpr std::align_val_t cache_line{64};
+  auto* memory = static_cast<float*>(::operator new(size * sizeof(float), cache_line));
+  return {{memory, [](float* freed) { ::operator delete(freed, cache_line); }}, size};
+}
+
+struct FloatPool::Shelf {
+  struct Spare {
+    Floats buffer;
+    std::uint64_t returned_at;
+  };
+
+  Floats take(std::size_t size) {
+    // Sizes change with the cluster, so a buffer that many takes have passed over is freed.
+    constexpr std::uint64_t stale_after = 1024;
+    const std::scoped_lock lock(mutex);
+    ++takes;
+    std::erase_if(spares, [&](const Spare& spare) { return takes - spare.returned_at > stale_after; });
+    // The latest one is the likeliest to be in a cache.
+    const auto found =
+        std::find_if(spares.rbegin(), spares.rend(), [&](const Spare& spare) { return spare.buffer.size() == size; });
+    if (found == spares.rend()) return Floats::allocate(size);
+    Floats buffer = std::move(found->buffer);
+    spares.erase(std::next(found).base());
+    return buffer;
+  }
+
+  void put_back(Floats buffer) {
+    const std::scoped_lock lock(mutex);
+    spares.push_back({std::move(buffer), takes});
+  }
+
+  std::mutex mutex;
+  std::vector<Spare> spares;
+  std::uint64_t takes = 0;
+};
+
+FloatPool::FloatPool() : shelf_(std::make_shared<Shelf>()) {}
+
+Floats FloatPool::take(std::size_t size) const {
+  Floats buffer = shelf_->take(size);
+  float* data = buffer.data();
+  auto give_back = [buffer = std::move(buffer), shelf = std::weak_ptr(shelf_)](float*) mutable {
+    if (const auto alive = shelf.lock()) alive->put_back(std::move(buffer));
+  };
+  return {{data, std::move(give_back)}, size};
+}
+
+}  // namespace troupe

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+namespace troupe {
+
+/// A shared handle to floats, or to a part of them. Whoever fills a buffer does so before passing it on.
+class Floats {
+ public:
+  Floats() = default;
+  Floats(std::shared_ptr<float> data, std::size_t size) : data_(std::move(data)), size_(size) {}
+  /// Uninitialized, and aligned to a cache line.
+  static Floats allocate(std::size_t size);
+
+  [[nodiscard]] float* data() const { return data_.get(); }
+  [[nodiscard]] std::size_t size() const { return size_; }
+  [[nodiscard]] bool empty() const { return size_ == 0; }
+  [[nodiscard]] std::span<float> span() const { return {data(), size_}; }
+  [[nodiscard]] const std::shared_ptr<float>& shared() const { return data_; }
+  [[nodiscard]] Floats slice(std::size_t begin, std::size_t end) const {
+    return {{data_, data() + begin}, end - begin};
+  }
+
+ private:
+  std::shared_ptr<float> data_;
+  std::size_t size_ = 0;
+};
+
+/// Hands out buffers that come back when their last handle goes, so that a steady step allocates none.
+/// Any thread may use it, and buffers may outlive it.
+class FloatPool {
+ public:
+  FloatPool();
+  [[nodiscard]] Floats take(std::size_t size) const;
+
+ private:
+  struct Shelf;
+  std::shared_ptr<Shelf> shelf_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "troupe/result.hpp"
+
+namespace troupe {
+
+using Json = nlohmann::ordered_json;
+
+/// A host's messages need not be valid UTF-8, and must not make this throw.
+inline std::string to_line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+inline Json json_of(const Scores& scores) {
+  Json json = {{"samples", scores.samples}};
+  for (const auto& [name, value] : scores.values) json[name] = value;
+  return json;
+}
+
+inline Json json_of(const Evaluation& evaluation) {
+  Json json = {{"step", evaluation.step}, {"epoch", evaluation.epoch}, {"train_loss", evaluation.train_loss}};
+  if (evaluation.validation.samples > 0) json.update(json_of(evaluation.validation));
+  return json;
+}
+
+inline Json json_of(const Stop& stop) {
+  Json json = {{"reason", to_string(stop.reason)}, {"detail", stop.detail}};
+  if (!stop.actor.empty()) json.update({{"actor", stop.actor}, {"step", stop.step}});
+  return json;
+}
+
+}  // namespace troupe

@@ -1,0 +1,73 @@
+#include "core/tensors.hpp"
+
+#include <algorithm>
+
+#include "core/check.hpp"
+#include "core/text.hpp"
+
+namespace troupe {
+
+std::size_t element_count(const Shape& shape) {
+  constexpr std::size_t limit = std::size_t{1} << 40U;
+  std::size_t count = 1;
+  for (const std::size_t size : shape) {
+    if (size != 0 && count > limit / size) reject("the shape {} holds more than 2^40 numbers", to_text(shape));
+    count *= size;
+  }
+  return count;
+}
+
+std::size_t total_size(const std::vector<Tensor>& tensors) {
+  std::size_t size = 0;
+  for (const Tensor& tensor : tensors) size += element_count(tensor.shape);
+  return size;
+}
+
+Weights::Weights() : tensors_(std::make_shared<const std::vector<Tensor>>()) {}
+
+Weights::Weights(std::vector<Tensor> tensors, std::vector<float> values, std::uint64_t step)
+    : tensors_(std::make_shared<const std::vector<Tensor>>(std::move(tensors))),
+      size_(total_size(*tensors_)),
+      step_(step) {
+  require(values.size() == size_, "weights: the tensors need {} values, not {}", size_, values.size());
+  const auto owner = std::make_shared<const std::vector<float>>(std::move(values));
+  values_ = {owner, owner->data()};
+}
+
+Weights::Weights(std::shared_ptr<const std::vector<Tensor>> tensors, std::shared_ptr<const float> values,
+                 std::uint64_t step)
+    : tensors_(std::move(tensors)), values_(std::move(values)), size_(total_size(*tensors_)), step_(step) {}
+
+std::span<const float> Weights::operator[](std::string_view name) const {
+  std::size_t offset = 0;
+  for (const Tensor& tensor : *tensors_) {
+    if (tensor.name == name) return values().subspan(offset, element_count(tensor.shape));
+    offset += element_count(tensor.shape);
+  }
+  reject("weights: there is no tensor \"{}\"", name);
+}
+
+Weights arranged(const Weights& weights, const std::vector<Tensor>& tensors) {
+  if (weights.tensors() == tensors) return weights;
+  std::vector<float> values;
+  for (const Tensor& tensor : tensors) {
+    const auto found = std::ranges::find(weights.tensors(), tensor.name, &Tensor::name);
+    if (found == weights.tensors().end()) {
+      // PyTorch also loads files without this counter, which no arithmetic uses.
+      require(tensor.name.ends_with("num_batches_tracked"), "the weights lack the model's tensor \"{}\"", tensor.name);
+      values.resize(values.size() + element_count(tensor.shape));
+      continue;
+    }
+    require(found->shape == tensor.shape, "the tensor \"{}\" is {} in the weights but {} in the model", tensor.name,
+            to_text(found->shape), to_text(tensor.shape));
+    const std::span<const float> part = weights[tensor.name];
+    values.insert(values.end(), part.begin(), part.end());
+  }
+  for (const Tensor& given : weights.tensors()) {
+    require(std::ranges::find(tensors, given.name, &Tensor::name) != tensors.end(),
+            "the weights have a tensor \"{}\" that the model lacks", given.name);
+  }
+  return {tensors, std::move(values), weights.step()};
+}
+
+}  // namespace troupe

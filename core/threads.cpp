@@ -1,0 +1,83 @@
+#include "core/threads.hpp"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <cfenv>
+#include <csignal>
+
+#ifdef __x86_64__
+#include <pmmintrin.h>
+#endif
+
+namespace troupe {
+namespace {
+
+/// A new thread inherits the signal mask, so signals are blocked around its creation.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    // Faults and profilers still have to reach the host's handlers.
+    for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGPROF}) sigdelset(&blocked, signal);
+    pthread_sigmask(SIG_BLOCK, &blocked, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+// The host's rounding mode and traps would be inherited too. Denormals in Adam's moments are slow.
+void set_floating_point_mode() {
+  std::fesetenv(FE_DFL_ENV);
+#ifdef __x86_64__
+  _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+  _MM_SET_DENORMALS_ZERO_MODE(_MM_DENORMALS_ZERO_ON);
+#endif
+}
+
+}  // namespace
+
+Time after(Time time, Seconds wait) {
+  return time + std::chrono::ceil<Clock::duration>(std::min<Seconds>(wait, std::chrono::years(10)));
+}
+
+std::jthread ThreadStarter::start(ThreadRole role, std::uint32_t index, std::function<void()> body) const {
+  const SignalsBlocked blocked;
+  return std::jthread([starter = *this, role, index, body = std::move(body)] {
+    constexpr std::array names = {"troupe-trainer", "troupe-feeder", "troupe-listener",
+                                  "troupe-storage", "troupe-actors", "troupe-network"};
+    pthread_setname_np(pthread_self(), names.at(static_cast<std::size_t>(role)));
+    try {
+      if (starter.hook_) starter.hook_(role, index);
+    } catch (...) {
+      starter.log_.warn("on_thread_start threw: {}", current_exception_message());
+    }
+    set_floating_point_mode();
+    body();
+  });
+}
+
+std::uint32_t available_cores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return 1;
+  return static_cast<std::uint32_t>(CPU_COUNT(&cores));
+}
+
+std::string current_exception_message() {
+  try {
+    throw;
+  } catch (const std::exception& error) {
+    return error.what();
+  } catch (...) {
+    return "an exception that is not a std::exception";
+  }
+}
+
+}  // namespace troupe

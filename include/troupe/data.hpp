@@ -1,0 +1,92 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "troupe/batch.hpp"
+#include "troupe/random.hpp"
+
+namespace troupe {
+
+/// The samples that a feeder asks a data source for.
+struct Selection {
+  std::span<const std::uint64_t> indices{};
+  /// False for validation and test samples, which should not be augmented.
+  bool training = false;
+  /// Follows from the job's seed and the epoch.
+  Random epoch_random{};
+  std::stop_token stop{};
+
+  /// For augmenting the sample in a row of the batch: it differs by sample and epoch, and by nothing else.
+  [[nodiscard]] Random random(std::size_t row) const { return epoch_random.fork(indices[row]); }
+};
+
+/// Samples that can be read in any order, again and again. Several threads call `read` at once.
+class TROUPE_API DataSource {
+ public:
+  virtual ~DataSource() = default;
+
+  [[nodiscard]] virtual Schema schema() const = 0;
+  [[nodiscard]] virtual std::uint64_t size() const = 0;
+  /// Fills `batch`, which has the schema and one row for each index.
+  virtual void read(const Selection& selection, Batch& batch) const = 0;
+
+  /// Tells this data from other data, between nodes and on resuming. The default hashes 64 evenly spaced samples.
+  [[nodiscard]] virtual std::uint64_t fingerprint() const;
+  /// Whether each node has samples of its own. If not, every node has the same ones.
+  [[nodiscard]] virtual bool is_local() const { return false; }
+};
+
+using Data = std::shared_ptr<const DataSource>;
+
+/// The values of one column for all samples, one sample after another.
+struct Array {
+  /// Floats and bytes make a dense column, and the other two an integer column.
+  std::variant<std::vector<float>, std::vector<std::uint8_t>, std::vector<int>, std::vector<std::int64_t>> values{};
+  /// Of one sample.
+  Shape shape{};
+  /// Bytes are divided by this as they are read: 255 scales pixels to 0..1.
+  float byte_divisor = 1;
+};
+
+/// Data in memory, as the columns "input" and "target". Move large vectors in to avoid a copy.
+TROUPE_API Data arrays(Array inputs, Array targets);
+TROUPE_API Data arrays(std::map<std::string, Array> columns);
+
+/// IDX files, plain or gzipped. Pixels are scaled to 0..1 and shaped 1 x height x width. Labels may be left out.
+TROUPE_API Data read_idx(const std::filesystem::path& inputs, const std::filesystem::path& labels = {});
+/// NumPy files, plain or gzipped, with samples along the first axis. Labels may be left out.
+TROUPE_API Data read_npy(const std::filesystem::path& inputs, const std::filesystem::path& labels = {});
+
+/// Marks data as this node's own: nodes compare only its schema, and an epoch covers the samples of all of them.
+TROUPE_API Data local(Data data);
+
+struct StreamOptions {
+  /// The most samples that may wait.
+  std::size_t capacity = 65536;
+  /// How long samples wait for a whole batch before a smaller one is trained on.
+  std::chrono::duration<double> max_wait{0.1};
+  /// Without validation data, samples are scored before they are trained on, and reported in windows of this many.
+  std::uint64_t window = 10000;
+};
+
+/// Local training data that the host pushes, from any thread. It feeds one run at a time.
+class TROUPE_API Stream : public DataSource {
+ public:
+  /// Never waits: takes all the samples, or returns false and takes none because the queue is full.
+  [[nodiscard]] virtual bool push(Batch samples) = 0;
+  /// The run finishes when every node's stream is closed and empty.
+  virtual void close() = 0;
+};
+
+TROUPE_API std::shared_ptr<Stream> stream(Schema schema, StreamOptions options = {});
+
+}  // namespace troupe

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "troupe/job.hpp"
+
+namespace troupe {
+
+/// A job written in TOML. Reading checks every key and throws InputError; data is read only when a job is made.
+class TROUPE_API JobFile {
+ public:
+  /// Each override is "dotted.key=value". Paths in the file are relative to it, and those in overrides to the
+  /// working directory.
+  static JobFile load(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
+  /// Paths are relative to the working directory.
+  static JobFile parse(std::string_view text, const std::vector<std::string>& overrides = {});
+
+  /// The same job, with the overrides applied and absolute paths.
+  [[nodiscard]] std::string text() const;
+
+  /// The job, with listeners that write into `out`.
+  [[nodiscard]] Job job(const std::filesystem::path& out) const;
+  /// The job for a node other than the coordinator, which needs neither listeners nor first weights.
+  [[nodiscard]] Job job_for_joining() const;
+  /// A job that only scores `weights` on the validation data.
+  [[nodiscard]] Job job_for_evaluating(Weights weights) const;
+
+  /// Samples without labels, from a file in the job's data format.
+  [[nodiscard]] Data read_inputs(const std::filesystem::path& file) const;
+  /// The model, for samples of that shape.
+  [[nodiscard]] ModelFactory model(const Shape& input) const;
+
+ private:
+  struct Parsed;
+  explicit JobFile(std::shared_ptr<const Parsed> parsed);
+
+  std::shared_ptr<const Parsed> parsed_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "troupe/checkpoint.hpp"
+#include "troupe/result.hpp"
+
+namespace troupe {
+
+struct StartEvent {
+  /// Above 0 when the run resumes.
+  std::uint64_t step = 0;
+  std::uint64_t epoch = 0;
+  /// 0 where it is not known.
+  std::uint64_t total_steps = 0;
+  /// What evaluations will report, and for each whether higher is better.
+  std::map<std::string, bool> metrics{};
+};
+
+/// Why a step was not applied.
+struct NonFinite {
+  /// "trainer 2", or "optimizer" when finite gradients overflowed.
+  std::string actor{};
+  /// "loss", "gradient", "untrained state" or "update".
+  std::string value{};
+  /// How many steps in a row were skipped, with this one.
+  std::uint64_t in_a_row = 0;
+};
+
+struct StepEvent {
+  /// Counted from 1.
+  std::uint64_t step = 0;
+  /// The epoch that the step belongs to, counted from 1.
+  std::uint64_t epoch = 0;
+  std::uint64_t samples = 0;
+  double loss = 0;
+  double lr = 0;
+  std::optional<NonFinite> skipped{};
+  /// The step's time: the slowest node's arithmetic, the exchange between nodes, and all the rest.
+  double compute_seconds = 0;
+  double exchange_seconds = 0;
+  double wait_seconds = 0;
+  /// Since the run started or resumed.
+  double elapsed_seconds = 0;
+  /// For each trained tensor, before clipping, if a listener asked for them.
+  std::map<std::string, double> gradient_norms{};
+};
+
+struct ValidationEvent {
+  Evaluation evaluation{};
+  /// The weights that were scored, however far the run has gone since.
+  Weights weights{};
+};
+
+struct EpochEvent {
+  /// Counted from 1.
+  std::uint64_t epoch = 0;
+  std::uint64_t step = 0;
+  double train_loss = 0;
+};
+
+/// What a listener can do to its run, during one event.
+class TROUPE_API Control {
+ public:
+  virtual ~Control() = default;
+
+  /// The first request wins, and among deciding listeners of one event, the first in the job's list.
+  virtual void stop(Stop why) = 0;
+  /// Changes "optimizer.lr", "optimizer.weight_decay" or one of the job's hyperparameters.
+  virtual void set(const std::string& name, double value) = 0;
+  /// Requested when the run is cancelled or fails. A long call should then return.
+  [[nodiscard]] virtual std::stop_token stop_token() const = 0;
+
+  // The rest is for deciding listeners.
+
+  /// During `on_validation`: makes the scored weights the run's model.
+  virtual void keep_as_best() = 0;
+  /// Takes a checkpoint before the next step, and hands it to `write` on another thread. If that throws, the run
+  /// fails. A run that stops on a non-finite value takes no more checkpoints.
+  virtual void save(std::function<void(const Checkpoint&)> write) = 0;
+  /// Numbers that the run keeps for this listener, also across a resume.
+  virtual std::map<std::string, double>& state() = 0;
+};
+
+enum class ListenerMode : std::uint8_t {
+  /// Gets every event, and training waits for it, so what it does cannot depend on timing.
+  decide,
+  /// Runs on a thread of its own and never holds training up. If it falls behind, events are dropped and counted.
+  watch,
+  /// As `watch`, but on every node and not only the coordinator's.
+  watch_on_every_node,
+};
+
+struct ListenerSpec {
+  /// For errors, and to find its state in a checkpoint.
+  std::string name = "custom";
+  ListenerMode mode = ListenerMode::decide;
+  bool wants_gradient_norms = false;
+};
+
+/// Implement the events that you want. A run calls a listener once at a time, in the order of the events.
+class TROUPE_API Listener {
+ public:
+  virtual ~Listener() = default;
+
+  [[nodiscard]] virtual ListenerSpec spec() const { return {}; }
+
+  virtual void on_start(const StartEvent& /*event*/, Control& /*control*/) {}
+  virtual void on_step(const StepEvent& /*event*/, Control& /*control*/) {}
+  virtual void on_validation(const ValidationEvent& /*event*/, Control& /*control*/) {}
+  virtual void on_epoch(const EpochEvent& /*event*/, Control& /*control*/) {}
+  /// Comes once to every listener that got `on_start` and has not thrown.
+  virtual void on_end(const Result& /*result*/, Control& /*control*/) {}
+};
+
+}  // namespace troupe

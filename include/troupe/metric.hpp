@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "troupe/batch.hpp"
+
+namespace troupe {
+
+/// A score made of sums, so that any split of the samples gives the same value. Several threads call it at once.
+class TROUPE_API Metric {
+ public:
+  virtual ~Metric() = default;
+
+  [[nodiscard]] virtual std::string name() const = 0;
+  [[nodiscard]] virtual bool higher_is_better() const { return true; }
+  /// How many sums it keeps. They start at zero.
+  [[nodiscard]] virtual std::size_t sum_count() const { return 2; }
+  /// Adds a batch to the sums. `outputs` holds the model's outputs, one sample after another.
+  virtual void add(std::span<const float> outputs, const Batch& batch, std::span<double> sums) const = 0;
+  [[nodiscard]] virtual double value(std::span<const double> sums) const { return sums[0] / sums[1]; }
+};
+
+using Metrics = std::vector<std::shared_ptr<const Metric>>;
+
+/// The share of samples whose highest output is the target class. Where there are as many targets as outputs,
+/// the share of outputs that are positive just when their target is above 0.5.
+TROUPE_API std::shared_ptr<const Metric> accuracy();
+/// The area under the ROC curve of logits, from a histogram of 8,192 bins.
+TROUPE_API std::shared_ptr<const Metric> auc();
+
+}  // namespace troupe

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "troupe/batch.hpp"
+#include "troupe/metric.hpp"
+#include "troupe/random.hpp"
+#include "troupe/weights.hpp"
+
+namespace troupe {
+
+/// What makes a job the job that it is, by key. Nodes compare settings, and so does a resumed run.
+using Settings = std::map<std::string, std::string>;
+
+/// Named numbers that may change during a run.
+using Hyperparameters = std::map<std::string, double>;
+
+struct ModelSpec {
+  std::vector<Tensor> tensors{};
+  Metrics metrics{};
+  /// How many sums a training pass collects for `Model::update_state`.
+  std::size_t statistics = 0;
+  /// Set it if `Model::gradient` writes every element, to save the zeroing.
+  bool overwrites_gradient = false;
+  /// Whatever else changes the model's arithmetic.
+  Settings settings{};
+};
+
+/// One call of a model, on one portion of a batch.
+struct Pass {
+  std::span<const float> weights;
+  const Batch& batch;
+  /// True when the gradient will be applied: the time for dropout and batch statistics.
+  bool training = false;
+  std::uint64_t step = 0;
+  /// Follows from the seed, the step and the portion. Draw from nothing else, and results will repeat.
+  Random random{};
+  /// Requested when the run is ending. A long call should then return or throw; its result is not used.
+  std::stop_token stop{};
+  Hyperparameters hyperparameters{};
+
+  /// What this portion counts for in the mean. It starts as the sum of the samples' weights;
+  /// a model that makes its own data may change it.
+  double weight = 0;
+  /// Zeroed sums for untrained state, when training.
+  std::span<double> statistics{};
+  /// For `score` and `predict` to fill, one sample after another. Metrics read it.
+  std::vector<float> outputs{};
+};
+
+/// Each trainer has a model of its own, which it makes, calls and destroys on one thread. The weights are the
+/// runtime's: a model keeps nothing between calls that changes a result.
+class TROUPE_API Model {
+ public:
+  virtual ~Model() = default;
+
+  [[nodiscard]] virtual ModelSpec spec() const = 0;
+  /// Returns the loss *summed* over the batch, and adds that sum's gradient to `gradient`, which arrives zeroed.
+  /// The runtime divides by the weight of the whole batch.
+  virtual double gradient(Pass& pass, std::span<float> gradient) = 0;
+
+  /// Sets the first weights, which arrive zeroed.
+  virtual void initialize(std::span<float> /*weights*/, Random& /*random*/) const {}
+  /// Throws InputError if the model cannot train on such data.
+  virtual void check(const Schema& /*schema*/) const {}
+  /// Returns the summed loss, and fills `pass.outputs` if there are metrics. The default calls `gradient`.
+  virtual double score(Pass& pass);
+  /// Fills `pass.outputs` from a batch that may lack targets.
+  virtual void predict(Pass& pass);
+  /// Updates the untrained tensors after a step, from the statistics summed over all portions.
+  virtual void update_state(std::span<float> /*weights*/, std::span<const double> /*statistics*/) const {}
+};
+
+using ModelFactory = std::function<std::unique_ptr<Model>()>;
+
+/// The model's outputs, one sample after another, computed on the calling thread.
+TROUPE_API std::vector<float> predict(Model& model, const Weights& weights, const Batch& batch);
+
+}  // namespace troupe

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "troupe/weights.hpp"
+
+namespace troupe {
+
+enum class StopReason : std::uint8_t { finished, early_stopping, non_finite, cancelled, failed };
+
+TROUPE_API std::string_view to_string(StopReason reason);
+
+/// Why a run ended.
+struct Stop {
+  StopReason reason = StopReason::finished;
+  /// A sentence for people. After a failure it has the actor, the step and the exception's message.
+  std::string detail{};
+  /// Who failed or gave the non-finite value, such as "trainer 2", and in which step.
+  std::string actor{};
+  std::uint64_t step = 0;
+  /// The failure was an InputError.
+  bool bad_input = false;
+};
+
+/// The mean loss and the metrics over some samples.
+struct TROUPE_API Scores {
+  std::uint64_t samples = 0;
+  std::map<std::string, double> values{};
+
+  /// Throws InputError if there is no such score.
+  [[nodiscard]] double operator[](std::string_view name) const;
+};
+
+struct TROUPE_API Evaluation {
+  std::uint64_t step = 0;
+  /// Epochs completed.
+  std::uint64_t epoch = 0;
+  /// The mean over the steps since the evaluation before.
+  double train_loss = 0;
+  /// Empty if the job has no validation data.
+  Scores validation{};
+
+  /// "train_loss", or one of the validation scores.
+  [[nodiscard]] double operator[](std::string_view name) const;
+};
+
+/// Every node of a run gets the same result.
+struct Result {
+  Stop stop{};
+  /// With the skipped ones.
+  std::uint64_t steps = 0;
+  /// Epochs completed.
+  std::uint64_t epochs = 0;
+  /// Samples in applied updates.
+  std::uint64_t samples = 0;
+  /// Steps that met a non-finite value and were not applied, and their samples.
+  std::uint64_t skipped_steps = 0;
+  std::uint64_t skipped_samples = 0;
+  /// Events that watching listeners were too slow for.
+  std::uint64_t dropped_events = 0;
+  /// Without start-up, validation and pauses.
+  double train_seconds = 0;
+
+  /// The weights that a listener kept as the best, or else the last. Always finite.
+  Weights model{};
+  /// The scores of `model`, if it was scored: a cancelled or failed run ends without waiting for that.
+  std::optional<Scores> validation{};
+  std::optional<Scores> test{};
+  /// The evaluation that a listener kept as the best.
+  std::optional<Evaluation> best{};
+  /// The latest 10,000.
+  std::vector<Evaluation> evaluations{};
+
+  /// Whether the run finished or stopped early.
+  [[nodiscard]] bool ok() const {
+    return stop.reason == StopReason::finished || stop.reason == StopReason::early_stopping;
+  }
+};
+
+TROUPE_API std::string to_json(const Scores& scores);
+/// All but the weights, as the command writes it to result.json.
+TROUPE_API std::string to_json(const Result& result);
+
+}  // namespace troupe

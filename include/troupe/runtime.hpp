@@ -1,0 +1,111 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "troupe/job.hpp"
+#include "troupe/result.hpp"
+
+namespace troupe {
+
+using Seconds = std::chrono::duration<double>;
+
+enum class LogLevel : std::uint8_t { info, warning };
+
+enum class ThreadRole : std::uint8_t { trainer, feeder, listener, storage, actors, network };
+
+struct RuntimeOptions {
+  /// Trainers, each with a thread, for every run. Unset: the cores, shared among a launcher's local processes.
+  std::optional<std::uint32_t> trainers{};
+  /// Threads for reading data, for every run. With none, feeders use the trainers' threads between steps.
+  std::uint32_t feeders = 0;
+
+  // With neither `listen` nor `join`, a process that a launcher started takes its place from the environment,
+  // and any other process works alone.
+
+  /// "HOST:PORT" to be the coordinator at. Port 0 picks a free one.
+  std::string listen{};
+  /// A run starts once this many nodes, the coordinator included, have started it.
+  std::uint32_t nodes = 1;
+  /// The coordinator's "HOST:PORT".
+  std::string join{};
+  /// Text that the coordinator gives to any node that asks, such as a job file.
+  std::string briefing{};
+
+  /// How long nodes wait for each other at the start.
+  Seconds join_timeout{300};
+  /// Silence after which a node counts as lost.
+  Seconds failure_timeout{10};
+  /// How long one call of a model, data source, optimizer or listener may take before it fails the run.
+  Seconds callback_timeout{600};
+  /// The same, once the call's stop token has been requested.
+  Seconds stop_timeout{10};
+
+  /// Gets the log, one call at a time, and must return quickly. Without it nothing is logged.
+  std::function<void(LogLevel, std::string_view)> log{};
+  /// Runs first on every thread that the runtime starts: the place to set priority and affinity.
+  std::function<void(ThreadRole, std::uint32_t index)> on_thread_start{};
+};
+
+/// A running job. Any thread on any node may call it. Destroying it stops the run and waits for that.
+class TROUPE_API Run {
+ public:
+  Run(Run&& other) noexcept;
+  Run& operator=(Run&& other) noexcept;
+  ~Run();
+
+  /// A run that fails returns too: see `Result::ok`.
+  [[nodiscard]] Result wait() const;
+  [[nodiscard]] std::optional<Result> wait_for(Seconds timeout) const;
+
+  /// Cancels the run on all nodes, giving up the step in progress.
+  void stop() const;
+  /// Holds the run after the step in progress.
+  void pause() const;
+  void unpause() const;
+  /// Changes "optimizer.lr", "optimizer.weight_decay" or one of the job's hyperparameters, from the next step on.
+  void set(const std::string& name, double value) const;
+  /// The weights after the latest step, with no copy and no wait. Empty until the run has its first ones.
+  [[nodiscard]] Weights snapshot() const;
+
+ private:
+  friend class Runtime;
+  struct State;
+  explicit Run(std::shared_ptr<State> state);
+
+  std::shared_ptr<State> state_;
+};
+
+/// This process's threads and connections. Its destructor stops its runs and joins every thread.
+class TROUPE_API Runtime {
+ public:
+  explicit Runtime(RuntimeOptions options = {});
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  ~Runtime();
+
+  /// Checks the job, throwing InputError if it is wrong, and starts it. Several runs may go on at once.
+  /// In a cluster, every node starts the same jobs in the same order.
+  [[nodiscard]] Run start(Job job);
+
+  /// True also for a process that works alone: the node that should write the results.
+  [[nodiscard]] bool is_coordinator() const;
+  /// Where the coordinator listens, with the real port; empty for a process that works alone.
+  [[nodiscard]] std::string address() const;
+  /// The coordinator's `briefing`. On another node this waits, up to the join timeout.
+  [[nodiscard]] std::string briefing() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// Such as "0.1.0".
+TROUPE_API std::string_view version();
+
+}  // namespace troupe

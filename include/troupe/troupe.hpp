@@ -1,0 +1,10 @@
+#pragma once
+
+// IWYU pragma: begin_exports
+#include "troupe/data.hpp"
+#include "troupe/error.hpp"
+#include "troupe/job_file.hpp"
+#include "troupe/layers.hpp"
+#include "troupe/listeners.hpp"
+#include "troupe/runtime.hpp"
+// IWYU pragma: end_exports
