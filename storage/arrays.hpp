@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+
+#include "storage/numbers.hpp"
+#include "troupe/data.hpp"
+
+namespace troupe {
+
+using ArrayReader = Array (*)(const std::filesystem::path&, ArrayRole);
+
+/// The data in a file of inputs and, unless its path is empty, a file of as many labels.
+Data read_array_files(ArrayReader read, const std::filesystem::path& inputs, const std::filesystem::path& labels);
+
+}  // namespace troupe

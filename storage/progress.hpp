@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/state.hpp"
+#include "troupe/model.hpp"
+#include "troupe/result.hpp"
+
+namespace troupe {
+
+/// How far a run has got through its training data.
+struct DataPosition {
+  /// Epochs completed.
+  std::uint64_t epoch = 0;
+  /// Samples used in the current epoch. Replayable data has the key 0, and each node's local data its own.
+  std::map<std::uint64_t, std::uint64_t> used{};
+
+  void serialize(auto& archive) { archive(epoch, used); }
+};
+
+using ListenerState = std::map<std::string, double>;
+
+/// All of a run's state but its tensors. It is part of the checkpoint format: a change needs a new version.
+struct Progress {
+  std::uint64_t step = 0;
+  /// Applied steps, which drive the schedule and the optimizer.
+  std::uint64_t updates = 0;
+  std::uint64_t samples = 0;
+  std::uint64_t skipped_samples = 0;
+  std::uint64_t skipped_in_a_row = 0;
+  double train_seconds = 0;
+  DataPosition data{};
+
+  /// An evaluation and an epoch event can still be owed when a run is cancelled.
+  bool evaluation_due = false;
+  std::uint64_t epochs_announced = 0;
+  Tally epoch_loss{};
+  Tally loss_since_evaluation{};
+  /// The scores of a stream's current window.
+  Tally window{};
+
+  std::vector<Evaluation> evaluations{};
+  std::optional<Evaluation> best{};
+  std::string best_kept_by{};
+  std::map<std::string, ListenerState> listeners{};
+  /// Values set while the run went on.
+  Hyperparameters changes{};
+
+  void serialize(auto& archive) {
+    archive(step, updates, samples, skipped_samples, skipped_in_a_row, train_seconds, data, evaluation_due,
+            epochs_announced, epoch_loss, loss_since_evaluation, window, evaluations, best, best_kept_by, listeners,
+            changes);
+  }
+};
+
+}  // namespace troupe
