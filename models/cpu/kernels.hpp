@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+namespace troupe {
+
+/// A row-major matrix, which a product may read as its transpose.
+struct Operand {
+  const float* data = nullptr;
+  bool transposed = false;
+};
+
+/// result (rows x columns) = left (rows x depth) * right (depth x columns)
+struct Product {
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  std::size_t depth = 0;
+  Operand left{};
+  Operand right{};
+  float* result = nullptr;
+};
+
+/// A square window that slides over images.
+struct Window {
+  std::size_t channels = 0;
+  std::size_t height = 0;
+  std::size_t width = 0;
+  std::size_t kernel = 0;
+  std::size_t stride = 1;
+  std::size_t padding = 0;
+
+  [[nodiscard]] std::size_t out_height() const { return ((height + (2 * padding) - kernel) / stride) + 1; }
+  [[nodiscard]] std::size_t out_width() const { return ((width + (2 * padding) - kernel) / stride) + 1; }
+
+  /// Calls `visit(tap, pixel)` for each tap of the window at an output pixel that is not in the padding.
+  template <class Visit>
+  void for_each_tap(std::size_t out_y, std::size_t out_x, Visit visit) const {
+    for (std::size_t dy = 0; dy < kernel; ++dy) {
+      // Left of the image, the subtraction wraps round to a value that is out of range too.
+      const std::size_t y = (out_y * stride) + dy - padding;
+      for (std::size_t dx = 0; dx < kernel; ++dx) {
+        const std::size_t x = (out_x * stride) + dx - padding;
+        if (y < height && x < width) visit((dy * kernel) + dx, (y * width) + x);
+      }
+    }
+  }
+};
+
+/// Images are channels-last. Weights are as PyTorch has them: [out, in, kernel, kernel]. A bias may be null.
+class Convolution {
+ public:
+  virtual ~Convolution() = default;
+
+  virtual void forward(std::size_t samples, const float* input, const float* weights, const float* bias,
+                       float* output) = 0;
+  virtual void input_gradient(std::size_t samples, const float* output_gradient, const float* weights,
+                              float* gradient) = 0;
+  virtual void weights_gradient(std::size_t samples, const float* input, const float* output_gradient,
+                                float* gradient) = 0;
+};
+
+/// The heavy operations. They run on the calling thread alone, so their bits do not depend on the thread count.
+struct Kernels {
+  void (*multiply)(const Product& product);
+  std::unique_ptr<Convolution> (*convolution)(const Window& window, std::size_t out_channels);
+};
+
+/// Eigen: the plain version, which the others are tested against.
+Kernels reference_kernels();
+/// oneDNN, if the build has it.
+Kernels fast_kernels();
+
+/// Transposes each of `count` matrices of rows x columns.
+void transpose(std::size_t count, std::size_t rows, std::size_t columns, const float* from, float* to);
+/// Sums each column of a row-major matrix.
+void sum_columns(std::size_t rows, std::size_t columns, const float* matrix, float* sums);
+/// Adds a vector to each row of a row-major matrix.
+void add_to_rows(std::size_t rows, std::size_t columns, const float* vector, float* matrix);
+
+}  // namespace troupe

@@ -1,0 +1,161 @@
+#include <omp.h>
+
+#include <dnnl.hpp>
+#include <map>
+
+#include "models/cpu/kernels.hpp"
+#include "troupe/error.hpp"
+
+namespace troupe {
+namespace {
+
+using dnnl::memory;
+using Tag = memory::format_tag;
+
+/// Keeps oneDNN on the calling thread. OpenMP's count is per thread, and is put back because that may be the host's.
+class SingleThreaded {
+ public:
+  SingleThreaded() : before_(omp_get_max_threads()) { omp_set_num_threads(1); }
+  SingleThreaded(const SingleThreaded&) = delete;
+  SingleThreaded& operator=(const SingleThreaded&) = delete;
+  ~SingleThreaded() { omp_set_num_threads(before_); }
+
+ private:
+  int before_;
+};
+
+memory::dim dim(std::size_t size) { return static_cast<memory::dim>(size); }
+
+void multiply(const Product& product) {
+  const SingleThreaded single;
+  const auto& [rows, columns, depth, left, right, result] = product;
+  const dnnl::status status = dnnl::sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', dim(rows),
+                                          dim(columns), dim(depth), 1, left.data, dim(left.transposed ? rows : depth),
+                                          right.data, dim(right.transposed ? depth : columns), 0, result, dim(columns));
+  if (status != dnnl::status::success) throw Error("oneDNN could not multiply two matrices");
+}
+
+class DnnlConvolution final : public Convolution {
+ public:
+  DnnlConvolution(const Window& window, std::size_t out_channels)
+      : window_(window),
+        out_channels_(dim(out_channels)),
+        plain_weights_({out_channels_, dim(window.channels), dim(window.kernel), dim(window.kernel)}, f32, Tag::oihw) {}
+
+  void forward(std::size_t samples, const float* input, const float* weights, const float* bias,
+               float* output) override {
+    const SingleThreaded single;
+    Plan& plan = plan_for(samples);
+    const std::vector<float> no_bias(bias == nullptr ? static_cast<std::size_t>(out_channels_) : 0);
+    plan.forward.load_weights(stream_, view(plain_weights_, weights));
+    plan.forward.run(stream_, {{DNNL_ARG_SRC, view(plan.input, input)},
+                               {DNNL_ARG_WEIGHTS, plan.forward.weights},
+                               {DNNL_ARG_BIAS, view(bias_layout(), bias == nullptr ? no_bias.data() : bias)},
+                               {DNNL_ARG_DST, view(plan.output, output)}});
+  }
+
+  void input_gradient(std::size_t samples, const float* output_gradient, const float* weights,
+                      float* gradient) override {
+    const SingleThreaded single;
+    Plan& plan = plan_for(samples);
+    plan.to_input.load_weights(stream_, view(plain_weights_, weights));
+    plan.to_input.run(stream_, {{DNNL_ARG_DIFF_DST, view(plan.output, output_gradient)},
+                                {DNNL_ARG_WEIGHTS, plan.to_input.weights},
+                                {DNNL_ARG_DIFF_SRC, view(plan.input, gradient)}});
+  }
+
+  void weights_gradient(std::size_t samples, const float* input, const float* output_gradient,
+                        float* gradient) override {
+    const SingleThreaded single;
+    Plan& plan = plan_for(samples);
+    plan.to_weights.run(stream_, {{DNNL_ARG_SRC, view(plan.input, input)},
+                                  {DNNL_ARG_DIFF_DST, view(plan.output, output_gradient)},
+                                  {DNNL_ARG_DIFF_WEIGHTS, plan.to_weights.weights}});
+    plan.to_weights.store_weights(stream_, view(plain_weights_, gradient));
+  }
+
+ private:
+  static constexpr auto f32 = memory::data_type::f32;
+
+  /// A primitive, with a buffer for the weights in the layout that it prefers.
+  struct Operation {
+    void load_weights(const dnnl::stream& stream, memory plain) {
+      dnnl::reorder(plain, weights).execute(stream, plain, weights);
+    }
+    void store_weights(const dnnl::stream& stream, memory plain) {
+      dnnl::reorder(weights, plain).execute(stream, weights, plain);
+    }
+    void run(const dnnl::stream& stream, std::unordered_map<int, memory> arguments) const {
+      arguments[DNNL_ARG_SCRATCHPAD] = scratch;
+      primitive.execute(stream, arguments);
+    }
+
+    dnnl::primitive primitive;
+    memory weights;
+    memory scratch;
+  };
+
+  struct Plan {
+    memory::desc input;
+    memory::desc output;
+    Operation forward;
+    Operation to_input;
+    Operation to_weights;
+  };
+
+  memory view(const memory::desc& layout, const float* data) const {
+    return {layout, engine_, const_cast<float*>(data)};
+  }
+  [[nodiscard]] memory::desc bias_layout() const { return {{out_channels_}, f32, Tag::a}; }
+
+  Plan& plan_for(std::size_t samples) {
+    // Portions have two or three sizes, but a stream's can have any.
+    constexpr std::size_t most_plans = 8;
+    if (const auto found = plans_.find(samples); found != plans_.end()) return found->second;
+    if (plans_.size() == most_plans) plans_.clear();
+    return plans_[samples] = make_plan(dim(samples));
+  }
+
+  [[nodiscard]] Plan make_plan(memory::dim samples) const {
+    const memory::desc input({samples, dim(window_.channels), dim(window_.height), dim(window_.width)}, f32, Tag::nhwc);
+    const memory::desc output({samples, out_channels_, dim(window_.out_height()), dim(window_.out_width())}, f32,
+                              Tag::nhwc);
+    const memory::desc weights(plain_weights_.dims(), f32, Tag::any);
+    const memory::dims stride(2, dim(window_.stride));
+    const memory::dims padding(2, dim(window_.padding));
+    constexpr auto direct = dnnl::algorithm::convolution_direct;
+    // oneDNN's own scratch memory ties a primitive to the thread that made it.
+    dnnl::primitive_attr attributes;
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+
+    const dnnl::convolution_forward::primitive_desc forward(
+        {dnnl::prop_kind::forward_training, direct, input, weights, bias_layout(), output, stride, padding, padding},
+        attributes, engine_);
+    const dnnl::convolution_backward_data::primitive_desc to_input(
+        {direct, input, weights, output, stride, padding, padding}, attributes, engine_, forward);
+    const dnnl::convolution_backward_weights::primitive_desc to_weights(
+        {direct, input, weights, output, stride, padding, padding}, attributes, engine_, forward);
+    const auto operation = [&](const dnnl::primitive_desc& chosen, const memory::desc& layout) {
+      return Operation{dnnl::primitive(chosen), {layout, engine_}, {chosen.scratchpad_desc(), engine_}};
+    };
+    return {input, output, operation(forward, forward.weights_desc()), operation(to_input, to_input.weights_desc()),
+            operation(to_weights, to_weights.diff_weights_desc())};
+  }
+
+  Window window_;
+  memory::dim out_channels_;
+  memory::desc plain_weights_;
+  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream_{engine_};
+  std::map<std::size_t, Plan> plans_;
+};
+
+}  // namespace
+
+Kernels fast_kernels() {
+  return {multiply, [](const Window& window, std::size_t out_channels) -> std::unique_ptr<Convolution> {
+            return std::make_unique<DnnlConvolution>(window, out_channels);
+          }};
+}
+
+}  // namespace troupe

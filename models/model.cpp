@@ -1,0 +1,22 @@
+#include "troupe/model.hpp"
+
+#include "core/tensors.hpp"
+#include "troupe/error.hpp"
+
+namespace troupe {
+
+double Model::score(Pass& pass) {
+  std::vector<float> unused_gradient(pass.weights.size());
+  return gradient(pass, unused_gradient);
+}
+
+void Model::predict(Pass& /*pass*/) { throw InputError("predict: the model does not implement it"); }
+
+std::vector<float> predict(Model& model, const Weights& weights, const Batch& batch) {
+  const Weights in_order = arranged(weights, model.spec().tensors);
+  Pass pass{.weights = in_order.values(), .batch = batch, .step = weights.step()};
+  if (batch.size() > 0) model.predict(pass);
+  return std::move(pass.outputs);
+}
+
+}  // namespace troupe

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "troupe/model.hpp"
+#include "troupe/optimizer.hpp"
+
+namespace troupe {
+
+/// A vector before and after a step. They are different memory, so that a bad step can be thrown away.
+struct Change {
+  const float* before = nullptr;
+  float* after = nullptr;
+};
+
+/// A run of one tensor's elements in an optimizer step.
+struct RuleStep {
+  const Tensor& tensor;
+  std::span<const float> gradient;
+  Change weights;
+  std::span<const Change> slots;
+  double lr;
+  double weight_decay;
+  std::uint64_t count;
+};
+
+/// An optimizer's arithmetic. The built-in rules use only correctly rounded operations, so that every
+/// processor gets the same bits.
+class Rule {
+ public:
+  virtual ~Rule() = default;
+
+  [[nodiscard]] virtual std::size_t slot_count() const = 0;
+  [[nodiscard]] virtual bool needs_whole_tensors() const { return false; }
+  /// Returns whether all that it wrote is finite.
+  [[nodiscard]] virtual bool apply(const RuleStep& step) const = 0;
+  /// Without the rate and the decay.
+  [[nodiscard]] virtual Settings settings() const = 0;
+};
+
+/// Throws InputError if a setting is out of range.
+std::unique_ptr<const Rule> make_rule(const Optimizer& optimizer);
+
+}  // namespace troupe
