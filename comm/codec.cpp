@@ -1,0 +1,51 @@
+#include "comm/greeting.hpp"
+#include "comm/messages.hpp"
+#include "core/archive.hpp"
+
+namespace troupe {
+
+// Weights are left out of events and results: every node has its own.
+
+static void serialize(Archive auto& /*archive*/, KeepBest& /*message*/) {}
+
+static void serialize(Archive auto& archive, Stop& stop) {
+  archive(stop.reason, stop.detail, stop.actor, stop.step, stop.bad_input);
+}
+
+static void serialize(Archive auto& archive, NonFinite& fault) { archive(fault.actor, fault.value, fault.in_a_row); }
+
+static void serialize(Archive auto& archive, StartEvent& event) {
+  archive(event.step, event.epoch, event.total_steps, event.metrics);
+}
+
+static void serialize(Archive auto& archive, StepEvent& event) {
+  archive(event.step, event.epoch, event.samples, event.loss, event.lr, event.skipped, event.compute_seconds,
+          event.exchange_seconds, event.wait_seconds, event.elapsed_seconds, event.gradient_norms);
+}
+
+static void serialize(Archive auto& archive, ValidationEvent& event) { archive(event.evaluation); }
+
+static void serialize(Archive auto& archive, EpochEvent& event) { archive(event.epoch, event.step, event.train_loss); }
+
+static void serialize(Archive auto& archive, Result& result) {
+  archive(result.stop, result.steps, result.epochs, result.samples, result.skipped_steps, result.skipped_samples,
+          result.dropped_events, result.train_seconds, result.validation, result.test, result.best, result.evaluations);
+}
+
+Parcel encode(const Letter& letter) { return pack(letter.to, letter.message); }
+
+Letter decode_letter(const Parcel& parcel) {
+  Letter letter;
+  unpack(parcel, letter.to, letter.message);
+  return letter;
+}
+
+Parcel encode(const Greeting& greeting) { return pack(greeting); }
+
+Greeting decode_greeting(const Parcel& parcel) {
+  Greeting greeting;
+  unpack(parcel, greeting);
+  return greeting;
+}
+
+}  // namespace troupe

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "comm/node_id.hpp"
+#include "core/parcel.hpp"
+
+namespace troupe {
+
+/// Goes up with any change to the frames or the messages.
+constexpr std::uint32_t protocol_version = 1;
+
+/// The first parcel each way on a link. Its layout is the same in every protocol version, so that nodes which
+/// cannot work together can still say why.
+struct Greeting {
+  enum class Answer : std::uint8_t { none, welcome, not_yet, refused };
+
+  std::uint32_t version = protocol_version;
+  /// Runs are numbered from 1 in the order that a runtime starts them. 0 asks for the briefing.
+  std::uint64_t run = 0;
+  NodeId from = 0;
+  NodeId to = 0;
+  /// How long a silence the sender puts up with.
+  double patience_seconds = 0;
+  Answer answer = Answer::none;
+  /// The briefing, or the reason for a refusal.
+  std::string text{};
+
+  void serialize(auto& archive) { archive(version, run, from, to, patience_seconds, answer, text); }
+};
+
+Parcel encode(const Greeting& greeting);
+Greeting decode_greeting(const Parcel& parcel);
+
+}  // namespace troupe

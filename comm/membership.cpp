@@ -1,0 +1,75 @@
+#include "comm/membership.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace troupe {
+
+void Membership::add(NodeId node, const Hello& hello) {
+  const auto is_taken = [&](std::uint32_t rank) {
+    return rank == 0 || std::ranges::any_of(entries_, [&](const Entry& entry) { return entry.peer.rank == rank; });
+  };
+  std::uint32_t rank = hello.rank.value_or(1);
+  while (is_taken(rank)) ++rank;
+  Entry entry{.peer = {.id = node,
+                       .rank = node == coordinator_node ? 0 : rank,
+                       .trainers = hello.trainers,
+                       .address = hello.address},
+              .data = hello.data,
+              .has_state = node == coordinator_node};
+  // Nodes with the same local files still each go through them.
+  for (std::size_t split = 0; split < entry.data.size(); ++split) {
+    std::uint64_t& key = entry.data.at(split).key;
+    while (std::ranges::any_of(entries_, [&](const Entry& other) { return other.data.at(split).key == key; })) ++key;
+  }
+  entries_.push_back(std::move(entry));
+  if (generation_ == 0) std::ranges::sort(entries_, {}, [](const Entry& each) { return each.peer.rank; });
+  changed_ = true;
+}
+
+void Membership::remove(NodeId node) {
+  changed_ |= std::erase_if(entries_, [&](const Entry& entry) { return entry.peer.id == node; }) > 0;
+}
+
+Roster Membership::regroup() {
+  changed_ = false;
+  Roster roster{.generation = ++generation_};
+  std::uint32_t first_trainer = 0;
+  for (Entry& entry : entries_) {
+    entry.ready = false;
+    entry.peer.first_trainer = std::exchange(first_trainer, first_trainer + entry.peer.trainers);
+    entry.peer.donor = entry.has_state ? std::nullopt : std::optional(coordinator_node);
+    roster.peers.push_back(entry.peer);
+  }
+  return roster;
+}
+
+void Membership::confirm(NodeId node, std::uint64_t generation) {
+  Entry* entry = find(node);
+  if (entry == nullptr || generation != generation_) return;
+  entry->ready = true;
+  entry->has_state = true;
+}
+
+bool Membership::is_settled() const {
+  return generation_ > 0 && !changed_ && std::ranges::all_of(entries_, &Entry::ready);
+}
+
+Membership::Entry* Membership::find(NodeId node) {
+  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) { return entry.peer.id == node; });
+  return found == entries_.end() ? nullptr : &*found;
+}
+
+std::uint32_t Membership::trainers() const {
+  std::uint32_t count = 0;
+  for (const Entry& entry : entries_) count += entry.peer.trainers;
+  return count;
+}
+
+std::string name_of(const Peer& peer) {
+  return peer.address.empty() ? fmt::format("node {}", peer.rank)
+                              : fmt::format("node {} ({})", peer.rank, peer.address);
+}
+
+}  // namespace troupe

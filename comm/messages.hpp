@@ -1,0 +1,276 @@
+#pragma once
+
+// What actors on different nodes say to each other. docs/architecture.md shows the order.
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "comm/node_id.hpp"
+#include "core/parcel.hpp"
+#include "core/state.hpp"
+#include "troupe/listener.hpp"
+
+namespace troupe {
+
+enum class Role : std::uint8_t { coordinator, member, replica, averager, trainer, feeder, listener };
+
+/// An actor on some node.
+struct ActorId {
+  Role role = Role::member;
+  std::uint32_t index = 0;
+
+  auto operator<=>(const ActorId&) const = default;
+  void serialize(auto& archive) { archive(role, index); }
+};
+
+/// From `begin` up to, but without, `end`.
+struct Range {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+
+  [[nodiscard]] std::uint64_t size() const { return end - begin; }
+  /// The `index`th of `parts` nearly equal parts.
+  [[nodiscard]] Range part(std::uint64_t index, std::uint64_t parts) const {
+    const auto edge = [&](std::uint64_t i) { return begin + (i * (size() / parts)) + std::min(i, size() % parts); };
+    return {edge(index), edge(index + 1)};
+  }
+  bool operator==(const Range&) const = default;
+  void serialize(auto& archive) { archive(begin, end); }
+};
+
+enum class Split : std::uint8_t { train, validation, test };
+
+// Joining
+
+/// What a node has of one split.
+struct Holding {
+  /// Tells this node's local data from the others'.
+  std::uint64_t key = 0;
+  /// A stream's grows, and starts above 0 if an earlier run used it.
+  Range samples{};
+  bool complete = true;
+
+  void serialize(auto& archive) { archive(key, samples, complete); }
+};
+
+struct Hello {
+  /// From a launcher, if there is one.
+  std::optional<std::uint32_t> rank{};
+  std::uint32_t trainers = 0;
+  std::string address{};
+  Settings settings{};
+  std::array<Holding, 3> data{};
+
+  void serialize(auto& archive) { archive(rank, trainers, address, settings, data); }
+};
+
+struct Peer {
+  NodeId id = 0;
+  /// For people, as are the trainers' numbers, which run through the whole cluster.
+  std::uint32_t rank = 0;
+  std::uint32_t first_trainer = 0;
+  std::uint32_t trainers = 0;
+  std::string address{};
+  /// The node that sends it the state, if it needs that.
+  std::optional<NodeId> donor{};
+
+  void serialize(auto& archive) { archive(id, rank, first_trainer, trainers, address, donor); }
+};
+
+/// Who is in the run. Each node dials those before it, and answers Ready once it has all links and the state.
+struct Roster {
+  std::uint64_t generation = 0;
+  std::vector<Peer> peers{};
+
+  void serialize(auto& archive) { archive(generation, peers); }
+};
+
+struct Ready {
+  std::uint64_t generation = 0;
+
+  void serialize(auto& archive) { archive(generation); }
+};
+
+struct StateCopy {
+  std::uint64_t generation = 0;
+  ModelState state{};
+
+  void serialize(auto& archive) { archive(generation, state); }
+};
+
+struct LostPeer {
+  NodeId peer = 0;
+  std::string cause{};
+
+  void serialize(auto& archive) { archive(peer, cause); }
+};
+
+/// A stream has grown or closed.
+struct Supply {
+  Holding train{};
+
+  void serialize(auto& archive) { archive(train); }
+};
+
+// Rounds. Each has a number that is never used again, so a message from one that was given up is dropped.
+
+/// A node's work in a round: `samples` are cut evenly into the portions `cut`, and it computes `mine` of those.
+struct Assignment {
+  Split split = Split::train;
+  std::uint64_t step = 0;
+  std::uint64_t epoch = 0;
+  /// Positions in the epoch's order.
+  Range samples{};
+  Range cut{};
+  Range mine{};
+  /// Of the whole round, on all nodes.
+  std::uint64_t portions = 0;
+
+  void serialize(auto& archive) { archive(split, step, epoch, samples, cut, mine, portions); }
+};
+
+struct Step {
+  std::uint64_t round = 0;
+  Assignment work{};
+  /// What will probably come next, for the feeders to prepare.
+  Assignment next{};
+  /// The first `slices` of them have portions, and each of those reduces one slice.
+  std::vector<NodeId> nodes{};
+  std::uint32_t slices = 0;
+  std::uint64_t update_count = 0;
+  double lr = 0;
+  double weight_decay = 0;
+  Hyperparameters hyperparameters{};
+  bool wants_norms = false;
+
+  void serialize(auto& archive) {
+    archive(round, work, next, nodes, slices, update_count, lr, weight_decay, hyperparameters, wants_norms);
+  }
+};
+
+/// The sum over some portions that form a subtree of the round's tree.
+struct Term {
+  Range portions{};
+  Floats gradient{};
+  Tally training{};
+  Tally scoring{};
+
+  void serialize(auto& archive) { archive(portions, gradient, training, scoring); }
+};
+
+/// One node's terms, cut to the receiver's slice. Tallies go only with the first slice.
+struct Contribution {
+  std::uint64_t round = 0;
+  std::vector<Term> terms{};
+
+  void serialize(auto& archive) { archive(round, terms); }
+};
+
+struct ReducedSlice {
+  std::uint64_t round = 0;
+  std::uint32_t slice = 0;
+  Term sum{};
+
+  void serialize(auto& archive) { archive(round, slice, sum); }
+};
+
+/// A node has computed the next state, and holds it beside the current one.
+struct StepReport {
+  std::uint64_t round = 0;
+  std::optional<NonFinite> fault{};
+  double compute_seconds = 0;
+  double exchange_seconds = 0;
+
+  // The coordinator takes these from its own node, so they do not travel.
+  Tally training{};
+  Tally scoring{};
+  std::map<std::string, double> norms{};
+  ModelState state{};
+
+  void serialize(auto& archive) { archive(round, fault, compute_seconds, exchange_seconds); }
+};
+
+/// All nodes have reported: the step counts.
+struct Commit {
+  std::uint64_t round = 0;
+  bool apply = true;
+
+  void serialize(auto& archive) { archive(round, apply); }
+};
+
+/// Score some samples, perhaps none, and hash the weights.
+struct Evaluate {
+  std::uint64_t round = 0;
+  Assignment work{};
+  bool best_weights = false;
+  Hyperparameters hyperparameters{};
+
+  void serialize(auto& archive) { archive(round, work, best_weights, hyperparameters); }
+};
+
+struct EvaluationReport {
+  std::uint64_t round = 0;
+  std::vector<Term> terms{};
+  std::uint64_t weights_hash = 0;
+
+  void serialize(auto& archive) { archive(round, terms, weights_hash); }
+};
+
+struct KeepBest {};
+
+// Control
+
+using Event = std::variant<StartEvent, StepEvent, ValidationEvent, EpochEvent, Result>;
+
+/// An event for the listeners of another node, which adds its own copy of the weights.
+struct Announce {
+  Event event{};
+
+  void serialize(auto& archive) { archive(event); }
+};
+
+/// From a host, a listener, or an actor that failed.
+struct StopRequest {
+  Stop why{};
+
+  void serialize(auto& archive) { archive(why); }
+};
+
+struct PauseRequest {
+  bool paused = true;
+
+  void serialize(auto& archive) { archive(paused); }
+};
+
+struct SetRequest {
+  std::string name{};
+  double value = 0;
+
+  void serialize(auto& archive) { archive(name, value); }
+};
+
+/// The run is over for the receiver, which adds its own copy of the weights.
+struct Finish {
+  Result result{};
+
+  void serialize(auto& archive) { archive(result); }
+};
+
+using WireMessage =
+    std::variant<Hello, Roster, Ready, StateCopy, LostPeer, Supply, Step, Contribution, ReducedSlice, StepReport,
+                 Commit, Evaluate, EvaluationReport, KeepBest, Announce, StopRequest, PauseRequest, SetRequest, Finish>;
+
+struct Letter {
+  ActorId to{};
+  WireMessage message{};
+};
+
+Parcel encode(const Letter& letter);
+/// Throws if the parcel is not a whole letter.
+Letter decode_letter(const Parcel& parcel);
+
+}  // namespace troupe

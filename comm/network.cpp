@@ -1,0 +1,100 @@
+#include "comm/network.hpp"
+
+#include <sys/eventfd.h>
+
+#include <cerrno>
+#include <mutex>
+
+#include "comm/switchboard.hpp"
+#include "core/text.hpp"
+#include "troupe/error.hpp"
+
+namespace troupe {
+
+/// The thread that owns the switchboard, and the queue by which others reach it.
+class Network::Loop {
+ public:
+  using Command = std::function<void(Switchboard&)>;
+
+  Loop(NetworkOptions options, const ThreadStarter& threads, Log log)
+      : switchboard_(std::move(options), std::move(log)), interrupt_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
+    if (!interrupt_) throw Error("cannot start the network: " + system_message(errno));
+    thread_ = threads.start(ThreadRole::network, 0, [this] { run(); });
+  }
+
+  ~Loop() {
+    post([this](Switchboard& switchboard) {
+      switchboard.close_all();
+      stopping_ = true;
+    });
+  }
+
+  void post(Command command) {
+    std::unique_lock lock(mutex_);
+    commands_.push_back(std::move(command));
+    if (!std::exchange(waiting_, false)) return;
+    lock.unlock();
+    eventfd_write(interrupt_.get(), 1);
+  }
+
+ private:
+  void run() {
+    while (true) {
+      for (const Command& command : take_commands()) command(switchboard_);
+      switchboard_.flush();
+      if (stopping_ && switchboard_.is_idle()) return;
+      eventfd_t count = 0;
+      if (switchboard_.serve(interrupt_, prepare_to_wait())) eventfd_read(interrupt_.get(), &count);
+    }
+  }
+
+  std::vector<Command> take_commands() {
+    const std::scoped_lock lock(mutex_);
+    waiting_ = false;
+    return std::exchange(commands_, {});
+  }
+
+  bool prepare_to_wait() {
+    const std::scoped_lock lock(mutex_);
+    return waiting_ = commands_.empty();
+  }
+
+  Switchboard switchboard_;
+  Descriptor interrupt_;
+  std::mutex mutex_;
+  std::vector<Command> commands_;
+  bool waiting_ = false;
+  bool stopping_ = false;
+  std::jthread thread_;
+};
+
+Network::Network(NetworkOptions options, const ThreadStarter& threads, Log log)
+    : loop_(std::make_unique<Loop>(std::move(options), threads, std::move(log))) {}
+
+Network::~Network() = default;
+
+void Network::open(Port port) {
+  loop_->post([port = std::move(port)](Switchboard& switchboard) { switchboard.open(port); });
+}
+
+void Network::close(std::uint64_t run) {
+  loop_->post([run](Switchboard& switchboard) { switchboard.close(run); });
+}
+
+void Network::dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience) {
+  loop_->post([=, endpoints = std::move(endpoints)](Switchboard& switchboard) {
+    switchboard.dial(run, peer, endpoints, patience);
+  });
+}
+
+void Network::send(std::uint64_t run, NodeId peer, Parcel parcel) {
+  loop_->post([=, parcel = std::move(parcel)](Switchboard& switchboard) mutable {
+    switchboard.send(run, peer, std::move(parcel));
+  });
+}
+
+void Network::hang_up(std::uint64_t run, NodeId peer) {
+  loop_->post([=](Switchboard& switchboard) { switchboard.hang_up(run, peer); });
+}
+
+}  // namespace troupe

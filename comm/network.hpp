@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "comm/link.hpp"
+#include "comm/node_id.hpp"
+#include "comm/socket.hpp"
+#include "core/threads.hpp"
+
+namespace troupe {
+
+/// One run's end of the network. Its functions are called on the network's thread.
+struct Port {
+  std::uint64_t run = 0;
+  NodeId node = 0;
+  Link::Limits limits{};
+  FloatPool pool{};
+  /// `address` is where other nodes can dial this one, and `text` is from the peer's greeting.
+  std::function<void(NodeId peer, const std::string& address, const std::string& text)> on_up{};
+  /// If it throws, the link goes down.
+  std::function<void(NodeId peer, const Parcel& parcel)> on_parcel{};
+  /// A link broke, fell silent or could not be made. `refused` means that trying again cannot help.
+  std::function<void(NodeId peer, const std::string& cause, bool refused)> on_down{};
+};
+
+struct NetworkOptions {
+  /// Without one, the node listens on a free port of the interface that its first dial goes through.
+  Descriptor listener{};
+  std::string briefing{};
+  Seconds failure_timeout{10};
+};
+
+/// A runtime's connections, served by one thread. Each run has links of its own. No call waits.
+class Network {
+ public:
+  Network(NetworkOptions options, const ThreadStarter& threads, Log log);
+  /// Gives what is queued a short time to leave.
+  ~Network();
+
+  void open(Port port);
+  /// Hangs up all the run's links.
+  void close(std::uint64_t run);
+
+  /// Keeps trying, for nodes that have not started yet, until `patience` runs out.
+  void dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience);
+  /// Does nothing if there is no link.
+  void send(std::uint64_t run, NodeId peer, Parcel parcel);
+  /// Sends what is queued, then closes the link without calling `on_down`.
+  void hang_up(std::uint64_t run, NodeId peer);
+
+ private:
+  class Loop;
+  std::unique_ptr<Loop> loop_;
+};
+
+}  // namespace troupe

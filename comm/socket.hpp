@@ -1,0 +1,44 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/descriptor.hpp"
+
+namespace troupe {
+
+/// An IPv4 or IPv6 address with a port.
+class Endpoint {
+ public:
+  Endpoint(const sockaddr* address, socklen_t size);
+  static Endpoint local_end_of(const Descriptor& socket);
+
+  /// "127.0.0.1:80" or "[::1]:80"
+  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::uint16_t port() const;
+  [[nodiscard]] Endpoint with_port(std::uint16_t port) const;
+  [[nodiscard]] const sockaddr* address() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+  [[nodiscard]] socklen_t size() const { return size_; }
+
+ private:
+  sockaddr_storage storage_{};
+  socklen_t size_;
+};
+
+/// The addresses of "HOST:PORT". Throws InputError. Only a host name makes it wait.
+std::vector<Endpoint> resolve(const std::string& host_and_port);
+
+// These sockets do not block, and are not inherited by child processes. Failures throw Error.
+
+Descriptor listen_at(const Endpoint& endpoint);
+/// Takes over a listening socket that a launcher opened.
+Descriptor adopt_listener(int number);
+/// Empty if nobody is waiting.
+Descriptor accept_from(const Descriptor& listener);
+/// The connection is made once the socket is writable.
+Descriptor begin_connecting(const Endpoint& endpoint);
+
+}  // namespace troupe

@@ -1,0 +1,276 @@
+#include "comm/switchboard.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "troupe/error.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr Seconds greeting_timeout{5};
+constexpr Seconds closing_timeout{2};
+constexpr std::size_t most_strangers = 256;
+constexpr Link::Limits call_limits{.bytes = 256};
+constexpr Link::Limits answer_limits{.bytes = 4U << 20U};
+constexpr double heartbeats_in_a_timeout = 5;
+
+int milliseconds_until(Time time) {
+  if (time == Time::max()) return -1;
+  const auto wait = std::chrono::ceil<std::chrono::milliseconds>(time - Clock::now());
+  return static_cast<int>(std::clamp<std::int64_t>(wait.count(), 0, 3'600'000));
+}
+
+std::string version_mismatch(std::uint32_t caller, std::uint32_t called) {
+  return fmt::format("the calling node speaks protocol version {}, and the called node version {}", caller, called);
+}
+
+}  // namespace
+
+Switchboard::Switchboard(NetworkOptions options, Log log) : options_(std::move(options)), log_(std::move(log)) {}
+
+void Switchboard::open(Port port) { ports_[port.run] = std::move(port); }
+
+void Switchboard::close(std::uint64_t run) {
+  dials_.remove_if([&](const Dial& dial) { return dial.run == run; });
+  for (Connection& connection : connections_) {
+    if (connection.run == run && (connection.dial || connection.phase == Phase::open)) begin_closing(connection);
+  }
+  ports_.erase(run);
+}
+
+void Switchboard::close_all() {
+  while (!ports_.empty()) close(ports_.begin()->first);
+  options_.listener = Descriptor();
+  connections_.remove_if([](const Connection& connection) { return connection.phase != Phase::closing; });
+}
+
+void Switchboard::dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience) {
+  if (ports_.contains(run))
+    dials_.push_back({run, peer, std::move(endpoints), after(Clock::now(), patience), Clock::now()});
+}
+
+void Switchboard::send(std::uint64_t run, NodeId peer, Parcel parcel) {
+  if (Connection* connection = find_open(run, peer)) connection->link.send(std::move(parcel));
+}
+
+void Switchboard::hang_up(std::uint64_t run, NodeId peer) {
+  dials_.remove_if([&](const Dial& dial) { return dial.run == run && dial.peer == peer; });
+  for (Connection& connection : connections_) {
+    const bool is_ours = connection.dial || connection.phase == Phase::open;
+    if (is_ours && connection.run == run && connection.peer == peer) begin_closing(connection);
+  }
+}
+
+Switchboard::Connection* Switchboard::find_open(std::uint64_t run, NodeId peer) {
+  const auto found = std::ranges::find_if(connections_, [&](const Connection& connection) {
+    return connection.phase == Phase::open && connection.run == run && connection.peer == peer;
+  });
+  return found == connections_.end() ? nullptr : &*found;
+}
+
+void Switchboard::flush() {
+  for (Connection& connection : connections_) {
+    if (connection.phase == Phase::closed) continue;
+    try {
+      connection.link.flush();
+      if (connection.phase == Phase::closing && connection.link.has_sent_all())
+        connection.link.channel().finish_writing();
+    } catch (const std::exception& error) {
+      // The peer's last words, such as the run's result, may still be waiting to be read.
+      if (connection.phase == Phase::open) read(connection);
+      fail(connection, error.what());
+    }
+  }
+  connections_.remove_if([](const Connection& connection) { return connection.phase == Phase::closed; });
+}
+
+bool Switchboard::serve(const Descriptor& interrupt, bool may_wait) {
+  const bool accepting = Clock::now() >= accept_at_;
+  std::vector<pollfd> polled = {{interrupt.get(), POLLIN, 0}, {accepting ? options_.listener.get() : -1, POLLIN, 0}};
+  for (const Connection& connection : connections_) {
+    const auto events = static_cast<short>(connection.link.is_blocked() ? POLLIN | POLLOUT : POLLIN);
+    polled.push_back({connection.link.channel().socket().get(), events, 0});
+  }
+  const Time wake_at = accepting ? next_deadline() : std::min(next_deadline(), accept_at_);
+  poll(polled.data(), polled.size(), may_wait ? milliseconds_until(wake_at) : 0);
+
+  auto ready = polled.begin() + 2;
+  for (Connection& connection : connections_) {
+    if (((ready++)->revents & ~POLLOUT) != 0) read(connection);
+  }
+  if (polled[1].revents != 0) accept_calls();
+  // After the reads, so that a node which was itself frozen does not blame the others for the silence.
+  check_deadlines();
+  place_calls();
+  return polled[0].revents != 0;
+}
+
+Greeting Switchboard::greeting_from(std::uint64_t run, NodeId peer) const {
+  const auto port = ports_.find(run);
+  return {.run = run,
+          .from = port == ports_.end() ? coordinator_node : port->second.node,
+          .to = peer,
+          .patience_seconds = options_.failure_timeout.count()};
+}
+
+void Switchboard::place_calls() {
+  for (auto waiting = dials_.begin(); waiting != dials_.end();) {
+    if (waiting->try_at > Clock::now()) {
+      ++waiting;
+      continue;
+    }
+    const Dial dial = std::move(*waiting);
+    waiting = dials_.erase(waiting);
+    try {
+      Link link(std::make_unique<Channel>(begin_connecting(dial.endpoint())), answer_limits);
+      link.send(encode(greeting_from(dial.run, dial.peer)));
+      const Time deadline = std::min(after(Clock::now(), greeting_timeout), after(dial.give_up_at, Seconds(0.5)));
+      connections_.push_back(
+          {.link = std::move(link), .deadline = deadline, .dial = dial, .run = dial.run, .peer = dial.peer});
+    } catch (const std::exception& error) {
+      retry(dial, error.what());
+    }
+  }
+}
+
+void Switchboard::retry(Dial dial, const std::string& cause) {
+  if (Clock::now() >= dial.give_up_at) {
+    ports_.at(dial.run).on_down(dial.peer, fmt::format("cannot reach {}: {}", dial.endpoint().text(), cause), false);
+    return;
+  }
+  ++dial.tries;
+  dial.try_at = after(Clock::now(), Seconds(std::min(0.002 * static_cast<double>(dial.tries), 0.2)));
+  dials_.push_back(std::move(dial));
+}
+
+void Switchboard::accept_calls() {
+  const auto is_stranger = [](const Connection& connection) {
+    return connection.phase == Phase::greeting && !connection.dial;
+  };
+  try {
+    Descriptor socket = accept_from(options_.listener);
+    if (!socket) return;
+    // The oldest one goes, since a real node greets at once.
+    if (std::cmp_greater_equal(std::ranges::count_if(connections_, is_stranger), most_strangers)) {
+      connections_.erase(std::ranges::find_if(connections_, is_stranger));
+    }
+    connections_.push_back({.link = {std::make_unique<Channel>(std::move(socket)), call_limits},
+                            .deadline = after(Clock::now(), greeting_timeout)});
+  } catch (const std::exception& error) {
+    log_.warn("{}", error.what());
+    accept_at_ = after(Clock::now(), Seconds(0.5));
+  }
+}
+
+void Switchboard::read(Connection& connection) {
+  const std::uint64_t received_before = connection.link.bytes_received();
+  try {
+    while (connection.phase != Phase::closed) {
+      const std::optional<Parcel> parcel = connection.link.receive();
+      if (!parcel) break;
+      if (connection.phase == Phase::open) {
+        ports_.at(connection.run).on_parcel(connection.peer, *parcel);
+      } else if (connection.dial) {
+        take_answer(connection, decode_greeting(*parcel));
+      } else if (connection.phase == Phase::greeting) {
+        answer_call(connection, decode_greeting(*parcel));
+      }
+    }
+  } catch (const std::exception& error) {
+    fail(connection, error.what());
+  }
+  if (connection.phase == Phase::open && connection.link.bytes_received() > received_before) {
+    connection.deadline = after(Clock::now(), options_.failure_timeout);
+  }
+}
+
+void Switchboard::answer_call(Connection& connection, const Greeting& call) {
+  Greeting answer = greeting_from(call.run, call.from);
+  answer.answer = Greeting::Answer::welcome;
+  if (call.version != protocol_version) {
+    answer.answer = Greeting::Answer::refused;
+    answer.text = version_mismatch(call.version, protocol_version);
+    log_.warn("refused a node: {}", answer.text);
+  } else if (call.run == 0) {
+    answer.text = options_.briefing;
+  } else if (!ports_.contains(call.run)) {
+    answer.answer = Greeting::Answer::not_yet;
+  } else if (call.to != answer.from || call.from == coordinator_node) {
+    answer.answer = Greeting::Answer::refused;
+    answer.text = "another node answers at that address";
+  }
+  connection.link.send(encode(answer));
+  if (answer.answer == Greeting::Answer::welcome && call.run != 0) {
+    establish(connection, call, call.from);
+  } else {
+    begin_closing(connection);
+  }
+}
+
+void Switchboard::take_answer(Connection& connection, const Greeting& answer) {
+  if (answer.answer == Greeting::Answer::refused) {
+    const std::string cause = fmt::format("{} refused: {}", connection.dial->endpoint().text(), answer.text);
+    begin_closing(connection);
+    ports_.at(connection.run).on_down(connection.peer, cause, true);
+    return;
+  }
+  // A call to a free port of this machine can also connect to itself, and hear its own greeting.
+  if (answer.answer != Greeting::Answer::welcome) throw Error("it has not started this run");
+  if (!options_.listener)
+    options_.listener = listen_at(Endpoint::local_end_of(connection.link.channel().socket()).with_port(0));
+  connection.dial.reset();
+  establish(connection, answer, connection.peer);
+}
+
+void Switchboard::establish(Connection& connection, const Greeting& greeting, NodeId peer) {
+  if (Connection* earlier = find_open(greeting.run, peer)) fail(*earlier, "it connected again");
+  const Port& port = ports_.at(greeting.run);
+  connection.phase = Phase::open;
+  connection.run = greeting.run;
+  connection.peer = peer;
+  connection.link.set_limits(port.limits, port.pool);
+  connection.heartbeat_period = Seconds(std::max(0.01, greeting.patience_seconds / heartbeats_in_a_timeout));
+  connection.heartbeat_at = after(Clock::now(), connection.heartbeat_period);
+  port.on_up(peer, Endpoint::local_end_of(options_.listener).text(), greeting.text);
+}
+
+// Closing a socket with unread data would reset it, and the peer could lose what we sent last. So it stays open
+// until the peer has closed too.
+void Switchboard::begin_closing(Connection& connection) {
+  connection.phase = connection.dial ? Phase::closed : Phase::closing;
+  connection.dial.reset();
+  connection.deadline = after(Clock::now(), closing_timeout);
+  connection.heartbeat_at = Time::max();
+}
+
+void Switchboard::fail(Connection& connection, const std::string& cause) {
+  const Phase phase = std::exchange(connection.phase, Phase::closed);
+  if (phase == Phase::open) ports_.at(connection.run).on_down(connection.peer, cause, false);
+  if (std::optional<Dial> dial = std::exchange(connection.dial, std::nullopt)) retry(std::move(*dial), cause);
+}
+
+void Switchboard::check_deadlines() {
+  const Time now = Clock::now();
+  for (Connection& connection : connections_) {
+    if (now >= connection.deadline) {
+      fail(connection, connection.phase == Phase::open
+                           ? fmt::format("it was silent for {:g} s", options_.failure_timeout.count())
+                           : "it did not answer");
+    } else if (now >= connection.heartbeat_at) {
+      connection.link.send_heartbeat();
+      connection.heartbeat_at = after(now, connection.heartbeat_period);
+    }
+  }
+}
+
+Time Switchboard::next_deadline() const {
+  Time next = Time::max();
+  for (const Connection& connection : connections_)
+    next = std::min({next, connection.deadline, connection.heartbeat_at});
+  for (const Dial& dial : dials_) next = std::min(next, dial.try_at);
+  return next;
+}
+
+}  // namespace troupe
