@@ -1,0 +1,84 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "actors/node.hpp"
+#include "actors/stage/stage.hpp"
+
+namespace troupe {
+
+/// What every actor is made from.
+struct Casting {
+  Stage& stage;
+  std::shared_ptr<const Node> node;
+  ActorId id;
+};
+
+/// Slow work, for a worker's thread.
+struct Task {
+  WorkerId worker{};
+  TaskKind kind = TaskKind::compute;
+  /// For errors.
+  std::uint64_t step = 0;
+  std::function<void()> work{};
+  std::function<void()> done{};
+  /// Without it, a failure fails the run.
+  std::function<void(const TaskOutcome&)> failed{};
+};
+
+class Actor : public std::enable_shared_from_this<Actor> {
+ public:
+  virtual ~Actor() = default;
+
+  /// An exception in a handler fails the run.
+  void deliver(Envelope& envelope);
+  /// Runs before any message is handled.
+  virtual void start() {}
+
+ protected:
+  Actor(const Casting& casting, std::string name);
+
+  [[nodiscard]] Stage& stage() const { return stage_; }
+  [[nodiscard]] const Node& node() const { return *node_; }
+  [[nodiscard]] const CheckedJob& checked() const { return node_->checked; }
+  [[nodiscard]] const Job& job() const { return node_->checked.job; }
+  [[nodiscard]] ActorId id() const { return id_; }
+  /// The node that the message in hand came from.
+  [[nodiscard]] NodeId sender() const { return sender_; }
+  void rename(std::string name) { name_ = std::move(name); }
+
+  void tell(ActorId to, LocalMessage message) const;
+  void tell(ActorId to, WireMessage message) const;
+  void tell(NodeId node, Role role, WireMessage message) const;
+  void set_timer(Seconds wait, std::function<void()> action) const;
+
+  /// The run's reason to stop, when a task of this actor has failed.
+  [[nodiscard]] Stop failure(std::uint64_t step, const TaskOutcome& outcome) const;
+  void offload(Task task);
+  /// Shares [0, size) among the compute threads, and calls `done` when all have finished.
+  void offload_parts(std::size_t size, std::uint64_t step, const std::function<void(Range)>& work,
+                     std::function<void()> done);
+  /// Answers Retire, once the worker has finished its tasks and then run `last`.
+  void retire_after(WorkerId worker, std::function<void()> last = [] {});
+
+  /// Calls the overload of `self.on` that takes the message. An actor ignores messages that it has none for.
+  template <class Self>
+  static void dispatch(Self& self, Envelope& envelope) {
+    const auto handle = [&](auto& message) {
+      if constexpr (requires { self.on(message); }) self.on(message);
+    };
+    std::visit([&](auto& kind) { std::visit(handle, kind); }, envelope.message);
+  }
+
+ private:
+  virtual void receive(Envelope& envelope) = 0;
+
+  Stage& stage_;
+  std::shared_ptr<const Node> node_;
+  ActorId id_;
+  std::string name_;
+  NodeId sender_ = 0;
+};
+
+}  // namespace troupe

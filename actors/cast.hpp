@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "actors/actor.hpp"
+
+namespace troupe {
+
+/// Owns progress and membership: hands out work, commits steps, and takes the one decision to stop.
+std::shared_ptr<Actor> make_coordinator(const Casting& casting);
+
+/// Stands for its node: joins the cluster, passes on the host's requests, and ends the `others` with the run.
+std::shared_ptr<Actor> make_member(const Casting& casting, std::vector<ActorId> others);
+
+/// Owns the node's weights and optimizer state. Shares each round among the trainers and applies its gradient.
+std::shared_ptr<Actor> make_replica(const Casting& casting);
+
+/// Sums the trainers' gradients in a fixed order, with the averagers of the other nodes.
+std::shared_ptr<Actor> make_averager(const Casting& casting);
+
+/// Owns a model, and computes gradients or scores on batches from its feeder.
+std::shared_ptr<Actor> make_trainer(const Casting& casting, WorkerId worker, ActorId feeder);
+
+/// Builds batches for one trainer, a few ahead.
+std::shared_ptr<Actor> make_feeder(const Casting& casting, WorkerId worker, ActorId trainer);
+
+/// Owns the job's listener of the same index, and its saved state.
+std::shared_ptr<Actor> make_listener(const Casting& casting, WorkerId worker);
+
+/// Puts one node's actors for sync averaging on the stage.
+void wire_sync(Stage& stage, const std::shared_ptr<const Node>& node);
+
+}  // namespace troupe

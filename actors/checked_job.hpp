@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "comm/messages.hpp"
+#include "models/rules.hpp"
+#include "storage/sample_queue.hpp"
+#include "troupe/job.hpp"
+
+namespace troupe {
+
+/// A job that has been found valid, with what follows from it. Nothing in it changes during a run.
+struct CheckedJob {
+  /// Throws InputError.
+  explicit CheckedJob(Job unchecked);
+
+  [[nodiscard]] const Data& data(Split split) const;
+  /// A stream stands in for validation data that the job does not have.
+  [[nodiscard]] bool scores_stream() const { return stream && !job.validation; }
+  [[nodiscard]] bool has_listener(const std::string& name) const;
+  [[nodiscard]] Weights as_weights(const Floats& values, std::uint64_t step) const;
+  /// With the values that a run starts from.
+  [[nodiscard]] Hyperparameters hyperparameters() const;
+
+  Job job;
+  /// Only for its const functions: each trainer makes its own.
+  std::unique_ptr<const Model> model;
+  ModelSpec spec;
+  std::shared_ptr<const std::vector<Tensor>> tensors;
+  std::size_t size = 0;
+  Metrics metrics;
+  std::unique_ptr<const Rule> rule;
+  /// For each tensor.
+  std::vector<ParameterGroup> groups;
+  std::uint64_t portions = 1;
+  std::array<Schema, 3> schemas;
+  std::array<Holding, 3> holdings;
+  std::array<bool, 3> local{};
+  std::shared_ptr<SampleQueue> stream;
+  /// With names made unique.
+  std::vector<ListenerSpec> listeners;
+  /// What nodes must agree on.
+  Settings shared_settings;
+  /// What a checkpoint must agree on.
+  Settings saved_settings;
+};
+
+constexpr const char* lr_name = "optimizer.lr";
+constexpr const char* weight_decay_name = "optimizer.weight_decay";
+
+/// Throws InputError unless `name` is one of `known` and can take the value.
+void check_change(const Hyperparameters& known, const std::string& name, double value);
+
+}  // namespace troupe

@@ -1,0 +1,188 @@
+#include "actors/coordinator/dealer.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <numeric>
+
+namespace troupe {
+namespace {
+
+std::uint64_t divide_up(std::uint64_t count, std::uint64_t size) {
+  return (count / size) + (count % size == 0 ? 0 : 1);
+}
+
+struct Sharing {
+  std::vector<std::uint64_t> counts;
+  /// The most portions that one trainer computes.
+  std::uint64_t duration = 0;
+};
+
+/// Hands out `unit` portions at a time: first one lot each, then to whoever would finish it soonest.
+Sharing share_in_units(std::uint64_t portions, std::uint64_t unit, const std::vector<std::uint32_t>& trainers) {
+  Sharing sharing{.counts = std::vector<std::uint64_t>(trainers.size())};
+  for (std::uint64_t left = portions; left > 0; left -= std::min(unit, left)) {
+    const std::uint64_t lot = std::min(unit, left);
+    const auto cost = [&](std::size_t node) {
+      return std::tuple(trainers[node] == 0, sharing.counts[node] > 0,
+                        divide_up(sharing.counts[node] + lot, std::max(trainers[node], 1U)), sharing.counts[node]);
+    };
+    std::size_t best = 0;
+    for (std::size_t node = 1; node < trainers.size(); ++node) {
+      if (cost(node) < cost(best)) best = node;
+    }
+    sharing.duration = std::max(sharing.duration, std::get<2>(cost(best)));
+    sharing.counts[best] += lot;
+  }
+  return sharing;
+}
+
+void put_busy_nodes_first(Deal& deal) {
+  const auto idle =
+      std::ranges::stable_partition(deal.hands, [](const auto& hand) { return hand.second.mine.size() > 0; });
+  deal.busy_nodes = static_cast<std::uint32_t>(deal.hands.size() - idle.size());
+}
+
+}  // namespace
+
+std::vector<std::uint64_t> share_portions(std::uint64_t portions, const std::vector<std::uint32_t>& trainers) {
+  constexpr double tolerated_slowdown = 1.15;
+  const auto working =
+      static_cast<std::uint64_t>(std::ranges::count_if(trainers, [](std::uint32_t count) { return count > 0; }));
+  const std::uint64_t all_trainers = std::accumulate(trainers.begin(), trainers.end(), std::uint64_t{0});
+  const std::uint64_t finest = std::bit_ceil(portions / (32 * all_trainers));
+  Sharing fastest = share_in_units(portions, finest, trainers);
+  for (std::uint64_t unit = std::bit_floor(portions / working); unit > finest; unit /= 2) {
+    Sharing coarse = share_in_units(portions, unit, trainers);
+    if (static_cast<double>(coarse.duration) <= tolerated_slowdown * static_cast<double>(fastest.duration))
+      return coarse.counts;
+  }
+  return fastest.counts;
+}
+
+Assignment Deal::hand_of(NodeId node) const {
+  const auto found = std::ranges::find(hands, node, &std::pair<NodeId, Assignment>::first);
+  return found == hands.end() ? Assignment{} : found->second;
+}
+
+bool Dealer::is_local(Split split) const { return checked_.local.at(static_cast<std::size_t>(split)); }
+
+Range Dealer::unused(const Membership::Entry& entry, const DataPosition& position) const {
+  const Holding& holding = entry.data[0];
+  const auto found = position.used.find(is_local(Split::train) ? holding.key : 0);
+  const std::uint64_t used = found == position.used.end() ? 0 : found->second;
+  // A model that makes its own data never runs out.
+  if (!checked_.job.train) return {used, std::numeric_limits<std::uint64_t>::max()};
+  return {std::clamp(used, std::min(holding.samples.begin, holding.samples.end), holding.samples.end),
+          holding.samples.end};
+}
+
+std::uint64_t Dealer::samples_left(const DataPosition& position) const {
+  if (!is_local(Split::train)) return unused(membership_.entries().front(), position).size();
+  std::uint64_t left = 0;
+  for (const Membership::Entry& entry : membership_.entries()) left += unused(entry, position).size();
+  return left;
+}
+
+bool Dealer::is_complete() const {
+  return std::ranges::all_of(membership_.entries(),
+                             [](const Membership::Entry& entry) { return entry.data[0].complete; });
+}
+
+std::uint64_t Dealer::total_steps() const {
+  const Job& job = checked_.job;
+  constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
+  std::uint64_t steps = job.steps.value_or(unlimited);
+  if (job.epochs) {
+    const std::uint64_t each = divide_up(samples_left({}), job.batch);
+    if (each == 0 || *job.epochs <= unlimited / each) steps = std::min(steps, *job.epochs * each);
+  }
+  return steps == unlimited ? 0 : steps;
+}
+
+Deal Dealer::step(std::uint64_t step, const DataPosition& position) {
+  const std::uint64_t left = samples_left(position);
+  const std::uint64_t size = std::min(checked_.job.batch, left);
+  if (size == 0) return nothing();
+  Assignment pattern{.split = Split::train, .step = step, .epoch = position.epoch};
+  DataPosition after = position;
+  Deal deal;
+  if (is_local(Split::train)) {
+    // Each node gives in proportion to what it has left, so that all run out together.
+    std::vector<Range> samples;
+    std::uint64_t left_so_far = 0;
+    std::uint64_t dealt = 0;
+    for (const Membership::Entry& entry : membership_.entries()) {
+      const Range own = unused(entry, position);
+      left_so_far += own.size();
+      const auto due =
+          static_cast<std::uint64_t>(__extension__ static_cast<unsigned __int128>(size) * left_so_far / left);
+      samples.push_back({own.begin, own.begin + due - std::exchange(dealt, due)});
+      after.used[entry.data[0].key] = samples.back().end;
+    }
+    deal = deal_local(pattern, samples);
+  } else {
+    const std::uint64_t begin = unused(membership_.entries().front(), position).begin;
+    pattern.samples = {begin, after.used[0] = begin + size};
+    pattern.portions = std::min(checked_.portions, size);
+    deal = deal_shared(pattern);
+  }
+  deal.samples = size;
+  deal.after = size == left && !checked_.stream ? DataPosition{.epoch = position.epoch + 1} : std::move(after);
+  return deal;
+}
+
+Deal Dealer::evaluation(Split split, std::uint64_t step) {
+  if (!checked_.data(split)) return nothing();
+  std::vector<Range> samples;
+  for (const Membership::Entry& entry : membership_.entries())
+    samples.push_back(entry.data.at(static_cast<std::size_t>(split)).samples);
+  if (is_local(split)) return deal_local({.split = split, .step = step}, samples);
+  const std::uint64_t portions = divide_up(samples[0].size(), divide_up(checked_.job.batch, checked_.portions));
+  return deal_shared({.split = split, .step = step, .samples = samples[0], .portions = portions});
+}
+
+Deal Dealer::nothing() const {
+  Deal deal;
+  for (const Membership::Entry& entry : membership_.entries()) deal.hands.emplace_back(entry.peer.id, Assignment{});
+  return deal;
+}
+
+Deal Dealer::deal_shared(Assignment whole) {
+  const std::vector<Membership::Entry>& entries = membership_.entries();
+  if (std::exchange(shares_generation_, membership_.generation()) != membership_.generation()) shares_.clear();
+  std::vector<std::uint64_t>& counts = shares_[whole.portions];
+  if (counts.empty()) {
+    std::vector<std::uint32_t> trainers;
+    for (const Membership::Entry& entry : entries) trainers.push_back(entry.peer.trainers);
+    counts = share_portions(whole.portions, trainers);
+  }
+  // With the largest shares first, powers of two line up with the tree.
+  std::vector<std::size_t> order(entries.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t node) { return counts[node]; });
+  Deal deal;
+  whole.cut = {0, whole.portions};
+  for (const std::size_t node : order) {
+    whole.mine = {whole.mine.end, whole.mine.end + counts[node]};
+    deal.hands.emplace_back(entries[node].peer.id, whole);
+  }
+  put_busy_nodes_first(deal);
+  return deal;
+}
+
+Deal Dealer::deal_local(const Assignment& pattern, const std::vector<Range>& samples) const {
+  const std::uint64_t portion_size = divide_up(checked_.job.batch, checked_.portions);
+  Deal deal;
+  Assignment hand = pattern;
+  for (std::size_t node = 0; node < samples.size(); ++node) {
+    hand.samples = samples[node];
+    hand.mine = hand.cut = {hand.cut.end, hand.cut.end + divide_up(hand.samples.size(), portion_size)};
+    deal.hands.emplace_back(membership_.entries()[node].peer.id, hand);
+  }
+  for (auto& [node, each] : deal.hands) each.portions = hand.cut.end;
+  put_busy_nodes_first(deal);
+  return deal;
+}
+
+}  // namespace troupe

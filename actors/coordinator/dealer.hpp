@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "actors/checked_job.hpp"
+#include "comm/membership.hpp"
+#include "storage/progress.hpp"
+
+namespace troupe {
+
+/// A round's work.
+struct Deal {
+  /// One for every node. Those with portions come first, in the order of their portions.
+  std::vector<std::pair<NodeId, Assignment>> hands{};
+  std::uint32_t busy_nodes = 0;
+  std::uint64_t samples = 0;
+  /// Where the data stands once a step is committed.
+  DataPosition after{};
+
+  [[nodiscard]] Assignment hand_of(NodeId node) const;
+};
+
+/// How many of `portions` each node takes, given its trainers. Each gets a power of two where that costs little
+/// time, because it can then add them all up before it sends anything.
+std::vector<std::uint64_t> share_portions(std::uint64_t portions, const std::vector<std::uint32_t>& trainers);
+
+/// Cuts the data into portions and deals them to the nodes. For replayable data the cut follows from the job alone.
+class Dealer {
+ public:
+  Dealer(const CheckedJob& checked, const Membership& membership) : checked_(checked), membership_(membership) {}
+
+  [[nodiscard]] Deal step(std::uint64_t step, const DataPosition& position);
+  /// With no portions if the job lacks that split.
+  [[nodiscard]] Deal evaluation(Split split, std::uint64_t step);
+  [[nodiscard]] Deal nothing() const;
+
+  /// The samples left in this epoch, or waiting in streams.
+  [[nodiscard]] std::uint64_t samples_left(const DataPosition& position) const;
+  /// False while a stream is open.
+  [[nodiscard]] bool is_complete() const;
+  /// 0 where it is not known.
+  [[nodiscard]] std::uint64_t total_steps() const;
+
+ private:
+  [[nodiscard]] bool is_local(Split split) const;
+  [[nodiscard]] Range unused(const Membership::Entry& entry, const DataPosition& position) const;
+  [[nodiscard]] Deal deal_shared(Assignment whole);
+  [[nodiscard]] Deal deal_local(const Assignment& pattern, const std::vector<Range>& samples) const;
+
+  const CheckedJob& checked_;
+  const Membership& membership_;
+  std::uint64_t shares_generation_ = 0;
+  std::map<std::uint64_t, std::vector<std::uint64_t>> shares_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,163 @@
+#include "actors/coordinator/ledger.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "models/schedules.hpp"
+#include "storage/checkpoint.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t most_evaluations = 10000;
+
+}  // namespace
+
+Ledger::Ledger(const CheckedJob& checked) : checked_(checked) {
+  if (!checked.job.resume) return;
+  progress_ = checked.job.resume->contents().progress;
+  if (!checked.has_listener(progress_.best_kept_by)) progress_.best.reset();
+  // A stream's samples were in the memory of the process that has gone.
+  if (checked.stream) progress_.data.used.clear();
+}
+
+Hyperparameters Ledger::hyperparameters() const {
+  Hyperparameters values = progress_.changes;
+  values.merge(checked_.hyperparameters());
+  return values;
+}
+
+Step Ledger::next_step(std::uint64_t total_steps) const {
+  const Job& job = checked_.job;
+  Step step{.update_count = progress_.updates + 1,
+            .hyperparameters = hyperparameters(),
+            .wants_norms = std::ranges::any_of(checked_.listeners, &ListenerSpec::wants_gradient_norms)};
+  step.lr = step.hyperparameters.extract(lr_name).mapped() *
+            rate_scale(job.schedule, job.warmup, {progress_.updates, progress_.data.epoch, total_steps});
+  step.weight_decay = step.hyperparameters.extract(weight_decay_name).mapped();
+  return step;
+}
+
+StepEvent Ledger::record_step(const Deal& deal, StepReport own, double seconds) {
+  const Tally loss{.samples = deal.samples, .weight = own.training.weight, .loss = own.training.loss};
+  StepEvent event{.step = ++progress_.step,
+                  .epoch = progress_.data.epoch + 1,
+                  .samples = deal.samples,
+                  .loss = loss.weight == 0 ? loss.loss : loss.mean_loss(),
+                  .skipped = std::move(own.fault),
+                  .compute_seconds = own.compute_seconds,
+                  .exchange_seconds = own.exchange_seconds,
+                  .wait_seconds = std::max(seconds - own.compute_seconds - own.exchange_seconds, 0.0),
+                  .gradient_norms = std::move(own.norms)};
+  if (event.skipped) {
+    event.skipped->in_a_row = ++progress_.skipped_in_a_row;
+    progress_.skipped_samples += deal.samples;
+  } else {
+    state_ = std::move(own.state);
+    ++progress_.updates;
+    progress_.skipped_in_a_row = 0;
+    progress_.samples += deal.samples;
+    progress_.epoch_loss += loss;
+    progress_.loss_since_evaluation += loss;
+    progress_.window += own.scoring;
+  }
+  state_.step = progress_.step;
+  progress_.train_seconds += seconds;
+
+  if (const std::uint64_t period = checked_.job.validate_every; period > 0) {
+    progress_.evaluation_due = progress_.step % period == 0;
+  } else if (checked_.stream) {
+    progress_.evaluation_due = progress_.loss_since_evaluation.samples >= checked_.stream->options().window;
+  } else {
+    progress_.evaluation_due = deal.after.epoch > progress_.data.epoch;
+  }
+  progress_.data = deal.after;
+  return event;
+}
+
+ValidationEvent Ledger::record_evaluation(const Tally& scored) {
+  progress_.evaluation_due = false;
+  if (progress_.evaluations.size() == most_evaluations) progress_.evaluations.erase(progress_.evaluations.begin());
+  progress_.evaluations.push_back(
+      {.step = progress_.step,
+       .epoch = progress_.data.epoch,
+       .train_loss = std::exchange(progress_.loss_since_evaluation, {}).mean_loss(),
+       .validation = scores(checked_.scores_stream() ? std::exchange(progress_.window, {}) : scored)});
+  return {progress_.evaluations.back(), checked_.as_weights(state_.weights, progress_.step)};
+}
+
+std::optional<EpochEvent> Ledger::take_epoch() {
+  if (progress_.epochs_announced == progress_.data.epoch) return std::nullopt;
+  return EpochEvent{++progress_.epochs_announced, progress_.step, std::exchange(progress_.epoch_loss, {}).mean_loss()};
+}
+
+void Ledger::record_verdict(const Verdict& verdict) {
+  const std::string& name = checked_.listeners[verdict.listener].name;
+  progress_.listeners[name] = verdict.state;
+  for (const auto& [changed, value] : verdict.changes) change(changed, value);
+  if (!verdict.keep_as_best) return;
+  progress_.best = progress_.evaluations.back();
+  progress_.best_kept_by = name;
+  state_.best = state_.weights;
+  state_.best_step = state_.step;
+}
+
+bool Ledger::is_evaluated() const {
+  return !progress_.evaluations.empty() && progress_.evaluations.back().step == progress_.step;
+}
+
+std::optional<Stop> Ledger::limit_reached() const {
+  const Job& job = checked_.job;
+  if (job.epochs && progress_.data.epoch >= *job.epochs) return Stop{.detail = counted(progress_.data.epoch, "epoch")};
+  if (job.steps && progress_.step >= *job.steps) return Stop{.detail = counted(progress_.step, "step")};
+  return std::nullopt;
+}
+
+Scores Ledger::scores(const Tally& scored) const {
+  const bool has_values = scored.samples > 0;
+  Scores scores{.samples = scored.samples, .values = {{"loss", scored.mean_loss()}}};
+  if (!checked_.job.validation && !checked_.stream && !has_values) return {};
+  // Sums that are missing, because nothing was scored, count as zeros.
+  std::vector<double> sums = scored.sums;
+  std::size_t offset = 0;
+  for (const auto& metric : checked_.metrics) {
+    sums.resize(std::max(sums.size(), offset + metric->sum_count()));
+    scores.values[metric->name()] = metric->value(std::span(sums).subspan(offset, metric->sum_count()));
+    offset += metric->sum_count();
+  }
+  return scores;
+}
+
+StartEvent Ledger::start_event(std::uint64_t total_steps) const {
+  StartEvent event{progress_.step, progress_.data.epoch, total_steps, {{"train_loss", false}}};
+  if (!checked_.job.validation && !checked_.stream) return event;
+  event.metrics["loss"] = false;
+  for (const auto& metric : checked_.metrics) event.metrics[metric->name()] = metric->higher_is_better();
+  return event;
+}
+
+Result Ledger::result(const Stop& stop) const {
+  Result result{.stop = stop,
+                .steps = progress_.step,
+                .epochs = progress_.data.epoch,
+                .samples = progress_.samples,
+                .skipped_steps = progress_.step - progress_.updates,
+                .skipped_samples = progress_.skipped_samples,
+                .train_seconds = progress_.train_seconds,
+                .model = progress_.best ? checked_.as_weights(state_.best, state_.best_step)
+                                        : checked_.as_weights(state_.weights, state_.step),
+                .best = progress_.best,
+                .evaluations = progress_.evaluations};
+  if (progress_.best || is_evaluated()) {
+    const Scores& scores = (progress_.best ? *progress_.best : progress_.evaluations.back()).validation;
+    if (scores.samples > 0) result.validation = scores;
+  }
+  return result;
+}
+
+Checkpoint Ledger::checkpoint() const {
+  return Checkpoint(
+      std::make_shared<const Checkpoint::Contents>(checked_.saved_settings, *checked_.tensors, progress_, state_));
+}
+
+}  // namespace troupe

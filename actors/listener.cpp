@@ -1,0 +1,244 @@
+#include <algorithm>
+#include <atomic>
+#include <deque>
+
+#include "actors/cast.hpp"
+#include "core/check.hpp"
+#include "core/overloaded.hpp"
+#include "storage/checkpoint.hpp"
+
+namespace troupe {
+namespace {
+
+/// Calls a listener on its worker's thread, and writes down what it asks for.
+class Hearing final : public Control {
+ public:
+  Hearing(const CheckedJob& checked, Verdict verdict, std::stop_token stop)
+      : checked_(checked), verdict_(std::move(verdict)), stop_(std::move(stop)) {}
+
+  void hear(const Event& event) {
+    Listener& listener = *checked_.job.listeners[verdict_.listener];
+    validating_ = std::holds_alternative<ValidationEvent>(event);
+    std::visit(Overloaded{[&](const StartEvent& start) { listener.on_start(start, *this); },
+                          [&](const StepEvent& step) { listener.on_step(step, *this); },
+                          [&](const ValidationEvent& validation) { listener.on_validation(validation, *this); },
+                          [&](const EpochEvent& epoch) { listener.on_epoch(epoch, *this); },
+                          [&](const Result& result) { listener.on_end(result, *this); }},
+               event);
+  }
+
+  Verdict& verdict() { return verdict_; }
+
+  void stop(Stop why) override {
+    if (why.detail.empty()) why.detail = fmt::format("the listener \"{}\" asked for it", spec().name);
+    if (!verdict_.stop) verdict_.stop = std::move(why);
+  }
+
+  void set(const std::string& name, double value) override {
+    check_change(checked_.hyperparameters(), name, value);
+    verdict_.changes[name] = value;
+  }
+
+  [[nodiscard]] std::stop_token stop_token() const override { return stop_; }
+
+  void keep_as_best() override {
+    require_deciding("keep_as_best");
+    require(validating_, "keep_as_best: it can only be called in on_validation");
+    verdict_.keep_as_best = true;
+  }
+
+  void save(std::function<void(const Checkpoint&)> write) override {
+    require_deciding("save");
+    verdict_.saves.push_back(std::move(write));
+  }
+
+  std::map<std::string, double>& state() override {
+    require_deciding("state");
+    return verdict_.state;
+  }
+
+ private:
+  [[nodiscard]] const ListenerSpec& spec() const { return checked_.listeners[verdict_.listener]; }
+
+  void require_deciding(std::string_view function) const {
+    require(spec().mode == ListenerMode::decide, "{}: only a deciding listener can call it", function);
+  }
+
+  const CheckedJob& checked_;
+  Verdict verdict_;
+  std::stop_token stop_;
+  bool validating_ = false;
+};
+
+std::uint64_t step_of(const Event& event) {
+  return std::visit(
+      Overloaded{[](const ValidationEvent& validation) { return validation.evaluation.step; },
+                 [](const Result& result) { return result.steps; }, [](const auto& other) { return other.step; }},
+      event);
+}
+
+std::string name_for(const Casting& casting) {
+  return "listener " + casting.node->checked.listeners[casting.id.index].name;
+}
+
+/// Answers each event with a verdict.
+class DecidingListener final : public Actor {
+ public:
+  DecidingListener(const Casting& casting, WorkerId worker) : Actor(casting, name_for(casting)), worker_(worker) {
+    if (!job().resume) return;
+    const auto& saved = job().resume->contents().progress.listeners;
+    if (const auto found = saved.find(checked().listeners[id().index].name); found != saved.end())
+      state_ = found->second;
+  }
+
+  void on(Announce& announce) {
+    if (threw_) return tell({Role::coordinator}, Verdict{.listener = id().index, .threw = true});
+    const auto hearing =
+        std::make_shared<Hearing>(checked(), Verdict{.listener = id().index, .state = state_}, stage().stop_token());
+    const std::uint64_t step = step_of(announce.event);
+    offload({.worker = worker_,
+             .kind = TaskKind::callback,
+             .work = [hearing, event = std::move(announce.event)] { hearing->hear(event); },
+             .done =
+                 [this, hearing] {
+                   state_ = hearing->verdict().state;
+                   tell({Role::coordinator}, std::move(hearing->verdict()));
+                 },
+             .failed =
+                 [this, step](const TaskOutcome& outcome) {
+                   threw_ = true;
+                   tell({Role::coordinator},
+                        Verdict{.listener = id().index, .stop = failure(step, outcome), .threw = true});
+                 }});
+  }
+
+ private:
+  void receive(Envelope& envelope) override { dispatch(*this, envelope); }
+
+  WorkerId worker_;
+  ListenerState state_;
+  bool threw_ = false;
+};
+
+/// Queues events, and hands them over in bursts so that its thread does not take a core from a trainer each step.
+class WatchingListener final : public Actor {
+ public:
+  WatchingListener(const Casting& casting, WorkerId worker) : Actor(casting, name_for(casting)), worker_(worker) {}
+
+  void on(Announce& announce) {
+    const bool is_step = std::holds_alternative<StepEvent>(announce.event);
+    if (std::holds_alternative<Result>(announce.event)) ended_at_ = stage().now();
+    if (!failure_) queue_.push_back(std::move(announce.event));
+    if (!is_step || queue_.size() >= most_events / 8) return hand_over();
+    if (std::exchange(timer_set_, true)) return;
+    set_timer(burst_period, [this] {
+      timer_set_ = false;
+      hand_over();
+    });
+  }
+
+ private:
+  static constexpr std::size_t most_events = 8192;
+  static constexpr std::size_t most_weight_bytes = 256U << 20U;
+  static constexpr Seconds burst_period{0.05};
+  /// How long the end of a run waits for a listener to catch up with the steps.
+  static constexpr Seconds catching_up{1};
+
+  struct Burst {
+    Hearing hearing;
+    std::deque<Event> events;
+    std::atomic<std::uint64_t> step = 0;
+  };
+
+  void receive(Envelope& envelope) override { dispatch(*this, envelope); }
+
+  /// Drops the oldest events of one type until at most `kept` are left.
+  template <class Dropped>
+  void drop_down_to(std::size_t kept) {
+    const auto is_dropped = [](const Event& event) { return std::holds_alternative<Dropped>(event); };
+    auto count = static_cast<std::size_t>(std::ranges::count_if(queue_, is_dropped));
+    if (count > kept)
+      dropped_ += std::erase_if(queue_, [&](const Event& event) { return is_dropped(event) && count-- > kept; });
+  }
+
+  void bound_queue() {
+    if (ended_at_ && (stage().now() - *ended_at_ > catching_up)) drop_down_to<StepEvent>(0);
+    if (queue_.size() >= most_events) {
+      drop_down_to<StepEvent>(most_events / 2);
+      drop_down_to<EpochEvent>(most_events / 8);
+      drop_down_to<ValidationEvent>(most_events / 8);
+    }
+    if (!queue_.empty() && std::holds_alternative<ValidationEvent>(queue_.back())) {
+      drop_down_to<ValidationEvent>(std::max<std::size_t>(4, most_weight_bytes / (checked().size * sizeof(float))));
+    }
+  }
+
+  void hand_over() {
+    bound_queue();
+    if (busy_) return;
+    if (queue_.empty()) return answer_end();
+    busy_ = true;
+    const auto burst = std::make_shared<Burst>(Hearing(checked(), {.listener = id().index}, stage().stop_token()),
+                                               std::exchange(queue_, {}));
+    offload({.worker = worker_,
+             .kind = TaskKind::callback,
+             .work = [burst] { hear(*burst); },
+             .done = [this, burst] { finish(*burst); },
+             .failed =
+                 [this, burst](const TaskOutcome& outcome) {
+                   failure_ = failure(burst->step, outcome);
+                   busy_ = false;
+                   queue_.clear();
+                   tell({Role::member}, StopRequest{*failure_});
+                   answer_end();
+                 }});
+  }
+
+  // It returns early so that a request takes effect at once, and so that the time limit applies to single calls.
+  static void hear(Burst& burst) {
+    const Time until = after(Clock::now(), burst_period);
+    const Verdict& verdict = burst.hearing.verdict();
+    while (!burst.events.empty() && !verdict.stop && verdict.changes.empty() && Clock::now() < until) {
+      burst.step = step_of(burst.events.front());
+      burst.hearing.hear(burst.events.front());
+      burst.events.pop_front();
+    }
+  }
+
+  void finish(Burst& burst) {
+    busy_ = false;
+    const Verdict& verdict = burst.hearing.verdict();
+    if (verdict.stop) tell({Role::member}, StopRequest{*verdict.stop});
+    for (const auto& [name, value] : verdict.changes) tell({Role::member}, SetRequest{name, value});
+    const bool is_behind = !burst.events.empty() || ended_at_ || !timer_set_;
+    std::ranges::move(queue_, std::back_inserter(burst.events));
+    queue_ = std::move(burst.events);
+    if (is_behind) hand_over();
+  }
+
+  void answer_end() {
+    if (!ended_at_ || std::exchange(answered_, true)) return;
+    tell({stage().node() == coordinator_node ? Role::coordinator : Role::member},
+         Verdict{.listener = id().index, .stop = failure_, .dropped_events = dropped_});
+  }
+
+  WorkerId worker_;
+  std::deque<Event> queue_;
+  std::uint64_t dropped_ = 0;
+  std::optional<Time> ended_at_;
+  std::optional<Stop> failure_;
+  bool busy_ = false;
+  bool timer_set_ = false;
+  bool answered_ = false;
+};
+
+}  // namespace
+
+std::shared_ptr<Actor> make_listener(const Casting& casting, WorkerId worker) {
+  if (casting.node->checked.listeners[casting.id.index].mode == ListenerMode::decide) {
+    return std::make_shared<DecidingListener>(casting, worker);
+  }
+  return std::make_shared<WatchingListener>(casting, worker);
+}
+
+}  // namespace troupe

@@ -1,0 +1,128 @@
+#pragma once
+
+// What actors within one process say to each other. Tensors and batches pass as handles.
+
+#include <functional>
+#include <memory>
+#include <variant>
+
+#include "comm/messages.hpp"
+#include "storage/progress.hpp"
+
+namespace troupe {
+
+/// The samples of one portion.
+struct Portion {
+  Split split = Split::train;
+  std::uint64_t epoch = 0;
+  Range samples{};
+  /// For errors.
+  std::uint64_t step = 0;
+
+  bool operator==(const Portion&) const = default;
+};
+
+/// To a feeder, which answers Fed and then prepares the upcoming portions.
+struct Fetch {
+  std::uint64_t round = 0;
+  Portion portion{};
+  std::vector<Portion> upcoming{};
+  /// A batch that the trainer is done with.
+  std::shared_ptr<Batch> spent{};
+};
+
+struct Fed {
+  std::uint64_t round = 0;
+  std::shared_ptr<Batch> batch{};
+};
+
+/// To a trainer, which answers Computed. It replaces any earlier work.
+struct Work {
+  std::uint64_t round = 0;
+  Assignment now{};
+  Assignment next{};
+  Floats weights{};
+  Hyperparameters hyperparameters{};
+  /// The trainer's number in the cluster.
+  std::uint32_t trainer = 0;
+  ActorId reply_to{};
+};
+
+struct Computed {
+  std::uint64_t round = 0;
+  std::uint32_t trainer = 0;
+  std::vector<Term> terms{};
+  double seconds = 0;
+};
+
+/// Terms that add up to one range of the gradient.
+struct Segment {
+  Range range{};
+  std::vector<Term> terms{};
+};
+
+/// From the averager: a step's gradient. The last additions are left to the optimizer's pass, which saves one.
+struct Averaged {
+  std::uint64_t round = 0;
+  std::vector<Segment> segments{};
+  Tally training{};
+  Tally scoring{};
+  /// This node's own parts, to find who is to blame for a non-finite sum.
+  std::vector<Computed> parts{};
+  double exchange_seconds = 0;
+};
+
+/// From the replica on the coordinator's node.
+struct FirstState {
+  ModelState state{};
+};
+
+/// To a replica: copy the state to another node.
+struct Donate {
+  NodeId to = 0;
+  std::uint64_t generation = 0;
+};
+
+/// What a listener asked for. A deciding one answers every event with this, and a watching one only the last.
+struct Verdict {
+  std::uint32_t listener = 0;
+  std::optional<Stop> stop{};
+  bool threw = false;
+  bool keep_as_best = false;
+  Hyperparameters changes{};
+  std::vector<std::function<void(const Checkpoint&)>> saves{};
+  ListenerState state{};
+  std::uint64_t dropped_events = 0;
+};
+
+struct LinkUp {
+  NodeId peer = 0;
+  std::string own_address{};
+};
+
+struct LinkDown {
+  NodeId peer = 0;
+  std::string cause{};
+  bool refused = false;
+};
+
+struct StreamChanged {};
+
+/// The node's run is over: answer Retired once none of the host's code is running.
+struct Retire {};
+struct Retired {};
+
+/// A timer has fired or a task is done: go on, as the actor that is waiting for it.
+struct Continuation {
+  std::function<void()> run{};
+};
+
+using LocalMessage = std::variant<Fetch, Fed, Work, Computed, Averaged, FirstState, Donate, Verdict, LinkUp, LinkDown,
+                                  StreamChanged, Retire, Retired, Continuation>;
+
+struct Envelope {
+  NodeId from = 0;
+  std::variant<WireMessage, LocalMessage> message;
+};
+
+}  // namespace troupe

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <mutex>
+
+#include "actors/checked_job.hpp"
+#include "core/log.hpp"
+
+namespace troupe {
+
+/// Where a node stands in its cluster.
+struct Placement {
+  std::uint32_t trainers = 1;
+  std::uint32_t feeders = 0;
+  /// Empty on the coordinator.
+  std::string join{};
+  std::optional<std::uint32_t> rank{};
+  /// The coordinator's own.
+  std::string address{};
+  std::uint32_t nodes = 1;
+  Seconds join_timeout{};
+  Seconds failure_timeout{};
+
+  /// A node without trainers still applies every step.
+  [[nodiscard]] std::uint32_t compute_threads() const { return std::max(trainers, 1U); }
+};
+
+/// The committed weights, which the replica puts up for any thread to take.
+class Showcase {
+ public:
+  void show(Weights latest, Weights best) {
+    const std::scoped_lock lock(mutex_);
+    latest_ = std::move(latest);
+    best_ = std::move(best);
+  }
+  [[nodiscard]] Weights latest() const {
+    const std::scoped_lock lock(mutex_);
+    return latest_;
+  }
+  /// The best, or else the latest.
+  [[nodiscard]] Weights model() const {
+    const std::scoped_lock lock(mutex_);
+    return best_.empty() ? latest_ : best_;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  Weights latest_;
+  Weights best_;
+};
+
+/// What the actors of one run on one node share.
+struct Node {
+  CheckedJob checked;
+  Placement placement;
+  Log log;
+  FloatPool pool{};
+  std::shared_ptr<Showcase> showcase = std::make_shared<Showcase>();
+};
+
+}  // namespace troupe

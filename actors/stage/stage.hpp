@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+
+#include "actors/mail.hpp"
+#include "core/threads.hpp"
+
+namespace troupe {
+
+class Actor;
+
+struct WorkerId {
+  ThreadRole role = ThreadRole::trainer;
+  std::uint32_t index = 0;
+
+  auto operator<=>(const WorkerId&) const = default;
+};
+
+enum class TaskKind : std::uint8_t {
+  /// Not needed once the run is stopping: it is then skipped, and what it throws is ignored.
+  compute,
+  /// As `compute`, but it waits for an idle moment.
+  prefetch,
+  /// Always runs.
+  callback,
+  /// As `callback`, and is not hurried when the run is stopping.
+  write,
+};
+
+/// How a task ended. If there is an error, the task threw or overran.
+struct TaskOutcome {
+  bool completed = false;
+  std::optional<std::string> error{};
+  bool bad_input = false;
+};
+
+/// Everything outside one node's actors: mailboxes, threads, the clock and the network. Actors reach the world
+/// only through it, so that a test can replace it. Handlers run one at a time, and never block.
+class Stage {
+ public:
+  virtual ~Stage() = default;
+
+  [[nodiscard]] virtual NodeId node() const = 0;
+  [[nodiscard]] virtual Time now() const = 0;
+
+  virtual void spawn(ActorId id, std::shared_ptr<Actor> actor) = 0;
+  virtual void send(ActorId to, Envelope envelope) = 0;
+  virtual void send_at(Time time, ActorId to, Envelope envelope) = 0;
+
+  /// Letters to one node arrive in order, except that one without tensors may overtake one with them.
+  virtual void send_to_node(NodeId node, const Letter& letter) = 0;
+  /// The member hears LinkUp or LinkDown.
+  virtual void dial(NodeId peer, const std::string& address, Seconds patience) = 0;
+  virtual void hang_up(NodeId peer) = 0;
+
+  /// Runs `work` on a worker's thread, after its earlier tasks, and then `done` as the actor `owner`.
+  virtual void run(WorkerId worker, TaskKind kind, std::function<void()> work, ActorId owner,
+                   std::function<void(const TaskOutcome&)> done) = 0;
+  [[nodiscard]] virtual std::stop_token stop_token() const = 0;
+  virtual void request_stop() = 0;
+
+  /// Ends all actors, workers and links, and then hands the result to the host.
+  virtual void close(Result result) = 0;
+};
+
+}  // namespace troupe

@@ -1,0 +1,32 @@
+#pragma once
+
+// Portions are summed along one fixed binary tree, wherever they were computed: 0+1, 2+3, (0+1)+(2+3), and so on.
+// Float addition is not associative, so this is what makes a step's bits independent of the cluster.
+
+#include <span>
+#include <vector>
+
+#include "comm/messages.hpp"
+
+namespace troupe {
+
+/// Whether the portions are those under one node of the tree over `total` portions.
+bool is_subtree(Range portions, std::uint64_t total);
+
+/// Sorts the terms. Throws unless they cover `portions` exactly once.
+void put_in_order(std::vector<Term>& terms, Range portions);
+
+/// Groups consecutive terms into as few subtrees as possible.
+std::vector<std::span<const Term>> largest_subtrees(std::span<const Term> terms, std::uint64_t total);
+
+/// Appends a term, and adds it into those before it as far as they complete a subtree.
+void push_and_merge(std::vector<Term>& stack, Term term, std::uint64_t total);
+
+// These take the terms of one subtree, in order.
+
+/// All of the sum but its gradient.
+Term sum_tallies(std::span<const Term> terms);
+/// Writes the elements of the gradient's sum from `offset` on.
+void sum_gradients(std::span<const Term> terms, std::size_t offset, std::span<float> sum);
+
+}  // namespace troupe

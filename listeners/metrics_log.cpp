@@ -1,0 +1,88 @@
+#include <cerrno>
+#include <fstream>
+
+#include "core/check.hpp"
+#include "core/json.hpp"
+#include "core/text.hpp"
+#include "troupe/listeners.hpp"
+
+namespace troupe {
+namespace {
+
+/// Drops what a run logged after its checkpoint, which will now happen again, and any half-written line.
+void cut_after(const std::filesystem::path& file, std::uint64_t step) {
+  std::ifstream input(file, std::ios::binary);
+  if (!input) return;
+  std::uintmax_t kept = 0;
+  for (std::string line; std::getline(input, line) && !input.eof(); kept += line.size() + 1) {
+    const Json event = Json::parse(line, nullptr, false);
+    if (event.is_object() && event.contains("step") && event["step"] > step) break;
+  }
+  std::filesystem::resize_file(file, kept);
+}
+
+class MetricsLog final : public Listener {
+ public:
+  explicit MetricsLog(MetricsLogOptions options) : options_(std::move(options)) {
+    require(!options_.file.empty(), "metrics_log: there is no file");
+  }
+
+  [[nodiscard]] ListenerSpec spec() const override {
+    return {.name = "metrics_log", .mode = ListenerMode::watch, .wants_gradient_norms = options_.gradient_norms};
+  }
+
+  void on_start(const StartEvent& event, Control& /*control*/) override {
+    if (event.step > 0) cut_after(options_.file, event.step);
+    std::filesystem::create_directories(std::filesystem::absolute(options_.file).parent_path());
+    output_ = std::ofstream(options_.file, std::ios::binary | std::ios::app);
+    write({{"event", "start"}, {"step", event.step}, {"total_steps", event.total_steps}});
+  }
+
+  void on_step(const StepEvent& event, Control& /*control*/) override {
+    Json line = {{"event", "step"},
+                 {"step", event.step},
+                 {"epoch", event.epoch},
+                 {"samples", event.samples},
+                 {"loss", event.loss},
+                 {"lr", event.lr},
+                 {"compute_seconds", event.compute_seconds},
+                 {"exchange_seconds", event.exchange_seconds},
+                 {"wait_seconds", event.wait_seconds}};
+    if (event.skipped) line["skipped"] = {{"actor", event.skipped->actor}, {"value", event.skipped->value}};
+    if (options_.gradient_norms) line["gradient_norms"] = event.gradient_norms;
+    write(line);
+  }
+
+  void on_validation(const ValidationEvent& event, Control& /*control*/) override {
+    Json line = {{"event", "validation"}};
+    line.update(json_of(event.evaluation));
+    write(line);
+  }
+
+  void on_epoch(const EpochEvent& event, Control& /*control*/) override {
+    write({{"event", "epoch"}, {"step", event.step}, {"epoch", event.epoch}, {"train_loss", event.train_loss}});
+  }
+
+  void on_end(const Result& result, Control& /*control*/) override {
+    write({{"event", "end"}, {"step", result.steps}, {"stop", json_of(result.stop)}});
+    output_.close();
+  }
+
+ private:
+  void write(const Json& line) {
+    if (output_ << to_line(line) + "\n" << std::flush) return;
+    const std::string cause = system_message(errno);
+    throw Error(fmt::format("cannot write {}: {}", options_.file.string(), cause));
+  }
+
+  MetricsLogOptions options_;
+  std::ofstream output_;
+};
+
+}  // namespace
+
+std::shared_ptr<Listener> metrics_log(MetricsLogOptions options) {
+  return std::make_shared<MetricsLog>(std::move(options));
+}
+
+}  // namespace troupe
