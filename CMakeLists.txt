@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.25)
+project(troupe VERSION 0.1.0 DESCRIPTION "An embeddable, actor-based training runtime" LANGUAGES CXX)
+
+option(TROUPE_WITH_ONEDNN "Use oneDNN for matrix products and convolutions" ON)
+option(TROUPE_BUILD_CLI "Build the troupe command" ON)
+option(TROUPE_BUILD_TESTS "Build the tests and the examples" OFF)
+option(TROUPE_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+# Each folder uses only those before it; scripts/lint checks the includes.
+set(TROUPE_FOLDERS core storage comm models listeners actors api)
+foreach(folder IN LISTS TROUPE_FOLDERS)
+  add_subdirectory(${folder})
+endforeach()
+list(TRANSFORM TROUPE_FOLDERS PREPEND troupe_ OUTPUT_VARIABLE TROUPE_OBJECTS)
+
+add_library(troupe SHARED)
+add_library(troupe::troupe ALIAS troupe)
+target_link_libraries(troupe PRIVATE ${TROUPE_OBJECTS})
+target_compile_features(troupe PUBLIC cxx_std_20)
+target_include_directories(troupe PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_options(troupe PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(troupe PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+if(TROUPE_BUILD_CLI)
+  add_subdirectory(cli)
+endif()
+if(TROUPE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()
+include(cmake/install.cmake)

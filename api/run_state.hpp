@@ -1,0 +1,19 @@
+#pragma once
+
+#include "actors/node.hpp"
+#include "actors/stage/live_stage.hpp"
+#include "troupe/runtime.hpp"
+
+namespace troupe {
+
+/// What a host's handle keeps. It may outlive the runtime.
+struct Run::State {
+  std::shared_ptr<LiveStage> stage;
+  std::shared_ptr<const Showcase> showcase;
+  Hyperparameters hyperparameters;
+};
+
+/// Asks a run to end as cancelled.
+void cancel(LiveStage& stage, std::string detail);
+
+}  // namespace troupe

@@ -1,0 +1,6 @@
+find_package(CLI11 REQUIRED)
+
+troupe_program(troupe_cli
+  child.cpp inspect.cpp interrupts.cpp launch.cpp main.cpp report.cpp run_folder.cpp score.cpp train.cpp)
+target_link_libraries(troupe_cli PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+set_target_properties(troupe_cli PROPERTIES OUTPUT_NAME troupe)

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace troupe::cli {
+
+struct ChildOptions {
+  std::vector<std::string> command{};
+  /// Added to this process's own.
+  std::map<std::string, std::string> environment{};
+  /// A descriptor that stays open in the child.
+  int inherited = -1;
+  /// Keeps the terminal's Ctrl-C from reaching it.
+  bool own_group = false;
+};
+
+/// A process that cannot outlive this object, nor this process however that ends.
+class Child {
+ public:
+  /// Throws InputError if the program cannot be run.
+  explicit Child(const ChildOptions& options);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child();
+
+  /// Once it has ended: its exit status, or 128 and the signal that killed it.
+  std::optional<int> status();
+  std::optional<int> wait_until(std::chrono::steady_clock::time_point deadline);
+  void signal(int number) const;
+
+ private:
+  pid_t pid_ = -1;
+  std::optional<int> status_;
+};
+
+}  // namespace troupe::cli

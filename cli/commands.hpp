@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "troupe/troupe.hpp"
+
+namespace troupe::cli {
+
+/// Exit statuses.
+constexpr int succeeded = 0;
+constexpr int failed = 1;
+constexpr int bad_input = 2;
+constexpr int non_finite = 3;
+constexpr int interrupted = 130;
+
+/// The command line. Each command reads the fields that it has options for.
+struct Arguments {
+  std::filesystem::path job;
+  std::vector<std::string> overrides;
+  std::filesystem::path out;
+  bool resume = false;
+
+  RuntimeOptions runtime;
+  std::uint32_t processes = 1;
+  std::vector<std::string> program;
+
+  std::filesystem::path weights;
+  std::filesystem::path input;
+  bool raw_outputs = false;
+  bool json = false;
+};
+
+int train(Arguments arguments);
+int join(Arguments arguments);
+int launch(const Arguments& arguments);
+int eval(const Arguments& arguments);
+int predict(const Arguments& arguments);
+int inspect(const Arguments& arguments);
+
+/// Prints a line on standard error.
+void say(std::string_view line);
+/// Says how the run ended, and returns the exit status for that.
+int conclude(const Result& result);
+int status_of(const Result& result);
+
+}  // namespace troupe::cli

@@ -1,0 +1,72 @@
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "commands.hpp"
+
+namespace troupe::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+Json description(std::string_view kind, const std::vector<Tensor>& tensors, Settings settings = {}) {
+  Json listed = Json::array();
+  std::size_t parameters = 0;
+  for (const Tensor& tensor : tensors) {
+    listed.push_back({{"name", tensor.name}, {"shape", tensor.shape}, {"trained", tensor.trained}});
+    if (tensor.trained) parameters += element_count(tensor.shape);
+  }
+  std::erase_if(settings, [](const auto& setting) { return setting.first.starts_with("model.tensors."); });
+  return {{"kind", kind}, {"parameters", parameters}, {"tensors", listed}, {"settings", settings}};
+}
+
+Json of_checkpoint(const Checkpoint& checkpoint) {
+  Json json = description("checkpoint", checkpoint.weights().tensors(), checkpoint.settings());
+  json["step"] = checkpoint.step();
+  return json;
+}
+
+Json of_folder(const fs::path& folder) {
+  for (const fs::path& place : {folder / "checkpoints", folder}) {
+    if (const auto checkpoint = latest_checkpoint(place)) return of_checkpoint(*checkpoint);
+  }
+  return description("weights", load_weights(folder / "model.safetensors").tensors());
+}
+
+Json of_path(const fs::path& path, const std::vector<std::string>& overrides) {
+  if (fs::is_directory(path)) return of_folder(path);
+  if (path.extension() == ".ckpt") return of_checkpoint(Checkpoint::load(path));
+  if (path.extension() != ".toml") return description("weights", load_weights(path).tensors());
+  const Job job = JobFile::load(path, overrides).job(".");
+  Settings settings = describe(job);
+  if (job.epochs) settings["epochs"] = fmt::to_string(*job.epochs);
+  if (job.steps) settings["steps"] = fmt::to_string(*job.steps);
+  return description("job", job.model()->spec().tensors, settings);
+}
+
+void print_for_people(const Json& json) {
+  fmt::print("{} with {} parameters", json["kind"].get<std::string>(), json["parameters"].get<std::size_t>());
+  if (json.contains("step")) fmt::print(", at step {}", json["step"].get<std::uint64_t>());
+  fmt::print("\n\n");
+  for (const Json& tensor : json["tensors"]) {
+    fmt::print("  {:<28} [{}]{}\n", tensor["name"].get<std::string>(), fmt::join(tensor["shape"].get<Shape>(), ", "),
+               tensor["trained"].get<bool>() ? "" : "  untrained");
+  }
+  if (!json["settings"].empty()) fmt::print("\n");
+  for (const auto& [key, value] : json["settings"].get<Settings>()) fmt::print("  {:<28} {}\n", key, value);
+}
+
+}  // namespace
+
+int inspect(const Arguments& arguments) {
+  const Json json = of_path(arguments.input, arguments.overrides);
+  if (arguments.json) {
+    fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
+  } else {
+    print_for_people(json);
+  }
+  return succeeded;
+}
+
+}  // namespace troupe::cli

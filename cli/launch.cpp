@@ -1,0 +1,76 @@
+#include <arpa/inet.h>
+#include <fmt/format.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <deque>
+#include <system_error>
+#include <thread>
+
+#include "child.hpp"
+#include "commands.hpp"
+#include "interrupts.hpp"
+
+namespace troupe::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// The launcher opens the coordinator's socket, so that nothing can take the port before the coordinator starts.
+std::pair<int, std::string> listen_on_loopback() {
+  const int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  sockaddr_in address{};
+  address.sin_family = AF_INET;
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  if (bind(listener, generic, size) != 0 || listen(listener, SOMAXCONN) != 0 ||
+      getsockname(listener, generic, &size) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot listen on loopback");
+  }
+  return {listener, fmt::format("127.0.0.1:{}", ntohs(address.sin_port))};
+}
+
+/// Waits for all, but not for long once the coordinator has failed. Returns the first status that is not 0.
+int supervise(std::deque<Child>& ranks) {
+  bool forwarded = false;
+  while (ranks[0].status().value_or(0) == 0 &&
+         !std::ranges::all_of(ranks, [](Child& rank) { return rank.status().has_value(); })) {
+    const Interrupt interrupt = pending_interrupt();
+    if (interrupt.signal != 0 && !interrupt.from_terminal && !std::exchange(forwarded, true)) {
+      for (const Child& rank : ranks) rank.signal(interrupt.signal);
+    }
+    std::this_thread::sleep_for(20ms);
+  }
+  const auto deadline = std::chrono::steady_clock::now() + 3s;
+  int first = succeeded;
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    const int status = ranks[rank].wait_until(deadline).value_or(0);
+    if (status != 0 && status != first) say(fmt::format("rank {} ended with status {}", rank, status));
+    if (first == succeeded) first = status;
+  }
+  return first;
+}
+
+}  // namespace
+
+int launch(const Arguments& arguments) {
+  catch_interrupts();
+  const auto [listener, address] = listen_on_loopback();
+  std::deque<Child> ranks;
+  for (std::uint32_t rank = 0; rank < arguments.processes; ++rank) {
+    ranks.emplace_back(ChildOptions{.command = arguments.program,
+                                    .environment = {{"TROUPE_COORDINATOR", address},
+                                                    {"TROUPE_RANK", fmt::to_string(rank)},
+                                                    {"TROUPE_NODES", fmt::to_string(arguments.processes)},
+                                                    {"TROUPE_LOCAL_NODES", fmt::to_string(arguments.processes)},
+                                                    {"TROUPE_LISTEN_FD", rank == 0 ? fmt::to_string(listener) : ""}},
+                                    .inherited = rank == 0 ? listener : -1});
+  }
+  close(listener);
+  return supervise(ranks);
+}
+
+}  // namespace troupe::cli

@@ -1,0 +1,159 @@
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+
+#include "commands.hpp"
+
+namespace troupe::cli {
+namespace {
+
+void add_job(CLI::App& command, Arguments& arguments) {
+  command.add_option("job", arguments.job, "The job file")->required()->type_name("JOB.toml");
+  command.add_option("--set", arguments.overrides, "Change a key of the job; may be repeated")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+}
+
+void add_weights(CLI::App& command, Arguments& arguments) {
+  command.add_option("--weights", arguments.weights, "A safetensors file or a checkpoint")
+      ->required()
+      ->type_name("FILE");
+}
+
+void add_compute(CLI::App& command, RuntimeOptions& runtime) {
+  command
+      .add_option_function<std::uint32_t>(
+          "--trainers", [&](std::uint32_t count) { runtime.trainers = count; },
+          "Trainers in each process (default: the cores, shared among the processes)")
+      ->type_name("N");
+  command
+      .add_option("--feeders", runtime.feeders, "Threads that only read data (default: 0, the trainers' threads do)")
+      ->type_name("N");
+  command
+      .add_option_function<std::string>(
+          "--device",
+          [](const std::string& device) {
+            if (device != "cpu") throw InputError("--device " + device + ": this build of Troupe runs only on the cpu");
+          },
+          "Where to compute (default: cpu)")
+      ->type_name("cpu");
+}
+
+void add_seconds(CLI::App& command, const std::string& name, Seconds& seconds, const std::string& help) {
+  command.add_option_function<double>(
+             name, [&](double value) { seconds = Seconds(value); }, help)
+      ->type_name("SECONDS");
+}
+
+void add_cluster(CLI::App& command, RuntimeOptions& runtime) {
+  add_seconds(command, "--failure-timeout", runtime.failure_timeout,
+              "Silence after which a node counts as lost (default: 10)");
+  add_seconds(command, "--join-timeout", runtime.join_timeout, "How long nodes wait for each other (default: 300)");
+  command.add_flag_callback("--quiet", [&] { runtime.log = nullptr; }, "Print no log lines");
+}
+
+CLI::Option* add_processes(CLI::App& command, Arguments& arguments) {
+  return command.add_option("--processes", arguments.processes, "Processes on this machine, talking over loopback")
+      ->check(CLI::Range(1, 1024).description(""))
+      ->type_name("N");
+}
+
+void add_train(CLI::App& app, Arguments& arguments, int& status) {
+  CLI::App& command = *app.add_subcommand("train", "Train a job");
+  add_job(command, arguments);
+  command.add_option("--out", arguments.out, "The folder for the model, result, log and checkpoints")
+      ->required()
+      ->type_name("DIR");
+  command.add_flag("--resume", arguments.resume, "Go on from the latest checkpoint in DIR");
+  add_compute(command, arguments.runtime);
+  CLI::Option* processes = add_processes(command, arguments);
+  CLI::Option* listen =
+      command.add_option("--listen", arguments.runtime.listen, "Be the coordinator of a cluster, at this address");
+  listen->type_name("HOST:PORT")->excludes(processes);
+  command.add_option("--nodes", arguments.runtime.nodes, "Start once N nodes, this one included, are there")
+      ->type_name("N")
+      ->needs(listen);
+  add_cluster(command, arguments.runtime);
+  command.callback([&] { status = train(arguments); });
+}
+
+void add_node_commands(CLI::App& app, Arguments& arguments, int& status) {
+  CLI::App& joining = *app.add_subcommand("join", "Add this machine to a run; the job comes from the coordinator");
+  joining.add_option("address", arguments.runtime.join, "The coordinator")->required()->type_name("HOST:PORT");
+  joining.add_option("--set", arguments.overrides, "Change a data path for this machine; may be repeated")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  add_compute(joining, arguments.runtime);
+  add_cluster(joining, arguments.runtime);
+  joining.callback([&] { status = join(arguments); });
+
+  CLI::App& launching = *app.add_subcommand("launch", "Start your own program as a cluster");
+  add_processes(launching, arguments)->required();
+  launching.add_option("program", arguments.program, "The program and its arguments, after --")->required();
+  launching.callback([&] { status = launch(arguments); });
+}
+
+void add_model_commands(CLI::App& app, Arguments& arguments, int& status) {
+  CLI::App& evaluating = *app.add_subcommand("eval", "Score weights on the job's validation data, and print JSON");
+  add_job(evaluating, arguments);
+  add_weights(evaluating, arguments);
+  add_compute(evaluating, arguments.runtime);
+  evaluating.callback([&] { status = eval(arguments); });
+
+  CLI::App& predicting =
+      *app.add_subcommand("predict", "Print a line for each sample: its class, probability or values");
+  add_job(predicting, arguments);
+  add_weights(predicting, arguments);
+  predicting.add_option("--input", arguments.input, "Samples, in the job's data format")->required()->type_name("FILE");
+  predicting.add_flag("--raw", arguments.raw_outputs, "Print the last layer's outputs as they are");
+  predicting.callback([&] { status = predict(arguments); });
+
+  CLI::App& inspecting = *app.add_subcommand("inspect", "Describe a job file, weights, a checkpoint or a run's folder");
+  inspecting.add_option("path", arguments.input, "What to describe")->required()->type_name("PATH");
+  inspecting.add_option("--set", arguments.overrides, "Change a key of a job; may be repeated")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  inspecting.add_flag("--json", arguments.json, "Print JSON");
+  inspecting.callback([&] { status = inspect(arguments); });
+}
+
+int run(int argc, char** argv) {
+  Arguments arguments;
+  arguments.runtime.log = [](LogLevel, std::string_view line) { say(line); };
+  int status = succeeded;
+  CLI::App app("Troupe trains models on threads and across machines.", "troupe");
+  app.set_version_flag("--version", std::string("troupe ").append(version()));
+  app.require_subcommand(0, 1);
+  add_train(app, arguments, status);
+  add_node_commands(app, arguments, status);
+  add_model_commands(app, arguments, status);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? succeeded : bad_input;
+  }
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return bad_input;
+  }
+  if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
+  return status;
+}
+
+}  // namespace
+}  // namespace troupe::cli
+
+int main(int argc, char** argv) {
+  using namespace troupe::cli;
+  // A file that grows past its limit is then an error like a full disk, and not the end of the process.
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+  try {
+    return run(argc, argv);
+  } catch (const troupe::InputError& error) {
+    say(error.what());
+    return bad_input;
+  } catch (const std::exception& error) {
+    say(error.what());
+    return failed;
+  }
+}

@@ -1,0 +1,64 @@
+#include "run_folder.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <fstream>
+
+namespace troupe::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool has_contents(const fs::path& path) { return fs::exists(path) && !fs::is_empty(path); }
+
+}  // namespace
+
+RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)) {
+  std::error_code error;
+  created_ = fs::create_directories(path_, error);
+  if (error) throw InputError(fmt::format("cannot make the folder {}: {}", path_.string(), error.message()));
+  lock_ = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  std::string problem;
+  for (const char* name : {"checkpoints", "metrics.jsonl", "model.safetensors", "result.json"}) {
+    if (!resume && has_contents(path_ / name))
+      problem = "already holds a run: add --resume to go on with it, or choose another --out";
+  }
+  if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) problem = "is in use by a run that is still going";
+  if (problem.empty()) return;
+  close(lock_);
+  throw InputError(fmt::format("{} {}", path_.string(), problem));
+}
+
+RunFolder::~RunFolder() {
+  // These remove only empty folders.
+  rmdir((path_ / "checkpoints").c_str());
+  if (created_) rmdir(path_.c_str());
+  close(lock_);
+}
+
+std::optional<Checkpoint> RunFolder::checkpoint_to_resume() const {
+  std::optional<Checkpoint> checkpoint = latest_checkpoint(path_ / "checkpoints");
+  if (checkpoint) return checkpoint;
+  if (fs::exists(path_ / "checkpoints" / "best.ckpt")) return Checkpoint::load(path_ / "checkpoints" / "best.ckpt");
+  if (fs::exists(path_ / "model.safetensors")) {
+    throw InputError(
+        fmt::format("{} has a model but no checkpoint to resume from; choose another --out", path_.string()));
+  }
+  fs::remove(path_ / "metrics.jsonl");
+  return std::nullopt;
+}
+
+void RunFolder::write(const Result& result) const {
+  if (!result.model.empty()) save_weights(result.model, path_ / "model.safetensors");
+  const fs::path partial = path_ / "result.json.partial";
+  if (!(std::ofstream(partial) << to_json(result) << '\n' << std::flush)) {
+    throw std::system_error(errno, std::generic_category(), "cannot write " + partial.string());
+  }
+  fs::rename(partial, path_ / "result.json");
+}
+
+}  // namespace troupe::cli

@@ -1,0 +1,106 @@
+#include <fmt/format.h>
+#include <sched.h>
+
+#include <atomic>
+#include <list>
+
+#include "child.hpp"
+#include "commands.hpp"
+#include "interrupts.hpp"
+#include "run_folder.hpp"
+
+namespace troupe::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Notes whether training began.
+class StartWatch final : public Listener {
+ public:
+  [[nodiscard]] ListenerSpec spec() const override { return {.name = "start_watch", .mode = ListenerMode::watch}; }
+  void on_start(const StartEvent& /*event*/, Control& /*control*/) override { started_ = true; }
+  [[nodiscard]] bool started() const { return started_; }
+
+ private:
+  std::atomic<bool> started_ = false;
+};
+
+Result wait_for_end(const Run& run, const std::function<void()>& check = [] {}) {
+  while (true) {
+    if (std::optional<Result> result = run.wait_for(50ms)) return std::move(*result);
+    if (pending_interrupt().signal != 0) run.stop();
+    check();
+  }
+}
+
+int work_as_node(Runtime& runtime, const JobFile& file, bool quiet) {
+  Job job = file.job_for_joining();
+  catch_interrupts();
+  const Result result = wait_for_end(runtime.start(std::move(job)));
+  return quiet && result.steps > 0 ? status_of(result) : conclude(result);
+}
+
+void share_this_machine(Arguments& arguments) {
+  cpu_set_t cores;
+  sched_getaffinity(0, sizeof cores, &cores);
+  RuntimeOptions& runtime = arguments.runtime;
+  runtime.trainers =
+      runtime.trainers.value_or(std::max(static_cast<std::uint32_t>(CPU_COUNT(&cores)) / arguments.processes, 1U));
+  runtime.listen = "127.0.0.1:0";
+  runtime.nodes = arguments.processes;
+}
+
+ChildOptions local_node(const RuntimeOptions& options, const std::string& coordinator) {
+  return {.command = {std::filesystem::read_symlink("/proc/self/exe"), "join", coordinator, "--quiet",
+                      fmt::format("--trainers={}", options.trainers.value_or(1)),
+                      fmt::format("--feeders={}", options.feeders),
+                      fmt::format("--failure-timeout={}", options.failure_timeout.count())},
+          .own_group = true};
+}
+
+}  // namespace
+
+int train(Arguments arguments) {
+  const JobFile file = JobFile::load(arguments.job, arguments.overrides);
+  if (arguments.processes > 1) share_this_machine(arguments);
+  arguments.runtime.briefing = file.text();
+  Runtime runtime(arguments.runtime);
+  if (!runtime.is_coordinator()) return work_as_node(runtime, file, true);
+
+  const RunFolder folder(arguments.out, arguments.resume);
+  Job job = file.job(arguments.out);
+  if (arguments.resume) job.resume = folder.checkpoint_to_resume();
+  if (arguments.resume && !job.resume) say("there is no checkpoint yet, so the run starts from the beginning");
+  const auto watch = std::make_shared<StartWatch>();
+  job.listeners.push_back(watch);
+
+  catch_interrupts();
+  std::list<Child> children;
+  const Run run = runtime.start(std::move(job));
+  while (children.size() + 1 < arguments.processes)
+    children.emplace_back(local_node(arguments.runtime, runtime.address()));
+  const Result result = wait_for_end(run, [&] {
+    for (Child& child : children) {
+      // The run would wait for it until the join timeout.
+      if (child.status() && !watch->started() && !run.wait_for(1s) && !watch->started())
+        throw Error("a process ended before the run began");
+    }
+  });
+  const int status = conclude(result);
+  if (watch->started()) folder.write(result);
+  const auto deadline = std::chrono::steady_clock::now() + (watch->started() ? 2s : 0s);
+  for (Child& child : children) child.wait_until(deadline);
+  return status;
+}
+
+int join(Arguments arguments) {
+  const bool quiet = !arguments.runtime.log;
+  if (!quiet) say("joining the run at " + arguments.runtime.join);
+  Runtime runtime(std::move(arguments.runtime));
+  const std::string text = runtime.briefing();
+  if (text.empty())
+    throw InputError("the coordinator is not `troupe train`, and has no job file to send; start its own program here");
+  return work_as_node(runtime, JobFile::parse(text, arguments.overrides), quiet);
+}
+
+}  // namespace troupe::cli

@@ -1,0 +1,22 @@
+# scripts/setup installs all of these on Debian.
+list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
+
+find_package(Threads REQUIRED)
+find_package(CAF REQUIRED)
+find_package(cereal REQUIRED)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(tomlplusplus 3 REQUIRED)
+find_package(xxHash REQUIRED)
+find_package(ZLIB REQUIRED)
+
+if(TROUPE_WITH_ONEDNN)
+  find_package(OneDNN)
+  if(OneDNN_FOUND)
+    find_package(OpenMP REQUIRED COMPONENTS CXX)
+  else()
+    message(WARNING "oneDNN 2 (libdnnl-dev) was not found: layers will use the much slower reference kernels")
+  endif()
+endif()

@@ -1,0 +1,31 @@
+function(troupe_warnings target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion)
+  set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${TROUPE_WARNINGS_AS_ERRORS} CXX_EXTENSIONS OFF)
+endfunction()
+
+# One folder of the library: troupe_folder(NAME SOURCES ... USES ...)
+function(troupe_folder name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
+  set(target troupe_${name})
+  add_library(${target} OBJECT ${arg_SOURCES})
+  target_link_libraries(${target} PUBLIC ${arg_USES})
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  # Without contraction, every vector width gives the same bits. The other two let loops with sqrt and
+  # comparisons be vectorized, and change no result.
+  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+  # A host that fetches Troupe and names no build type still gets a fast library.
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    target_compile_options(${target} PRIVATE -O3 -DNDEBUG)
+  endif()
+  set_target_properties(${target} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  troupe_warnings(${target})
+endfunction()
+
+# A program that, like any host, sees only the public API.
+function(troupe_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE troupe::troupe)
+  troupe_warnings(${name})
+endfunction()

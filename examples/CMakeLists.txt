@@ -1,0 +1,10 @@
+foreach(example first host_loop own_model)
+  troupe_program(example_${example} ${example}.cpp)
+endforeach()
+
+add_test(NAME example.first COMMAND example_first)
+add_test(NAME example.host_loop COMMAND example_host_loop)
+add_test(NAME example.own_model COMMAND example_own_model)
+set_tests_properties(example.first PROPERTIES PASS_REGULAR_EXPRESSION "accuracy (0\\.9[7-9]|1\n)")
+set_tests_properties(example.own_model PROPERTIES PASS_REGULAR_EXPRESSION "slope 3, offset -2\n")
+set_tests_properties(example.first example.host_loop example.own_model PROPERTIES TIMEOUT 120)
