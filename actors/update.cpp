@@ -12,7 +12,7 @@
 namespace troupe {
 namespace {
 
-constexpr std::size_t block_size = 2048;
+constexpr std::size_t block_size = 512;
 
 /// Returns whether the values were finite, which clamping would hide.
 TROUPE_VECTORIZED bool scale_and_clamp(std::span<float> values, float scale, float bound) {

@@ -1,5 +1,7 @@
 #include "core/floats.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <mutex>
@@ -9,9 +11,14 @@
 namespace troupe {
 
 Floats Floats::allocate(std::size_t size) {
-  static constexpr std::align_val_t cache_line{64};
-  auto* memory = static_cast<float*>(::operator new(size * sizeof(float), cache_line));
-  return {{memory, [](float* freed) { ::operator delete(freed, cache_line); }}, size};
+  constexpr std::size_t cache_line = 64;
+  constexpr std::size_t huge_page = 2U << 20U;
+  const std::size_t bytes = size * sizeof(float);
+  // A step streams through several large buffers at once, and small pages would slow that down.
+  const std::align_val_t alignment{bytes < huge_page ? cache_line : huge_page};
+  auto* memory = static_cast<float*>(::operator new(bytes, alignment));
+  if (bytes >= huge_page) madvise(memory, bytes, MADV_HUGEPAGE);
+  return {{memory, [alignment](float* freed) { ::operator delete(freed, alignment); }}, size};
 }
 
 struct FloatPool::Shelf {

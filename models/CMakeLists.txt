@@ -1,12 +1,18 @@
 troupe_folder(models
   SOURCES losses.cpp metrics.cpp model.cpp rules.cpp schedules.cpp sequential.cpp
-          cpu/matrix_passes.cpp cpu/reference.cpp
+          cpu/fast.cpp cpu/matrix_passes.cpp cpu/reference.cpp
           layers/batch_norm.cpp layers/conv2d.cpp layers/elementwise.cpp layers/linear.cpp layers/pooling.cpp
   USES troupe_core Eigen3::Eigen)
 target_compile_definitions(troupe_models PRIVATE EIGEN_DONT_PARALLELIZE)
 
 if(OneDNN_FOUND)
   target_sources(troupe_models PRIVATE cpu/onednn.cpp)
-  target_compile_definitions(troupe_models PRIVATE TROUPE_WITH_ONEDNN)
+  target_compile_definitions(troupe_models PUBLIC TROUPE_WITH_ONEDNN)
   target_link_libraries(troupe_models PUBLIC OneDNN::OneDNN ${OpenMP_CXX_LIBRARIES})
+endif()
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(sparse_kernels cpu/non_zeros.cpp cpu/sparse_convolution.cpp cpu/sparse_product.cpp)
+  target_sources(troupe_models PRIVATE ${sparse_kernels})
+  set_source_files_properties(${sparse_kernels} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 endif()

@@ -77,6 +77,9 @@ class Arrays final : public DataSource {
     const auto gather_bytes = [&](const std::vector<std::uint8_t>& bytes) {
       const std::span<float> column = batch.dense(name);
       for (std::size_t row = 0; row < indices.size(); ++row) {
+        // Shuffled samples are far apart, so the processor cannot guess the next one.
+        const std::uint8_t* next = bytes.data() + (indices[std::min(row + 2, indices.size() - 1)] * width);
+        for (std::size_t i = 0; i < std::min<std::size_t>(width, 1024); i += 64) __builtin_prefetch(next + i);
         scale_bytes(bytes.data() + (indices[row] * width), array.byte_divisor, column.subspan(row * width, width));
       }
     };

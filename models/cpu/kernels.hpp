@@ -68,7 +68,9 @@ struct Kernels {
 
 /// Eigen: the plain version, which the others are tested against.
 Kernels reference_kernels();
-/// oneDNN, if the build has it.
+/// Only in a build that has oneDNN.
+Kernels onednn_kernels();
+/// What the layers use: the best dense kernels of this build, and those that skip zeros where there are many.
 Kernels fast_kernels();
 
 /// Transposes each of `count` matrices of rows x columns.

@@ -152,7 +152,7 @@ class DnnlConvolution final : public Convolution {
 
 }  // namespace
 
-Kernels fast_kernels() {
+Kernels onednn_kernels() {
   return {multiply, [](const Window& window, std::size_t out_channels) -> std::unique_ptr<Convolution> {
             return std::make_unique<DnnlConvolution>(window, out_channels);
           }};

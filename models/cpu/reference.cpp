@@ -110,8 +110,4 @@ Kernels reference_kernels() {
           }};
 }
 
-#ifndef TROUPE_WITH_ONEDNN
-Kernels fast_kernels() { return reference_kernels(); }
-#endif
-
 }  // namespace troupe
