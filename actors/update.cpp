@@ -12,18 +12,7 @@
 namespace troupe {
 namespace {
 
-constexpr std::size_t block_size = 512;
-
-/// Returns whether the values were finite, which clamping would hide.
-TROUPE_VECTORIZED bool scale_and_clamp(std::span<float> values, float scale, float bound) {
-  FiniteCheck check;
-  for (float& value : values) {
-    const float scaled = value * scale;
-    check.see(scaled);
-    value = std::min(std::max(scaled, -bound), bound);
-  }
-  return check.passed();
-}
+constexpr std::size_t block_size = 4096;
 
 bool has_finite_loss(const Tally& tally) { return std::isfinite(tally.loss) && std::isfinite(tally.weight); }
 
@@ -79,6 +68,16 @@ void PendingUpdate::sum(Range range, std::span<float> into) const {
   }
 }
 
+MeanGradient PendingUpdate::addends(Range range, std::span<float> scratch) const {
+  for (const Segment& segment : gradient_.segments) {
+    if (range.begin < segment.range.begin || range.end > segment.range.end || segment.terms.size() > 2) continue;
+    const auto part = [&](const Term& term) { return term.gradient.data() + (range.begin - segment.range.begin); };
+    return {part(segment.terms[0]), segment.terms.size() == 2 ? part(segment.terms[1]) : nullptr, range.size()};
+  }
+  sum(range, scratch);
+  return {scratch.data(), nullptr, range.size()};
+}
+
 void PendingUpdate::measure(Range range) {
   for_each_block(range, [&](std::size_t index, const Block& block, std::span<float> gradient) {
     if (!(*node_.checked.tensors)[block.tensor].trained) return;
@@ -102,10 +101,8 @@ void PendingUpdate::finish_measuring() {
 
 void PendingUpdate::apply(Range range) {
   const CheckedJob& checked = node_.checked;
-  const float bound =
-      checked.job.clip.value > 0 ? static_cast<float>(checked.job.clip.value) : std::numeric_limits<float>::max();
   std::vector<Change> slots(before_.slots.size());
-  for_each_block(range, [&](std::size_t, const Block& block, std::span<float> gradient) {
+  for_each_block(range, [&](std::size_t, const Block& block, std::span<float> scratch) {
     if (!finite_) return;
     const auto change = [&](const Floats& from, const Floats& to) {
       return Change{from.data() + block.range.begin, to.data() + block.range.begin};
@@ -114,17 +111,17 @@ void PendingUpdate::apply(Range range) {
     std::ranges::transform(before_.slots, after_.slots, slots.begin(), change);
     const Tensor& tensor = (*checked.tensors)[block.tensor];
     if (!tensor.trained) {
-      std::copy_n(weights.before, gradient.size(), weights.after);
-      for (const Change& slot : slots) std::fill_n(slot.after, gradient.size(), 0.0F);
+      std::copy_n(weights.before, block.range.size(), weights.after);
+      for (const Change& slot : slots) std::fill_n(slot.after, block.range.size(), 0.0F);
       return;
     }
-    sum(block.range, gradient);
+    MeanGradient gradient = addends(block.range, scratch);
+    gradient.scale = static_cast<float>(scale_);
+    if (checked.job.clip.value > 0) gradient.bound = static_cast<float>(checked.job.clip.value);
     const ParameterGroup& group = checked.groups[block.tensor];
-    if (!scale_and_clamp(gradient, static_cast<float>(scale_), bound) ||
-        !checked.rule->apply({tensor, gradient, weights, slots, step_.lr * group.lr_scale,
-                              group.weight_decay.value_or(step_.weight_decay), step_.update_count})) {
+    const double decay = group.weight_decay.value_or(step_.weight_decay);
+    if (!checked.rule->apply({tensor, gradient, weights, slots, step_.lr * group.lr_scale, decay, step_.update_count}))
       finite_ = false;
-    }
   });
 }
 

@@ -44,6 +44,8 @@ class PendingUpdate {
   template <class Visit>
   void for_each_block(Range range, Visit visit) const;
   void sum(Range range, std::span<float> into) const;
+  /// Leaves the last addition undone where it can.
+  [[nodiscard]] MeanGradient addends(Range range, std::span<float> scratch) const;
 
   const Node& node_;
   std::span<const Block> blocks_;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/check.hpp"
+#include "core/floats.hpp"
 #include "core/overloaded.hpp"
 #include "core/vector_math.hpp"
 
@@ -19,26 +20,39 @@ double power(double base, std::uint64_t exponent) {
   return result;
 }
 
-/// Applies `formula(weight, gradient, slots...)`, which changes its arguments, to every element.
-template <std::size_t slot_count, class Formula>
-TROUPE_VECTORIZED bool for_each_element(const RuleStep& step, Formula formula) {
-  const float* gradient = step.gradient.data();
-  const std::size_t size = step.gradient.size();
+/// The check comes first, because clamping would hide an infinity.
+template <bool has_right>
+[[gnu::always_inline]] inline float element_of(const MeanGradient& gradient, std::size_t i, FiniteCheck& check) {
+  const float mean = (has_right ? gradient.left[i] + gradient.right[i] : gradient.left[i]) * gradient.scale;
+  check.see(mean);
+  return std::min(std::max(mean, -gradient.bound), gradient.bound);
+}
+
+template <std::size_t slot_count, bool has_right, class Formula>
+TROUPE_VECTORIZED bool sweep(const RuleStep& step, Formula formula) {
+  const MeanGradient gradient = step.gradient;
   const Change weights = step.weights;
   const Change first = slot_count > 0 ? step.slots[0] : Change{};
   const Change second = slot_count > 1 ? step.slots[1] : Change{};
   FiniteCheck check;
 #pragma GCC ivdep
-  for (std::size_t i = 0; i < size; ++i) {
+  for (std::size_t i = 0; i < gradient.size; ++i) {
     float weight = weights.before[i];
     float a = slot_count > 0 ? first.before[i] : 0;
     float b = slot_count > 1 ? second.before[i] : 0;
-    formula(weight, gradient[i], a, b);
+    formula(weight, element_of<has_right>(gradient, i, check), a, b);
     check.see(weights.after[i] = weight);
     if constexpr (slot_count > 0) check.see(first.after[i] = a);
     if constexpr (slot_count > 1) check.see(second.after[i] = b);
   }
   return check.passed();
+}
+
+/// Applies `formula(weight, gradient, slots...)`, which changes its arguments, to every element.
+template <std::size_t slot_count, class Formula>
+bool for_each_element(const RuleStep& step, Formula formula) {
+  return step.gradient.right == nullptr ? sweep<slot_count, false>(step, formula)
+                                        : sweep<slot_count, true>(step, formula);
 }
 
 float single(double value) { return static_cast<float>(value); }
@@ -153,14 +167,22 @@ class HostRule final : public Rule {
   [[nodiscard]] bool needs_whole_tensors() const override { return true; }
 
   [[nodiscard]] bool apply(const RuleStep& step) const override {
-    const auto copied = [size = step.gradient.size()](Change change) {
+    const Floats gradient = scratch_.take(step.gradient.size);
+    FiniteCheck check;
+    for (std::size_t i = 0; i < gradient.size(); ++i) {
+      gradient.data()[i] = step.gradient.right == nullptr ? element_of<false>(step.gradient, i, check)
+                                                          : element_of<true>(step.gradient, i, check);
+    }
+    if (!check.passed()) return false;
+    const auto copied = [size = gradient.size()](Change change) {
       std::copy_n(change.before, size, change.after);
       return std::span(change.after, size);
     };
     const std::span<float> weights = copied(step.weights);
     std::vector<std::span<float>> state;
     std::ranges::transform(step.slots, std::back_inserter(state), copied);
-    rule_->apply({step.tensor, weights, step.gradient, state, single(step.lr), single(step.weight_decay), step.count});
+    rule_->apply(
+        {step.tensor, weights, gradient.span(), state, single(step.lr), single(step.weight_decay), step.count});
     return all_finite(weights) && std::ranges::all_of(state, [](std::span<float> slot) { return all_finite(slot); });
   }
 
@@ -170,6 +192,7 @@ class HostRule final : public Rule {
 
  private:
   std::shared_ptr<const UpdateRule> rule_;
+  FloatPool scratch_;
 };
 
 }  // namespace

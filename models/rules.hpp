@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <memory>
 #include <span>
 
@@ -14,10 +15,21 @@ struct Change {
   float* after = nullptr;
 };
 
+/// Element i of a step's gradient is (left[i] + right[i]) * scale, kept within the bound. Rules work that out as they
+/// go, so that all of a step's memory streams at once.
+struct MeanGradient {
+  const float* left = nullptr;
+  /// Null if there is nothing to add.
+  const float* right = nullptr;
+  std::size_t size = 0;
+  float scale = 1;
+  float bound = std::numeric_limits<float>::max();
+};
+
 /// A run of one tensor's elements in an optimizer step.
 struct RuleStep {
   const Tensor& tensor;
-  std::span<const float> gradient;
+  MeanGradient gradient;
   Change weights;
   std::span<const Change> slots;
   double lr;
@@ -33,7 +45,7 @@ class Rule {
 
   [[nodiscard]] virtual std::size_t slot_count() const = 0;
   [[nodiscard]] virtual bool needs_whole_tensors() const { return false; }
-  /// Returns whether all that it wrote is finite.
+  /// Returns whether the gradient and all that it wrote are finite.
   [[nodiscard]] virtual bool apply(const RuleStep& step) const = 0;
   /// Without the rate and the decay.
   [[nodiscard]] virtual Settings settings() const = 0;
