@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "core/text.hpp"
 #include "troupe/listeners.hpp"
 
 namespace troupe {
@@ -15,7 +16,7 @@ class NanStop final : public Listener {
     if (!event.skipped || event.skipped->in_a_row <= options_.skip) return;
     const NonFinite& fault = *event.skipped;
     std::string detail = fmt::format("{} gave a non-finite {} in step {}", fault.actor, fault.value, event.step);
-    if (fault.in_a_row > 1) detail += fmt::format(", after {} bad steps in a row", fault.in_a_row - 1);
+    if (fault.in_a_row > 1) detail += fmt::format(", after {} in a row", counted(fault.in_a_row - 1, "bad step"));
     control.stop({.reason = StopReason::non_finite, .detail = detail, .actor = fault.actor, .step = event.step});
   }
 

@@ -1,0 +1,29 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+# Linked with the folders' objects, so that it can reach what the library hides.
+add_executable(troupe_tests
+  support/jobs.cpp
+  actors/averaging_test.cpp actors/every_topology_test.cpp actors/tree_test.cpp
+  api/host_test.cpp api/job_test.cpp
+  comm/link_test.cpp
+  core/core_test.cpp
+  listeners/listeners_test.cpp
+  models/formulas_test.cpp models/gradients_test.cpp models/kernels_test.cpp
+  storage/readers_test.cpp storage/saved_files_test.cpp)
+target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} GTest::gmock_main rapidcheck)
+# The tests compile in half the time, and spend theirs in the library.
+target_compile_options(troupe_tests PRIVATE -O0)
+troupe_warnings(troupe_tests)
+gtest_discover_tests(troupe_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1)
+
+# Real processes, real data and PyTorch.
+troupe_program(faulty_host system/faulty_host.cpp)
+file(GLOB system_tests CONFIGURE_DEPENDS system/test_*.py)
+foreach(file IN LISTS system_tests)
+  cmake_path(GET file STEM name)
+  add_test(NAME system.${name} COMMAND ${PROJECT_SOURCE_DIR}/build/venv/bin/python -B -m pytest -q -p no:cacheprovider ${file})
+  set_tests_properties(system.${name} PROPERTIES
+    LABELS system TIMEOUT 1500 RUN_SERIAL ON ENVIRONMENT TROUPE_BUILD=${PROJECT_BINARY_DIR})
+endforeach()

@@ -27,6 +27,17 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::Delivery)
 namespace troupe {
 namespace {
 
+class Timers final : public caf::detail::simple_actor_clock {
+ public:
+  /// CAF would keep what is left of an actor until its last timer fires.
+  void forget(const caf::abstract_actor* actor) {
+    std::erase_if(schedule_, [&](const auto& entry) {
+      const auto* message = dynamic_cast<const actor_msg*>(entry.second.get());
+      return message != nullptr && message->receiver->get() == actor;
+    });
+  }
+};
+
 class Scheduler final : public caf::scheduler::abstract_coordinator, private caf::execution_unit {
  public:
   Scheduler(caf::actor_system& owner, ThreadStarter threads)
@@ -52,7 +63,7 @@ class Scheduler final : public caf::scheduler::abstract_coordinator, private caf
   }
 
   /// Only the thread that is running handlers touches it.
-  caf::actor_clock& clock() noexcept override { return clock_; }
+  Timers& clock() noexcept override { return clock_; }
 
   void run_handlers() {
     std::unique_lock lock(mutex_);
@@ -104,7 +115,7 @@ class Scheduler final : public caf::scheduler::abstract_coordinator, private caf
   std::mutex mutex_;
   std::condition_variable signal_;
   std::deque<caf::resumable*> runnable_;
-  caf::detail::simple_actor_clock clock_;
+  Timers clock_;
   Time next_timer_ = Time::max();
   bool draining_ = false;
   bool waiting_for_turn_ = false;
@@ -153,8 +164,9 @@ ActorSystem::Address ActorSystem::spawn(std::function<void(Envelope&)> receive) 
   return std::make_shared<const Mailbox>(
       state_->system.spawn([receive = std::move(receive)](caf::event_based_actor* self) {
         return caf::behavior{[self, receive](const Delivery& delivery) {
-          if (!delivery.envelope) return self->quit();
-          receive(*delivery.envelope);
+          if (delivery.envelope) return receive(*delivery.envelope);
+          dynamic_cast<Timers&>(self->clock()).forget(self);
+          self->quit();
         }};
       }));
 }

@@ -1,0 +1,111 @@
+#include "comm/link.hpp"
+
+#include <sys/socket.h>
+
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "comm/messages.hpp"
+#include "tests/support/checks.hpp"
+
+namespace troupe::test {
+namespace {
+
+Floats ramp(std::size_t size) {
+  Floats values = Floats::allocate(size);
+  for (std::size_t i = 0; i < size; ++i) values.data()[i] = static_cast<float>(i);
+  return values;
+}
+
+class Links : public testing::Test {
+ protected:
+  Links() {
+    std::array<int, 2> ends{};
+    socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data());
+    sender.emplace(std::make_unique<Channel>(Descriptor(ends[0])), limits);
+    receiver.emplace(std::make_unique<Channel>(Descriptor(ends[1])), limits);
+  }
+
+  Parcel next() {
+    while (true) {
+      sender->flush();
+      if (auto parcel = receiver->receive()) return *parcel;
+      receiver->flush();
+      sender->receive();
+    }
+  }
+
+  static constexpr Link::Limits limits{.bytes = 1000, .floats = 4'000'000};
+  std::optional<Link> sender;
+  std::optional<Link> receiver;
+};
+
+TEST_F(Links, CarryEveryFloatBitForBit) {
+  constexpr float infinity = std::numeric_limits<float>::infinity();
+  const std::vector<float> awkward = {std::nanf("7"), infinity, -infinity, 1e-40F, -0.0F};
+  const Floats gradient = Floats::allocate(awkward.size());
+  std::ranges::copy(awkward, gradient.data());
+  const Term term{.gradient = gradient, .training = {.weight = infinity, .loss = NAN}};
+  sender->send(encode(Letter{{Role::averager}, ReducedSlice{.sum = term}}));
+
+  const Term received = std::get<ReducedSlice>(decode_letter(next()).message).sum;
+  for (std::size_t i = 0; i < awkward.size(); ++i) {
+    EXPECT_EQ(std::bit_cast<std::uint32_t>(received.gradient.data()[i]), std::bit_cast<std::uint32_t>(awkward[i]));
+  }
+  EXPECT_TRUE(std::isnan(received.training.loss));
+  EXPECT_EQ(received.training.weight, infinity);
+}
+
+TEST_F(Links, LetASmallParcelOvertakeALargeOne) {
+  const Floats large = ramp(3'000'001);
+  sender->send({"large", {large, ramp(5)}});
+  sender->flush();
+  sender->send({"small"});
+  EXPECT_EQ(next().bytes, "small");
+  const Parcel parcel = next();
+  EXPECT_EQ(parcel.bytes, "large");
+  EXPECT_TRUE(std::ranges::equal(parcel.tensors.at(0).span(), large.span()));
+  EXPECT_THAT(to_vector(parcel.tensors.at(1).span()), ElementsAre(0, 1, 2, 3, 4));
+}
+
+TEST_F(Links, SendNoMoreThanTheCredit) {
+  sender->send({"", {ramp(3'000'000)}});
+  // The receiver reads, but its grants never leave.
+  for (int i = 0; i < 1000; ++i) {
+    sender->flush();
+    EXPECT_FALSE(receiver->receive());
+  }
+  EXPECT_NEAR(static_cast<double>(receiver->bytes_received()), Link::credit_bytes, 200);
+}
+
+TEST_F(Links, RefuseAnOversizedMessage) {
+  sender->send({std::string(limits.bytes + 1, 'x')});
+  EXPECT_THAT([&] { next(); }, testing::ThrowsMessage<Error>(HasSubstr("too large")));
+}
+
+TEST_F(Links, RefuseAnOversizedTensor) {
+  sender->send({"", {ramp(limits.floats), ramp(1)}});
+  EXPECT_THAT([&] { next(); }, testing::ThrowsMessage<Error>(HasSubstr("too large")));
+}
+
+TEST(Letters, AreDecodedOrRefusedHoweverDamaged) {
+  const Parcel good =
+      encode(Letter{{}, Hello{.rank = 3, .address = "somewhere", .settings = {{"a", "b"}, {"c", "d"}}}});
+  EXPECT_EQ(std::get<Hello>(decode_letter(good).message).settings.at("c"), "d");
+  Random random(1);
+  int refused = 0;
+  for (int trial = 0; trial < 5000; ++trial) {
+    Parcel damaged = good;
+    damaged.bytes[random.below(good.bytes.size())] = static_cast<char>(random());
+    try {
+      decode_letter(damaged);
+    } catch (const std::runtime_error&) {
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 1000);
+}
+
+}  // namespace
+}  // namespace troupe::test

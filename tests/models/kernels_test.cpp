@@ -1,0 +1,119 @@
+// One suite holds every fast path against the reference, and the reference against plain loops.
+
+#include "models/cpu/kernels.hpp"
+
+#include <cmath>
+
+#include "models/cpu/sparse.hpp"
+#include "tests/support/checks.hpp"
+
+namespace troupe::test {
+namespace {
+
+struct Backend {
+  const char* name;
+  Kernels kernels;
+};
+
+std::vector<Backend> backends() {
+  std::vector<Backend> all = {{"reference", reference_kernels()}, {"fast", fast_kernels()}};
+#ifdef TROUPE_WITH_ONEDNN
+  all.push_back({"onednn", onednn_kernels()});
+#endif
+#ifdef __x86_64__
+  const auto multiply = [](const Product& product) {
+    if (!multiply_if_sparse(product, Lanes::sixteen_emulated)) reference_kernels().multiply(product);
+  };
+  all.push_back({"sixteen_lanes", {multiply, reference_kernels().convolution}});
+#endif
+  return all;
+}
+
+std::vector<float> by_definition(const Product& product) {
+  const auto at = [](Operand operand, std::size_t row, std::size_t rows, std::size_t column, std::size_t columns) {
+    return double{operand.data[operand.transposed ? (column * rows) + row : (row * columns) + column]};
+  };
+  std::vector<float> result;
+  for (std::size_t row = 0; row < product.rows; ++row) {
+    for (std::size_t column = 0; column < product.columns; ++column) {
+      double sum = 0;
+      for (std::size_t k = 0; k < product.depth; ++k) {
+        sum += at(product.left, row, product.rows, k, product.depth) *
+               at(product.right, k, product.depth, column, product.columns);
+      }
+      result.push_back(static_cast<float>(sum));
+    }
+  }
+  return result;
+}
+
+class EveryBackend : public testing::TestWithParam<Backend> {
+ protected:
+  float any_density() { return std::array{0.0F, 0.1F, 0.25F, 0.5F, 1.0F}.at(random.below(5)); }
+  std::size_t up_to(std::size_t most) { return 1 + random.below(most); }
+
+  Random random{1};
+};
+
+TEST_P(EveryBackend, MultipliesMatrices) {
+  for (int trial = 0; trial < 150; ++trial) {
+    Product product{up_to(40), trial % 5 == 0 ? 16 * up_to(17) : up_to(280), up_to(220)};
+    const std::vector<float> left = random_values(product.rows * product.depth, random, any_density());
+    const std::vector<float> right = random_values(product.depth * product.columns, random);
+    std::vector<float> result(product.rows * product.columns, NAN);
+    product.left = {left.data(), random.below(2) == 0};
+    product.right = {right.data(), random.below(2) == 0};
+    product.result = result.data();
+    GetParam().kernels.multiply(product);
+    ASSERT_THAT(result, near(by_definition(product), 2e-4F)) << "trial " << trial;
+  }
+}
+
+TEST_P(EveryBackend, KeepsANanAmongZeros) {
+  constexpr std::size_t side = 40;
+  std::vector<float> left(side * side);
+  left[side + 3] = NAN;
+  const std::vector<float> right(side * side, 1);
+  std::vector<float> result(side * side);
+  GetParam().kernels.multiply({side, side, side, {left.data()}, {right.data()}, result.data()});
+  EXPECT_TRUE(std::isnan(result[side]));
+  EXPECT_EQ(result[0], 0);
+}
+
+TEST_P(EveryBackend, ConvolvesAsTheReferenceDoes) {
+  for (int trial = 0; trial < 60; ++trial) {
+    const std::size_t kernel = up_to(4);
+    const Window window{trial % 2 == 0 ? 8 * up_to(5) : up_to(5),
+                        kernel + up_to(5),
+                        kernel + up_to(5),
+                        kernel,
+                        up_to(3),
+                        random.below(4)};
+    const std::size_t samples = up_to(3);
+    const std::size_t out = up_to(20);
+    const std::size_t outputs = samples * window.out_height() * window.out_width() * out;
+    const std::vector<float> input = random_values(samples * window.height * window.width * window.channels, random);
+    const std::vector<float> weights = random_values(out * window.channels * kernel * kernel, random);
+    const std::vector<float> bias = random_values(out, random);
+    const std::vector<float> slope = random_values(outputs, random, any_density());
+
+    const auto results_of = [&](const Kernels& kernels) {
+      const auto convolution = kernels.convolution(window, out);
+      std::vector<float> all(outputs + input.size() + weights.size(), NAN);
+      // Twice, in case a call leaves something behind.
+      for (int repeat = 0; repeat < 2; ++repeat) {
+        convolution->forward(samples, input.data(), weights.data(), trial % 3 == 0 ? nullptr : bias.data(), all.data());
+        convolution->weights_gradient(samples, input.data(), slope.data(), &all[outputs + input.size()]);
+        convolution->input_gradient(samples, slope.data(), weights.data(), &all[outputs]);
+      }
+      return all;
+    };
+    ASSERT_THAT(results_of(GetParam().kernels), near(results_of(reference_kernels()), 5e-4F)) << "trial " << trial;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Kernels, EveryBackend, testing::ValuesIn(backends()),
+                         [](const auto& each) { return each.param.name; });
+
+}  // namespace
+}  // namespace troupe::test

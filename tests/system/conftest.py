@@ -1,0 +1,35 @@
+import subprocess
+
+import numpy as np
+import pytest
+from support import SMALL_JOB, TROUPE
+
+
+@pytest.fixture
+def job(tmp_path):
+    """A job file beside its data: 6x6 images of two channels, in three classes that can be learnt."""
+    random = np.random.default_rng(0)
+    for split, count in [("train", 500), ("validation", 100)]:
+        labels = random.integers(3, size=count)
+        inputs = random.normal(size=(count, 2, 6, 6)).astype(np.float32)
+        inputs[np.arange(count), 0, labels] += 2
+        np.save(tmp_path / f"{split}_x.npy", inputs)
+        np.save(tmp_path / f"{split}_y.npy", labels)
+    (tmp_path / "job.toml").write_text(SMALL_JOB)
+    return tmp_path / "job.toml"
+
+
+@pytest.fixture
+def start():
+    """Starts troupe in the background, and ends whatever is left when the test does."""
+    processes = []
+
+    def start_one(*arguments, **options):
+        options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True} | options
+        processes.append(subprocess.Popen([TROUPE, *map(str, arguments)], **options))
+        return processes[-1]
+
+    yield start_one
+    for process in processes:
+        process.kill()
+        process.communicate()

@@ -1,0 +1,86 @@
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TROUPE_BUILD", ROOT / "build"))
+TROUPE = str(BUILD / "bin" / "troupe")
+
+SMALL_JOB = """
+epochs = 3
+batch = 32
+
+[data]
+format = "npy"
+train = { inputs = "train_x.npy", labels = "train_y.npy" }
+validation = { inputs = "validation_x.npy", labels = "validation_y.npy" }
+
+[model]
+loss = "cross_entropy"
+layers = [
+  { type = "flatten" },
+  { type = "linear", out = 16 },
+  { type = "relu" },
+  { type = "linear", out = 3 },
+]
+
+[optimizer]
+lr = 0.01
+
+[topology]
+portions = 4
+"""
+
+
+def troupe(*arguments, status=0, **options):
+    done = subprocess.run([TROUPE, *map(str, arguments)], capture_output=True, text=True, timeout=900, **options)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def sets(*changes):
+    return [f"--set={change}" for change in changes]
+
+
+def train(job, out, *arguments, status=0):
+    troupe("train", job, "--out", out, *arguments, status=status)
+    return result_in(out)
+
+
+def result_in(out):
+    return json.loads((out / "result.json").read_text())
+
+
+def model_in(out):
+    return (out / "model.safetensors").read_bytes()
+
+
+def events_in(out):
+    log = out / "metrics.jsonl"
+    lines = log.read_text().split("\n")[:-1] if log.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def step_in(out):
+    return max((event["step"] for event in events_in(out)), default=0)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+    return value
+
+
+def children_of(process):
+    return [int(pid) for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()]
+
+
+def has_ended(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
+    except (FileNotFoundError, ProcessLookupError):
+        return True

@@ -1,0 +1,64 @@
+"""A host outside the checkout builds against Troupe, and trains its own model."""
+
+import os
+import shutil
+import subprocess
+
+from support import BUILD, ROOT
+
+
+def output_of(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build_and_run_host(folder, finding, *options):
+    shutil.copy(ROOT / "examples/own_model.cpp", folder)
+    (folder / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.25)
+        project(host CXX)
+        {finding}
+        add_executable(host own_model.cpp)
+        target_link_libraries(host PRIVATE troupe::troupe)
+    """)
+    output_of("cmake", "-S", folder, "-B", folder / "build", "-G", "Ninja", *options)
+    output_of("cmake", "--build", folder / "build", "--target", "host", "--parallel", len(os.sched_getaffinity(0)))
+    assert output_of(folder / "build/host") == "slope 3, offset -2\n"
+
+
+def test_the_installed_package(tmp_path):
+    output_of("cmake", "--install", BUILD, "--prefix", tmp_path / "prefix")
+    build_and_run_host(tmp_path, "find_package(troupe 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix")
+    assert output_of(tmp_path / "prefix/bin/troupe", "--version").startswith("troupe ")
+
+
+def test_fetching_from_git_without_onednn(tmp_path):
+    commit = output_of("git", "-C", ROOT, "rev-parse", "HEAD").strip()
+    fetching = f"""
+        include(FetchContent)
+        FetchContent_Declare(troupe GIT_REPOSITORY file://{ROOT} GIT_TAG {commit})
+        FetchContent_MakeAvailable(troupe)
+    """
+    build_and_run_host(
+        tmp_path, fetching, "-DTROUPE_WITH_ONEDNN=OFF", "-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_CXX_FLAGS_DEBUG=-O0"
+    )
+
+
+def test_the_debian_package(tmp_path):
+    output_of("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
+    (package,) = tmp_path.glob("troupe_*.deb")
+    contents = output_of("dpkg-deb", "--contents", package)
+    for name in ["usr/bin/troupe", "usr/include/troupe/troupe.hpp", "libtroupe.so.0", "troupe-config.cmake"]:
+        assert name in contents
+    assert "libcaf-core" in output_of("dpkg-deb", "--field", package, "Depends")
+
+
+def test_the_library_exports_only_its_api():
+    symbols = output_of("nm", "--dynamic", "--defined-only", "--demangle", BUILD / "lib/libtroupe.so").splitlines()
+    assert any("troupe::Runtime::start" in symbol for symbol in symbols)
+    assert [symbol for symbol in symbols if "troupe::" not in symbol or "caf::" in symbol or "Stage" in symbol] == []
+
+
+def test_the_readme_shows_the_first_example_as_it_is():
+    assert (ROOT / "examples/first.cpp").read_text() in (ROOT / "README.md").read_text()
