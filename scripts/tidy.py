@@ -1,0 +1,51 @@
+"""Runs clang-tidy on every source file of the build, skipping those whose inputs have passed before."""
+
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+TIDY = "clang-tidy-22"
+ROOT = Path(__file__).resolve().parent.parent
+PASSED = ROOT / "build" / "tidy-passed"
+
+
+def fingerprint(entry: dict[str, str]) -> str:
+    """Covers the flags, the checks, and every file that the source includes."""
+    command = shlex.split(entry["command"])
+    output = command.index("-o")
+    listing = subprocess.check_output([*command[:output], "-M", entry["file"]], cwd=entry["directory"], text=True)
+    inputs = shlex.split(listing.replace("\\\n", " "))[1:]
+    digest = hashlib.sha256(entry["command"].encode() + subprocess.check_output([TIDY, "--version"]))
+    for path in [*map(Path, inputs), ROOT / ".clang-tidy", ROOT / "tests" / ".clang-tidy"]:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def passes(entry: dict[str, str]) -> bool:
+    mark = PASSED / fingerprint(entry)
+    if mark.exists():
+        return True
+    result = subprocess.run([TIDY, "-p", ROOT / "build", "--quiet", entry["file"]], capture_output=True, text=True)
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, flush=True)
+        return False
+    mark.touch()
+    return True
+
+
+def main() -> int:
+    PASSED.mkdir(exist_ok=True)
+    entries = json.loads((ROOT / "build" / "compile_commands.json").read_text())
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        failures = list(pool.map(passes, entries)).count(False)
+    print(f"clang-tidy: {failures} of {len(entries)} files have findings")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
