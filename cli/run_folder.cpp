@@ -53,6 +53,11 @@ std::optional<Checkpoint> RunFolder::checkpoint_to_resume() const {
 }
 
 void RunFolder::write(const Result& result) const {
+  // Once the input is put right, the same command should work.
+  if (result.stop.bad_input && result.steps == 0) {
+    fs::remove(path_ / "metrics.jsonl");
+    return;
+  }
   if (!result.model.empty()) save_weights(result.model, path_ / "model.safetensors");
   const fs::path partial = path_ / "result.json.partial";
   if (!(std::ofstream(partial) << to_json(result) << '\n' << std::flush)) {
