@@ -71,14 +71,19 @@ def run_peer(python: str, workload: Workload, seed: int) -> Measurement:
     return max(measurements, key=lambda measurement: measurement.samples_per_s)
 
 
-def table_row(name: str, rounds: list[tuple[Measurement, Measurement]]) -> str:
-    def both(field: str, style: str) -> str:
-        medians = (statistics.median(getattr(each, field) for each in side) for side in zip(*rounds, strict=True))
-        return " / ".join(format(median, style) for median in medians)
+def with_range(values: list[float], style: str) -> str:
+    return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
 
-    ratios = [ours.samples_per_s / theirs.samples_per_s for ours, theirs in rounds]
-    ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-    cells = [name, both("samples_per_s", ",.0f"), ratio, both("accuracy", ".3f"), both("peak_mib", ",.0f")]
+
+def table_row(name: str, rounds: list[tuple[Measurement, Measurement]]) -> str:
+    sides = list(zip(*rounds, strict=True))
+    cells = [
+        name,
+        " / ".join(f"{statistics.median(each.samples_per_s for each in side):,.0f}" for side in sides),
+        with_range([ours.samples_per_s / theirs.samples_per_s for ours, theirs in rounds], ".2f"),
+        " / ".join(with_range([each.accuracy for each in side], ".3f") for side in sides),
+        " / ".join(f"{statistics.median(each.peak_mib for each in side):,.0f}" for side in sides),
+    ]
     return f"| {' | '.join(cells)} |"
 
 
@@ -91,7 +96,7 @@ def main() -> None:
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
 
-    print("| Troupe / PyTorch | Samples/s | Ratio (range) | Accuracy | Peak MiB |\n|---|---|---|---|---|")
+    print("| Troupe / PyTorch | Samples/s | Ratio | Accuracy | Peak MiB |\n|---|---|---|---|---|")
     for name in arguments.workloads:
         workload = WORKLOADS[name]
         seeds = range(arguments.rounds)

@@ -66,7 +66,7 @@ bool Worker::join() {
 void Worker::wait_for_work(std::unique_lock<std::mutex>& lock) {
   const auto has_work = [this] { return quitting_ || !urgent_.empty() || !prefetches_.empty(); };
   if (!has_work() && id_.role == ThreadRole::trainer) {
-    constexpr std::chrono::microseconds wakeful_wait{100};
+    constexpr std::chrono::microseconds wakeful_wait{1000};
     has_news_ = false;
     lock.unlock();
     for (const Time until = Clock::now() + wakeful_wait; !has_news_ && Clock::now() < until;) std::this_thread::yield();
