@@ -26,10 +26,7 @@ void Actor::tell(ActorId to, LocalMessage message) const { stage_.send(to, {stag
 
 void Actor::tell(ActorId to, WireMessage message) const { stage_.send(to, {stage_.node(), std::move(message)}); }
 
-void Actor::tell(NodeId node, Role role, WireMessage message) const {
-  if (node == stage_.node()) return tell({role}, std::move(message));
-  stage_.send_to_node(node, {{role}, std::move(message)});
-}
+void Actor::tell(NodeId node, Role role, WireMessage message) const { stage_.tell(node, {role}, std::move(message)); }
 
 void Actor::set_timer(Seconds wait, std::function<void()> action) const {
   stage_.send_at(after(stage_.now(), wait), id_, {stage_.node(), Continuation{std::move(action)}});

@@ -21,6 +21,15 @@ class Averager final : public Actor {
  public:
   explicit Averager(const Casting& casting) : Actor(casting, "averager") {}
 
+  // No round spans two generations, and a coordinator that has restarted numbers its rounds anew.
+  void on(Roster& /*roster*/) {
+    round_.reset();
+    inbox_.clear();
+    latest_round_ = 0;
+  }
+
+  void on(Retire& /*retire*/) { tell({Role::member}, Retired{}); }
+
   void on(Step& step) {
     inbox_.erase(inbox_.begin(), inbox_.lower_bound(step.round));
     latest_round_ = step.round;
@@ -55,6 +64,7 @@ class Averager final : public Actor {
     Time own_done_at;
     std::vector<Computed> parts{};
     std::vector<Term> own{};
+    std::uint64_t bytes_sent = 0;
   };
 
   struct Inbox {
@@ -85,6 +95,7 @@ class Averager final : public Actor {
         for (const Term& sum : sums) {
           Term& part = contribution.terms.emplace_back(index == 0 ? sum : Term{.portions = sum.portions});
           part.gradient = sum.gradient.slice(slice(index).begin, slice(index).end);
+          count_bytes(round_->step.nodes[index], part);
         }
         tell(round_->step.nodes[index], Role::averager, std::move(contribution));
       }
@@ -111,9 +122,15 @@ class Averager final : public Actor {
     put_in_order(terms, {0, step.work.portions});
     require_slice(terms, index);
     sum_subtrees(std::move(terms), [this, index](const std::vector<Term>& sums) {
-      for (const NodeId peer : round_->step.nodes)
+      for (const NodeId peer : round_->step.nodes) {
+        count_bytes(peer, sums[0]);
         tell(peer, Role::averager, ReducedSlice{round_->step.round, index, sums[0]});
+      }
     });
+  }
+
+  void count_bytes(NodeId to, const Term& term) {
+    if (to != stage().node()) round_->bytes_sent += term.gradient.span().size_bytes();
   }
 
   void require_slice(const std::vector<Term>& terms, std::uint32_t index) const {
@@ -152,7 +169,8 @@ class Averager final : public Actor {
                   .training = std::move(total.training),
                   .scoring = std::move(total.scoring),
                   .parts = std::move(round_->parts),
-                  .exchange_seconds = exchanged ? Seconds(stage().now() - round_->own_done_at).count() : 0});
+                  .exchange_seconds = exchanged ? Seconds(stage().now() - round_->own_done_at).count() : 0,
+                  .bytes_sent = round_->bytes_sent});
     inbox_.erase(round_->step.round);
     round_.reset();
   }

@@ -164,7 +164,11 @@ void check_starting_point(CheckedJob& checked) {
   }
   if (!job.resume) return;
   const Checkpoint::Contents& saved = job.resume->contents();
-  const auto differs = difference(checked.saved_settings, "this job", saved.settings, "the checkpoint");
+  Settings expected = saved.settings;
+  // Validation data may be put right for as long as no score depends on it.
+  if (saved.progress.evaluations.empty() && job.validation)
+    expected["data.validation"] = checked.saved_settings["data.validation"];
+  const auto differs = difference(checked.saved_settings, "this job", expected, "the checkpoint");
   require(!differs, "cannot resume from a checkpoint of another job: {}", differs.value_or(""));
   require(saved.tensors == *checked.tensors && saved.state.slots.size() == checked.rule->slot_count(),
           "cannot resume: the checkpoint has the model's tensors in another order");

@@ -141,7 +141,7 @@ class WatchingListener final : public Actor {
   static constexpr std::size_t most_events = 8192;
   static constexpr std::size_t most_weight_bytes = 256U << 20U;
   static constexpr Seconds burst_period{0.05};
-  /// How long the end of a run waits for a listener to catch up with the steps.
+  /// How long the end of a run waits for a listener to catch up.
   static constexpr Seconds catching_up{1};
 
   struct Burst {
@@ -162,7 +162,11 @@ class WatchingListener final : public Actor {
   }
 
   void bound_queue() {
-    if (ended_at_ && (stage().now() - *ended_at_ > catching_up)) drop_down_to<StepEvent>(0);
+    if (ended_at_ && (stage().now() - *ended_at_ > catching_up)) {
+      drop_down_to<StepEvent>(0);
+      drop_down_to<EpochEvent>(0);
+      drop_down_to<ValidationEvent>(0);
+    }
     if (queue_.size() >= most_events) {
       drop_down_to<StepEvent>(most_events / 2);
       drop_down_to<EpochEvent>(most_events / 8);

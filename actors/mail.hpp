@@ -70,6 +70,7 @@ struct Averaged {
   /// This node's own parts, to find who is to blame for a non-finite sum.
   std::vector<Computed> parts{};
   double exchange_seconds = 0;
+  std::uint64_t bytes_sent = 0;
 };
 
 /// From the replica on the coordinator's node.
@@ -103,7 +104,7 @@ struct LinkUp {
 struct LinkDown {
   NodeId peer = 0;
   std::string cause{};
-  bool refused = false;
+  LinkFailure failure = LinkFailure::lost;
 };
 
 struct StreamChanged {};

@@ -22,34 +22,38 @@ class Member final : public Actor {
   void on(LinkUp& link) {
     linked_.insert(link.peer);
     dialling_.erase(link.peer);
-    if (link.peer == coordinator_node) say_hello(link.own_address);
+    if (link.peer == coordinator_node && !result_) say_hello(link.own_address);
     confirm_roster();
   }
 
   void on(LinkDown& link) {
     linked_.erase(link.peer);
     dialling_.erase(link.peer);
-    if (link.peer != coordinator_node) return pass_on(LostPeer{link.peer, link.cause});
-    end({.stop = {.reason = StopReason::failed,
-                  .detail = joined_ ? "lost the coordinator: " + link.cause : "cannot join the run: " + link.cause,
-                  .bad_input = link.refused},
-         .steps = node().showcase->latest().step()});
+    if (link.peer == coordinator_node) return lose_coordinator(link);
+    if (joined_) pass_on(LostPeer{link.peer, link.cause, link.failure != LinkFailure::lost});
   }
 
   void on(Roster& roster) {
+    if (!joined_) return;
+    for (const Peer& peer : roster_.peers) {
+      if (std::ranges::count(roster.peers, peer.id, &Peer::id) == 0) hang_up(peer.id);
+    }
     roster_ = std::move(roster);
     confirmed_ = false;
     for (const ActorId other : others_) tell(other, roster_);
+    // Older nodes dial newer ones, so a wrong address costs the node that gave it, and no other.
+    bool is_newer = false;
     for (const Peer& peer : roster_.peers) {
-      if (peer.id == stage().node()) break;
-      if (linked_.contains(peer.id) || !dialling_.insert(peer.id).second) continue;
-      stage().dial(peer.id, peer.address, node().placement.failure_timeout);
+      if (is_newer && !linked_.contains(peer.id) && dialling_.insert(peer.id).second) {
+        stage().dial(peer.id, peer.address, node().placement.failure_timeout);
+      }
+      is_newer |= peer.id == stage().node() && !coordinates();
     }
     confirm_roster();
   }
 
   void on(StateCopy& copy) {
-    if (copy.generation < roster_.generation) return;
+    if (!joined_ || copy.generation < roster_.generation) return;
     state_generation_ = copy.generation;
     tell({Role::replica}, std::move(copy));
     confirm_roster();
@@ -67,14 +71,21 @@ class Member final : public Actor {
   void on(StopRequest& request) {
     if (request.why.reason == StopReason::failed && !failure_) failure_ = request.why;
     if (joined_) return pass_on(request);
-    end({.stop = request.why});
+    drop_out(request.why);
+  }
+
+  void on(LeaveRequest& request) {
+    leaving_ = true;
+    if (joined_) return pass_on(request);
+    drop_out({.reason = StopReason::cancelled, .detail = "this node left the run"});
   }
 
   void on(Announce& announce) {
     if (result_) return;
     if (auto* validation = std::get_if<ValidationEvent>(&announce.event))
       validation->weights = node().showcase->latest();
-    listening_ = true;
+    // A node that comes back is sent the start again.
+    if (std::exchange(listening_, true) && std::holds_alternative<StartEvent>(announce.event)) return;
     announce_here(announce.event);
   }
 
@@ -108,10 +119,39 @@ class Member final : public Actor {
     const Placement& placement = node().placement;
     Hello hello{placement.rank, placement.trainers, address, checked().shared_settings, checked().holdings};
     if (checked().stream) hello.data[0] = stream_holding();
-    joined_ = true;
+    joined_ = was_joined_ = true;
     pass_on(std::move(hello));
     for (WireMessage& message : std::exchange(held_, {})) pass_on(std::move(message));
   }
+
+  void hang_up(NodeId peer) {
+    stage().hang_up(peer);
+    linked_.erase(peer);
+    dialling_.erase(peer);
+  }
+
+  /// This node may have been dropped, or the coordinator may be restarting. Either way it comes back as a newcomer.
+  void lose_coordinator(const LinkDown& link) {
+    if (result_) return;
+    if (leaving_) return drop_out({.reason = StopReason::cancelled, .detail = "this node left the run"});
+    if (link.failure != LinkFailure::lost) {
+      const char* what = was_joined_ ? "lost the coordinator" : "cannot join the run";
+      return drop_out({.reason = StopReason::failed,
+                       .detail = fmt::format("{}: this node {}", what, link.cause),
+                       .bad_input = link.failure == LinkFailure::refused});
+    }
+    if (failure_) return drop_out(*failure_);
+    node().log.warn("lost the coordinator: {}; trying again for {:g} s", link.cause,
+                    node().placement.rejoin_timeout.count());
+    while (!linked_.empty()) hang_up(*linked_.begin());
+    while (!dialling_.empty()) hang_up(*dialling_.begin());
+    joined_ = false;
+    roster_ = {};
+    state_generation_ = 0;
+    stage().dial(coordinator_node, node().placement.join, node().placement.rejoin_timeout);
+  }
+
+  void drop_out(const Stop& why) { end({.stop = why, .steps = node().showcase->latest().step()}); }
 
   void pass_on(WireMessage message) {
     if (joined_) return tell(coordinator_node, Role::coordinator, std::move(message));
@@ -151,7 +191,7 @@ class Member final : public Actor {
   void end(Result result) {
     if (result_) return;
     result_ = std::move(result);
-    stage().request_stop();
+    if (!result_->ok()) stage().request_stop();
     awaited_ = others_.size();
     for (const ActorId other : others_) tell(other, Retire{});
   }
@@ -169,6 +209,8 @@ class Member final : public Actor {
 
   std::vector<ActorId> others_;
   bool joined_ = false;
+  bool was_joined_ = false;
+  bool leaving_ = false;
   std::vector<WireMessage> held_;
   std::set<NodeId> linked_;
   std::set<NodeId> dialling_;

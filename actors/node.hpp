@@ -17,7 +17,9 @@ struct Placement {
   /// The coordinator's own.
   std::string address{};
   std::uint32_t nodes = 1;
+  std::uint32_t min_nodes = 1;
   Seconds join_timeout{};
+  Seconds rejoin_timeout{};
   Seconds failure_timeout{};
 
   /// A node without trainers still applies every step.

@@ -72,7 +72,7 @@ class Replica final : public Actor {
     next.step = step_.work.step;
     update_.reset();
     adopt(next);
-    if (checked().stream) checked().stream->release(step_.work.samples.end);
+    if (checked().stream && step_.work.mine.size() > 0) checked().stream->release(step_.work.samples.end);
   }
 
   void on(KeepBest& /*keep*/) {
@@ -174,16 +174,23 @@ class Replica final : public Actor {
   void report(std::optional<NonFinite> fault) {
     const Averaged& gradient = update_->gradient();
     double slowest_trainer = 0;
-    for (const Computed& part : gradient.parts) slowest_trainer = std::max(slowest_trainer, part.seconds);
+    double all_trainers = 0;
+    for (const Computed& part : gradient.parts) {
+      slowest_trainer = std::max(slowest_trainer, part.seconds);
+      all_trainers += part.seconds;
+    }
     tell(coordinator_node, Role::coordinator,
-         StepReport{.round = round_,
-                    .fault = std::move(fault),
-                    .compute_seconds = slowest_trainer + Seconds(stage().now() - update_began_).count(),
-                    .exchange_seconds = gradient.exchange_seconds,
-                    .training = gradient.training,
-                    .scoring = gradient.scoring,
-                    .norms = update_->norms(),
-                    .state = update_->after()});
+         StepReport{
+             .round = round_,
+             .fault = std::move(fault),
+             .compute_seconds = slowest_trainer + Seconds(stage().now() - update_began_).count(),
+             .exchange_seconds = gradient.exchange_seconds,
+             .portion_seconds = all_trainers / static_cast<double>(std::max<std::uint64_t>(step_.work.mine.size(), 1)),
+             .bytes_sent = gradient.bytes_sent,
+             .training = gradient.training,
+             .scoring = gradient.scoring,
+             .norms = update_->norms(),
+             .state = update_->after()});
   }
 
   void finish_evaluation_part() {

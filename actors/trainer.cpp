@@ -44,7 +44,8 @@ class Trainer final : public Actor {
              .work = [this, round = round_, batch = fed.batch,
                       stop = stage().stop_token()] { compute(*round, *batch, stop); },
              .done =
-                 [this, round = round_, batch = fed.batch] {
+                 [this, round = round_, batch = fed.batch, began = stage().now()] {
+                   round->seconds += Seconds(stage().now() - began).count();
                    spent_ = batch;
                    if (round == round_) finish_portion();
                  }});
@@ -90,7 +91,7 @@ class Trainer final : public Actor {
     // If the call overruns, the run ends without it, and this keeps the model alive.
     const std::shared_ptr<Model> model = model_;
     require(model != nullptr, "the job's model factory returned nothing");
-    const Time began = Clock::now();
+
     const Assignment& work = round.work.now;
     const auto pass_for = [&](Draw purpose, std::uint64_t key) {
       return Pass{.weights = round.work.weights.span(),
@@ -108,7 +109,6 @@ class Trainer final : public Actor {
       term.scoring = score(*model, pass_for(Draw::scoring, 0));
     if (work.split == Split::train) train(*model, pass_for(Draw::training, work.step), term);
     push_and_merge(round.terms, std::move(term), work.portions);
-    round.seconds += Seconds(Clock::now() - began).count();
   }
 
   void train(Model& model, Pass pass, Term& term) const {

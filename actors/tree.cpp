@@ -27,8 +27,8 @@ std::pair<std::span<const Term>, std::span<const Term>> children(std::span<const
 const float* sum_block(std::span<const Term> terms, std::size_t offset, std::span<float> scratch) {
   if (terms.size() == 1) return terms[0].gradient.data() + offset;
   const auto [left, right] = children(terms);
-  std::array<float, block_size>
-      right_scratch;  // NOLINT(cppcoreguidelines-pro-type-member-init): written before it is read
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): it is written before it is read
+  std::array<float, block_size> right_scratch;
   add(sum_block(left, offset, scratch), sum_block(right, offset, std::span(right_scratch).first(scratch.size())),
       scratch);
   return scratch.data();

@@ -1,5 +1,8 @@
+// The variables are described in docs/clusters.md.
+
 #include "api/environment.hpp"
 
+#include <array>
 #include <charconv>
 #include <cstdlib>
 
@@ -8,13 +11,24 @@
 namespace troupe {
 namespace {
 
-std::optional<std::string> text_of(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): there is no other way to read it
-  return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);
-}
+constexpr std::uint32_t default_port = 7643;
 
-std::optional<std::uint32_t> number_of(const char* name) {
-  const std::optional<std::string> text = text_of(name);
+struct Launcher {
+  const char* rank;
+  const char* nodes;
+  const char* local_nodes;
+};
+
+// The innermost comes first: torchrun and mpirun are often started by Slurm.
+constexpr std::array launchers = {
+    Launcher{"TROUPE_RANK", "TROUPE_NODES", "TROUPE_LOCAL_NODES"}, Launcher{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
+    Launcher{"JOB_COMPLETION_INDEX", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
+    Launcher{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    // A batch script has SLURM_NTASKS too, though it is one process. Only srun's tasks have a step.
+    Launcher{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "TROUPE_LOCAL_NODES"}};
+
+std::optional<std::uint32_t> number_in(const Environment& environment, const char* name) {
+  const std::optional<std::string> text = environment(name);
   if (!text) return std::nullopt;
   std::uint32_t number = 0;
   const char* end = text->data() + text->size();
@@ -23,16 +37,63 @@ std::optional<std::uint32_t> number_of(const char* name) {
   return number;
 }
 
+/// "gpu[03-05,09],cpu1" begins with gpu03.
+std::string first_slurm_host(std::string_view list) {
+  std::string host;
+  bool in_range = false;
+  bool past_first = false;
+  for (const char letter : list) {
+    if (letter == ',' && !in_range) break;
+    if (letter == '[' || letter == ']') {
+      in_range = letter == '[';
+      past_first = false;
+    } else if (in_range && (letter == '-' || letter == ',')) {
+      past_first = true;
+    } else if (!past_first) {
+      host += letter;
+    }
+  }
+  return host;
+}
+
+std::string coordinator_in(const Environment& environment, const LaunchRole& role) {
+  if (const auto given = environment("TROUPE_COORDINATOR")) return *given;
+  if (const auto host = environment("MASTER_ADDR")) {
+    // torchrun's own store listens on MASTER_PORT.
+    const std::uint32_t port = number_in(environment, "MASTER_PORT").value_or(default_port - 1) + 1;
+    const bool is_bare_ipv6 = host->find(':') != std::string::npos && !host->starts_with('[');
+    return is_bare_ipv6 ? fmt::format("[{}]:{}", *host, port) : fmt::format("{}:{}", *host, port);
+  }
+  // Jobs that share a machine get different ports.
+  const std::uint32_t port = default_port + (number_in(environment, "SLURM_JOB_ID").value_or(0) % 10000);
+  if (role.local_nodes == role.nodes || environment("SLURM_STEP_NUM_NODES") == "1")
+    return fmt::format("127.0.0.1:{}", port);
+  for (const char* name : {"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"}) {
+    if (const auto hosts = environment(name)) return fmt::format("{}:{}", first_slurm_host(*hosts), port);
+  }
+  reject("this process is rank {} of {}, but does not know where rank 0 is: set TROUPE_COORDINATOR=HOST:PORT",
+         role.rank, role.nodes);
+}
+
 }  // namespace
 
-std::optional<LaunchRole> role_from_environment() {
-  const std::optional<std::string> coordinator = text_of("TROUPE_COORDINATOR");
-  if (!coordinator) return std::nullopt;
-  const auto rank = number_of("TROUPE_RANK");
-  const auto nodes = number_of("TROUPE_NODES");
-  if (!rank || !nodes) reject("TROUPE_COORDINATOR is set, so TROUPE_RANK and TROUPE_NODES must be too");
-  return LaunchRole{*coordinator, *rank, *nodes, number_of("TROUPE_LOCAL_NODES").value_or(1),
-                    number_of("TROUPE_LISTEN_FD")};
+std::optional<std::string> process_environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): there is no other way to read it
+  return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);
+}
+
+std::optional<LaunchRole> role_from(const Environment& environment) {
+  for (const Launcher& launcher : launchers) {
+    if (!environment(launcher.rank) || !environment(launcher.nodes)) continue;
+    LaunchRole role{.rank = number_in(environment, launcher.rank).value(),
+                    .nodes = number_in(environment, launcher.nodes).value(),
+                    .local_nodes = std::max(number_in(environment, launcher.local_nodes).value_or(1), 1U),
+                    .listener = number_in(environment, "TROUPE_LISTEN_FD")};
+    if (role.nodes <= 1 && role.rank == 0) return std::nullopt;
+    role.coordinator = coordinator_in(environment, role);
+    return role;
+  }
+  return std::nullopt;
 }
 
 }  // namespace troupe

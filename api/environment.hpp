@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -17,7 +18,13 @@ struct LaunchRole {
   std::optional<int> listener{};
 };
 
-/// Nothing if no launcher started this process. Throws InputError if its variables make no sense.
-std::optional<LaunchRole> role_from_environment();
+/// Looks a variable up. One that is empty counts as not set.
+using Environment = std::function<std::optional<std::string>(const char* name)>;
+
+std::optional<std::string> process_environment(const char* name);
+
+/// Knows Troupe's own launcher, torchrun, Kubernetes' indexed jobs, Open MPI and Slurm. Nothing if none of them
+/// started several processes. Throws InputError if the variables make no sense.
+std::optional<LaunchRole> role_from(const Environment& environment);
 
 }  // namespace troupe

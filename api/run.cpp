@@ -5,10 +5,15 @@ namespace {
 
 void request(LiveStage& stage, WireMessage message) { stage.post({Role::member}, {stage.node(), std::move(message)}); }
 
-}  // namespace
-
 void cancel(LiveStage& stage, std::string detail) {
   request(stage, StopRequest{{.reason = StopReason::cancelled, .detail = std::move(detail)}});
+}
+
+}  // namespace
+
+void withdraw(LiveStage& stage, std::string detail) {
+  if (stage.node() == coordinator_node) return cancel(stage, std::move(detail));
+  request(stage, LeaveRequest{});
 }
 
 Run::Run(std::shared_ptr<State> state) : state_(std::move(state)) {}
@@ -23,7 +28,7 @@ Run& Run::operator=(Run&& other) noexcept {
 
 Run::~Run() {
   if (!state_) return;
-  cancel(*state_->stage, "the host let go of the run");
+  withdraw(*state_->stage, "the host let go of the run");
   state_->stage->wait_until(Time::max());
 }
 
@@ -34,6 +39,8 @@ std::optional<Result> Run::wait_for(Seconds timeout) const {
 }
 
 void Run::stop() const { cancel(*state_->stage, "the host stopped the run"); }
+
+void Run::leave() const { withdraw(*state_->stage, "the host stopped the run"); }
 
 void Run::pause() const { request(*state_->stage, PauseRequest{true}); }
 

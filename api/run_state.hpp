@@ -13,7 +13,7 @@ struct Run::State {
   Hyperparameters hyperparameters;
 };
 
-/// Asks a run to end as cancelled.
-void cancel(LiveStage& stage, std::string detail);
+/// Takes this node out of a run, which on the coordinator cancels it.
+void withdraw(LiveStage& stage, std::string detail);
 
 }  // namespace troupe

@@ -19,6 +19,8 @@ class Channel {
 
   virtual std::size_t read(std::span<std::byte> bytes);
   virtual std::size_t write(std::span<const iovec> parts);
+  /// Whether a write that moved nothing is waiting for the other end to speak, and not for room.
+  [[nodiscard]] virtual bool waits_to_read() const { return false; }
   /// Tells the other end that nothing more will come.
   void finish_writing() const;
 

@@ -7,6 +7,7 @@ namespace troupe {
 // Weights are left out of events and results: every node has its own.
 
 static void serialize(Archive auto& /*archive*/, KeepBest& /*message*/) {}
+static void serialize(Archive auto& /*archive*/, LeaveRequest& /*message*/) {}
 
 static void serialize(Archive auto& archive, Stop& stop) {
   archive(stop.reason, stop.detail, stop.actor, stop.step, stop.bad_input);
@@ -20,7 +21,8 @@ static void serialize(Archive auto& archive, StartEvent& event) {
 
 static void serialize(Archive auto& archive, StepEvent& event) {
   archive(event.step, event.epoch, event.samples, event.loss, event.lr, event.skipped, event.compute_seconds,
-          event.exchange_seconds, event.wait_seconds, event.elapsed_seconds, event.gradient_norms);
+          event.exchange_seconds, event.wait_seconds, event.nodes, event.bytes_sent, event.elapsed_seconds,
+          event.gradient_norms);
 }
 
 static void serialize(Archive auto& archive, ValidationEvent& event) { archive(event.evaluation); }
@@ -29,7 +31,8 @@ static void serialize(Archive auto& archive, EpochEvent& event) { archive(event.
 
 static void serialize(Archive auto& archive, Result& result) {
   archive(result.stop, result.steps, result.epochs, result.samples, result.skipped_steps, result.skipped_samples,
-          result.dropped_events, result.train_seconds, result.validation, result.test, result.best, result.evaluations);
+          result.lost_samples, result.repeated_steps, result.dropped_events, result.train_seconds, result.validation,
+          result.test, result.best, result.evaluations);
 }
 
 Parcel encode(const Letter& letter) { return pack(letter.to, letter.message); }

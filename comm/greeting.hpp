@@ -14,7 +14,7 @@ constexpr std::uint32_t protocol_version = 1;
 /// The first parcel each way on a link. Its layout is the same in every protocol version, so that nodes which
 /// cannot work together can still say why.
 struct Greeting {
-  enum class Answer : std::uint8_t { none, welcome, not_yet, refused };
+  enum class Answer : std::uint8_t { none, welcome, not_yet, refused, over };
 
   std::uint32_t version = protocol_version;
   /// Runs are numbered from 1 in the order that a runtime starts them. 0 asks for the briefing.

@@ -123,7 +123,9 @@ void Link::begin_frame() {
         throw Error("it sent a chunk that fits no tensor");
       return;
     case Kind::credit:
-    case Kind::heartbeat: return;
+    case Kind::heartbeat:
+      // Before its greeting, a stranger could keep this thread busy with these.
+      if (limits_.floats > 0) return;
   }
   throw Error("it does not speak Troupe's protocol");
 }

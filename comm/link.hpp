@@ -36,7 +36,7 @@ class Link {
   std::optional<Parcel> receive();
 
   /// Whether `flush` stopped because the channel was full.
-  [[nodiscard]] bool is_blocked() const { return !writing_.empty(); }
+  [[nodiscard]] bool is_blocked() const { return !writing_.empty() && !channel_->waits_to_read(); }
   [[nodiscard]] bool has_sent_all() const { return writing_.empty() && urgent_.empty() && bulk_.empty(); }
   [[nodiscard]] std::uint64_t bytes_received() const { return bytes_received_; }
   [[nodiscard]] std::uint64_t bytes_sent() const { return bytes_sent_; }
@@ -80,7 +80,7 @@ class Link {
   std::size_t credit_ = credit_bytes;
   std::uint64_t bytes_sent_ = 0;
 
-  Header header_{};
+  Header header_{Kind::heartbeat, 0};
   bool has_header_ = false;
   std::size_t filled_ = 0;
   std::string body_;

@@ -35,11 +35,17 @@ void Membership::remove(NodeId node) {
 Roster Membership::regroup() {
   changed_ = false;
   Roster roster{.generation = ++generation_};
+  // Workers take turns to give newcomers the state. The coordinator does only if no other node has it.
+  std::vector<NodeId> donors;
+  for (const Entry& entry : entries_) {
+    if (entry.has_state && entry.peer.id != coordinator_node) donors.push_back(entry.peer.id);
+  }
+  if (donors.empty()) donors.push_back(coordinator_node);
   std::uint32_t first_trainer = 0;
   for (Entry& entry : entries_) {
     entry.ready = false;
     entry.peer.first_trainer = std::exchange(first_trainer, first_trainer + entry.peer.trainers);
-    entry.peer.donor = entry.has_state ? std::nullopt : std::optional(coordinator_node);
+    entry.peer.donor = entry.has_state ? std::nullopt : std::optional(donors[roster.peers.size() % donors.size()]);
     roster.peers.push_back(entry.peer);
   }
   return roster;

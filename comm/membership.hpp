@@ -16,10 +16,16 @@ class Membership {
     std::array<Holding, 3> data{};
     bool has_state = false;
     bool ready = false;
+    bool leaving = false;
+    /// A running mean, and how many steps it has seen.
+    double portion_seconds = 0;
+    std::uint64_t timed_steps = 0;
   };
 
   void add(NodeId node, const Hello& hello);
   void remove(NodeId node);
+  /// Links must be made again, though nobody has come or gone.
+  void unsettle() { changed_ = true; }
   /// Starts a generation. The roster must go to every node.
   Roster regroup();
   void confirm(NodeId node, std::uint64_t generation);

@@ -81,7 +81,7 @@ struct Peer {
   void serialize(auto& archive) { archive(id, rank, first_trainer, trainers, address, donor); }
 };
 
-/// Who is in the run. Each node dials those before it, and answers Ready once it has all links and the state.
+/// Who is in the run. Each node dials those after it, and answers Ready once it has all links and the state.
 struct Roster {
   std::uint64_t generation = 0;
   std::vector<Peer> peers{};
@@ -105,9 +105,13 @@ struct StateCopy {
 struct LostPeer {
   NodeId peer = 0;
   std::string cause{};
+  /// It could not be dialled, which is worse than a link that broke.
+  bool unreachable = false;
 
-  void serialize(auto& archive) { archive(peer, cause); }
+  void serialize(auto& archive) { archive(peer, cause, unreachable); }
 };
+
+struct LeaveRequest {};
 
 /// A stream has grown or closed.
 struct Supply {
@@ -184,6 +188,9 @@ struct StepReport {
   std::optional<NonFinite> fault{};
   double compute_seconds = 0;
   double exchange_seconds = 0;
+  /// What one portion took; 0 if the node had none.
+  double portion_seconds = 0;
+  std::uint64_t bytes_sent = 0;
 
   // The coordinator takes these from its own node, so they do not travel.
   Tally training{};
@@ -191,7 +198,9 @@ struct StepReport {
   std::map<std::string, double> norms{};
   ModelState state{};
 
-  void serialize(auto& archive) { archive(round, fault, compute_seconds, exchange_seconds); }
+  void serialize(auto& archive) {
+    archive(round, fault, compute_seconds, exchange_seconds, portion_seconds, bytes_sent);
+  }
 };
 
 /// All nodes have reported: the step counts.
@@ -260,9 +269,9 @@ struct Finish {
   void serialize(auto& archive) { archive(result); }
 };
 
-using WireMessage =
-    std::variant<Hello, Roster, Ready, StateCopy, LostPeer, Supply, Step, Contribution, ReducedSlice, StepReport,
-                 Commit, Evaluate, EvaluationReport, KeepBest, Announce, StopRequest, PauseRequest, SetRequest, Finish>;
+using WireMessage = std::variant<Hello, Roster, Ready, StateCopy, LostPeer, LeaveRequest, Supply, Step, Contribution,
+                                 ReducedSlice, StepReport, Commit, Evaluate, EvaluationReport, KeepBest, Announce,
+                                 StopRequest, PauseRequest, SetRequest, Finish>;
 
 struct Letter {
   ActorId to{};

@@ -77,8 +77,8 @@ void Network::open(Port port) {
   loop_->post([port = std::move(port)](Switchboard& switchboard) { switchboard.open(port); });
 }
 
-void Network::close(std::uint64_t run) {
-  loop_->post([run](Switchboard& switchboard) { switchboard.close(run); });
+void Network::close(std::uint64_t run, std::string reason) {
+  loop_->post([run, reason = std::move(reason)](Switchboard& switchboard) { switchboard.close(run, reason); });
 }
 
 void Network::dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience) {

@@ -8,6 +8,7 @@
 #include "comm/link.hpp"
 #include "comm/node_id.hpp"
 #include "comm/socket.hpp"
+#include "comm/tls.hpp"
 #include "core/threads.hpp"
 
 namespace troupe {
@@ -22,13 +23,16 @@ struct Port {
   std::function<void(NodeId peer, const std::string& address, const std::string& text)> on_up{};
   /// If it throws, the link goes down.
   std::function<void(NodeId peer, const Parcel& parcel)> on_parcel{};
-  /// A link broke, fell silent or could not be made. `refused` means that trying again cannot help.
-  std::function<void(NodeId peer, const std::string& cause, bool refused)> on_down{};
+  /// A link broke, fell silent or could not be made.
+  std::function<void(NodeId peer, const std::string& cause, LinkFailure failure)> on_down{};
 };
 
 struct NetworkOptions {
   /// Without one, the node listens on a free port of the interface that its first dial goes through.
   Descriptor listener{};
+  /// Where others reach this node, if not at its listener. Port 0 means the listener's.
+  std::string advertised{};
+  std::optional<Tls> tls{};
   std::string briefing{};
   Seconds failure_timeout{10};
 };
@@ -41,10 +45,10 @@ class Network {
   ~Network();
 
   void open(Port port);
-  /// Hangs up all the run's links.
-  void close(std::uint64_t run);
+  /// Hangs up all the run's links. Nodes that call later are told the reason.
+  void close(std::uint64_t run, std::string reason);
 
-  /// Keeps trying, for nodes that have not started yet, until `patience` runs out.
+  /// Keeps trying the coordinator, which may not have started yet, until `patience` runs out. Other nodes get one try.
   void dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience);
   /// Does nothing if there is no link.
   void send(std::uint64_t run, NodeId peer, Parcel parcel);

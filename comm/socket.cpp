@@ -53,6 +53,13 @@ static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_por
 
 std::uint16_t Endpoint::port() const { return ntohs(reinterpret_cast<const sockaddr_in*>(&storage_)->sin_port); }
 
+bool Endpoint::is_loopback() const {
+  const std::string name = text();
+  return name.starts_with("127.") || name.starts_with("[::1]") || name.starts_with("[::ffff:127.");
+}
+
+bool Endpoint::is_wildcard() const { return text().starts_with("0.0.0.0:") || text().starts_with("[::]"); }
+
 Endpoint Endpoint::with_port(std::uint16_t port) const {
   sockaddr_in6 changed{};
   std::memcpy(&changed, &storage_, sizeof changed);
@@ -74,7 +81,7 @@ std::vector<Endpoint> resolve(const std::string& host_and_port) {
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
   const int status = getaddrinfo(host.c_str(), nullptr, &hints, &found);
-  if (status != 0) reject("cannot find the host \"{}\": {}", host, gai_strerror(status));
+  if (status != 0) throw UnknownHost(fmt::format("cannot find the host \"{}\": {}", host, gai_strerror(status)));
   const std::shared_ptr<addrinfo> owner(found, freeaddrinfo);
   std::vector<Endpoint> endpoints;
   for (; found != nullptr; found = found->ai_next) {
@@ -86,11 +93,18 @@ std::vector<Endpoint> resolve(const std::string& host_and_port) {
 Descriptor listen_at(const Endpoint& endpoint) {
   Descriptor socket = open_socket(endpoint);
   turn_on(socket, SOL_SOCKET, SO_REUSEADDR);
+  const int off = 0;
+  setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
   if (bind(socket.get(), endpoint.address(), endpoint.size()) != 0 || listen(socket.get(), SOMAXCONN) != 0) {
     const std::string cause = system_message(errno);
     reject("cannot listen at {}: {}", endpoint.text(), cause);
   }
   return socket;
+}
+
+Descriptor listen_everywhere(std::uint16_t port) {
+  const bool has_ipv6 = static_cast<bool>(Descriptor(::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)));
+  return listen_at(resolve(has_ipv6 ? "[::]:0" : "0.0.0.0:0").front().with_port(port));
 }
 
 Descriptor adopt_listener(int number) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/descriptor.hpp"
+#include "troupe/error.hpp"
 
 namespace troupe {
 
@@ -19,6 +20,9 @@ class Endpoint {
   /// "127.0.0.1:80" or "[::1]:80"
   [[nodiscard]] std::string text() const;
   [[nodiscard]] std::uint16_t port() const;
+  [[nodiscard]] bool is_loopback() const;
+  /// 0.0.0.0 or ::, which nobody can dial.
+  [[nodiscard]] bool is_wildcard() const;
   [[nodiscard]] Endpoint with_port(std::uint16_t port) const;
   [[nodiscard]] const sockaddr* address() const { return reinterpret_cast<const sockaddr*>(&storage_); }
   [[nodiscard]] socklen_t size() const { return size_; }
@@ -28,12 +32,19 @@ class Endpoint {
   socklen_t size_;
 };
 
+class UnknownHost : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 /// The addresses of "HOST:PORT". Throws InputError. Only a host name makes it wait.
 std::vector<Endpoint> resolve(const std::string& host_and_port);
 
 // These sockets do not block, and are not inherited by child processes. Failures throw Error.
 
 Descriptor listen_at(const Endpoint& endpoint);
+/// On every interface, for IPv4 and, if the machine has it, IPv6.
+Descriptor listen_everywhere(std::uint16_t port);
 /// Takes over a listening socket that a launcher opened.
 Descriptor adopt_listener(int number);
 /// Empty if nobody is waiting.

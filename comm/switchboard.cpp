@@ -1,5 +1,6 @@
 #include "comm/switchboard.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -32,7 +33,10 @@ Switchboard::Switchboard(NetworkOptions options, Log log) : options_(std::move(o
 
 void Switchboard::open(Port port) { ports_[port.run] = std::move(port); }
 
-void Switchboard::close(std::uint64_t run) {
+void Switchboard::close(std::uint64_t run, const std::string& reason) {
+  constexpr std::size_t most_remembered = 16;
+  ended_[run] = reason;
+  if (ended_.size() > most_remembered) ended_.erase(ended_.begin());
   dials_.remove_if([&](const Dial& dial) { return dial.run == run; });
   for (Connection& connection : connections_) {
     if (connection.run == run && (connection.dial || connection.phase == Phase::open)) begin_closing(connection);
@@ -41,7 +45,7 @@ void Switchboard::close(std::uint64_t run) {
 }
 
 void Switchboard::close_all() {
-  while (!ports_.empty()) close(ports_.begin()->first);
+  while (!ports_.empty()) close(ports_.begin()->first, "");
   options_.listener = Descriptor();
   connections_.remove_if([](const Connection& connection) { return connection.phase != Phase::closing; });
 }
@@ -77,10 +81,10 @@ void Switchboard::flush() {
       connection.link.flush();
       if (connection.phase == Phase::closing && connection.link.has_sent_all())
         connection.link.channel().finish_writing();
-    } catch (const std::exception& error) {
+    } catch (const std::exception&) {
       // The peer's last words, such as the run's result, may still be waiting to be read.
-      if (connection.phase == Phase::open) read(connection);
-      fail(connection, error.what());
+      if (connection.link.bytes_sent() + connection.link.bytes_received() > 0) read(connection);
+      fail_with_current_exception(connection);
     }
   }
   connections_.remove_if([](const Connection& connection) { return connection.phase == Phase::closed; });
@@ -115,6 +119,20 @@ Greeting Switchboard::greeting_from(std::uint64_t run, NodeId peer) const {
           .patience_seconds = options_.failure_timeout.count()};
 }
 
+std::unique_ptr<Channel> Switchboard::channel_for(Descriptor socket, Tls::Side side) const {
+  return options_.tls ? options_.tls->secure(std::move(socket), side) : std::make_unique<Channel>(std::move(socket));
+}
+
+std::string Switchboard::own_address(const Connection& connection) const {
+  const Endpoint listening = Endpoint::local_end_of(options_.listener);
+  if (!options_.advertised.empty()) {
+    const Endpoint advertised = resolve(options_.advertised).front();
+    return advertised.with_port(advertised.port() == 0 ? listening.port() : advertised.port()).text();
+  }
+  if (!listening.is_wildcard()) return listening.text();
+  return Endpoint::local_end_of(connection.link.channel().socket()).with_port(listening.port()).text();
+}
+
 void Switchboard::place_calls() {
   for (auto waiting = dials_.begin(); waiting != dials_.end();) {
     if (waiting->try_at > Clock::now()) {
@@ -124,9 +142,11 @@ void Switchboard::place_calls() {
     const Dial dial = std::move(*waiting);
     waiting = dials_.erase(waiting);
     try {
-      Link link(std::make_unique<Channel>(begin_connecting(dial.endpoint())), answer_limits);
+      Link link(channel_for(begin_connecting(dial.endpoint()), Tls::Side::calling), answer_limits);
       link.send(encode(greeting_from(dial.run, dial.peer)));
-      const Time deadline = std::min(after(Clock::now(), greeting_timeout), after(dial.give_up_at, Seconds(0.5)));
+      const Time last_moment = after(dial.give_up_at, Seconds(0.5));
+      const Time deadline =
+          dial.peer == coordinator_node ? std::min(after(Clock::now(), greeting_timeout), last_moment) : last_moment;
       connections_.push_back(
           {.link = std::move(link), .deadline = deadline, .dial = dial, .run = dial.run, .peer = dial.peer});
     } catch (const std::exception& error) {
@@ -136,8 +156,9 @@ void Switchboard::place_calls() {
 }
 
 void Switchboard::retry(Dial dial, const std::string& cause) {
-  if (Clock::now() >= dial.give_up_at) {
-    ports_.at(dial.run).on_down(dial.peer, fmt::format("cannot reach {}: {}", dial.endpoint().text(), cause), false);
+  if (dial.peer != coordinator_node || Clock::now() >= dial.give_up_at) {
+    ports_.at(dial.run).on_down(dial.peer, fmt::format("cannot reach {}: {}", dial.endpoint().text(), cause),
+                                LinkFailure::unreachable);
     return;
   }
   ++dial.tries;
@@ -156,7 +177,7 @@ void Switchboard::accept_calls() {
     if (std::cmp_greater_equal(std::ranges::count_if(connections_, is_stranger), most_strangers)) {
       connections_.erase(std::ranges::find_if(connections_, is_stranger));
     }
-    connections_.push_back({.link = {std::make_unique<Channel>(std::move(socket)), call_limits},
+    connections_.push_back({.link = {channel_for(std::move(socket), Tls::Side::answering), call_limits},
                             .deadline = after(Clock::now(), greeting_timeout)});
   } catch (const std::exception& error) {
     log_.warn("{}", error.what());
@@ -177,9 +198,11 @@ void Switchboard::read(Connection& connection) {
       } else if (connection.phase == Phase::greeting) {
         answer_call(connection, decode_greeting(*parcel));
       }
+      // What still comes is thrown away, and must not keep the others waiting.
+      if (connection.phase == Phase::closing) break;
     }
-  } catch (const std::exception& error) {
-    fail(connection, error.what());
+  } catch (const std::exception&) {
+    fail_with_current_exception(connection);
   }
   if (connection.phase == Phase::open && connection.link.bytes_received() > received_before) {
     connection.deadline = after(Clock::now(), options_.failure_timeout);
@@ -195,6 +218,9 @@ void Switchboard::answer_call(Connection& connection, const Greeting& call) {
     log_.warn("refused a node: {}", answer.text);
   } else if (call.run == 0) {
     answer.text = options_.briefing;
+  } else if (ended_.contains(call.run)) {
+    answer.answer = Greeting::Answer::over;
+    answer.text = ended_.at(call.run);
   } else if (!ports_.contains(call.run)) {
     answer.answer = Greeting::Answer::not_yet;
   } else if (call.to != answer.from || call.from == coordinator_node) {
@@ -210,12 +236,9 @@ void Switchboard::answer_call(Connection& connection, const Greeting& call) {
 }
 
 void Switchboard::take_answer(Connection& connection, const Greeting& answer) {
-  if (answer.answer == Greeting::Answer::refused) {
-    const std::string cause = fmt::format("{} refused: {}", connection.dial->endpoint().text(), answer.text);
-    begin_closing(connection);
-    ports_.at(connection.run).on_down(connection.peer, cause, true);
-    return;
-  }
+  if (answer.answer == Greeting::Answer::refused) return give_up(connection, answer.text, LinkFailure::refused);
+  if (answer.answer == Greeting::Answer::over)
+    return give_up(connection, "the run has ended: " + answer.text, LinkFailure::over);
   // A call to a free port of this machine can also connect to itself, and hear its own greeting.
   if (answer.answer != Greeting::Answer::welcome) throw Error("it has not started this run");
   if (!options_.listener)
@@ -233,7 +256,7 @@ void Switchboard::establish(Connection& connection, const Greeting& greeting, No
   connection.link.set_limits(port.limits, port.pool);
   connection.heartbeat_period = Seconds(std::max(0.01, greeting.patience_seconds / heartbeats_in_a_timeout));
   connection.heartbeat_at = after(Clock::now(), connection.heartbeat_period);
-  port.on_up(peer, Endpoint::local_end_of(options_.listener).text(), greeting.text);
+  port.on_up(peer, own_address(connection), greeting.text);
 }
 
 // Closing a socket with unread data would reset it, and the peer could lose what we sent last. So it stays open
@@ -245,9 +268,38 @@ void Switchboard::begin_closing(Connection& connection) {
   connection.heartbeat_at = Time::max();
 }
 
+void Switchboard::give_up(Connection& connection, const std::string& cause, LinkFailure failure) {
+  const std::string text = fmt::format("was turned away by {}: {}", connection.dial->endpoint().text(), cause);
+  begin_closing(connection);
+  ports_.at(connection.run).on_down(connection.peer, text, failure);
+}
+
+void Switchboard::fail_with_current_exception(Connection& connection) {
+  if (connection.phase == Phase::greeting && !connection.dial) {
+    // In the clear, because the caller may be a node that differs from this one over TLS.
+    Greeting refusal{.answer = Greeting::Answer::refused,
+                     .text = options_.tls ? "it uses TLS, and this node does not" : "it was not understood"};
+    Link plain(
+        std::make_unique<Channel>(Descriptor(fcntl(connection.link.channel().socket().get(), F_DUPFD_CLOEXEC, 0))), {});
+    plain.send(encode(refusal));
+    try {
+      plain.flush();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller has gone
+    }
+  }
+  try {
+    throw;
+  } catch (const InputError& error) {
+    if (connection.dial) return give_up(connection, error.what(), LinkFailure::refused);
+    fail(connection, error.what());
+  } catch (const std::exception& error) {
+    fail(connection, error.what());
+  }
+}
+
 void Switchboard::fail(Connection& connection, const std::string& cause) {
   const Phase phase = std::exchange(connection.phase, Phase::closed);
-  if (phase == Phase::open) ports_.at(connection.run).on_down(connection.peer, cause, false);
+  if (phase == Phase::open) ports_.at(connection.run).on_down(connection.peer, cause, LinkFailure::lost);
   if (std::optional<Dial> dial = std::exchange(connection.dial, std::nullopt)) retry(std::move(*dial), cause);
 }
 

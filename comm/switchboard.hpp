@@ -16,7 +16,7 @@ class Switchboard {
   Switchboard(NetworkOptions options, Log log);
 
   void open(Port port);
-  void close(std::uint64_t run);
+  void close(std::uint64_t run, const std::string& reason);
   void close_all();
   void dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience);
   void send(std::uint64_t run, NodeId peer, Parcel parcel);
@@ -57,6 +57,8 @@ class Switchboard {
 
   Connection* find_open(std::uint64_t run, NodeId peer);
   [[nodiscard]] Greeting greeting_from(std::uint64_t run, NodeId peer) const;
+  [[nodiscard]] std::unique_ptr<Channel> channel_for(Descriptor socket, Tls::Side side) const;
+  [[nodiscard]] std::string own_address(const Connection& connection) const;
   void place_calls();
   void retry(Dial dial, const std::string& cause);
   void accept_calls();
@@ -65,6 +67,8 @@ class Switchboard {
   void take_answer(Connection& connection, const Greeting& answer);
   void establish(Connection& connection, const Greeting& greeting, NodeId peer);
   static void begin_closing(Connection& connection);
+  void give_up(Connection& connection, const std::string& cause, LinkFailure failure);
+  void fail_with_current_exception(Connection& connection);
   void fail(Connection& connection, const std::string& cause);
   void check_deadlines();
   [[nodiscard]] Time next_deadline() const;
@@ -72,6 +76,8 @@ class Switchboard {
   NetworkOptions options_;
   Log log_;
   std::map<std::uint64_t, Port> ports_;
+  /// Why the latest runs ended.
+  std::map<std::uint64_t, std::string> ended_;
   std::list<Connection> connections_;
   std::list<Dial> dials_;
   Time accept_at_{};

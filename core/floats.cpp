@@ -34,8 +34,8 @@ struct FloatPool::Shelf {
     ++takes;
     std::erase_if(spares, [&](const Spare& spare) { return takes - spare.returned_at > stale_after; });
     // The latest one is the likeliest to be in a cache.
-    const auto found =
-        std::find_if(spares.rbegin(), spares.rend(), [&](const Spare& spare) { return spare.buffer.size() == size; });
+    const auto found = std::ranges::find_if(spares.rbegin(), spares.rend(),
+                                            [&](const Spare& spare) { return spare.buffer.size() == size; });
     if (found == spares.rend()) return Floats::allocate(size);
     Floats buffer = std::move(found->buffer);
     spares.erase(std::next(found).base());

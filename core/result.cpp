@@ -35,6 +35,8 @@ std::string to_json(const Result& result) {
                {"samples", result.samples},
                {"skipped_steps", result.skipped_steps},
                {"skipped_samples", result.skipped_samples},
+               {"lost_samples", result.lost_samples},
+               {"repeated_steps", result.repeated_steps},
                {"dropped_events", result.dropped_events},
                {"train_seconds", result.train_seconds}};
   if (result.validation) json["validation"] = json_of(*result.validation);

@@ -47,7 +47,9 @@ class MetricsLog final : public Listener {
                  {"lr", event.lr},
                  {"compute_seconds", event.compute_seconds},
                  {"exchange_seconds", event.exchange_seconds},
-                 {"wait_seconds", event.wait_seconds}};
+                 {"wait_seconds", event.wait_seconds},
+                 {"nodes", event.nodes},
+                 {"bytes_sent", event.bytes_sent}};
     if (event.skipped) line["skipped"] = {{"actor", event.skipped->actor}, {"value", event.skipped->value}};
     if (options_.gradient_norms) line["gradient_norms"] = event.gradient_norms;
     write(line);

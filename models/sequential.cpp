@@ -97,14 +97,15 @@ class Sequential final : public Model {
 
   double gradient(Pass& pass, std::span<float> gradient) override {
     const double loss = apply_loss(forward(pass), pass.batch);
-    for (auto stage = stages_.rbegin(); stage != stages_.rend(); ++stage) {
+    for (std::size_t i = stages_.size(); i-- > 0;) {
+      const Stage& stage = stages_[i];
       // Layers before the first weights have nobody to pass a gradient to.
-      const bool is_first = stage->weights.offset == 0;
-      if (is_first && stage->weights.size == 0) break;
+      const bool is_first = stage.weights.offset == 0;
+      if (is_first && stage.weights.size == 0) break;
       throw_if_stopped(pass);
-      stage->layer->backward(stage->pass, {.output = room_in(output_gradient_, stage->pass.output.size()),
-                                           .input = room_in(input_gradient_, is_first ? 0 : stage->pass.input.size()),
-                                           .weights = stage->weights.of(gradient)});
+      stage.layer->backward(stage.pass, {.output = room_in(output_gradient_, stage.pass.output.size()),
+                                         .input = room_in(input_gradient_, is_first ? 0 : stage.pass.input.size()),
+                                         .weights = stage.weights.of(gradient)});
       std::swap(output_gradient_, input_gradient_);
     }
     return loss;

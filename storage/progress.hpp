@@ -32,6 +32,8 @@ struct Progress {
   std::uint64_t samples = 0;
   std::uint64_t skipped_samples = 0;
   std::uint64_t skipped_in_a_row = 0;
+  std::uint64_t lost_samples = 0;
+  std::uint64_t repeated_steps = 0;
   double train_seconds = 0;
   DataPosition data{};
 
@@ -51,9 +53,9 @@ struct Progress {
   Hyperparameters changes{};
 
   void serialize(auto& archive) {
-    archive(step, updates, samples, skipped_samples, skipped_in_a_row, train_seconds, data, evaluation_due,
-            epochs_announced, epoch_loss, loss_since_evaluation, window, evaluations, best, best_kept_by, listeners,
-            changes);
+    archive(step, updates, samples, skipped_samples, skipped_in_a_row, lost_samples, repeated_steps, train_seconds,
+            data, evaluation_due, epochs_announced, epoch_loss, loss_since_evaluation, window, evaluations, best,
+            best_kept_by, listeners, changes);
   }
 };
 

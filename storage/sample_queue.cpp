@@ -17,13 +17,13 @@ std::uint64_t SampleQueue::size() const {
   return supply_.pushed;
 }
 
-bool SampleQueue::push(Batch samples) {
+bool SampleQueue::push(const Batch& samples) {
   if (samples.schema() != schema_) {
     reject("stream: the samples have {}, but the stream has {}", to_text(samples.schema()), to_text(schema_));
   }
   require(samples.size() <= options_.capacity, "stream: {} samples are more than its capacity of {}", samples.size(),
           options_.capacity);
-  auto shared = std::make_shared<const Batch>(std::move(samples));
+  auto shared = std::make_shared<const Batch>(samples);
   std::unique_lock lock(mutex_);
   require(!supply_.closed, "stream: it is closed");
   if (shared->size() == 0) return true;

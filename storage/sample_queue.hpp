@@ -25,7 +25,7 @@ class SampleQueue final : public Stream {
   void read(const Selection& selection, Batch& batch) const override;
   [[nodiscard]] std::uint64_t fingerprint() const override { return 0; }
   [[nodiscard]] bool is_local() const override { return true; }
-  [[nodiscard]] bool push(Batch samples) override;
+  [[nodiscard]] bool push(const Batch& samples) override;
   void close() override;
 
   [[nodiscard]] const StreamOptions& options() const { return options_; }

@@ -1,12 +1,14 @@
 // Every step is a transaction. Nodes compute the next state beside the current one and report; only when all have
-// reported does the coordinator commit. So all nodes always hold the same committed state, and a round can be given
-// up at any time. After each message, `act` works out the one thing to do next.
+// reported does the coordinator commit. So all nodes always hold the same committed state, and when one is lost the
+// round is simply begun again among the rest. After each message, `act` works out the one thing to do next.
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "actors/cast.hpp"
+#include "actors/coordinator/audience.hpp"
+#include "actors/coordinator/doorkeeper.hpp"
 #include "actors/coordinator/ledger.hpp"
 #include "actors/tree.hpp"
 #include "core/text.hpp"
@@ -17,18 +19,13 @@ namespace {
 class Coordinator final : public Actor {
  public:
   explicit Coordinator(const Casting& casting)
-      : Actor(casting, "coordinator"), ledger_(checked()), dealer_(checked(), membership_) {}
-
-  void start() override {
-    if (node().placement.nodes == 1) return;
-    node().log.info("waiting at {} for {}", node().placement.address, counted(node().placement.nodes - 1, "more node"));
-    set_timer(node().placement.join_timeout, [this] {
-      if (phase_ != Phase::gathering) return;
-      fail(fmt::format("only {} of {} nodes were ready within {:g} s", membership_.entries().size(),
-                       node().placement.nodes, node().placement.join_timeout.count()));
-      advance();
-    });
-  }
+      : Actor(casting, "coordinator"),
+        ledger_(checked()),
+        doorkeeper_(stage(), node(), ledger_),
+        dealer_(checked(), members()),
+        audience_(stage(), checked(), members()),
+        // Nodes may still hold work from a coordinator before this one.
+        last_round_(static_cast<std::uint64_t>(stage().now().time_since_epoch().count())) {}
 
   void on(FirstState& first) {
     ledger_.begin(std::move(first.state));
@@ -36,30 +33,26 @@ class Coordinator final : public Actor {
   }
 
   void on(Hello& hello) {
-    if (membership_.find(sender()) != nullptr) return;
-    if (const auto reason = objection_to(hello)) {
-      node().log.warn("refused the node at {}: {}", hello.address, *reason);
-      const Stop refusal{
-          .reason = StopReason::failed, .detail = "the coordinator refused this node: " + *reason, .bad_input = true};
-      return tell(sender(), Role::member, Finish{{.stop = refusal}});
-    }
-    membership_.add(sender(), hello);
-    if (sender() != coordinator_node) node().log.info("{} joined", name_of(membership_.find(sender())->peer));
+    if (phase_ != Phase::over) doorkeeper_.consider(sender(), hello);
   }
 
-  void on(Ready& ready) { membership_.confirm(sender(), ready.generation); }
+  void on(Ready& ready) {
+    const bool had_state = from().has_state;
+    members().confirm(sender(), ready.generation);
+    if (!had_state && from().has_state) audience_.welcome(sender(), ledger_.start_event(dealer_.total_steps()));
+  }
 
   void on(LostPeer& lost) {
-    const Membership::Entry* entry = membership_.find(lost.peer);
-    if (entry == nullptr || phase_ > Phase::training) return;
-    if (membership_.generation() == 0) return membership_.remove(lost.peer);
-    fail(fmt::format("lost {}: {}", name_of(entry->peer), lost.cause));
+    if (phase_ > Phase::training || !doorkeeper_.handle_loss(sender(), lost) || !round_) return;
+    if (round_->purpose == Purpose::step) ledger_.record_repeat();
+    round_.reset();
   }
 
+  void on(LeaveRequest& /*request*/) { from().leaving = true; }
+
   void on(Supply& supply) {
-    Holding& holding = membership_.find(sender())->data[0];
-    holding.samples = supply.train.samples;
-    holding.complete = supply.train.complete;
+    from().data[0].samples = supply.train.samples;
+    from().data[0].complete = supply.train.complete;
   }
 
   void on(StopRequest& request) { stop(request.why); }
@@ -68,20 +61,19 @@ class Coordinator final : public Actor {
 
   void on(StepReport& report) {
     if (!round_ || report.round != round_->number) return;
-    round_->step_reports[membership_.find(sender())->peer.rank] = std::move(report);
-    if (round_->step_reports.size() == membership_.entries().size()) commit_step();
+    Dealer::note_pace(from(), report.portion_seconds);
+    round_->step_reports[from().peer.rank] = std::move(report);
+    if (round_->step_reports.size() == round_->deal.hands.size()) commit_step();
   }
 
   void on(EvaluationReport& report) {
     if (!round_ || report.round != round_->number) return;
-    round_->evaluation_reports[membership_.find(sender())->peer.rank] = std::move(report);
-    if (round_->evaluation_reports.size() == membership_.entries().size()) finish_evaluation();
+    round_->evaluation_reports[from().peer.rank] = std::move(report);
+    if (round_->evaluation_reports.size() == round_->deal.hands.size()) finish_evaluation();
   }
 
   void on(Verdict& verdict) {
-    verdicts_[verdict.listener] = std::move(verdict);
-    if (--awaited_verdicts_ > 0) return;
-    for (auto& [index, each] : std::exchange(verdicts_, {})) follow(each);
+    for (Verdict& each : audience_.collect(std::move(verdict))) follow(each);
   }
 
  private:
@@ -89,19 +81,23 @@ class Coordinator final : public Actor {
   enum class Purpose : std::uint8_t { step, validation, test, comparison };
 
   struct Round {
-    std::uint64_t number;
-    Purpose purpose;
-    Deal deal;
+    std::uint64_t number = 0;
+    Purpose purpose = Purpose::step;
+    Deal deal{};
     double lr = 0;
     /// By rank.
     std::map<std::uint32_t, StepReport> step_reports{};
     std::map<std::uint32_t, EvaluationReport> evaluation_reports{};
   };
 
+  Membership& members() { return doorkeeper_.membership(); }
+  Membership::Entry& from() { return *members().find(sender()); }
+
+  // Whatever a node that has been dropped still says is ignored.
   void receive(Envelope& envelope) override {
     const auto* letter = std::get_if<WireMessage>(&envelope.message);
     const bool is_stranger =
-        letter != nullptr && !std::holds_alternative<Hello>(*letter) && membership_.find(sender()) == nullptr;
+        letter != nullptr && !std::holds_alternative<Hello>(*letter) && members().find(sender()) == nullptr;
     if (!is_stranger) dispatch(*this, envelope);
     advance();
   }
@@ -113,54 +109,62 @@ class Coordinator final : public Actor {
 
   /// Does the next thing, and returns whether there may be another.
   bool act() {
-    if (round_ || awaited_verdicts_ > 0 || phase_ == Phase::over) return false;
-    if (for_watchers_) return tell_watchers();
+    if (round_ || audience_.is_deliberating() || phase_ == Phase::over) return false;
+    audience_.tell_watchers();
     if (aborted_ || phase_ > Phase::training) return wind_up();
-    if (!is_assembled()) return false;
+    if (!has_state_ || members().find(coordinator_node) == nullptr) return false;
+    if (!doorkeeper_.assemble()) return wait_for_nodes();
+    short_since_.reset();
     if (phase_ == Phase::gathering) return begin_training();
     if (ledger_.progress().evaluation_due) return evaluate(Purpose::validation);
     if (const auto epoch = ledger_.take_epoch()) return announce(*epoch);
     if (!stop_) stop_ = limit_reached();
-    if (stop_ && !ledger_.is_evaluated()) return evaluate(Purpose::validation);
+    if (stop_ && !ledger_.is_evaluated()) return evaluate_for_the_end();
     if (!saves_.empty()) return compared_at_ == ledger_.progress().step ? save() : evaluate(Purpose::comparison);
     if (stop_) return job().test && !test_ ? evaluate(Purpose::test) : wind_up();
     if (paused_) step_began_.reset();
     return !paused_ && begin_step();
   }
 
-  // Membership
-
-  [[nodiscard]] std::optional<std::string> objection_to(const Hello& hello) const {
-    if (sender() == coordinator_node) return std::nullopt;
-    if (membership_.generation() > 0 || phase_ != Phase::gathering) return "the run has already started";
-    if (hello.trainers == 0 && std::ranges::count(checked().local, true) > 0)
-      return "a node with local data needs a trainer";
-    return difference(hello.settings, "this node's job", checked().shared_settings, "the coordinator's");
+  void broadcast(Role role, const WireMessage& message) {
+    for (const Membership::Entry& entry : members().entries()) tell(entry.peer.id, role, message);
   }
 
-  bool is_assembled() {
-    if (!has_state_ || membership_.entries().size() < node().placement.nodes) return false;
-    if (membership_.needs_regrouping()) broadcast(Role::member, membership_.regroup());
-    return membership_.is_settled();
-  }
-
-  void broadcast(Role role, const WireMessage& message) const {
-    for (const Membership::Entry& entry : membership_.entries()) tell(entry.peer.id, role, message);
+  bool wait_for_nodes() {
+    constexpr Seconds reminder_period{10};
+    const std::optional<std::string> shortage = doorkeeper_.shortage();
+    if (!shortage) return false;
+    step_began_.reset();
+    const Time now = stage().now();
+    if (!short_since_) short_since_ = remind_at_ = now;
+    const Time deadline = after(*short_since_, node().placement.join_timeout);
+    if (now >= deadline)
+      return fail(fmt::format("waited {:g} s in vain for {}", node().placement.join_timeout.count(), *shortage));
+    if (now < remind_at_) return false;
+    node().log.info("waiting at {} for {}", node().placement.address, *shortage);
+    remind_at_ = std::min(after(now, reminder_period), deadline);
+    set_timer(remind_at_ - now + std::chrono::microseconds(1), [this] { advance(); });
+    return false;
   }
 
   // Rounds
 
   bool begin_training() {
-    const std::uint32_t trainers = membership_.trainers();
-    if (trainers == 0) return fail("no node has a trainer", true);
-    if (job().train && !checked().stream && dealer_.samples_left({}) == 0)
-      return fail("no node has any training data", true);
+    const std::uint32_t trainers = members().trainers();
     const Progress& progress = ledger_.progress();
     node().log.info("{} at step {}, with {} on {}", job().resume ? "resuming" : "starting", progress.step,
-                    counted(trainers, "trainer"), counted(membership_.entries().size(), "node"));
+                    counted(trainers, "trainer"), counted(members().entries().size(), "node"));
     if (trainers > checked().portions && job().steps != 0) {
       node().log.warn("a batch has {}, which leaves {}; raise topology.portions to use them",
                       counted(checked().portions, "portion"), counted(trainers - checked().portions, "spare trainer"));
+    }
+    for (const auto& [key, used] : progress.data.used) {
+      const auto holds = [&](const Membership::Entry& entry) { return entry.data[0].key == key; };
+      if (!checked().local[0] || used == 0 || std::ranges::any_of(members().entries(), holds)) continue;
+      node().log.warn(
+          "no node has the local data of which {} had been used; changed data counts as new, and is used from its "
+          "start",
+          counted(used, "sample"));
     }
     phase_ = Phase::training;
     began_at_ = stage().now();
@@ -190,7 +194,12 @@ class Coordinator final : public Actor {
     if (checked().stream && !has_batch()) return false;
     batch_deadline_.reset();
     const Progress& progress = ledger_.progress();
-    if (dealer_.samples_left(progress.data) == 0) return fail("the nodes have no local data left for this epoch");
+    if (dealer_.samples_left(progress.data) == 0) {
+      if (dealer_.samples_left({}) == 0) return fail("no node has any training data");
+      // The rest of the epoch was on nodes that have gone.
+      ledger_.move_to({.epoch = progress.data.epoch + 1});
+      return true;
+    }
     Deal deal = dealer_.step(progress.step + 1, progress.data);
     const bool is_last = job().steps == progress.step + 1 || job().epochs == deal.after.epoch;
     const Deal next = is_last || checked().stream ? Deal{} : dealer_.step(progress.step + 2, deal.after);
@@ -217,6 +226,7 @@ class Coordinator final : public Actor {
       // The slowest node waited for nobody, so its exchange is the exchange itself.
       own.compute_seconds = std::max(own.compute_seconds, report.compute_seconds);
       own.exchange_seconds = std::min(own.exchange_seconds, report.exchange_seconds);
+      own.bytes_sent = std::max(own.bytes_sent, report.bytes_sent);
     }
     broadcast(Role::replica, Commit{round.number, !own.fault});
     const Time now = stage().now();
@@ -224,8 +234,14 @@ class Coordinator final : public Actor {
     step_began_ = now;
     event.lr = round.lr;
     event.elapsed_seconds = Seconds(now - began_at_).count();
-    if (membership_.entries().size() == 1) compared_at_ = event.step;
-    announce(std::move(event));
+    if (event.nodes == 1) compared_at_ = event.step;
+    announce(event);
+  }
+
+  /// A longer run would not have evaluated here, so checkpoints must not know of it.
+  bool evaluate_for_the_end() {
+    last_checkpoint_ = ledger_.checkpoint();
+    return evaluate(Purpose::validation);
   }
 
   bool evaluate(Purpose purpose) {
@@ -245,55 +261,41 @@ class Coordinator final : public Actor {
   }
 
   void finish_evaluation() {
-    Round round = *std::exchange(round_, std::nullopt);
+    const std::uint64_t step = ledger_.progress().step;
     std::vector<Term> terms;
-    for (auto& [rank, report] : round.evaluation_reports) {
-      if (report.weights_hash != round.evaluation_reports.at(0).weights_hash) {
+    for (auto& [rank, report] : round_->evaluation_reports) {
+      if (report.weights_hash != round_->evaluation_reports.at(0).weights_hash) {
+        may_save_ = false;
         fail(
             fmt::format("the weights on node {} differ from the coordinator's after step {}; is a custom optimizer or "
                         "update_state not repeatable?",
-                        rank, ledger_.progress().step));
-        may_save_ = false;
+                        rank, step));
         return;
       }
       std::ranges::move(report.terms, std::back_inserter(terms));
     }
-    compared_at_ = ledger_.progress().step;
-    put_in_order(terms, {0, round.deal.hands[0].second.portions});
-    const Tally scored = terms.empty() ? Tally{} : sum_tallies(terms).scoring;
-    if (round.purpose == Purpose::validation) announce(ledger_.record_evaluation(scored));
-    if (round.purpose == Purpose::test) test_ = ledger_.scores(scored);
+    compared_at_ = step;
+    if (round_->purpose == Purpose::comparison) return round_.reset();
+    put_in_order(terms, {0, round_->deal.hands[0].second.portions});
+    Tally scored = terms.empty() ? Tally{} : sum_tallies(terms).scoring;
+    if (round_->purpose == Purpose::validation) scored = ledger_.tally_to_report(std::move(scored));
+    const auto scores = std::make_shared<Scores>();
+    offload({.step = step,
+             .work = [this, scores, tally = std::move(scored)] { *scores = scores_of(checked(), tally); },
+             .done =
+                 [this, scores, number = round_->number] {
+                   if (!round_ || round_->number != number) return;
+                   if (round_->purpose == Purpose::test) test_ = *scores;
+                   if (round_->purpose == Purpose::validation) announce(ledger_.record_evaluation(*scores));
+                   round_.reset();
+                   advance();
+                 }});
   }
 
-  // Listeners. Those that decide hear each event first, and the others once they have answered.
+  // Listeners
 
-  bool announce(Event event) {
-    awaited_verdicts_ = tell_listeners(true, event);
-    if (!std::holds_alternative<Result>(event)) for_watchers_ = std::move(event);
-    return true;
-  }
-
-  [[nodiscard]] std::size_t tell_listeners(bool deciding, const Event& event) const {
-    std::size_t count = 0;
-    for (std::uint32_t i = 0; i < checked().listeners.size(); ++i) {
-      if ((checked().listeners[i].mode == ListenerMode::decide) != deciding) continue;
-      tell({Role::listener, i}, Announce{event});
-      ++count;
-    }
-    return count;
-  }
-
-  bool tell_watchers() {
-    const Event event = *std::exchange(for_watchers_, std::nullopt);
-    // A run that a listener refuses at its start leaves no trace in the logs.
-    if (!watchers_started_ && aborted_) return true;
-    watchers_started_ = true;
-    std::ignore = tell_listeners(false, event);
-    if (std::ranges::count(checked().listeners, ListenerMode::watch_on_every_node, &ListenerSpec::mode) == 0)
-      return true;
-    for (const Membership::Entry& entry : membership_.entries()) {
-      if (entry.peer.id != coordinator_node) tell(entry.peer.id, Role::member, Announce{event});
-    }
+  bool announce(const Event& event) {
+    audience_.tell_deciders(event);
     return true;
   }
 
@@ -322,7 +324,7 @@ class Coordinator final : public Actor {
     offload({.worker = {ThreadRole::storage},
              .kind = TaskKind::write,
              .work =
-                 [saves = std::move(saves), checkpoint = ledger_.checkpoint()] {
+                 [saves = std::move(saves), checkpoint = last_checkpoint_ ? *last_checkpoint_ : ledger_.checkpoint()] {
                    for (const auto& write : saves) write(checkpoint);
                  },
              .done = write_done,
@@ -338,12 +340,12 @@ class Coordinator final : public Actor {
 
   // The end
 
-  bool fail(std::string detail, bool bad_input = false) {
-    stop({.reason = StopReason::failed, .detail = std::move(detail), .bad_input = bad_input});
+  bool fail(std::string detail) {
+    stop({.reason = StopReason::failed, .detail = std::move(detail)});
     return true;
   }
 
-  /// The first reason stands, unless a later one cuts short a run that was ending well.
+  /// The first reason stands, unless a graver one follows.
   void stop(const Stop& why) {
     const bool aborts = why.reason == StopReason::failed || why.reason == StopReason::cancelled;
     if (why.reason != StopReason::failed && phase_ > Phase::training) return;
@@ -373,45 +375,46 @@ class Coordinator final : public Actor {
     } else if (phase_ == Phase::telling_deciders) {
       if (!saves_.empty()) return save();
       if (writes_ > 0) return false;
-      if (watchers_started_) awaited_verdicts_ = tell_listeners(false, result());
+      audience_.tell_watchers_the_end(result());
       phase_ = Phase::telling_watchers;
     } else {
-      tell({Role::member}, Finish{result()});
-      for (const Membership::Entry& entry : membership_.entries()) {
-        if (entry.peer.id != coordinator_node) tell(entry.peer.id, Role::member, Finish{result()});
+      for (const Membership::Entry& entry : members().entries()) {
+        // A node that came too late to get the state has no model to go with the result.
+        const Stop too_late{.reason = StopReason::failed,
+                            .detail = "the run ended before this node could take part: " + stop_->detail};
+        tell(entry.peer.id, Role::member, Finish{entry.has_state ? result() : Result{.stop = too_late}});
       }
       phase_ = Phase::over;
     }
     return true;
   }
 
-  Membership membership_;
   Ledger ledger_;
+  Doorkeeper doorkeeper_;
   Dealer dealer_;
+  Audience audience_;
   Phase phase_ = Phase::gathering;
   bool has_state_ = false;
   bool paused_ = false;
+  std::optional<Time> short_since_;
+  Time remind_at_;
 
-  std::uint64_t last_round_ = 0;
+  std::uint64_t last_round_;
   std::optional<Round> round_;
   Time began_at_;
   std::optional<Time> step_began_;
   std::optional<Time> batch_deadline_;
   std::optional<std::uint64_t> compared_at_;
 
-  std::size_t awaited_verdicts_ = 0;
-  std::map<std::uint32_t, Verdict> verdicts_;
-  std::optional<Event> for_watchers_;
-  bool watchers_started_ = false;
-  std::uint64_t dropped_events_ = 0;
-
   std::vector<std::function<void(const Checkpoint&)>> saves_;
+  std::optional<Checkpoint> last_checkpoint_;
   std::size_t writes_ = 0;
   bool may_save_ = true;
 
   std::optional<Stop> stop_;
   bool aborted_ = false;
   std::optional<Scores> test_;
+  std::uint64_t dropped_events_ = 0;
 };
 
 }  // namespace

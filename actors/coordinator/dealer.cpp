@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <numeric>
+
+#include "troupe/error.hpp"
 
 namespace troupe {
 namespace {
@@ -14,27 +17,48 @@ std::uint64_t divide_up(std::uint64_t count, std::uint64_t size) {
 
 struct Sharing {
   std::vector<std::uint64_t> counts;
-  /// The most portions that one trainer computes.
+  /// In portions of the fastest node.
   std::uint64_t duration = 0;
 };
 
 /// Hands out `unit` portions at a time: first one lot each, then to whoever would finish it soonest.
-Sharing share_in_units(std::uint64_t portions, std::uint64_t unit, const std::vector<std::uint32_t>& trainers) {
-  Sharing sharing{.counts = std::vector<std::uint64_t>(trainers.size())};
+Sharing share_in_units(std::uint64_t portions, std::uint64_t unit, const std::vector<Capacity>& nodes) {
+  Sharing sharing{.counts = std::vector<std::uint64_t>(nodes.size())};
   for (std::uint64_t left = portions; left > 0; left -= std::min(unit, left)) {
     const std::uint64_t lot = std::min(unit, left);
     const auto cost = [&](std::size_t node) {
-      return std::tuple(trainers[node] == 0, sharing.counts[node] > 0,
-                        divide_up(sharing.counts[node] + lot, std::max(trainers[node], 1U)), sharing.counts[node]);
+      return std::tuple(
+          nodes[node].trainers == 0, sharing.counts[node] > 0,
+          divide_up(sharing.counts[node] + lot, std::max(nodes[node].trainers, 1U)) * nodes[node].slowness,
+          sharing.counts[node]);
     };
     std::size_t best = 0;
-    for (std::size_t node = 1; node < trainers.size(); ++node) {
+    for (std::size_t node = 1; node < nodes.size(); ++node) {
       if (cost(node) < cost(best)) best = node;
     }
     sharing.duration = std::max(sharing.duration, std::get<2>(cost(best)));
     sharing.counts[best] += lot;
   }
   return sharing;
+}
+
+/// Slowness is a whole number, so that small changes in speed leave the shares as they are.
+std::vector<Capacity> capacities(const std::vector<Membership::Entry>& entries) {
+  constexpr double slowest = 64;
+  constexpr std::uint64_t steps_to_judge = 8;
+  constexpr double noise_seconds = 2e-4;
+  double fastest = std::numeric_limits<double>::max();
+  for (const Membership::Entry& entry : entries) {
+    if (entry.timed_steps >= steps_to_judge)
+      fastest = std::min(fastest, std::max(entry.portion_seconds, noise_seconds));
+  }
+  std::vector<Capacity> nodes;
+  for (const Membership::Entry& entry : entries) {
+    const double ratio = entry.timed_steps >= steps_to_judge ? entry.portion_seconds / fastest : 1;
+    const double slowness = std::clamp(ratio + 0.25, 1.0, slowest);
+    nodes.push_back({entry.peer.trainers, static_cast<std::uint32_t>(slowness)});
+  }
+  return nodes;
 }
 
 void put_busy_nodes_first(Deal& deal) {
@@ -45,15 +69,19 @@ void put_busy_nodes_first(Deal& deal) {
 
 }  // namespace
 
-std::vector<std::uint64_t> share_portions(std::uint64_t portions, const std::vector<std::uint32_t>& trainers) {
+std::vector<std::uint64_t> share_portions(std::uint64_t portions, const std::vector<Capacity>& nodes) {
   constexpr double tolerated_slowdown = 1.15;
-  const auto working =
-      static_cast<std::uint64_t>(std::ranges::count_if(trainers, [](std::uint32_t count) { return count > 0; }));
-  const std::uint64_t all_trainers = std::accumulate(trainers.begin(), trainers.end(), std::uint64_t{0});
+  std::uint64_t working = 0;
+  std::uint64_t all_trainers = 0;
+  for (const Capacity& node : nodes) {
+    working += node.trainers > 0 ? 1 : 0;
+    all_trainers += node.trainers;
+  }
+  if (working == 0) throw Error("no node has a trainer");
   const std::uint64_t finest = std::bit_ceil(portions / (32 * all_trainers));
-  Sharing fastest = share_in_units(portions, finest, trainers);
+  Sharing fastest = share_in_units(portions, finest, nodes);
   for (std::uint64_t unit = std::bit_floor(portions / working); unit > finest; unit /= 2) {
-    Sharing coarse = share_in_units(portions, unit, trainers);
+    Sharing coarse = share_in_units(portions, unit, nodes);
     if (static_cast<double>(coarse.duration) <= tolerated_slowdown * static_cast<double>(fastest.duration))
       return coarse.counts;
   }
@@ -63,6 +91,12 @@ std::vector<std::uint64_t> share_portions(std::uint64_t portions, const std::vec
 Assignment Deal::hand_of(NodeId node) const {
   const auto found = std::ranges::find(hands, node, &std::pair<NodeId, Assignment>::first);
   return found == hands.end() ? Assignment{} : found->second;
+}
+
+void Dealer::note_pace(Membership::Entry& node, double portion_seconds) {
+  if (portion_seconds <= 0) return;
+  // The first step also builds the model, so the second starts the mean afresh.
+  node.portion_seconds = std::lerp(node.portion_seconds, portion_seconds, ++node.timed_steps <= 2 ? 1 : 0.2);
 }
 
 bool Dealer::is_local(Split split) const { return checked_.local.at(static_cast<std::size_t>(split)); }
@@ -150,13 +184,12 @@ Deal Dealer::nothing() const {
 
 Deal Dealer::deal_shared(Assignment whole) {
   const std::vector<Membership::Entry>& entries = membership_.entries();
-  if (std::exchange(shares_generation_, membership_.generation()) != membership_.generation()) shares_.clear();
-  std::vector<std::uint64_t>& counts = shares_[whole.portions];
-  if (counts.empty()) {
-    std::vector<std::uint32_t> trainers;
-    for (const Membership::Entry& entry : entries) trainers.push_back(entry.peer.trainers);
-    counts = share_portions(whole.portions, trainers);
+  if (std::vector<Capacity> now = capacities(entries); now != shared_among_) {
+    shared_among_ = std::move(now);
+    shares_.clear();
   }
+  std::vector<std::uint64_t>& counts = shares_[whole.portions];
+  if (counts.empty()) counts = share_portions(whole.portions, shared_among_);
   // With the largest shares first, powers of two line up with the tree.
   std::vector<std::size_t> order(entries.size());
   std::iota(order.begin(), order.end(), 0);

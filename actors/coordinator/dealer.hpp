@@ -21,14 +21,25 @@ struct Deal {
   [[nodiscard]] Assignment hand_of(NodeId node) const;
 };
 
-/// How many of `portions` each node takes, given its trainers. Each gets a power of two where that costs little
+struct Capacity {
+  std::uint32_t trainers = 0;
+  /// How many times longer than the fastest node it takes over a portion.
+  std::uint32_t slowness = 1;
+
+  bool operator==(const Capacity&) const = default;
+};
+
+/// How many of `portions` each node takes. Each gets a power of two where that costs little
 /// time, because it can then add them all up before it sends anything.
-std::vector<std::uint64_t> share_portions(std::uint64_t portions, const std::vector<std::uint32_t>& trainers);
+std::vector<std::uint64_t> share_portions(std::uint64_t portions, const std::vector<Capacity>& nodes);
 
 /// Cuts the data into portions and deals them to the nodes. For replayable data the cut follows from the job alone.
 class Dealer {
  public:
   Dealer(const CheckedJob& checked, const Membership& membership) : checked_(checked), membership_(membership) {}
+
+  /// Slow nodes get fewer portions in later steps. 0 seconds means that the node had none.
+  static void note_pace(Membership::Entry& node, double portion_seconds);
 
   [[nodiscard]] Deal step(std::uint64_t step, const DataPosition& position);
   /// With no portions if the job lacks that split.
@@ -50,7 +61,7 @@ class Dealer {
 
   const CheckedJob& checked_;
   const Membership& membership_;
-  std::uint64_t shares_generation_ = 0;
+  std::vector<Capacity> shared_among_;
   std::map<std::uint64_t, std::vector<std::uint64_t>> shares_;
 };
 

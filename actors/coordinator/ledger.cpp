@@ -48,6 +48,8 @@ StepEvent Ledger::record_step(const Deal& deal, StepReport own, double seconds) 
                   .compute_seconds = own.compute_seconds,
                   .exchange_seconds = own.exchange_seconds,
                   .wait_seconds = std::max(seconds - own.compute_seconds - own.exchange_seconds, 0.0),
+                  .nodes = static_cast<std::uint32_t>(deal.hands.size()),
+                  .bytes_sent = own.bytes_sent,
                   .gradient_norms = std::move(own.norms)};
   if (event.skipped) {
     event.skipped->in_a_row = ++progress_.skipped_in_a_row;
@@ -68,21 +70,37 @@ StepEvent Ledger::record_step(const Deal& deal, StepReport own, double seconds) 
     progress_.evaluation_due = progress_.step % period == 0;
   } else if (checked_.stream) {
     progress_.evaluation_due = progress_.loss_since_evaluation.samples >= checked_.stream->options().window;
-  } else {
-    progress_.evaluation_due = deal.after.epoch > progress_.data.epoch;
   }
-  progress_.data = deal.after;
+  move_to(deal.after);
   return event;
 }
 
-ValidationEvent Ledger::record_evaluation(const Tally& scored) {
+void Ledger::move_to(DataPosition position) {
+  if (position.epoch > progress_.data.epoch) {
+    for (const auto& [key, size] : away_) progress_.lost_samples += size - std::min(size, progress_.data.used[key]);
+    away_.clear();
+    progress_.evaluation_due |= checked_.job.validate_every == 0;
+  }
+  progress_.data = std::move(position);
+}
+
+void Ledger::record_departure(const Holding& data) {
+  if (checked_.stream) {
+    progress_.lost_samples +=
+        data.samples.end - std::clamp(progress_.data.used[data.key], data.samples.begin, data.samples.end);
+  } else if (checked_.local[0]) {
+    away_[data.key] = data.samples.size();
+  }
+}
+
+ValidationEvent Ledger::record_evaluation(Scores scores) {
   progress_.evaluation_due = false;
+  progress_.window = {};
   if (progress_.evaluations.size() == most_evaluations) progress_.evaluations.erase(progress_.evaluations.begin());
-  progress_.evaluations.push_back(
-      {.step = progress_.step,
-       .epoch = progress_.data.epoch,
-       .train_loss = std::exchange(progress_.loss_since_evaluation, {}).mean_loss(),
-       .validation = scores(checked_.scores_stream() ? std::exchange(progress_.window, {}) : scored)});
+  progress_.evaluations.push_back({.step = progress_.step,
+                                   .epoch = progress_.data.epoch,
+                                   .train_loss = std::exchange(progress_.loss_since_evaluation, {}).mean_loss(),
+                                   .validation = std::move(scores)});
   return {progress_.evaluations.back(), checked_.as_weights(state_.weights, progress_.step)};
 }
 
@@ -113,14 +131,14 @@ std::optional<Stop> Ledger::limit_reached() const {
   return std::nullopt;
 }
 
-Scores Ledger::scores(const Tally& scored) const {
+Scores scores_of(const CheckedJob& checked, const Tally& scored) {
   const bool has_values = scored.samples > 0;
   Scores scores{.samples = scored.samples, .values = {{"loss", scored.mean_loss()}}};
-  if (!checked_.job.validation && !checked_.stream && !has_values) return {};
+  if (!checked.job.validation && !checked.stream && !has_values) return {};
   // Sums that are missing, because nothing was scored, count as zeros.
   std::vector<double> sums = scored.sums;
   std::size_t offset = 0;
-  for (const auto& metric : checked_.metrics) {
+  for (const auto& metric : checked.metrics) {
     sums.resize(std::max(sums.size(), offset + metric->sum_count()));
     scores.values[metric->name()] = metric->value(std::span(sums).subspan(offset, metric->sum_count()));
     offset += metric->sum_count();
@@ -143,6 +161,8 @@ Result Ledger::result(const Stop& stop) const {
                 .samples = progress_.samples,
                 .skipped_steps = progress_.step - progress_.updates,
                 .skipped_samples = progress_.skipped_samples,
+                .lost_samples = progress_.lost_samples,
+                .repeated_steps = progress_.repeated_steps,
                 .train_seconds = progress_.train_seconds,
                 .model = progress_.best ? checked_.as_weights(state_.best, state_.best_step)
                                         : checked_.as_weights(state_.weights, state_.step),

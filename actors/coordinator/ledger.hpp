@@ -23,7 +23,17 @@ class Ledger {
   [[nodiscard]] Step next_step(std::uint64_t total_steps) const;
   /// `own` is the report of the coordinator's node, with the fault and the times of the whole cluster.
   StepEvent record_step(const Deal& deal, StepReport own, double seconds);
-  ValidationEvent record_evaluation(const Tally& scored);
+  /// What the next evaluation reports: the samples that were just scored or, for a stream, its window.
+  [[nodiscard]] Tally tally_to_report(Tally scored) const {
+    return checked_.scores_stream() ? progress_.window : std::move(scored);
+  }
+  ValidationEvent record_evaluation(Scores scores);
+  void record_repeat() { ++progress_.repeated_steps; }
+  /// A node's local data has come or gone. What is still away when an epoch ends counts as lost.
+  void record_arrival(const Holding& data) { away_.erase(data.key); }
+  void record_departure(const Holding& data);
+  /// Moves on in the data without a step.
+  void move_to(DataPosition position);
   /// The end of an epoch that listeners have not yet heard of.
   std::optional<EpochEvent> take_epoch();
   void record_verdict(const Verdict& verdict);
@@ -31,7 +41,7 @@ class Ledger {
 
   [[nodiscard]] bool is_evaluated() const;
   [[nodiscard]] std::optional<Stop> limit_reached() const;
-  [[nodiscard]] Scores scores(const Tally& scored) const;
+
   [[nodiscard]] StartEvent start_event(std::uint64_t total_steps) const;
   [[nodiscard]] Result result(const Stop& stop) const;
   [[nodiscard]] Checkpoint checkpoint() const;
@@ -40,6 +50,11 @@ class Ledger {
   const CheckedJob& checked_;
   Progress progress_;
   ModelState state_;
+  /// Sizes, by key.
+  std::map<std::uint64_t, std::uint64_t> away_;
 };
+
+/// It calls the host's metrics, so it is not for a handler.
+Scores scores_of(const CheckedJob& checked, const Tally& scored);
 
 }  // namespace troupe

@@ -16,7 +16,7 @@
 namespace troupe {
 
 /// The one message type. It is never serialized, since CAF's serializer corrupts floats. Empty, it ends the actor.
-struct Delivery {
+struct Delivery {  // NOLINT(misc-use-internal-linkage): CAF names it
   std::shared_ptr<Envelope> envelope;
 };
 

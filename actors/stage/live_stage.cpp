@@ -49,8 +49,8 @@ void LiveStage::open_port(Port port) {
   port.on_up = [self](NodeId peer, const std::string& address, const std::string&) {
     self->hand_in({Role::member}, {self->node_, LinkUp{peer, address}});
   };
-  port.on_down = [self](NodeId peer, const std::string& cause, bool refused) {
-    self->hand_in({Role::member}, {self->node_, LinkDown{peer, cause, refused}});
+  port.on_down = [self](NodeId peer, const std::string& cause, LinkFailure failure) {
+    self->hand_in({Role::member}, {self->node_, LinkDown{peer, cause, failure}});
   };
   port.on_parcel = [self](NodeId peer, const Parcel& parcel) {
     Letter letter = decode_letter(parcel);
@@ -88,8 +88,13 @@ void LiveStage::send_to_node(NodeId node, const Letter& letter) {
 }
 
 void LiveStage::dial(NodeId peer, const std::string& address, Seconds patience) {
-  facilities_.network->dial(run_, peer, peer == coordinator_node ? facilities_.coordinator : resolve(address),
-                            patience);
+  if (peer == coordinator_node) return facilities_.network->dial(run_, peer, facilities_.coordinator, patience);
+  std::vector<Endpoint> endpoints = resolve(address);
+  // A node that reached the coordinator over loopback is on the coordinator's machine.
+  const Endpoint& coordinator = facilities_.coordinator.at(0);
+  if (endpoints[0].is_loopback() && !coordinator.is_loopback())
+    endpoints = {coordinator.with_port(endpoints[0].port())};
+  facilities_.network->dial(run_, peer, std::move(endpoints), patience);
 }
 
 void LiveStage::hang_up(NodeId peer) { facilities_.network->hang_up(run_, peer); }
@@ -144,7 +149,7 @@ void LiveStage::close(Result result) {
 
 // The stagehand does this so that every actor, and with it the host's job, is gone before the host hears.
 void LiveStage::strike() {
-  if (facilities_.network != nullptr) facilities_.network->close(run_);
+  if (facilities_.network != nullptr) facilities_.network->close(run_, closing_with_->stop.detail);
   {
     const std::scoped_lock lock(mailboxes_mutex_);
     mailboxes_.clear();

@@ -52,6 +52,11 @@ class Stage {
 
   /// Letters to one node arrive in order, except that one without tensors may overtake one with them.
   virtual void send_to_node(NodeId node, const Letter& letter) = 0;
+  /// To an actor on any node, this one included.
+  void tell(NodeId to_node, ActorId to, WireMessage message) {
+    if (to_node == node()) return send(to, {to_node, std::move(message)});
+    send_to_node(to_node, {to, std::move(message)});
+  }
   /// The member hears LinkUp or LinkDown.
   virtual void dial(NodeId peer, const std::string& address, Seconds patience) = 0;
   virtual void hang_up(NodeId peer) = 0;

@@ -17,13 +17,12 @@ namespace troupe {
 void wire_sync(Stage& stage, const std::shared_ptr<const Node>& node) {
   const Placement& placement = node->placement;
   const bool coordinates = stage.node() == coordinator_node;
-  const auto spawn = [&](ActorId id, auto make, auto... arguments) {
+  const auto spawn = [&](ActorId id, auto make, const auto&... arguments) {
     stage.spawn(id, make({stage, node, id}, arguments...));
     return id;
   };
 
-  std::vector<ActorId> computing = {spawn({Role::replica}, make_replica)};
-  spawn({Role::averager}, make_averager);
+  std::vector<ActorId> computing = {spawn({Role::replica}, make_replica), spawn({Role::averager}, make_averager)};
   for (std::uint32_t i = 0; i < placement.trainers; ++i) {
     const ActorId trainer{Role::trainer, i};
     const ActorId feeder{Role::feeder, i};

@@ -81,10 +81,15 @@ struct StreamOptions {
 /// Local training data that the host pushes, from any thread. It feeds one run at a time.
 class TROUPE_API Stream : public DataSource {
  public:
-  /// Never waits: takes all the samples, or returns false and takes none because the queue is full.
-  [[nodiscard]] virtual bool push(Batch samples) = 0;
+  /// Never waits: copies all the samples, or returns false and takes none because the queue is full.
+  [[nodiscard]] virtual bool push(const Batch& samples) = 0;
   /// The run finishes when every node's stream is closed and empty.
   virtual void close() = 0;
+
+ private:
+  // Made only by `stream`.
+  friend class SampleQueue;
+  Stream() = default;
 };
 
 TROUPE_API std::shared_ptr<Stream> stream(Schema schema, StreamOptions options = {});

@@ -45,6 +45,9 @@ struct StepEvent {
   double compute_seconds = 0;
   double exchange_seconds = 0;
   double wait_seconds = 0;
+  /// The nodes that took part, and the most bytes of gradients that one of them sent.
+  std::uint32_t nodes = 0;
+  std::uint64_t bytes_sent = 0;
   /// Since the run started or resumed.
   double elapsed_seconds = 0;
   /// For each trained tensor, before clipping, if a listener asked for them.
@@ -69,7 +72,7 @@ class TROUPE_API Control {
  public:
   virtual ~Control() = default;
 
-  /// The first request wins, and among deciding listeners of one event, the first in the job's list.
+  /// The first reason stands, unless a graver one follows: cancelled, then non_finite, then failed.
   virtual void stop(Stop why) = 0;
   /// Changes "optimizer.lr", "optimizer.weight_decay" or one of the job's hyperparameters.
   virtual void set(const std::string& name, double value) = 0;
@@ -97,7 +100,7 @@ enum class ListenerMode : std::uint8_t {
 };
 
 struct ListenerSpec {
-  /// For errors, and to find its state in a checkpoint.
+  /// For errors, and to find its state in a checkpoint. Listeners of one name are told apart by their order.
   std::string name = "custom";
   ListenerMode mode = ListenerMode::decide;
   bool wants_gradient_norms = false;

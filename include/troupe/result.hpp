@@ -49,7 +49,7 @@ struct TROUPE_API Evaluation {
   [[nodiscard]] double operator[](std::string_view name) const;
 };
 
-/// Every node of a run gets the same result.
+/// Every node that stays to the end gets the same result. One that does not gets only `stop`, `steps` and `model`.
 struct Result {
   Stop stop{};
   /// With the skipped ones.
@@ -61,6 +61,10 @@ struct Result {
   /// Steps that met a non-finite value and were not applied, and their samples.
   std::uint64_t skipped_steps = 0;
   std::uint64_t skipped_samples = 0;
+  /// Samples of local data that were not trained on because their node was lost.
+  std::uint64_t lost_samples = 0;
+  /// Steps that were begun again because a node or a link was lost.
+  std::uint64_t repeated_steps = 0;
   /// Events that watching listeners were too slow for.
   std::uint64_t dropped_events = 0;
   /// Without start-up, validation and pauses.
@@ -69,6 +73,7 @@ struct Result {
   /// The weights that a listener kept as the best, or else the last. Always finite.
   Weights model{};
   /// The scores of `model`, if it was scored: a cancelled or failed run ends without waiting for that.
+  /// For a stream without validation data, these are the scores of the window that ended at `model`.
   std::optional<Scores> validation{};
   std::optional<Scores> test{};
   /// The evaluation that a listener kept as the best.

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -28,17 +29,27 @@ struct RuntimeOptions {
   // With neither `listen` nor `join`, a process that a launcher started takes its place from the environment,
   // and any other process works alone.
 
-  /// "HOST:PORT" to be the coordinator at. Port 0 picks a free one.
+  /// "HOST:PORT" to listen at; port 0 picks a free one. Without `join`, this makes the node the coordinator.
+  /// A node that joins listens by default on a free port of the interface that leads to the coordinator.
   std::string listen{};
-  /// A run starts once this many nodes, the coordinator included, have started it.
-  std::uint32_t nodes = 1;
   /// The coordinator's "HOST:PORT".
   std::string join{};
+  /// For a node that joins: the "HOST" or "HOST:PORT" that others reach it at, if not where it listens.
+  std::string advertise{};
+  /// For the coordinator: a run starts once this many nodes, itself included, have started it.
+  std::uint32_t nodes = 1;
+  /// For the coordinator: with fewer nodes than this, a run that has started waits for more.
+  std::uint32_t min_nodes = 1;
+  /// A folder from `troupe certs`. Any address but loopback needs either this or `insecure`.
+  std::filesystem::path tls{};
+  bool insecure = false;
   /// Text that the coordinator gives to any node that asks, such as a job file.
   std::string briefing{};
 
-  /// How long nodes wait for each other at the start.
+  /// How long a run waits for enough nodes, and a node for the run to start.
   Seconds join_timeout{300};
+  /// How long a node that has lost the coordinator tries to join again.
+  Seconds rejoin_timeout{60};
   /// Silence after which a node counts as lost.
   Seconds failure_timeout{10};
   /// How long one call of a model, data source, optimizer or listener may take before it fails the run.
@@ -52,7 +63,7 @@ struct RuntimeOptions {
   std::function<void(ThreadRole, std::uint32_t index)> on_thread_start{};
 };
 
-/// A running job. Any thread on any node may call it. Destroying it stops the run and waits for that.
+/// A running job. Any thread on any node may call it. Destroying it calls `leave` and waits.
 class TROUPE_API Run {
  public:
   Run(Run&& other) noexcept;
@@ -65,6 +76,8 @@ class TROUPE_API Run {
 
   /// Cancels the run on all nodes, giving up the step in progress.
   void stop() const;
+  /// Takes this node out after the step in progress, and the others go on. On the coordinator it is `stop`.
+  void leave() const;
   /// Holds the run after the step in progress.
   void pause() const;
   void unpause() const;
@@ -81,7 +94,7 @@ class TROUPE_API Run {
   std::shared_ptr<State> state_;
 };
 
-/// This process's threads and connections. Its destructor stops its runs and joins every thread.
+/// This process's threads and connections. Its destructor leaves its runs and joins every thread.
 class TROUPE_API Runtime {
  public:
   explicit Runtime(RuntimeOptions options = {});
@@ -95,6 +108,10 @@ class TROUPE_API Runtime {
 
   /// True also for a process that works alone: the node that should write the results.
   [[nodiscard]] bool is_coordinator() const;
+  /// This process's number among `nodes`, as its launcher says: the way to choose a share of local data.
+  /// Without a launcher it is 0 of 1.
+  [[nodiscard]] std::uint32_t rank() const;
+  [[nodiscard]] std::uint32_t nodes() const;
   /// Where the coordinator listens, with the real port; empty for a process that works alone.
   [[nodiscard]] std::string address() const;
   /// The coordinator's `briefing`. On another node this waits, up to the join timeout.

@@ -1,0 +1,54 @@
+#include "actors/coordinator/audience.hpp"
+
+#include <algorithm>
+
+namespace troupe {
+
+std::size_t Audience::tell_local(bool deciding, const Event& event) {
+  std::size_t count = 0;
+  for (std::uint32_t i = 0; i < checked_.listeners.size(); ++i) {
+    if ((checked_.listeners[i].mode == ListenerMode::decide) != deciding) continue;
+    stage_.tell(coordinator_node, {Role::listener, i}, Announce{event});
+    ++count;
+  }
+  return count;
+}
+
+void Audience::tell_node(NodeId node, const Event& event) const {
+  if (std::ranges::count(checked_.listeners, ListenerMode::watch_on_every_node, &ListenerSpec::mode) == 0) return;
+  stage_.tell(node, {Role::member}, Announce{event});
+}
+
+void Audience::tell_deciders(const Event& event) {
+  awaited_ = tell_local(true, event);
+  if (!std::holds_alternative<Result>(event)) for_watchers_ = event;
+}
+
+void Audience::tell_watchers() {
+  if (!for_watchers_) return;
+  watchers_started_ = true;
+  tell_local(false, *for_watchers_);
+  for (const Membership::Entry& entry : membership_.entries()) {
+    if (entry.peer.id != coordinator_node && entry.has_state) tell_node(entry.peer.id, *for_watchers_);
+  }
+  for_watchers_.reset();
+}
+
+void Audience::tell_watchers_the_end(const Result& result) {
+  if (watchers_started_) awaited_ = tell_local(false, result);
+}
+
+void Audience::welcome(NodeId newcomer, const StartEvent& start) const {
+  if (watchers_started_) tell_node(newcomer, start);
+}
+
+std::vector<Verdict> Audience::collect(Verdict verdict) {
+  // A run that a listener refuses at its start leaves no trace in the logs.
+  if (verdict.threw && !watchers_started_) for_watchers_.reset();
+  verdicts_.push_back(std::move(verdict));
+  if (--awaited_ > 0) return {};
+  std::ranges::sort(verdicts_, {}, &Verdict::listener);
+  return std::exchange(verdicts_, {});
+}
+
+}  // namespace troupe

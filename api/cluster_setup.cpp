@@ -1,0 +1,116 @@
+#include "api/cluster_setup.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "api/environment.hpp"
+#include "core/check.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::uint32_t most_threads = 4096;
+
+void check(const RuntimeOptions& options) {
+  require(options.trainers.value_or(0) <= most_threads && options.feeders <= most_threads,
+          "runtime: trainers and feeders must each be at most {}", most_threads);
+  require(options.nodes > 0, "runtime: nodes must be at least 1");
+  require(options.nodes == 1 || !options.listen.empty(), "runtime: waiting for {} nodes needs an address to listen at",
+          options.nodes);
+  for (const Seconds timeout : {options.join_timeout, options.rejoin_timeout, options.failure_timeout,
+                                options.callback_timeout, options.stop_timeout}) {
+    require(timeout.count() > 0, "runtime: timeouts must be above 0");
+  }
+}
+
+/// A scheduler may publish the coordinator's name only after it has started the other nodes.
+std::vector<Endpoint> resolve_patiently(const std::string& address, Seconds patience, const Log& log) {
+  const Time deadline = after(Clock::now(), patience);
+  for (int tries = 0;; ++tries) {
+    try {
+      return resolve(address);
+    } catch (const UnknownHost& error) {
+      if (Clock::now() >= deadline) throw;
+      if (tries % 10 == 0) log.warn("{}; trying again", error.what());
+      std::this_thread::sleep_for(std::min<Seconds>(patience, Seconds(1)));
+    }
+  }
+}
+
+/// Whether the address itself says loopback. A machine's own name may merely resolve to it, as on Debian.
+bool names_loopback(std::string_view address) {
+  return address.starts_with("localhost:") || address.starts_with("127.") || address.starts_with("[::1]:");
+}
+
+void require_loopback(const std::vector<Endpoint>& endpoints, std::string_view address) {
+  require(
+      std::ranges::all_of(endpoints, &Endpoint::is_loopback),
+      "{} is not a loopback address, so it needs TLS: make certificates with `troupe certs DIR`, and give every node "
+      "--tls DIR or TROUPE_TLS=DIR; or, on a network that you trust, --insecure or TROUPE_INSECURE=1",
+      address);
+}
+
+std::string advertised_address(const std::string& advertise) {
+  if (advertise.empty()) return advertise;
+  const bool has_port =
+      advertise.starts_with('[') ? !advertise.ends_with(']') : std::ranges::count(advertise, ':') == 1;
+  const Endpoint endpoint = resolve(has_port ? advertise : advertise + ":0").front();
+  return endpoint.text();
+}
+
+}  // namespace
+
+ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
+  check(options);
+  const bool is_placed = !options.listen.empty() || !options.join.empty();
+  const std::optional<LaunchRole> role = is_placed ? std::nullopt : role_from(process_environment);
+  launched = role ? role->nodes : 1;
+  placement = {.trainers = options.trainers.value_or(std::max(available_cores() / (role ? role->local_nodes : 1), 1U)),
+               .feeders = options.feeders,
+               .join = role && role->rank > 0 ? role->coordinator : options.join,
+               .rank = role ? std::optional(role->rank) : std::nullopt,
+               .nodes = role ? role->nodes : options.nodes,
+               .min_nodes = options.min_nodes,
+               .join_timeout = options.join_timeout,
+               .rejoin_timeout = options.rejoin_timeout,
+               .failure_timeout = options.failure_timeout};
+  if (!is_placed && !role) {
+    require(placement.trainers > 0, "runtime: a process that works alone needs a trainer");
+    require(options.min_nodes <= 1, "runtime: a process that works alone cannot wait for {} nodes", options.min_nodes);
+    return;
+  }
+
+  network = {.briefing = options.briefing, .failure_timeout = options.failure_timeout};
+  const std::filesystem::path tls =
+      options.tls.empty() ? process_environment("TROUPE_TLS").value_or("") : options.tls.string();
+  if (!tls.empty()) network->tls.emplace(tls);
+  const bool may_leave_machine = network->tls || options.insecure || process_environment("TROUPE_INSECURE") == "1";
+  const auto permitted = [&](const std::string& address) {
+    std::vector<Endpoint> endpoints = resolve_patiently(address, role ? options.join_timeout : Seconds(0), log);
+    if (!may_leave_machine) require_loopback(endpoints, address);
+    return endpoints;
+  };
+
+  if (!options.listen.empty()) network->listener = listen_at(permitted(options.listen).front());
+  if (!placement.join.empty()) {
+    coordinator = permitted(placement.join);
+    network->advertised = advertised_address(
+        options.advertise.empty() ? process_environment("TROUPE_ADVERTISE").value_or("") : options.advertise);
+    const bool is_reached_otherwise =
+        !network->advertised.empty() || (coordinator[0].is_loopback() && !names_loopback(placement.join));
+    if (!network->listener && may_leave_machine && is_reached_otherwise) {
+      network->listener = listen_everywhere(network->advertised.empty() ? 0 : resolve(network->advertised)[0].port());
+    }
+    return;
+  }
+  if (role && role->listener) {
+    network->listener = adopt_listener(*role->listener);
+  } else if (role) {
+    const Endpoint named = permitted(role->coordinator).front();
+    network->listener =
+        may_leave_machine && !names_loopback(role->coordinator) ? listen_everywhere(named.port()) : listen_at(named);
+  }
+  placement.address = role ? role->coordinator : Endpoint::local_end_of(network->listener).text();
+}
+
+}  // namespace troupe
