@@ -1,6 +1,7 @@
 find_package(CLI11 REQUIRED)
 
 troupe_program(troupe_cli
-  child.cpp inspect.cpp interrupts.cpp launch.cpp main.cpp report.cpp run_folder.cpp score.cpp train.cpp)
-target_link_libraries(troupe_cli PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+  certs.cpp child.cpp hosts_file.cpp inspect.cpp interrupts.cpp launch.cpp main.cpp ranks.cpp remote.cpp report.cpp
+  run_folder.cpp score.cpp train.cpp)
+target_link_libraries(troupe_cli PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto)
 set_target_properties(troupe_cli PROPERTIES OUTPUT_NAME troupe)

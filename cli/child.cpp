@@ -9,6 +9,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <filesystem>
 #include <system_error>
 #include <thread>
 
@@ -37,7 +38,9 @@ std::vector<std::string> environment_with(const std::map<std::string, std::strin
 
 }  // namespace
 
-Child::Child(const ChildOptions& options) {
+std::string own_path() { return std::filesystem::read_symlink("/proc/self/exe"); }
+
+Child::Child(const ChildOptions& options) : own_group_(options.own_group) {
   std::vector<std::string> command = options.command;
   std::vector<std::string> environment = environment_with(options.environment);
   const std::vector<char*> arguments = pointers_to(command);
@@ -52,6 +55,10 @@ Child::Child(const ChildOptions& options) {
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (options.own_group) setpgid(0, 0);
+    if (options.ignores_broken_pipes) static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+    for (std::size_t stream = 0; stream < options.streams.size(); ++stream) {
+      if (options.streams[stream] >= 0) dup2(options.streams[stream], static_cast<int>(stream));
+    }
     if (options.inherited >= 0) fcntl(options.inherited, F_SETFD, 0);
     if (getppid() == parent) execvpe(arguments[0], arguments.data(), variables.data());
     cause = errno;
@@ -66,15 +73,17 @@ Child::Child(const ChildOptions& options) {
 }
 
 Child::~Child() {
-  if (status_) return;
-  signal(SIGKILL);
+  kill(own_group_ ? -pid_ : pid_, SIGKILL);
   waitpid(pid_, nullptr, 0);
 }
 
 std::optional<int> Child::status() {
-  int raw = 0;
-  if (!status_ && waitpid(pid_, &raw, WNOHANG) == pid_)
-    status_ = WIFEXITED(raw) ? WEXITSTATUS(raw) : 128 + WTERMSIG(raw);
+  // It is not reaped until the destructor, so its id cannot pass to another process.
+  siginfo_t ended{};
+  if (!status_ && waitid(P_PID, static_cast<id_t>(pid_), &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+      ended.si_pid == pid_) {
+    status_ = ended.si_code == CLD_EXITED ? ended.si_status : 128 + ended.si_status;
+  }
   return status_;
 }
 

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <chrono>
 #include <map>
 #include <optional>
@@ -16,8 +17,12 @@ struct ChildOptions {
   std::map<std::string, std::string> environment{};
   /// A descriptor that stays open in the child.
   int inherited = -1;
-  /// Keeps the terminal's Ctrl-C from reaching it.
+  /// Its standard input, output and error; -1 shares this process's.
+  std::array<int, 3> streams = {-1, -1, -1};
+  /// Keeps the terminal's Ctrl-C from reaching it, and ends its own children with it.
   bool own_group = false;
+  /// So that it can still save when whoever reads its output has gone.
+  bool ignores_broken_pipes = false;
 };
 
 /// A process that cannot outlive this object, nor this process however that ends.
@@ -36,7 +41,11 @@ class Child {
 
  private:
   pid_t pid_ = -1;
+  bool own_group_;
   std::optional<int> status_;
 };
+
+/// This program's file.
+std::string own_path();
 
 }  // namespace troupe::cli

@@ -18,6 +18,9 @@ constexpr int interrupted = 130;
 
 /// The command line. Each command reads the fields that it has options for.
 struct Arguments {
+  /// As they were typed.
+  std::vector<std::string> words;
+
   std::filesystem::path job;
   std::vector<std::string> overrides;
   std::filesystem::path out;
@@ -25,6 +28,9 @@ struct Arguments {
 
   RuntimeOptions runtime;
   std::uint32_t processes = 1;
+  std::filesystem::path hosts;
+  std::string ssh = "ssh";
+  std::uint16_t port = 7643;
   std::vector<std::string> program;
 
   std::filesystem::path weights;
@@ -36,9 +42,15 @@ struct Arguments {
 int train(Arguments arguments);
 int join(Arguments arguments);
 int launch(const Arguments& arguments);
+int launch_over_ssh(const Arguments& arguments);
+int supervise(const Arguments& arguments);
+int certs(const Arguments& arguments);
 int eval(const Arguments& arguments);
 int predict(const Arguments& arguments);
 int inspect(const Arguments& arguments);
+
+/// What tells a launched process to use TLS, or to do without. Empty if the options say neither.
+std::map<std::string, std::string> security_variables(const RuntimeOptions& options);
 
 /// Prints a line on standard error.
 void say(std::string_view line);

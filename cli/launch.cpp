@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <deque>
 #include <system_error>
@@ -12,6 +11,7 @@
 #include "child.hpp"
 #include "commands.hpp"
 #include "interrupts.hpp"
+#include "ranks.hpp"
 
 namespace troupe::cli {
 namespace {
@@ -33,30 +33,16 @@ std::pair<int, std::string> listen_on_loopback() {
   return {listener, fmt::format("127.0.0.1:{}", ntohs(address.sin_port))};
 }
 
-/// Waits for all, but not for long once the coordinator has failed. Returns the first status that is not 0.
-int supervise(std::deque<Child>& ranks) {
-  bool forwarded = false;
-  while (ranks[0].status().value_or(0) == 0 &&
-         !std::ranges::all_of(ranks, [](Child& rank) { return rank.status().has_value(); })) {
-    const Interrupt interrupt = pending_interrupt();
-    if (interrupt.signal != 0 && !interrupt.from_terminal && !std::exchange(forwarded, true)) {
-      for (const Child& rank : ranks) rank.signal(interrupt.signal);
-    }
-    std::this_thread::sleep_for(20ms);
-  }
-  const auto deadline = std::chrono::steady_clock::now() + 3s;
-  int first = succeeded;
-  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
-    const int status = ranks[rank].wait_until(deadline).value_or(0);
-    if (status != 0 && status != first) say(fmt::format("rank {} ended with status {}", rank, status));
-    if (first == succeeded) first = status;
-  }
-  return first;
-}
-
 }  // namespace
 
+std::map<std::string, std::string> security_variables(const RuntimeOptions& options) {
+  if (!options.tls.empty()) return {{"TROUPE_TLS", std::filesystem::absolute(options.tls)}};
+  if (options.insecure) return {{"TROUPE_INSECURE", "1"}};
+  return {};
+}
+
 int launch(const Arguments& arguments) {
+  if (!arguments.hosts.empty()) return launch_over_ssh(arguments);
   catch_interrupts();
   const auto [listener, address] = listen_on_loopback();
   std::deque<Child> ranks;
@@ -70,7 +56,13 @@ int launch(const Arguments& arguments) {
                                     .inherited = rank == 0 ? listener : -1});
   }
   close(listener);
-  return supervise(ranks);
+  return wait_for_ranks(
+      ranks, [] { std::this_thread::sleep_for(20ms); },
+      [&] {
+        const Interrupt interrupt = pending_interrupt();
+        if (interrupt.from_terminal) return;
+        for (const Child& rank : ranks) rank.signal(interrupt.signal);
+      });
 }
 
 }  // namespace troupe::cli

@@ -45,7 +45,26 @@ void add_seconds(CLI::App& command, const std::string& name, Seconds& seconds, c
       ->type_name("SECONDS");
 }
 
+void add_security(CLI::App& command, RuntimeOptions& runtime) {
+  CLI::Option* tls = command.add_option("--tls", runtime.tls, "Certificates from `troupe certs`")->type_name("DIR");
+  command.add_flag("--insecure", runtime.insecure, "Allow addresses other than loopback without TLS")->excludes(tls);
+}
+
+CLI::Option* add_hosts(CLI::App& command, Arguments& arguments) {
+  return command.add_option("--hosts", arguments.hosts, "Start a node over ssh for each line of FILE")
+      ->type_name("FILE");
+}
+
+void add_ssh(CLI::App& command, Arguments& arguments) {
+  command.add_option("--ssh", arguments.ssh, "The ssh command, with any options")->type_name("COMMAND");
+  command.add_option("--port", arguments.port, "The coordinator's port on the first host (default: 7643)")
+      ->type_name("N");
+}
+
 void add_cluster(CLI::App& command, RuntimeOptions& runtime) {
+  add_security(command, runtime);
+  add_seconds(command, "--rejoin-timeout", runtime.rejoin_timeout,
+              "How long a node that has lost the coordinator tries again (default: 60)");
   add_seconds(command, "--failure-timeout", runtime.failure_timeout,
               "Silence after which a node counts as lost (default: 10)");
   add_seconds(command, "--join-timeout", runtime.join_timeout, "How long nodes wait for each other (default: 300)");
@@ -73,6 +92,10 @@ void add_train(CLI::App& app, Arguments& arguments, int& status) {
   command.add_option("--nodes", arguments.runtime.nodes, "Start once N nodes, this one included, are there")
       ->type_name("N")
       ->needs(listen);
+  command.add_option("--min-nodes", arguments.runtime.min_nodes, "Wait whenever there are fewer nodes (default: 1)")
+      ->type_name("N");
+  add_hosts(command, arguments)->excludes(processes)->excludes(listen);
+  add_ssh(command, arguments);
   add_cluster(command, arguments.runtime);
   command.callback([&] { status = train(arguments); });
 }
@@ -83,14 +106,33 @@ void add_node_commands(CLI::App& app, Arguments& arguments, int& status) {
   joining.add_option("--set", arguments.overrides, "Change a data path for this machine; may be repeated")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
+  joining
+      .add_option("--listen", arguments.runtime.listen, "Where to listen for the other nodes (default: a free port)")
+      ->type_name("HOST:PORT");
+  joining.add_option("--advertise", arguments.runtime.advertise, "Where they reach this one, if that differs")
+      ->type_name("HOST[:PORT]");
   add_compute(joining, arguments.runtime);
   add_cluster(joining, arguments.runtime);
   joining.callback([&] { status = join(arguments); });
 
   CLI::App& launching = *app.add_subcommand("launch", "Start your own program as a cluster");
-  add_processes(launching, arguments)->required();
+  CLI::App& where = *launching.add_option_group("Where");
+  add_processes(where, arguments);
+  add_hosts(where, arguments);
+  where.require_option(1);
+  add_ssh(launching, arguments);
+  add_security(launching, arguments.runtime);
   launching.add_option("program", arguments.program, "The program and its arguments, after --")->required();
   launching.callback([&] { status = launch(arguments); });
+
+  // An empty group hides it: only `launch` runs it, on each host.
+  CLI::App& supervising = *app.add_subcommand("supervise")->group("");
+  supervising.add_option("program", arguments.program)->required();
+  supervising.callback([&] { status = supervise(arguments); });
+
+  CLI::App& certifying = *app.add_subcommand("certs", "Make the certificates for a cluster's TLS");
+  certifying.add_option("folder", arguments.out, "Where to put them")->required()->type_name("DIR");
+  certifying.callback([&] { status = certs(arguments); });
 }
 
 void add_model_commands(CLI::App& app, Arguments& arguments, int& status) {
@@ -120,6 +162,7 @@ void add_model_commands(CLI::App& app, Arguments& arguments, int& status) {
 int run(int argc, char** argv) {
   Arguments arguments;
   arguments.runtime.log = [](LogLevel, std::string_view line) { say(line); };
+  arguments.words.assign(argv + 1, argv + argc);
   int status = succeeded;
   CLI::App app("Troupe trains models on threads and across machines.", "troupe");
   app.set_version_flag("--version", std::string("troupe ").append(version()));

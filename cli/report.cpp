@@ -16,6 +16,7 @@ void say(std::string_view line) {
 int conclude(const Result& result) {
   std::string line = fmt::format("{}: {}", to_string(result.stop.reason), result.stop.detail);
   if (result.best) line += fmt::format("; the best model is from step {}", result.best->step);
+  if (result.lost_samples > 0) line += fmt::format("; samples lost with their nodes: {}", result.lost_samples);
   if (result.skipped_steps > 0) line += fmt::format("; steps skipped as non-finite: {}", result.skipped_steps);
   say(line);
   return status_of(result);

@@ -28,16 +28,21 @@ class StartWatch final : public Listener {
 Result wait_for_end(const Run& run, const std::function<void()>& check = [] {}) {
   while (true) {
     if (std::optional<Result> result = run.wait_for(50ms)) return std::move(*result);
-    if (pending_interrupt().signal != 0) run.stop();
+    if (pending_interrupt().signal != 0) run.leave();
     check();
   }
 }
 
-int work_as_node(Runtime& runtime, const JobFile& file, bool quiet) {
-  Job job = file.job_for_joining();
+int work_as_node(Runtime& runtime, const std::vector<std::string>& overrides, bool quiet) {
+  const std::string text = runtime.briefing();
+  if (text.empty())
+    throw InputError("the coordinator is not `troupe train`, and has no job file to send; start its own program here");
+  Job job = JobFile::parse(text, overrides).job_for_joining();
   catch_interrupts();
   const Result result = wait_for_end(runtime.start(std::move(job)));
-  return quiet && result.steps > 0 ? status_of(result) : conclude(result);
+  // The coordinator reports how the run ended, but not what happened to this node alone.
+  const bool is_shared = result.ok() || result.samples > 0;
+  return quiet && is_shared ? status_of(result) : conclude(result);
 }
 
 void share_this_machine(Arguments& arguments) {
@@ -51,21 +56,36 @@ void share_this_machine(Arguments& arguments) {
 }
 
 ChildOptions local_node(const RuntimeOptions& options, const std::string& coordinator) {
-  return {.command = {std::filesystem::read_symlink("/proc/self/exe"), "join", coordinator, "--quiet",
+  return {.command = {own_path(), "join", coordinator, "--quiet",
                       fmt::format("--trainers={}", options.trainers.value_or(1)),
                       fmt::format("--feeders={}", options.feeders),
                       fmt::format("--failure-timeout={}", options.failure_timeout.count())},
+          .environment = security_variables(options),
           .own_group = true};
+}
+
+/// The same command runs on every host, where it finds its role in the environment.
+int train_on_hosts(Arguments arguments) {
+  arguments.program = {own_path()};
+  for (auto word = arguments.words.begin(); word != arguments.words.end(); ++word) {
+    if (*word == "--hosts") {
+      ++word;
+    } else if (!word->starts_with("--hosts=")) {
+      arguments.program.push_back(*word);
+    }
+  }
+  return launch_over_ssh(arguments);
 }
 
 }  // namespace
 
 int train(Arguments arguments) {
   const JobFile file = JobFile::load(arguments.job, arguments.overrides);
+  if (!arguments.hosts.empty()) return train_on_hosts(std::move(arguments));
   if (arguments.processes > 1) share_this_machine(arguments);
   arguments.runtime.briefing = file.text();
   Runtime runtime(arguments.runtime);
-  if (!runtime.is_coordinator()) return work_as_node(runtime, file, true);
+  if (!runtime.is_coordinator()) return work_as_node(runtime, {}, true);
 
   const RunFolder folder(arguments.out, arguments.resume);
   Job job = file.job(arguments.out);
@@ -97,10 +117,7 @@ int join(Arguments arguments) {
   const bool quiet = !arguments.runtime.log;
   if (!quiet) say("joining the run at " + arguments.runtime.join);
   Runtime runtime(std::move(arguments.runtime));
-  const std::string text = runtime.briefing();
-  if (text.empty())
-    throw InputError("the coordinator is not `troupe train`, and has no job file to send; start its own program here");
-  return work_as_node(runtime, JobFile::parse(text, arguments.overrides), quiet);
+  return work_as_node(runtime, arguments.overrides, quiet);
 }
 
 }  // namespace troupe::cli
