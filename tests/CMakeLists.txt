@@ -5,16 +5,18 @@ include(GoogleTest)
 # Linked with the folders' objects, so that it can reach what the library hides.
 add_executable(troupe_tests
   support/jobs.cpp
-  actors/averaging_test.cpp actors/every_topology_test.cpp actors/tree_test.cpp
-  api/host_test.cpp api/job_test.cpp
+  actors/averaging_test.cpp actors/elastic_test.cpp actors/every_topology_test.cpp actors/tree_test.cpp
+  api/environment_test.cpp api/host_test.cpp api/job_test.cpp
   comm/link_test.cpp
   core/core_test.cpp
   listeners/listeners_test.cpp
   models/formulas_test.cpp models/gradients_test.cpp models/kernels_test.cpp
+  simulation/simulation_test.cpp simulation/world.cpp
   storage/readers_test.cpp storage/saved_files_test.cpp)
 target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} GTest::gmock_main rapidcheck)
 # The tests compile in half the time, and spend theirs in the library.
 target_compile_options(troupe_tests PRIVATE -O0)
+set_source_files_properties(simulation/simulation_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 troupe_warnings(troupe_tests)
 gtest_discover_tests(troupe_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1)
 

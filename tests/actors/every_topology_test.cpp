@@ -23,7 +23,7 @@ std::vector<Setting> settings() { return {{"sync", Sync{4}, {4}}, {"sync_on_thre
 class EveryTopology : public testing::TestWithParam<Setting> {
  protected:
   /// Validates after every step, with these scores.
-  static Job scored_job(std::vector<double> scores) {
+  static Job scored_job(const std::vector<double>& scores) {
     Job job = counting_job(scores);
     job.topology = GetParam().topology;
     job.steps = scores.size();
@@ -101,7 +101,7 @@ TEST_P(EveryTopology, ASlowListenerGetsTheWeightsThatWereScored) {
 }
 
 TEST_P(EveryTopology, ANanScoreIsNeverTheBest) {
-  Job job = scored_job({NAN, 0.8, NAN, 0.6, -INFINITY});
+  Job job = scored_job({NAN, 0.8, NAN, 0.6, -HUGE_VAL});
   job.listeners = {early_stopping({.patience = 9})};
   const Result result = cluster.run(job);
   EXPECT_EQ(result.best.value()["loss"], 0.6);

@@ -52,19 +52,23 @@ TEST(Tree, RefusesAMissingOrDoubledPortion) {
 }
 
 TEST(SharingPortions, PrefersWholeSubtreesUnlessThatIsMuchSlower) {
-  EXPECT_THAT(share_portions(32, {1, 1, 1, 1}), ElementsAre(8, 8, 8, 8));
-  EXPECT_THAT(share_portions(32, {1, 1, 1, 1, 1}), ElementsAre(8, 8, 8, 4, 4));
-  EXPECT_THAT(share_portions(32, {1, 1, 1}), ElementsAre(12, 12, 8));
-  EXPECT_THAT(share_portions(16, {0, 1, 3}), ElementsAre(0, 4, 12));
-  EXPECT_THAT(share_portions(2, {1, 1, 1}), ElementsAre(1, 1, 0));
+  EXPECT_THAT(share_portions(32, {{1}, {1}, {1}, {1}}), ElementsAre(8, 8, 8, 8));
+  EXPECT_THAT(share_portions(32, {{1}, {1}, {1}, {1}, {1}}), ElementsAre(8, 8, 8, 4, 4));
+  EXPECT_THAT(share_portions(32, {{1}, {1}, {1}}), ElementsAre(12, 12, 8));
+  EXPECT_THAT(share_portions(16, {{0}, {1}, {3}}), ElementsAre(0, 4, 12));
+  EXPECT_THAT(share_portions(16, {{1, 3}, {1}}), ElementsAre(4, 12));
+  EXPECT_THAT(share_portions(2, {{1}, {1}, {1}}), ElementsAre(1, 1, 0));
 }
 
 TEST(SharingPortions, DealsEachOnceAndNoneToANodeWithoutTrainers) {
   EXPECT_TRUE(rc::check([] {
     auto trainers = *rc::gen::container<std::vector<std::uint32_t>>(rc::gen::inRange(0U, 5U));
     trainers.push_back(1);
+    std::vector<Capacity> nodes;
+    nodes.reserve(trainers.size());
+    for (const std::uint32_t count : trainers) nodes.push_back({count, *rc::gen::inRange(1U, 4U)});
     const auto portions = *rc::gen::inRange<std::uint64_t>(1, 100000);
-    const std::vector<std::uint64_t> counts = share_portions(portions, trainers);
+    const std::vector<std::uint64_t> counts = share_portions(portions, nodes);
     RC_ASSERT(std::accumulate(counts.begin(), counts.end(), std::uint64_t{0}) == portions);
     for (std::size_t node = 0; node < counts.size(); ++node) RC_ASSERT(trainers[node] > 0 || counts[node] == 0);
   }));

@@ -188,13 +188,45 @@ TEST(Runtime, LevelsOffOverThreeHundredRuns) {
   EXPECT_TRUE(eventually([&] { return mallinfo2().uordblks <= memory + 50'000; })) << mallinfo2().uordblks - memory;
 }
 
+TEST(Runtime, PairsLaterRunsUpAfterOneNodeRefusesAJob) {
+  Cluster cluster({1, 1});
+  EXPECT_THROW(std::ignore = cluster[1].start({}), InputError);
+  EXPECT_FALSE(cluster[0].start(counting_job()).wait_for(10ms));
+  EXPECT_TRUE(cluster.run(network_job()).ok());
+}
+
+class Stalling final : public Metric {
+ public:
+  explicit Stalling(const std::atomic<bool>& released) : released_(released) {}
+  [[nodiscard]] std::string name() const override { return "stalling"; }
+  void add(std::span<const float> /*outputs*/, const Batch& /*batch*/, std::span<double> /*sums*/) const override {}
+  [[nodiscard]] double value(std::span<const double> /*sums*/) const override {
+    return eventually([&] { return released_.load(); }) ? 1 : 0;
+  }
+
+ private:
+  const std::atomic<bool>& released_;
+};
+
+TEST(Runtime, HoldsAMetricToTheCallbackTimeoutToo) {
+  std::atomic<bool> released = false;
+  Job job = network_job();
+  job.metrics = {std::make_shared<Stalling>(released)};
+  Runtime runtime({.callback_timeout = 2s});
+  EXPECT_THAT(runtime.start(job).wait().stop.detail, HasSubstr("did not return within the callback timeout"));
+  released = true;
+}
+
 TEST(Runtime, GivesUpOnNodesThatNeverCome) {
   std::optional<Runtime> coordinator(std::in_place,
                                      RuntimeOptions{.listen = "127.0.0.1:0", .nodes = 2, .join_timeout = 0.1s});
   const std::string address = coordinator->address();
-  EXPECT_THAT(coordinator->start(counting_job()).wait().stop.detail, HasSubstr("only 1 of 2 nodes"));
-  EXPECT_THAT(Runtime({.join = address, .join_timeout = 0.1s}).start(counting_job()).wait().stop.detail,
-              HasSubstr("cannot join the run: cannot reach " + address));
+  EXPECT_THAT(coordinator->start(counting_job()).wait().stop.detail,
+              HasSubstr("waited 0.1 s in vain for 1 more node of 2"));
+  Runtime late({.join = address, .join_timeout = 0.5s});
+  EXPECT_THAT(late.start(counting_job()).wait().stop.detail, HasSubstr("the run has ended: waited 0.1 s"));
+  EXPECT_THAT(late.start(counting_job()).wait().stop.detail,
+              HasSubstr("cannot reach " + address + ": it has not started this run"));
 }
 
 }  // namespace

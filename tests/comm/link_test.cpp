@@ -46,7 +46,7 @@ TEST_F(Links, CarryEveryFloatBitForBit) {
   const std::vector<float> awkward = {std::nanf("7"), infinity, -infinity, 1e-40F, -0.0F};
   const Floats gradient = Floats::allocate(awkward.size());
   std::ranges::copy(awkward, gradient.data());
-  const Term term{.gradient = gradient, .training = {.weight = infinity, .loss = NAN}};
+  const Term term{.gradient = gradient, .training = {.weight = HUGE_VAL, .loss = NAN}};
   sender->send(encode(Letter{{Role::averager}, ReducedSlice{.sum = term}}));
 
   const Term received = std::get<ReducedSlice>(decode_letter(next()).message).sum;

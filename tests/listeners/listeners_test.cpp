@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 #include <sstream>
+#include <thread>
 
 #include "tests/support/checks.hpp"
 #include "tests/support/jobs.hpp"
@@ -56,6 +57,41 @@ TEST(EarlyStopping, MakesTheTestScoreThatOfTheBestModel) {
   EXPECT_EQ(result.steps, 30);
   EXPECT_EQ(result.best.value().epoch, 2);
   EXPECT_EQ(result.test.value()["loss"], 7);
+}
+
+TEST(EarlyStopping, IgnoresTheClosingEvaluationOfARunThatIsThenExtended) {
+  const Scratch scratch;
+  Job job = counting_job({9, 3, 1, 4, 9, 2, 9, 5, 9, 6});
+  job.validate_every = 2;
+  job.listeners = {early_stopping({.patience = 2}), checkpoints({.folder = scratch.path()})};
+  job.steps = 3;
+  EXPECT_EQ(run(job).model["w"][0], 3);
+  job.steps.reset();
+  job.resume = latest_checkpoint(scratch.path());
+  const Result result = run(job);
+  EXPECT_EQ(result.steps, 10);
+  EXPECT_EQ(result.model["w"][0], 6);
+}
+
+TEST(WatchingListener, DoesNotHoldTheEndUpWithItsBacklog) {
+  Job job = counting_job();
+  job.batch = 80;
+  job.epochs = 1000;
+  add_hooks(job, ListenerMode::watch).epoch = [](auto&, auto&) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+  };
+  EXPECT_GT(run(job).dropped_events, 0);
+}
+
+TEST(WatchingListener, IsNotHurriedOnAnyNodeWhenTheRunEndsWell) {
+  Job job = counting_job();
+  job.steps = 1;
+  std::atomic<int> unhurried = 0;
+  add_hooks(job, ListenerMode::watch_on_every_node).end = [&](auto&, Control& control) {
+    unhurried += control.stop_token().stop_requested() ? 0 : 1;
+  };
+  run(job, {1, 1});
+  EXPECT_EQ(unhurried, 2);
 }
 
 TEST(Checkpoints, KeepTheLatestAndTheBest) {
@@ -144,7 +180,8 @@ TEST(MetricsLog, HasTimesAndNormsAndEachStepOnceAfterAResume) {
 TEST(WatchingListener, NeverHoldsTrainingUpAndCountsWhatItMisses) {
   Job job = counting_job();
   job.validation = nullptr;
-  job.steps = job.validate_every = 12000;
+  job.steps = 12000;
+  job.validate_every = 12000;
   job.train = numbered(8 * *job.steps);
   std::atomic<bool> ended = false;
   add_hooks(job).end = [&](auto&, auto&) { ended = true; };
@@ -154,7 +191,8 @@ TEST(WatchingListener, NeverHoldsTrainingUpAndCountsWhatItMisses) {
   };
   const Result result = run(job, {1});
   EXPECT_GT(result.dropped_events, 0);
-  EXPECT_EQ(heard + result.dropped_events, 12000);
+  // The one validation and the one epoch may be among them.
+  EXPECT_NEAR(static_cast<double>(heard + result.dropped_events), 12001, 1);
 }
 
 TEST(DecidingListener, ChangesTheRateFromTheNextStepAndAcrossAResume) {

@@ -33,6 +33,7 @@ void expect_slopes(std::span<float> variables, std::span<const float> gradient, 
 /// Values that are apart from each other and from zero, so that no nudge crosses a kink.
 std::vector<float> spread_values(std::size_t size, Random& random) {
   std::vector<float> values;
+  values.reserve(size);
   for (std::size_t i = 0; i < size; ++i)
     values.push_back(0.02F * (static_cast<float>(i) - static_cast<float>(size >> 1U) + 0.5F));
   std::ranges::shuffle(values, random);

@@ -24,9 +24,9 @@ def start():
     """Starts troupe in the background, and ends whatever is left when the test does."""
     processes = []
 
-    def start_one(*arguments, **options):
+    def start_one(*arguments, under=(), **options):
         options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True} | options
-        processes.append(subprocess.Popen([TROUPE, *map(str, arguments)], **options))
+        processes.append(subprocess.Popen([*under, TROUPE, *map(str, arguments)], **options))
         return processes[-1]
 
     yield start_one

@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -84,3 +86,36 @@ def has_ended(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
     except (FileNotFoundError, ProcessLookupError):
         return True
+
+
+ENDLESS = sets("epochs=1000000000", "listeners.progress=false", "listeners.checkpoint.best=''")
+
+
+def latest_step_event(out):
+    log = out / "metrics.jsonl"
+    if not log.exists():
+        return {"step": 0, "nodes": 0}
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 8192))
+        events = [json.loads(line) for line in file.read().split(b"\n")[1:-1]]
+    return next((event for event in reversed(events) if event["event"] == "step"), {"step": 0, "nodes": 0})
+
+
+def wait_for_nodes(out, count):
+    """Until a step that has not yet been logged is taken by that many nodes."""
+    since = latest_step_event(out)["step"]
+    wait_until(lambda: (event := latest_step_event(out))["step"] > since and event["nodes"] == count)
+
+
+def address_of(coordinator):
+    return re.search(r"waiting at (\S+)", coordinator.stderr.readline())[1]
+
+
+def stop_and_compare_with_a_calm_run(coordinator, job, out, *changes):
+    coordinator.send_signal(signal.SIGINT)
+    assert coordinator.wait() == 130
+    result = result_in(out)
+    calm = train(job, out.parent / "calm", *ENDLESS, *changes, f"--set=steps={result['steps']}", "--trainers=1")
+    assert model_in(out) == model_in(out.parent / "calm")
+    assert result["samples"] == calm["samples"]
+    return result

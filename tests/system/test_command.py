@@ -16,7 +16,7 @@ ENDLESS = sets("epochs=1000000000")
 
 
 def test_help_version_and_bad_arguments(job):
-    for command in ["train", "join", "launch", "eval", "predict", "inspect"]:
+    for command in ["train", "join", "launch", "certs", "eval", "predict", "inspect"]:
         assert command in troupe("--help").stdout
         assert "Usage" in troupe(command, "--help").stdout
     assert troupe("--version").stdout.startswith("troupe 0.")
@@ -32,6 +32,8 @@ def test_help_version_and_bad_arguments(job):
         (["train", job, "--out", out, "--set=listeners.early_stopping.metric=auc"], '"auc" is not reported'),
         (["train", job, "--out", out, "--set=model.layers[3].out=2"], "the label 2 is not a class from 0 to 1"),
         (["join", "nowhere"], "HOST:PORT"),
+        (["train", job, "--out", out, "--listen=0.0.0.0:0"], "needs TLS"),
+        (["train", job, "--out", out, "--hosts", job, "--insecure"], "job.toml:2: expected [user@]host"),
         (["launch", "--processes=2", "--", "/no/such/program"], "cannot run /no/such/program"),
     ]:
         assert cause in troupe(*arguments, status=2).stderr

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 import subprocess
 
 import numpy as np
@@ -59,33 +58,12 @@ def test_a_decimal_comma_locale_and_a_dying_peer_change_nothing(job, tmp_path):
         "seed = 1234567\nsteps = 8\n" + job.read_text() + "[schedule]\ntype = 'inverse_time'\ngamma = 0.25\n"
     )
     command = ["launch", "--processes=2", "--", FAULTY_HOST, "die", tmp_path, "de_DE.UTF-8"]
-    done = troupe(*command, status=128 + signal.SIGKILL, env=os.environ | {"LOCPATH": str(tmp_path)})
+    done = troupe(*command, env=os.environ | {"LOCPATH": str(tmp_path)})
     assert "the host lives" in done.stdout
-    assert result_in(tmp_path)["steps"] >= 4
+    assert result_in(tmp_path)["steps"] == 8
     assert '"loss":0.25,"lr":0.4,' in (tmp_path / "metrics.jsonl").read_text()
     assert "gamma = 0.25" in (tmp_path / "text.toml").read_text()
     assert "seed = 1234567" in (tmp_path / "text.toml").read_text()
-
-
-@pytest.mark.parametrize(("how", "cause"), [(signal.SIGKILL, "lost node 1"), (signal.SIGSTOP, "silent for 1 s")])
-def test_a_lost_node_ends_the_run_with_a_checkpoint(job, tmp_path, start, how, cause):
-    out = tmp_path / "out"
-    process = start(
-        "train",
-        job,
-        "--out",
-        out,
-        "--processes=2",
-        "--failure-timeout=1",
-        *sets("epochs=1000000000", "listeners.progress=false"),
-    )
-    wait_until(lambda: step_in(out) > 20)
-    (child,) = children_of(process)
-    os.kill(child, how)
-    assert process.wait() == 1
-    assert cause in result_in(out)["stop"]["detail"]
-    assert (out / "checkpoints" / f"step-{result_in(out)['steps']:08}.ckpt").exists()
-    assert has_ended(child)
 
 
 def test_killing_the_command_leaves_no_process(job, tmp_path, start):

@@ -1,0 +1,54 @@
+#include "api/environment.hpp"
+
+#include <map>
+
+#include "tests/support/checks.hpp"
+
+namespace troupe::test {
+namespace {
+
+std::string role_in(const std::map<std::string, std::string>& variables) {
+  const auto role = role_from(
+      [&](const char* name) { return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt; });
+  return role ? std::to_string(role->rank) + "/" + std::to_string(role->nodes) + " " + role->coordinator : "alone";
+}
+
+TEST(Environment, OfSlurm) {
+  const auto with_hosts = [](const char* hosts) {
+    return role_in({{"SLURM_PROCID", "2"},
+                    {"SLURM_STEP_NUM_TASKS", "4"},
+                    {"SLURM_JOB_ID", "120005"},
+                    {"SLURM_STEP_NODELIST", hosts}});
+  };
+  EXPECT_EQ(with_hosts("gpu[03-05,09],cpu1"), "2/4 gpu03:7648");
+  EXPECT_EQ(with_hosts("a-1,b"), "2/4 a-1:7648");
+  EXPECT_EQ(with_hosts("rack[1,2]-n[7-9]"), "2/4 rack1-n7:7648");
+  EXPECT_EQ(role_in({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "4"}}), "alone");
+}
+
+TEST(Environment, OfOpenMpi) {
+  std::map<std::string, std::string> variables = {
+      {"OMPI_COMM_WORLD_RANK", "1"}, {"OMPI_COMM_WORLD_SIZE", "2"}, {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}};
+  EXPECT_EQ(role_in(variables), "1/2 127.0.0.1:7643");
+  variables["OMPI_COMM_WORLD_LOCAL_SIZE"] = "1";
+  EXPECT_THAT(refusal([&] { role_in(variables); }), HasSubstr("set TROUPE_COORDINATOR"));
+  variables["TROUPE_COORDINATOR"] = "head:9";
+  EXPECT_EQ(role_in(variables), "1/2 head:9");
+}
+
+TEST(Environment, OfTorchrunAndKubernetes) {
+  EXPECT_EQ(role_in({{"RANK", "3"},
+                     {"WORLD_SIZE", "8"},
+                     {"MASTER_ADDR", "fd00::1"},
+                     {"MASTER_PORT", "29500"},
+                     {"SLURM_PROCID", "0"},
+                     {"SLURM_STEP_NUM_TASKS", "2"}}),
+            "3/8 [fd00::1]:29501");
+  EXPECT_EQ(role_in({{"JOB_COMPLETION_INDEX", "1"}, {"WORLD_SIZE", "2"}, {"MASTER_ADDR", "job-0.svc"}}),
+            "1/2 job-0.svc:7643");
+  EXPECT_EQ(role_in({{"RANK", "0"}, {"WORLD_SIZE", "1"}}), "alone");
+  EXPECT_THAT(refusal([] { role_in({{"RANK", "first"}, {"WORLD_SIZE", "2"}}); }), HasSubstr("RANK is \"first\""));
+}
+
+}  // namespace
+}  // namespace troupe::test

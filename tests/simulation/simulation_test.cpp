@@ -1,0 +1,306 @@
+// TROUPE_SEEDS=FIRST-LAST chooses the seeds, so a failing one can be run alone.
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+
+#include "api/environment.hpp"
+#include "core/archive.hpp"
+#include "storage/checkpoint.hpp"
+#include "tests/simulation/world.hpp"
+#include "tests/support/checks.hpp"
+#include "tests/support/jobs.hpp"
+
+namespace troupe::test {
+namespace {
+
+constexpr std::size_t samples = 45;
+constexpr std::size_t width = 70;
+constexpr std::uint64_t epochs = 5;
+
+/// Its gradient depends on the weights, the samples and the random numbers, so any slip changes the bits.
+/// It also counts how often each sample was in an applied step.
+class Witness final : public Model {
+ public:
+  [[nodiscard]] ModelSpec spec() const override {
+    return {.tensors = {{"w", {width}}, {"uses", {samples}, false}}, .statistics = samples};
+  }
+
+  double gradient(Pass& pass, std::span<float> gradient) override {
+    double loss = 0;
+    for (const float sample : pass.batch.dense("input")) {
+      if (pass.training) pass.statistics[static_cast<std::size_t>(sample)] += 1;
+      for (std::size_t i = 0; i < width; ++i) gradient[i] += pass.weights[i] + (sample * pass.random.uniform(-1, 1));
+      loss += std::sin(50 * pass.weights[0]);
+    }
+    return pass.training && pass.step == 7 ? HUGE_VAL : loss;
+  }
+
+  void update_state(std::span<float> weights, std::span<const double> statistics) const override {
+    for (std::size_t i = 0; i < samples; ++i) weights[width + i] += static_cast<float>(statistics[i]);
+  }
+};
+
+/// One run from start to end, through whatever its world does to it.
+class Story {
+ public:
+  explicit Story(std::uint64_t seed) : world(seed) {
+    job = {.model = [] { return std::make_unique<Witness>(); },
+           .train = numbered(samples),
+           .validation = numbered(11),
+           .epochs = epochs,
+           .batch = 7,
+           .validate_every = 4,
+           .optimizer = Adam{.lr = 0.05},
+           .topology = Sync{6},
+           .listeners = {early_stopping({})}};
+    Hooks& hooks = add_hooks(job);
+    const auto keep = [this](const Checkpoint& checkpoint) { saved = checkpoint; };
+    hooks.step = [this, keep](const StepEvent& event, Control& control) {
+      if (event.step % 5 == 0) control.save(keep);
+      on_step(event);
+    };
+    hooks.end = [keep](const Result&, Control& control) { control.save(keep); };
+  }
+
+  void start_coordinator(std::uint32_t nodes, std::uint32_t trainers, std::uint32_t min_nodes = 1) {
+    Job own = job;
+    own.resume = saved;
+    world.add_node(own, {.trainers = trainers, .nodes = nodes, .min_nodes = min_nodes}, true);
+  }
+
+  NodeId start_worker(std::uint32_t trainers = 1, double slowness = 1) {
+    return workers.emplace_back(world.add_node(job, {.trainers = trainers}, false, slowness));
+  }
+
+  [[nodiscard]] const Result& result() const { return world.result_of(coordinator_node).value(); }
+
+  /// The last weights, the optimizer's state and the best weights.
+  [[nodiscard]] std::vector<float> final_state() const {
+    std::vector<float> all;
+    for (const Floats& vector : pack(saved.value().contents().state).tensors)
+      std::ranges::copy(vector.span(), std::back_inserter(all));
+    return all;
+  }
+
+  World world;
+  Job job;
+  std::optional<Checkpoint> saved;
+  std::vector<NodeId> workers;
+  std::function<void(const StepEvent&)> on_step = [](const StepEvent&) {};
+};
+
+const Story& calm() {
+  static const auto story = [] {
+    auto alone = std::make_unique<Story>(0);
+    alone->start_coordinator(1, 1);
+    alone->world.run();
+    return alone;
+  }();
+  return *story;
+}
+
+void expect_calm_ending(const Story& story) {
+  ASSERT_THAT(story.world.running(), testing::IsEmpty()) << "a node waits for ever";
+  ASSERT_EQ(story.result().stop.detail, "5 epochs");
+  EXPECT_EQ(story.result().samples, calm().result().samples);
+  EXPECT_EQ(story.final_state(), calm().final_state());
+  EXPECT_EQ(story.result().validation.value().values, calm().result().validation.value().values);
+  for (const NodeId worker : story.workers) {
+    const std::optional<Result>& result = story.world.result_of(worker);
+    if (!result || !result->ok()) continue;
+    EXPECT_EQ(to_vector(result->model.values()), to_vector(calm().result().model.values()));
+  }
+}
+
+TEST(Simulation, ACalmRunUsesEachSampleOnceInEachEpochButForOneSkippedStep) {
+  const Weights last = calm().saved.value().weights();
+  EXPECT_EQ(calm().result().skipped_samples, 3);
+  EXPECT_EQ(std::ranges::count(last["uses"], epochs), samples - 3);
+  EXPECT_EQ(std::ranges::count(last["uses"], epochs - 1), 3);
+  EXPECT_LT(calm().result().best.value().step, calm().result().steps);
+}
+
+void strike(Story& story) {
+  World& world = story.world;
+  Random& random = world.random();
+  const std::vector<NodeId> running = world.running();
+  if (running.empty() || running[0] != coordinator_node) return;
+  const NodeId victim = running[random.below(running.size())];
+  const Seconds duration(random.uniform(0.05F, 3));
+  const auto replace = [&] {
+    world.schedule(duration / 10,
+                   [&story] { story.start_worker(1 + static_cast<std::uint32_t>(story.world.random().below(2))); });
+  };
+  switch (random.below(6)) {
+    case 0: world.freeze(victim, duration); break;
+    case 1: world.partition(victim, running[random.below(running.size())], duration); break;
+    case 2:
+      for (const NodeId other : running) world.partition(victim, other, duration);
+      break;
+    case 3:
+      if (victim != coordinator_node) world.ask_to_leave(victim);
+      break;
+    default:
+      world.crash(victim);
+      if (victim == coordinator_node) world.schedule(duration, [&story] { story.start_coordinator(1, 1); });
+  }
+  replace();
+}
+
+/// Faults come in bursts at random steps, so that they also hit regroupings and copies of the state.
+std::unique_ptr<Story> stormy(std::uint64_t seed) {
+  auto owner = std::make_unique<Story>(seed);
+  Story& story = *owner;
+  Random& random = story.world.random();
+  const auto workers = static_cast<std::uint32_t>(1 + random.below(5));
+  story.start_coordinator(1 + workers, static_cast<std::uint32_t>(random.below(3)));
+  for (std::uint32_t i = 0; i < workers; ++i)
+    story.start_worker(1 + static_cast<std::uint32_t>(random.below(3)), random.uniform(1, 4));
+  story.on_step = [&story, &random, left = 12](const StepEvent&) mutable {
+    for (; left > 0 && random.below(3) == 0; --left)
+      story.world.schedule(Seconds(random.uniform(0, 0.1F)), [&story] { strike(story); });
+  };
+  EXPECT_TRUE(story.world.run());
+  return owner;
+}
+
+TEST(Simulation, EndsAsACalmRunDoesWhateverHappens) {
+  std::uint64_t first = 0;
+  std::uint64_t last = 0;
+  char dash = 0;
+  std::istringstream(process_environment("TROUPE_SEEDS").value_or("1-400")) >> first >> dash >> last;
+  std::uint64_t repeated = 0;
+  for (std::uint64_t seed = first; seed <= std::max(first, last) && !HasFailure(); ++seed) {
+    SCOPED_TRACE("TROUPE_SEEDS=" + std::to_string(seed));
+    const auto story = stormy(seed);
+    expect_calm_ending(*story);
+    if (!HasFailure()) repeated += story->result().repeated_steps;
+  }
+  EXPECT_GE(repeated, last > first + 50 ? last - first : 0) << "the faults hardly hit anything";
+}
+
+TEST(Simulation, ReplaysASeedExactly) {
+  EXPECT_EQ(stormy(5)->world.trace(), stormy(5)->world.trace());
+  EXPECT_NE(stormy(5)->world.trace(), stormy(6)->world.trace());
+}
+
+TEST(Simulation, ADeathCostsAtMostOneStepAndAPoliteLeaveNone) {
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    Story story(seed);
+    const bool politely = seed % 2 == 0;
+    story.start_coordinator(3, 1);
+    story.start_worker();
+    const NodeId victim = story.start_worker();
+    story.on_step = [&](const StepEvent& event) {
+      if (event.step != 10) return;
+      story.world.schedule(Seconds(story.world.random().uniform(0, 0.01F)),
+                           [&] { politely ? story.world.ask_to_leave(victim) : story.world.crash(victim); });
+    };
+    story.world.run();
+    expect_calm_ending(story);
+    EXPECT_LE(story.result().repeated_steps, politely ? 0 : 1) << seed;
+  }
+}
+
+TEST(Simulation, TheSenderOrTheReceiverOfTheStateMayDieAtAnyMoment) {
+  for (std::uint64_t seed = 0; seed < 100; ++seed) {
+    Story story(seed);
+    story.start_coordinator(2, 1);
+    const NodeId donor = story.start_worker();
+    story.on_step = [&](const StepEvent& event) {
+      if (event.step != 10) return;
+      const NodeId newcomer = story.start_worker();
+      story.world.schedule(Seconds(0.0005 * static_cast<double>(seed)),
+                           [&, newcomer] { story.world.crash(seed % 2 == 0 ? donor : newcomer); });
+    };
+    story.world.run();
+    expect_calm_ending(story);
+  }
+}
+
+TEST(Simulation, WaitsBelowTheMinimumAndIgnoresWhatADroppedNodeSaysLate) {
+  Story story(1);
+  story.start_coordinator(3, 1, 3);
+  story.start_worker();
+  const NodeId sleeper = story.start_worker();
+  std::vector<Time> times;
+  story.on_step = [&](const StepEvent& event) {
+    EXPECT_GE(event.nodes, 3);
+    times.push_back(story.world.now());
+    if (event.step != 10) return;
+    // It wakes in the middle of a round that the others have long since given up.
+    story.world.schedule(Seconds(0.002), [&] { story.world.freeze(sleeper, Seconds(5.1)); });
+    story.world.schedule(Seconds(5), [&] { story.start_worker(); });
+  };
+  story.world.run();
+  expect_calm_ending(story);
+  EXPECT_GE(times.at(11) - times.at(9), Seconds(5));
+  EXPECT_TRUE(story.world.result_of(story.workers.back()).value().ok());
+}
+
+TEST(Simulation, FailsWhenTheMinimumIsNotRegained) {
+  Story story(1);
+  story.start_coordinator(2, 1, 2);
+  const NodeId worker = story.start_worker();
+  story.on_step = [&](const StepEvent& event) {
+    if (event.step == 11) story.world.crash(worker);
+  };
+  story.world.run();
+  EXPECT_EQ(story.result().stop.detail, "waited 60 s in vain for 1 more node of 2");
+  EXPECT_EQ(story.saved.value().step(), 11);
+}
+
+TEST(Simulation, NodesGiveUpOnACoordinatorThatStaysAway) {
+  for (const bool frozen : {false, true}) {
+    Story story(1);
+    story.start_coordinator(3, 1);
+    story.start_worker();
+    story.start_worker();
+    story.on_step = [&](const StepEvent& event) {
+      if (event.step != 10) return;
+      frozen ? story.world.freeze(coordinator_node, Seconds(100)) : story.world.crash(coordinator_node);
+      story.world.schedule(World::failure_timeout + World::rejoin_timeout + Seconds(1), [&] {
+        for (const NodeId worker : story.workers)
+          EXPECT_THAT(story.world.result_of(worker).value().stop.detail, HasSubstr("lost the coordinator"));
+      });
+    };
+    EXPECT_TRUE(story.world.run());
+  }
+}
+
+TEST(Simulation, ASlowNodeGetsFewerPortions) {
+  const auto seconds_with = [](double slowness) {
+    Story story(1);
+    story.job.batch = samples;
+    story.job.epochs = 60;
+    story.job.topology = Sync{32};
+    story.start_coordinator(2, 1);
+    story.start_worker(1, slowness);
+    story.world.run();
+    return story.result().train_seconds;
+  };
+  // With equal shares it would take ten times as long.
+  EXPECT_LT(seconds_with(10), 4 * seconds_with(1));
+}
+
+TEST(Simulation, ANodeSendsAboutTwiceTheModelHoweverManyThereAre) {
+  constexpr std::size_t size = 50000;
+  constexpr std::uint64_t steps = 4;
+  for (const std::uint32_t nodes : {2, 4, 8, 32}) {
+    World world(nodes);
+    const Job job{.model = model_of([](auto&, auto) { return 0.0; }, size),
+                  .steps = steps,
+                  .batch = nodes,
+                  .topology = Sync{nodes}};
+    world.add_node(job, {.nodes = nodes}, true);
+    NodeId worker = 0;
+    for (std::uint32_t i = 1; i < nodes; ++i) worker = world.add_node(job, {}, false);
+    world.run();
+    const double models = static_cast<double>(world.bytes_sent_by(worker)) / (steps * size * sizeof(float));
+    EXPECT_NEAR(models, 2.0 * (nodes - 1) / nodes, 0.05) << nodes;
+  }
+}
+
+}  // namespace
+}  // namespace troupe::test

@@ -1,0 +1,260 @@
+#include "tests/simulation/world.hpp"
+
+#include <algorithm>
+
+namespace troupe::test {
+
+/// One direction of a link. An empty parcel is the end of it.
+struct World::Wire {
+  NodeId from = 0;
+  std::weak_ptr<SimulatedNode> to{};
+  std::weak_ptr<Wire> reverse{};
+  std::deque<std::optional<Parcel>> queue{};
+};
+
+class SimulatedNode final : public Stage, public std::enable_shared_from_this<SimulatedNode> {
+ public:
+  SimulatedNode(World& world, NodeId id, double slowness) : world_(world), id_(id), slowness_(slowness) {}
+
+  [[nodiscard]] NodeId node() const override { return id_; }
+  [[nodiscard]] Time now() const override { return world_.now(); }
+  [[nodiscard]] std::stop_token stop_token() const override { return stop_.get_token(); }
+  void request_stop() override { stop_.request_stop(); }
+
+  void spawn(ActorId id, std::shared_ptr<Actor> actor) override {
+    send(id, {id_, Continuation{[starting = actor.get()] { starting->start(); }}});
+    actors_[id] = std::move(actor);
+  }
+
+  void send(ActorId to, Envelope envelope) override {
+    mailboxes_[to].push_back(std::move(envelope));
+    later(world_.jitter(2e-5), [this, to] {
+      Envelope next = std::move(mailboxes_[to].front());
+      mailboxes_[to].pop_front();
+      if (actors_.contains(to)) actors_[to]->deliver(next);
+    });
+  }
+
+  void send_at(Time time, ActorId to, Envelope envelope) override {
+    later(time - now(), [this, to, envelope = std::move(envelope)] { send(to, envelope); });
+  }
+
+  void run(WorkerId worker, TaskKind kind, std::function<void()> work, ActorId owner,
+           std::function<void(const TaskOutcome&)> done) override {
+    tasks_[worker].emplace_back([this, kind, work = std::move(work), owner, done = std::move(done)] {
+      const bool is_wanted = !stop_.stop_requested() || kind == TaskKind::callback || kind == TaskKind::write;
+      TaskOutcome outcome{.completed = is_wanted};
+      try {
+        if (is_wanted) work();
+      } catch (const std::exception& error) {
+        outcome = {.error = error.what()};
+      }
+      send(owner, {id_, Continuation{[done, outcome] { done(outcome); }}});
+    });
+    Time& free_at = free_at_[worker];
+    free_at = after(std::max(free_at, now()), world_.jitter(1e-3) * slowness_);
+    later(free_at - now(), [this, worker] {
+      const std::function<void()> task = std::move(tasks_[worker].front());
+      tasks_[worker].pop_front();
+      task();
+    });
+  }
+
+  void send_to_node(NodeId peer, const Letter& letter) override {
+    if (!links.contains(peer)) return;
+    Parcel parcel = encode(letter);
+    bytes_sent += parcel.bytes.size();
+    for (Floats& tensor : parcel.tensors) {
+      const Floats copy = Floats::allocate(tensor.size());
+      std::ranges::copy(tensor.span(), copy.data());
+      bytes_sent += (tensor = copy).span().size_bytes();
+    }
+    world_.transmit(links[peer], std::move(parcel));
+  }
+
+  void dial(NodeId peer, const std::string& /*address*/, Seconds patience) override {
+    const Time give_up_at = dials[peer] = after(now(), patience);
+    later(world_.jitter(1e-3), [this, peer, give_up_at] { world_.dial(shared_from_this(), peer, give_up_at); });
+  }
+
+  void hang_up(NodeId peer) override {
+    dials.erase(peer);
+    if (auto link = links.extract(peer)) world_.transmit(link.mapped(), std::nullopt);
+  }
+
+  void close(Result final_result) override {
+    result = std::move(final_result);
+    stop_running();
+  }
+
+  void stop_running() {
+    is_running = false;
+    while (!links.empty()) hang_up(links.begin()->first);
+  }
+
+  void lose(NodeId peer, const std::string& cause) {
+    hang_up(peer);
+    send({Role::member}, {id_, LinkDown{peer, cause}});
+  }
+
+  /// Nothing happens on a node while it is frozen, nor once it has gone.
+  void later(Seconds wait, std::function<void()> action) {
+    world_.schedule(wait, [self = shared_from_this(), action = std::move(action)] {
+      if (!self->is_running) return;
+      if (self->now() < self->thaws_at) return self->later(self->thaws_at - self->now(), action);
+      action();
+    });
+  }
+
+  bool is_running = true;
+  Time thaws_at;
+  std::optional<Result> result;
+  std::uint64_t bytes_sent = 0;
+  std::map<NodeId, std::shared_ptr<World::Wire>> links;
+  std::map<NodeId, Time> dials;
+
+ private:
+  World& world_;
+  NodeId id_;
+  double slowness_;
+  std::stop_source stop_;
+  std::map<ActorId, std::shared_ptr<Actor>> actors_;
+  std::map<ActorId, std::deque<Envelope>> mailboxes_;
+  std::map<WorkerId, std::deque<std::function<void()>>> tasks_;
+  std::map<WorkerId, Time> free_at_;
+};
+
+World::World(std::uint64_t seed) : random_(seed), now_(std::chrono::seconds(1)) {}
+
+World::~World() = default;
+
+void World::schedule(Seconds wait, std::function<void()> action) {
+  agenda_.emplace(after(now_, std::max(wait, Seconds(0))), std::move(action));
+}
+
+bool World::run() {
+  while (!agenda_.empty() && now_ < Time(std::chrono::hours(1))) {
+    const auto next = agenda_.extract(agenda_.begin());
+    now_ = next.key();
+    trace_ = Random(trace_).fork(static_cast<std::uint64_t>(now_.time_since_epoch().count()))();
+    next.mapped()();
+  }
+  return agenda_.empty();
+}
+
+Seconds World::jitter(double typical) {
+  return Seconds(typical * random_.uniform(0.1F, 2) * (random_.below(50) == 0 ? 100 : 1));
+}
+
+NodeId World::add_node(const Job& job, Placement placement, bool coordinates, double slowness) {
+  const NodeId id = coordinates ? coordinator_node : 1 + random_.below(1'000'000'000);
+  placement.join = coordinates ? "" : "the coordinator";
+  placement.join_timeout = Seconds(60);
+  placement.rejoin_timeout = rejoin_timeout;
+  placement.failure_timeout = failure_timeout;
+  nodes_[id] = std::make_shared<SimulatedNode>(*this, id, slowness);
+  wire_sync(*nodes_[id], std::make_shared<const Node>(CheckedJob(job), placement, Log()));
+  return id;
+}
+
+std::vector<NodeId> World::running() const {
+  std::vector<NodeId> ids;
+  for (const auto& [id, node] : nodes_) {
+    if (node->is_running) ids.push_back(id);
+  }
+  return ids;
+}
+
+const std::optional<Result>& World::result_of(NodeId node) const { return nodes_.at(node)->result; }
+
+std::uint64_t World::bytes_sent_by(NodeId node) const { return nodes_.at(node)->bytes_sent; }
+
+Time World::blocked_until(NodeId from, NodeId to) const {
+  const auto cut = cut_until_.find(std::minmax(from, to));
+  return std::max(cut == cut_until_.end() ? Time() : cut->second,
+                  nodes_.contains(to) ? nodes_.at(to)->thaws_at : Time());
+}
+
+void World::dial(const std::shared_ptr<SimulatedNode>& from, NodeId to, Time give_up_at) {
+  if (!from->dials.contains(to) || from->dials[to] != give_up_at) return;
+  const bool is_there = nodes_.contains(to) && nodes_[to]->is_running;
+  if (!is_there || blocked_until(from->node(), to) > now_) {
+    if (now_ < give_up_at && (is_there || to == coordinator_node)) {
+      return from->later(Seconds(0.1), [this, caller = from.get(), to, give_up_at] {
+        dial(caller->shared_from_this(), to, give_up_at);
+      });
+    }
+    from->dials.erase(to);
+    return from->send({Role::member}, {from->node(), LinkDown{to, "cannot reach it", LinkFailure::unreachable}});
+  }
+  from->dials.erase(to);
+  const std::shared_ptr<SimulatedNode> called = nodes_[to];
+  const auto there = std::make_shared<Wire>(from->node(), called);
+  const auto back = std::make_shared<Wire>(to, from, there);
+  there->reverse = back;
+  for (const auto& [node, wire] : {std::pair{called, back}, {from, there}}) {
+    const NodeId peer = wire->to.lock()->node();
+    if (node->links.contains(peer)) node->lose(peer, "it connected again");
+    node->links[peer] = wire;
+    node->send({Role::member}, {node->node(), LinkUp{peer, "somewhere"}});
+  }
+}
+
+void World::transmit(const std::shared_ptr<Wire>& wire, std::optional<Parcel> parcel) {
+  wire->queue.push_back(std::move(parcel));
+  schedule(jitter(3e-4), [this, wire] { pump(wire); });
+}
+
+void World::pump(const std::shared_ptr<Wire>& wire) {
+  const std::shared_ptr<SimulatedNode> to = wire->to.lock();
+  if (wire->queue.empty() || !to || !to->is_running) return;
+  if (const Time until = blocked_until(wire->from, to->node()); until > now_)
+    return schedule(until - now_, [this, wire] { pump(wire); });
+  // The first letter without tensors may overtake those with them.
+  auto chosen = std::ranges::find_if(wire->queue, [](const auto& parcel) { return parcel && parcel->tensors.empty(); });
+  if (chosen == wire->queue.end() || random_.below(2) == 0) chosen = wire->queue.begin();
+  const std::optional<Parcel> parcel = std::move(*chosen);
+  wire->queue.erase(chosen);
+  if (!to->links.contains(wire->from) || to->links[wire->from] != wire->reverse.lock()) return;
+  if (!parcel) return to->lose(wire->from, "the connection closed");
+  Letter letter = decode_letter(*parcel);
+  to->send(letter.to, {wire->from, std::move(letter.message)});
+}
+
+void World::crash(NodeId node) {
+  // What it had sent last may never have left.
+  for (const auto& [peer, wire] : nodes_.at(node)->links) wire->queue.resize(random_.below(wire->queue.size() + 1));
+  nodes_.at(node)->stop_running();
+}
+
+// Each end notices the silence by itself, a little before or after the other.
+void World::time_out_links(NodeId one, std::optional<NodeId> other, Seconds silence) {
+  if (silence < failure_timeout) return;
+  const auto time_out = [&](const std::shared_ptr<SimulatedNode>& node, NodeId peer) {
+    if (!node->links.contains(peer)) return;
+    node->later(failure_timeout * random_.uniform(0.8F, 1), [noticing = node.get(), peer, wire = node->links[peer]] {
+      if (!noticing->links.contains(peer) || noticing->links[peer] != wire) return;
+      wire->queue.clear();
+      noticing->lose(peer, "it was silent");
+    });
+  };
+  for (const auto& [id, node] : nodes_) {
+    if (!other || id == *other) time_out(node, one);
+  }
+  if (other) time_out(nodes_.at(one), *other);
+}
+
+void World::freeze(NodeId node, Seconds duration) {
+  nodes_.at(node)->thaws_at = std::max(nodes_.at(node)->thaws_at, after(now_, duration));
+  time_out_links(node, std::nullopt, duration);
+}
+
+void World::partition(NodeId one, NodeId other, Seconds duration) {
+  Time& until = cut_until_[std::minmax(one, other)];
+  until = std::max(until, after(now_, duration));
+  time_out_links(one, other, duration);
+}
+
+void World::ask_to_leave(NodeId node) { nodes_.at(node)->send({Role::member}, {node, LeaveRequest{}}); }
+
+}  // namespace troupe::test

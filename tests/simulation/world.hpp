@@ -1,0 +1,64 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+
+#include "actors/cast.hpp"
+
+namespace troupe::test {
+
+class SimulatedNode;
+
+/// A cluster of the production actors on one thread, with a clock, a network and faults that follow from a seed.
+/// It keeps only the promises of `Stage`, and reorders and delays whatever else it can.
+class World {
+ public:
+  static constexpr Seconds failure_timeout{1};
+  static constexpr Seconds rejoin_timeout{20};
+
+  explicit World(std::uint64_t seed);
+  ~World();
+
+  Random& random() { return random_; }
+  [[nodiscard]] Time now() const { return now_; }
+  void schedule(Seconds wait, std::function<void()> action);
+  /// Until nothing is left to happen. Returns false if that takes more than an hour of simulated time.
+  bool run();
+  /// Differs between two runs unless the same things happened at the same times.
+  [[nodiscard]] std::uint64_t trace() const { return trace_; }
+
+  /// The coordinator's id is `coordinator_node`. `slowness` multiplies the time that its tasks take.
+  NodeId add_node(const Job& job, Placement placement, bool coordinates, double slowness = 1);
+  /// The nodes that have neither crashed nor finished.
+  [[nodiscard]] std::vector<NodeId> running() const;
+  [[nodiscard]] const std::optional<Result>& result_of(NodeId node) const;
+  [[nodiscard]] std::uint64_t bytes_sent_by(NodeId node) const;
+
+  void crash(NodeId node);
+  void freeze(NodeId node, Seconds duration);
+  void partition(NodeId one, NodeId other, Seconds duration);
+  void ask_to_leave(NodeId node);
+
+ private:
+  friend class SimulatedNode;
+  struct Wire;
+  using Pair = std::pair<NodeId, NodeId>;
+
+  /// Mostly short, and now and then a hundred times longer.
+  Seconds jitter(double typical);
+  [[nodiscard]] Time blocked_until(NodeId from, NodeId to) const;
+  void dial(const std::shared_ptr<SimulatedNode>& from, NodeId to, Time give_up_at);
+  void transmit(const std::shared_ptr<Wire>& wire, std::optional<Parcel> parcel);
+  void pump(const std::shared_ptr<Wire>& wire);
+  void time_out_links(NodeId one, std::optional<NodeId> other, Seconds silence);
+
+  Random random_;
+  Time now_;
+  std::uint64_t trace_ = 0;
+  std::multimap<Time, std::function<void()>> agenda_;
+  std::map<NodeId, std::shared_ptr<SimulatedNode>> nodes_;
+  std::map<Pair, Time> cut_until_;
+};
+
+}  // namespace troupe::test
