@@ -27,6 +27,7 @@ class Member final : public Actor {
   }
 
   void on(LinkDown& link) {
+    copies_.erase(link.peer);
     linked_.erase(link.peer);
     dialling_.erase(link.peer);
     if (link.peer == coordinator_node) return lose_coordinator(link);
@@ -36,7 +37,8 @@ class Member final : public Actor {
   void on(Roster& roster) {
     if (!joined_) return;
     for (const Peer& peer : roster_.peers) {
-      if (std::ranges::count(roster.peers, peer.id, &Peer::id) == 0) hang_up(peer.id);
+      // On the coordinator, such a link is that of a node which is already coming back.
+      if (!coordinates() && std::ranges::count(roster.peers, peer.id, &Peer::id) == 0) hang_up(peer.id);
     }
     roster_ = std::move(roster);
     confirmed_ = false;
@@ -53,9 +55,7 @@ class Member final : public Actor {
   }
 
   void on(StateCopy& copy) {
-    if (!joined_ || copy.generation < roster_.generation) return;
-    state_generation_ = copy.generation;
-    tell({Role::replica}, std::move(copy));
+    copies_[sender()] = std::move(copy);
     confirm_roster();
   }
 
@@ -106,7 +106,12 @@ class Member final : public Actor {
   }
 
  private:
-  void receive(Envelope& envelope) override { dispatch(*this, envelope); }
+  // What other members tell the coordinator passes through here, so that a returning node's Hello cannot overtake
+  // the news that its earlier link is down.
+  void receive(Envelope& envelope) override {
+    if (coordinates() && sender() != coordinator_node) return stage().send({Role::coordinator}, std::move(envelope));
+    dispatch(*this, envelope);
+  }
 
   [[nodiscard]] bool coordinates() const { return stage().node() == coordinator_node; }
 
@@ -147,14 +152,13 @@ class Member final : public Actor {
     while (!dialling_.empty()) hang_up(*dialling_.begin());
     joined_ = false;
     roster_ = {};
-    state_generation_ = 0;
     stage().dial(coordinator_node, node().placement.join, node().placement.rejoin_timeout);
   }
 
   void drop_out(const Stop& why) { end({.stop = why, .steps = node().showcase->latest().step()}); }
 
   void pass_on(WireMessage message) {
-    if (joined_) return tell(coordinator_node, Role::coordinator, std::move(message));
+    if (joined_) return tell(coordinator_node, coordinates() ? Role::coordinator : Role::member, std::move(message));
     // A later request replaces an earlier one for the same thing, which bounds the list.
     const auto* set = std::get_if<SetRequest>(&message);
     std::erase_if(held_, [&](const WireMessage& held) {
@@ -163,15 +167,22 @@ class Member final : public Actor {
     held_.push_back(std::move(message));
   }
 
+  /// A copy may come before its roster, or from a node that still follows an earlier coordinator.
+  [[nodiscard]] bool has_copy_from(NodeId donor) const {
+    const auto copy = copies_.find(donor);
+    return copy != copies_.end() && copy->second.generation == roster_.generation;
+  }
+
   void confirm_roster() {
     if (confirmed_ || roster_.peers.empty()) return;
     const bool complete = std::ranges::all_of(roster_.peers, [&](const Peer& peer) {
-      return peer.id == stage().node() ? !peer.donor || state_generation_ == roster_.generation
-                                       : linked_.contains(peer.id);
+      return peer.id == stage().node() ? !peer.donor || has_copy_from(*peer.donor) : linked_.contains(peer.id);
     });
     if (!complete) return;
     confirmed_ = true;
     for (const Peer& peer : roster_.peers) {
+      if (peer.id == stage().node() && peer.donor)
+        tell({Role::replica}, std::move(copies_.extract(*peer.donor).mapped()));
       if (peer.donor == stage().node()) tell({Role::replica}, Donate{peer.id, roster_.generation});
     }
     pass_on(Ready{roster_.generation});
@@ -216,7 +227,8 @@ class Member final : public Actor {
   std::set<NodeId> dialling_;
   Roster roster_;
   bool confirmed_ = false;
-  std::uint64_t state_generation_ = 0;
+  /// By sender.
+  std::map<NodeId, StateCopy> copies_;
 
   bool listening_ = false;
   std::optional<Stop> failure_;

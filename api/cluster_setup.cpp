@@ -50,6 +50,29 @@ void require_loopback(const std::vector<Endpoint>& endpoints, std::string_view a
       address);
 }
 
+struct Addresses {
+  bool may_leave_machine;
+  Seconds patience;
+  const Log& log;
+
+  [[nodiscard]] std::vector<Endpoint> permitted(const std::string& address) const {
+    std::vector<Endpoint> endpoints = resolve_patiently(address, patience, log);
+    if (!may_leave_machine) require_loopback(endpoints, address);
+    return endpoints;
+  }
+
+  /// A launcher's address is what others dial, which need not be one of this machine's.
+  [[nodiscard]] Descriptor listen(const std::string& address, bool from_launcher = false) const {
+    const Endpoint named = permitted(address).front();
+    const bool is_for_others = may_leave_machine && !names_loopback(address) && (from_launcher || named.is_loopback());
+    return is_for_others ? listen_everywhere(named.port()) : listen_at(named);
+  }
+};
+
+std::string option_or_variable(const std::string& option, const char* variable) {
+  return option.empty() ? process_environment(variable).value_or("") : option;
+}
+
 std::string advertised_address(const std::string& advertise) {
   if (advertise.empty()) return advertise;
   const bool has_port =
@@ -81,35 +104,25 @@ ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
   }
 
   network = {.briefing = options.briefing, .failure_timeout = options.failure_timeout};
-  const std::filesystem::path tls =
-      options.tls.empty() ? process_environment("TROUPE_TLS").value_or("") : options.tls.string();
+  const std::string tls = option_or_variable(options.tls, "TROUPE_TLS");
   if (!tls.empty()) network->tls.emplace(tls);
-  const bool may_leave_machine = network->tls || options.insecure || process_environment("TROUPE_INSECURE") == "1";
-  const auto permitted = [&](const std::string& address) {
-    std::vector<Endpoint> endpoints = resolve_patiently(address, role ? options.join_timeout : Seconds(0), log);
-    if (!may_leave_machine) require_loopback(endpoints, address);
-    return endpoints;
-  };
-
-  if (!options.listen.empty()) network->listener = listen_at(permitted(options.listen).front());
+  const Addresses addresses{
+      .may_leave_machine = network->tls || options.insecure || process_environment("TROUPE_INSECURE") == "1",
+      .patience = role ? options.join_timeout : Seconds(0),
+      .log = log};
+  if (!options.listen.empty()) network->listener = addresses.listen(options.listen);
   if (!placement.join.empty()) {
-    coordinator = permitted(placement.join);
-    network->advertised = advertised_address(
-        options.advertise.empty() ? process_environment("TROUPE_ADVERTISE").value_or("") : options.advertise);
+    coordinator = addresses.permitted(placement.join);
+    network->advertised = advertised_address(option_or_variable(options.advertise, "TROUPE_ADVERTISE"));
+    const std::uint16_t port = network->advertised.empty() ? 0 : addresses.permitted(network->advertised)[0].port();
     const bool is_reached_otherwise =
         !network->advertised.empty() || (coordinator[0].is_loopback() && !names_loopback(placement.join));
-    if (!network->listener && may_leave_machine && is_reached_otherwise) {
-      network->listener = listen_everywhere(network->advertised.empty() ? 0 : resolve(network->advertised)[0].port());
-    }
+    if (!network->listener && addresses.may_leave_machine && is_reached_otherwise)
+      network->listener = listen_everywhere(port);
     return;
   }
-  if (role && role->listener) {
-    network->listener = adopt_listener(*role->listener);
-  } else if (role) {
-    const Endpoint named = permitted(role->coordinator).front();
-    network->listener =
-        may_leave_machine && !names_loopback(role->coordinator) ? listen_everywhere(named.port()) : listen_at(named);
-  }
+  if (role)
+    network->listener = role->listener ? adopt_listener(*role->listener) : addresses.listen(role->coordinator, true);
   placement.address = role ? role->coordinator : Endpoint::local_end_of(network->listener).text();
 }
 

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <locale>
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
@@ -36,8 +37,10 @@ Json of_folder(const fs::path& folder) {
 
 Json of_path(const fs::path& path, const std::vector<std::string>& overrides) {
   if (fs::is_directory(path)) return of_folder(path);
-  if (path.extension() == ".ckpt") return of_checkpoint(Checkpoint::load(path));
-  if (path.extension() != ".toml") return description("weights", load_weights(path).tensors());
+  std::string extension = path.extension();
+  for (char& letter : extension) letter = std::tolower(letter, std::locale::classic());
+  if (extension == ".ckpt") return of_checkpoint(Checkpoint::load(path));
+  if (extension != ".toml") return description("weights", load_weights(path).tensors());
   const Job job = JobFile::load(path, overrides).job(".");
   Settings settings = describe(job);
   if (job.epochs) settings["epochs"] = fmt::to_string(*job.epochs);

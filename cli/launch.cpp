@@ -47,13 +47,15 @@ int launch(const Arguments& arguments) {
   const auto [listener, address] = listen_on_loopback();
   std::deque<Child> ranks;
   for (std::uint32_t rank = 0; rank < arguments.processes; ++rank) {
-    ranks.emplace_back(ChildOptions{.command = arguments.program,
-                                    .environment = {{"TROUPE_COORDINATOR", address},
-                                                    {"TROUPE_RANK", fmt::to_string(rank)},
-                                                    {"TROUPE_NODES", fmt::to_string(arguments.processes)},
-                                                    {"TROUPE_LOCAL_NODES", fmt::to_string(arguments.processes)},
-                                                    {"TROUPE_LISTEN_FD", rank == 0 ? fmt::to_string(listener) : ""}},
-                                    .inherited = rank == 0 ? listener : -1});
+    ChildOptions options{.command = arguments.program,
+                         .environment = {{"TROUPE_COORDINATOR", address},
+                                         {"TROUPE_RANK", fmt::to_string(rank)},
+                                         {"TROUPE_NODES", fmt::to_string(arguments.processes)},
+                                         {"TROUPE_LOCAL_NODES", fmt::to_string(arguments.processes)},
+                                         {"TROUPE_LISTEN_FD", rank == 0 ? fmt::to_string(listener) : ""}},
+                         .inherited = rank == 0 ? listener : -1};
+    options.environment.merge(security_variables(arguments.runtime));
+    ranks.emplace_back(options);
   }
   close(listener);
   return wait_for_ranks(

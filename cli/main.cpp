@@ -46,8 +46,9 @@ void add_seconds(CLI::App& command, const std::string& name, Seconds& seconds, c
 }
 
 void add_security(CLI::App& command, RuntimeOptions& runtime) {
-  CLI::Option* tls = command.add_option("--tls", runtime.tls, "Certificates from `troupe certs`")->type_name("DIR");
-  command.add_flag("--insecure", runtime.insecure, "Allow addresses other than loopback without TLS")->excludes(tls);
+  command.add_option("--tls", runtime.tls, "Certificates from `troupe certs`")->type_name("DIR")->envname("TROUPE_TLS");
+  command.add_flag("--insecure", runtime.insecure, "Allow addresses other than loopback without TLS")
+      ->envname("TROUPE_INSECURE");
 }
 
 CLI::Option* add_hosts(CLI::App& command, Arguments& arguments) {

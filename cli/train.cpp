@@ -33,11 +33,8 @@ Result wait_for_end(const Run& run, const std::function<void()>& check = [] {}) 
   }
 }
 
-int work_as_node(Runtime& runtime, const std::vector<std::string>& overrides, bool quiet) {
-  const std::string text = runtime.briefing();
-  if (text.empty())
-    throw InputError("the coordinator is not `troupe train`, and has no job file to send; start its own program here");
-  Job job = JobFile::parse(text, overrides).job_for_joining();
+int work_as_node(Runtime& runtime, const JobFile& file, bool quiet) {
+  Job job = file.job_for_joining();
   catch_interrupts();
   const Result result = wait_for_end(runtime.start(std::move(job)));
   // The coordinator reports how the run ended, but not what happened to this node alone.
@@ -51,6 +48,8 @@ void share_this_machine(Arguments& arguments) {
   RuntimeOptions& runtime = arguments.runtime;
   runtime.trainers =
       runtime.trainers.value_or(std::max(static_cast<std::uint32_t>(CPU_COUNT(&cores)) / arguments.processes, 1U));
+  if (runtime.trainers == 0 || runtime.min_nodes > arguments.processes)
+    throw InputError("--processes needs at least one trainer in each, and at least --min-nodes of them");
   runtime.listen = "127.0.0.1:0";
   runtime.nodes = arguments.processes;
 }
@@ -66,6 +65,7 @@ ChildOptions local_node(const RuntimeOptions& options, const std::string& coordi
 
 /// The same command runs on every host, where it finds its role in the environment.
 int train_on_hosts(Arguments arguments) {
+  if (arguments.runtime.trainers == 0) throw InputError("--trainers 0 would leave every host without a trainer");
   arguments.program = {own_path()};
   for (auto word = arguments.words.begin(); word != arguments.words.end(); ++word) {
     if (*word == "--hosts") {
@@ -85,7 +85,7 @@ int train(Arguments arguments) {
   if (arguments.processes > 1) share_this_machine(arguments);
   arguments.runtime.briefing = file.text();
   Runtime runtime(arguments.runtime);
-  if (!runtime.is_coordinator()) return work_as_node(runtime, {}, true);
+  if (!runtime.is_coordinator()) return work_as_node(runtime, file, true);
 
   const RunFolder folder(arguments.out, arguments.resume);
   Job job = file.job(arguments.out);
@@ -117,7 +117,10 @@ int join(Arguments arguments) {
   const bool quiet = !arguments.runtime.log;
   if (!quiet) say("joining the run at " + arguments.runtime.join);
   Runtime runtime(std::move(arguments.runtime));
-  return work_as_node(runtime, arguments.overrides, quiet);
+  const std::string text = runtime.briefing();
+  if (text.empty())
+    throw InputError("the coordinator is not `troupe train`, and has no job file to send; start its own program here");
+  return work_as_node(runtime, JobFile::parse(text, arguments.overrides), quiet);
 }
 
 }  // namespace troupe::cli

@@ -24,7 +24,7 @@ void Membership::add(NodeId node, const Hello& hello) {
     while (std::ranges::any_of(entries_, [&](const Entry& other) { return other.data.at(split).key == key; })) ++key;
   }
   entries_.push_back(std::move(entry));
-  if (generation_ == 0) std::ranges::sort(entries_, {}, [](const Entry& each) { return each.peer.rank; });
+  if (!has_regrouped_) std::ranges::sort(entries_, {}, [](const Entry& each) { return each.peer.rank; });
   changed_ = true;
 }
 
@@ -34,6 +34,7 @@ void Membership::remove(NodeId node) {
 
 Roster Membership::regroup() {
   changed_ = false;
+  has_regrouped_ = true;
   Roster roster{.generation = ++generation_};
   // Workers take turns to give newcomers the state. The coordinator does only if no other node has it.
   std::vector<NodeId> donors;
@@ -59,7 +60,7 @@ void Membership::confirm(NodeId node, std::uint64_t generation) {
 }
 
 bool Membership::is_settled() const {
-  return generation_ > 0 && !changed_ && std::ranges::all_of(entries_, &Entry::ready);
+  return has_regrouped_ && !changed_ && std::ranges::all_of(entries_, &Entry::ready);
 }
 
 Membership::Entry* Membership::find(NodeId node) {

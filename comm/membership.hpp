@@ -22,6 +22,9 @@ class Membership {
     std::uint64_t timed_steps = 0;
   };
 
+  /// Generations count on from `first`, which should tell them from those of an earlier coordinator.
+  explicit Membership(std::uint64_t first) : generation_(first) {}
+
   void add(NodeId node, const Hello& hello);
   void remove(NodeId node);
   /// Links must be made again, though nobody has come or gone.
@@ -32,7 +35,7 @@ class Membership {
 
   [[nodiscard]] bool needs_regrouping() const { return changed_; }
   [[nodiscard]] bool is_settled() const;
-  [[nodiscard]] std::uint64_t generation() const { return generation_; }
+
   /// The coordinator's node comes first.
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }
   [[nodiscard]] Entry* find(NodeId node);
@@ -40,7 +43,8 @@ class Membership {
 
  private:
   std::vector<Entry> entries_;
-  std::uint64_t generation_ = 0;
+  std::uint64_t generation_;
+  bool has_regrouped_ = false;
   bool changed_ = false;
 };
 

@@ -52,7 +52,7 @@ class Network {
   void dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience);
   /// Does nothing if there is no link.
   void send(std::uint64_t run, NodeId peer, Parcel parcel);
-  /// Sends what is queued, then closes the link without calling `on_down`.
+  /// Sends what is queued, then closes the link, or gives up dialling.
   void hang_up(std::uint64_t run, NodeId peer);
 
  private:

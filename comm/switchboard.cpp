@@ -62,8 +62,10 @@ void Switchboard::send(std::uint64_t run, NodeId peer, Parcel parcel) {
 void Switchboard::hang_up(std::uint64_t run, NodeId peer) {
   dials_.remove_if([&](const Dial& dial) { return dial.run == run && dial.peer == peer; });
   for (Connection& connection : connections_) {
-    const bool is_ours = connection.dial || connection.phase == Phase::open;
-    if (is_ours && connection.run == run && connection.peer == peer) begin_closing(connection);
+    const bool was_open = connection.phase == Phase::open;
+    if (connection.run != run || connection.peer != peer || !(was_open || connection.dial)) continue;
+    begin_closing(connection);
+    if (was_open) ports_.at(run).on_down(peer, "this node hung up", LinkFailure::lost);
   }
 }
 

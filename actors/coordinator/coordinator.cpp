@@ -133,15 +133,16 @@ class Coordinator final : public Actor {
   bool wait_for_nodes() {
     constexpr Seconds reminder_period{10};
     const std::optional<std::string> shortage = doorkeeper_.shortage();
-    if (!shortage) return false;
-    step_began_.reset();
+    const std::string awaited = shortage.value_or("the nodes to connect to each other and copy the state");
+    if (shortage) step_began_.reset();
     const Time now = stage().now();
-    if (!short_since_) short_since_ = remind_at_ = now;
+    if (!short_since_ || shortage.has_value() != was_short_) short_since_ = remind_at_ = now;
+    was_short_ = shortage.has_value();
     const Time deadline = after(*short_since_, node().placement.join_timeout);
     if (now >= deadline)
-      return fail(fmt::format("waited {:g} s in vain for {}", node().placement.join_timeout.count(), *shortage));
+      return fail(fmt::format("waited {:g} s in vain for {}", node().placement.join_timeout.count(), awaited));
     if (now < remind_at_) return false;
-    node().log.info("waiting at {} for {}", node().placement.address, *shortage);
+    if (shortage || now > *short_since_) node().log.info("waiting at {} for {}", node().placement.address, awaited);
     remind_at_ = std::min(after(now, reminder_period), deadline);
     set_timer(remind_at_ - now + std::chrono::microseconds(1), [this] { advance(); });
     return false;
@@ -218,7 +219,8 @@ class Coordinator final : public Actor {
   }
 
   void commit_step() {
-    Round round = *std::exchange(round_, std::nullopt);
+    Round round = std::move(*round_);
+    round_.reset();
     StepReport& own = round.step_reports.at(0);
     for (const auto& [rank, report] : round.step_reports) {
       // Only the node that holds the bad term knows the trainer.
@@ -278,7 +280,7 @@ class Coordinator final : public Actor {
     if (round_->purpose == Purpose::comparison) return round_.reset();
     put_in_order(terms, {0, round_->deal.hands[0].second.portions});
     Tally scored = terms.empty() ? Tally{} : sum_tallies(terms).scoring;
-    if (round_->purpose == Purpose::validation) scored = ledger_.tally_to_report(std::move(scored));
+    if (round_->purpose == Purpose::validation) scored = ledger_.tally_to_report(scored);
     const auto scores = std::make_shared<Scores>();
     offload({.step = step,
              .work = [this, scores, tally = std::move(scored)] { *scores = scores_of(checked(), tally); },
@@ -397,6 +399,7 @@ class Coordinator final : public Actor {
   bool has_state_ = false;
   bool paused_ = false;
   std::optional<Time> short_since_;
+  bool was_short_ = false;
   Time remind_at_;
 
   std::uint64_t last_round_;

@@ -83,7 +83,7 @@ std::optional<std::string> Doorkeeper::shortage() const {
   const std::uint32_t needed = has_assembled_ ? placement.min_nodes : std::max(placement.nodes, placement.min_nodes);
   if (entries.size() >= needed)
     return membership_.trainers() > 0 ? std::nullopt : std::optional("a node with a trainer");
-  const std::string count = fmt::format("{} of {}", counted(needed - entries.size(), "more node"), needed);
+  std::string count = fmt::format("{} of {}", counted(needed - entries.size(), "more node"), needed);
   // Only a launcher gives ranks that mean something to the user.
   if (!placement.rank) return count;
   std::vector<std::uint32_t> missing;

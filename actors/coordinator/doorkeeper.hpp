@@ -10,7 +10,11 @@ namespace troupe {
 /// Lets nodes into a run and out of it, whatever the topology.
 class Doorkeeper {
  public:
-  Doorkeeper(Stage& stage, const Node& node, Ledger& ledger) : stage_(stage), node_(node), ledger_(ledger) {}
+  Doorkeeper(Stage& stage, const Node& node, Ledger& ledger)
+      : stage_(stage),
+        node_(node),
+        ledger_(ledger),
+        membership_(static_cast<std::uint64_t>(stage.now().time_since_epoch().count())) {}
 
   [[nodiscard]] Membership& membership() { return membership_; }
   [[nodiscard]] const Membership& membership() const { return membership_; }

@@ -24,8 +24,8 @@ class Ledger {
   /// `own` is the report of the coordinator's node, with the fault and the times of the whole cluster.
   StepEvent record_step(const Deal& deal, StepReport own, double seconds);
   /// What the next evaluation reports: the samples that were just scored or, for a stream, its window.
-  [[nodiscard]] Tally tally_to_report(Tally scored) const {
-    return checked_.scores_stream() ? progress_.window : std::move(scored);
+  [[nodiscard]] Tally tally_to_report(const Tally& scored) const {
+    return checked_.scores_stream() ? progress_.window : scored;
   }
   ValidationEvent record_evaluation(Scores scores);
   void record_repeat() { ++progress_.repeated_steps; }

@@ -59,6 +59,7 @@ class Stage {
   }
   /// The member hears LinkUp or LinkDown.
   virtual void dial(NodeId peer, const std::string& address, Seconds patience) = 0;
+  /// An open link still ends in LinkDown, because its LinkUp may be waiting in the mailbox.
   virtual void hang_up(NodeId peer) = 0;
 
   /// Runs `work` on a worker's thread, after its earlier tasks, and then `done` as the actor `owner`.

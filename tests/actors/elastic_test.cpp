@@ -74,6 +74,8 @@ TEST(Elastic, AWrongAdvertisedAddressCostsOnlyItsNodeAndIsNamed) {
 
 TEST(Security, AnyAddressButLoopbackNeedsTlsOrConsent) {
   EXPECT_THAT(refusal([] { Runtime({.listen = "0.0.0.0:0"}); }), HasSubstr("0.0.0.0:0 is not a loopback address"));
+  EXPECT_THAT(refusal([] { Runtime({.join = "127.0.0.1:1", .advertise = "0.0.0.0"}); }),
+              HasSubstr("not a loopback address"));
   EXPECT_THAT(refusal([] { Runtime({.listen = "127.0.0.1:0", .tls = "/no/such/folder"}); }),
               HasSubstr("ca.pem: No such file"));
 }

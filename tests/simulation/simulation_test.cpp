@@ -154,7 +154,8 @@ std::unique_ptr<Story> stormy(std::uint64_t seed) {
   Story& story = *owner;
   Random& random = story.world.random();
   const auto workers = static_cast<std::uint32_t>(1 + random.below(5));
-  story.start_coordinator(1 + workers, static_cast<std::uint32_t>(random.below(3)));
+  const auto trainers = static_cast<std::uint32_t>(random.below(3));
+  story.start_coordinator(1 + workers, trainers, seed % 3 == 0 ? std::min(workers, 3U) : 1);
   for (std::uint32_t i = 0; i < workers; ++i)
     story.start_worker(1 + static_cast<std::uint32_t>(random.below(3)), random.uniform(1, 4));
   story.on_step = [&story, &random, left = 12](const StepEvent&) mutable {
@@ -177,8 +178,14 @@ TEST(Simulation, EndsAsACalmRunDoesWhateverHappens) {
     expect_calm_ending(*story);
     if (!HasFailure()) repeated += story->result().repeated_steps;
   }
-  EXPECT_GE(repeated, last > first + 50 ? last - first : 0) << "the faults hardly hit anything";
+  if (!HasFailure() && last > first + 50) {
+    EXPECT_GE(repeated, last - first) << "the faults hardly hit anything";
+  }
 }
+
+TEST(Simulation, RedialsANodeThatItHungUpOnJustAsTheLinkCameUp) { expect_calm_ending(*stormy(1504)); }
+
+TEST(Simulation, IgnoresAStateFromANodeThatFollowsAnEarlierCoordinator) { expect_calm_ending(*stormy(1562)); }
 
 TEST(Simulation, ReplaysASeedExactly) {
   EXPECT_EQ(stormy(5)->world.trace(), stormy(5)->world.trace());

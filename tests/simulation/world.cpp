@@ -79,7 +79,7 @@ class SimulatedNode final : public Stage, public std::enable_shared_from_this<Si
 
   void hang_up(NodeId peer) override {
     dials.erase(peer);
-    if (auto link = links.extract(peer)) world_.transmit(link.mapped(), std::nullopt);
+    if (links.contains(peer)) lose(peer, "this node hung up");
   }
 
   void close(Result final_result) override {
@@ -93,7 +93,7 @@ class SimulatedNode final : public Stage, public std::enable_shared_from_this<Si
   }
 
   void lose(NodeId peer, const std::string& cause) {
-    hang_up(peer);
+    world_.transmit(links.extract(peer).mapped(), std::nullopt);
     send({Role::member}, {id_, LinkDown{peer, cause}});
   }
 

@@ -114,3 +114,20 @@ def test_thirty_two_processes(job, tmp_path):
         first = next(event for event in events_in(out) if event["event"] == "step")
         assert first["nodes"] == count
         assert first["bytes_sent"] / size == pytest.approx(2 * (count - 1) / count, abs=0.02)
+
+
+def test_nodes_come_back_to_a_coordinator_that_was_frozen(job, tmp_path, start):
+    out = tmp_path / "out"
+    options = ["--trainers=1", "--failure-timeout=1"]
+    coordinator = start("train", job, "--out", out, *ENDLESS, "--listen=127.0.0.1:0", "--min-nodes=3", *options)
+    address = address_of(coordinator)
+    workers = [start("join", address, *options) for _ in range(3)]
+    wait_for_nodes(out, 4)
+    for _ in range(3):
+        coordinator.send_signal(signal.SIGSTOP)
+        for worker in workers:
+            assert any("lost the coordinator" in line for line in worker.stderr)
+        coordinator.send_signal(signal.SIGCONT)
+        assert any("lost node" in line for line in coordinator.stderr)
+        wait_for_nodes(out, 4)
+    stop_and_compare_with_a_calm_run(coordinator, job, out)

@@ -7,7 +7,17 @@ import struct
 from pathlib import Path
 
 import pytest
-from support import ENDLESS, address_of, model_in, sets, stop_and_compare_with_a_calm_run, train, troupe, wait_for_nodes
+from support import (
+    ENDLESS,
+    TROUPE,
+    address_of,
+    model_in,
+    sets,
+    stop_and_compare_with_a_calm_run,
+    train,
+    troupe,
+    wait_for_nodes,
+)
 
 PARCEL = 0x54525031
 
@@ -85,3 +95,19 @@ def test_garbage_huge_frames_and_idle_connections_do_no_harm(job, tmp_path, star
         assert idle[-1].recv(1) == b""
     assert status_of(coordinator, "VmPeak") < reserved_kib + 1_000_000
     assert stop_and_compare_with_a_calm_run(coordinator, job, out)["repeated_steps"] == 0
+
+
+def test_launch_hands_its_tls_folder_on(job, tmp_path):
+    command = [
+        "launch",
+        "--processes=2",
+        "--tls",
+        tmp_path / "absent",
+        "--",
+        TROUPE,
+        "train",
+        job,
+        "--out",
+        tmp_path / "out",
+    ]
+    assert "absent/ca.pem" in troupe(*command, status=2).stderr

@@ -110,7 +110,7 @@ def test_ipv6_with_the_coordinator_starting_last(job, tmp_path, start):
 
 
 def test_a_name_that_means_loopback_is_a_wrong_advertised_address(job, tmp_path, start, tls):
-    start("train", job, "--out", tmp_path / "out", *ENDLESS, "--listen=10.77.0.1:7002", *tls, under=on(1))
+    start("train", job, "--out", tmp_path / "out", *ENDLESS, "--listen=host1:7002", *tls, under=on(1))
     start("join", "10.77.0.1:7002", *tls, under=on(2))
     wait_for_nodes(tmp_path / "out", 2)
     misled = start("join", "10.77.0.1:7002", "--advertise=127.0.1.1", *tls, under=on(3))
