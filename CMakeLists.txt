@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(troupe VERSION 0.1.0 DESCRIPTION "An embeddable, actor-based training runtime" LANGUAGES CXX)
 
 option(TROUPE_WITH_ONEDNN "Use oneDNN for matrix products and convolutions" ON)
+option(TROUPE_WITH_CUDA "Build the GPU modules, if CUDA is installed" ON)
 option(TROUPE_BUILD_CLI "Build the troupe command" ON)
 option(TROUPE_BUILD_TESTS "Build the tests and the examples" OFF)
 option(TROUPE_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
@@ -27,12 +28,18 @@ list(TRANSFORM TROUPE_FOLDERS PREPEND troupe_ OUTPUT_VARIABLE TROUPE_OBJECTS)
 
 add_library(troupe SHARED)
 add_library(troupe::troupe ALIAS troupe)
-target_link_libraries(troupe PRIVATE ${TROUPE_OBJECTS})
+target_link_libraries(troupe PRIVATE ${TROUPE_OBJECTS} troupe_modules)
 target_compile_features(troupe PUBLIC cxx_std_20)
 target_include_directories(troupe PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_options(troupe PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
-set_target_properties(troupe PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# The GPU modules lie beside it.
+set_target_properties(troupe PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+  BUILD_RPATH $ORIGIN INSTALL_RPATH $ORIGIN)
+
+if(TROUPE_WITH_CUDA)
+  include(cmake/cuda.cmake)
+endif()
 
 if(TROUPE_BUILD_CLI)
   add_subdirectory(cli)

@@ -6,6 +6,12 @@
 
 namespace troupe {
 
+std::function<void()> countdown(std::size_t calls, std::function<void()> done) {
+  return [left = std::make_shared<std::size_t>(calls), all_done = std::move(done)] {
+    if (--*left == 0) all_done();
+  };
+}
+
 Actor::Actor(const Casting& casting, std::string name)
     : stage_(casting.stage), node_(casting.node), id_(casting.id), name_(std::move(name)) {}
 
@@ -59,15 +65,38 @@ void Actor::offload_parts(std::size_t size, std::uint64_t step, const std::funct
   // Below this, waking a thread costs more than it saves.
   constexpr std::size_t smallest_part = 16384;
   const auto parts = std::clamp<std::size_t>(size / smallest_part, 1, node_->placement.compute_threads());
-  const auto finish_part = [left = std::make_shared<std::size_t>(parts), all_done = std::move(done)] {
-    if (--*left == 0) all_done();
-  };
+  const auto finish_part = countdown(parts, std::move(done));
   for (std::uint32_t part = 0; part < parts; ++part) {
     offload({.worker = {ThreadRole::trainer, part},
              .step = step,
              .work = [work, range = Range{0, size}.part(part, parts)] { work(range); },
              .done = finish_part});
   }
+}
+
+void Actor::offload_to_cards(const CardTask& task) {
+  const auto finish_one = countdown(node_->cards.size(), task.done);
+  for (std::uint32_t card = 0; card < node_->cards.size(); ++card) {
+    const auto cause = std::make_shared<std::optional<std::string>>();
+    offload({.worker = {ThreadRole::trainer, card},
+             .kind = task.kind,
+             .step = task.step,
+             .work =
+                 [work = task.work, card, cause] {
+                   try {
+                     work(card);
+                   } catch (const ExchangeError& error) {
+                     *cause = error.what();
+                   }
+                 },
+             .done = [cause, finish_one, broke = task.exchange_broke] { *cause ? broke(**cause) : finish_one(); }});
+  }
+}
+
+std::function<void(const std::string&)> Actor::report_broken_exchange(std::uint64_t round) const {
+  return [this, round](const std::string& cause) {
+    tell(coordinator_node, Role::coordinator, BrokenExchange{round, cause});
+  };
 }
 
 void Actor::retire_after(WorkerId worker, std::function<void()> last) {

@@ -27,6 +27,19 @@ struct Task {
   std::function<void(const TaskOutcome&)> failed{};
 };
 
+/// The same work for each of the node's cards, on its trainer's thread.
+struct CardTask {
+  TaskKind kind = TaskKind::compute;
+  std::uint64_t step = 0;
+  std::function<void(std::uint32_t card)> work{};
+  std::function<void()> done = [] {};
+  /// Called in place of `done` for a card whose work threw ExchangeError.
+  std::function<void(const std::string& cause)> exchange_broke{};
+};
+
+/// A function that calls `done` when it has itself been called so many times.
+std::function<void()> countdown(std::size_t calls, std::function<void()> done);
+
 class Actor : public std::enable_shared_from_this<Actor> {
  public:
   virtual ~Actor() = default;
@@ -59,6 +72,8 @@ class Actor : public std::enable_shared_from_this<Actor> {
   /// Shares [0, size) among the compute threads, and calls `done` when all have finished.
   void offload_parts(std::size_t size, std::uint64_t step, const std::function<void(Range)>& work,
                      std::function<void()> done);
+  void offload_to_cards(const CardTask& task);
+  [[nodiscard]] std::function<void(const std::string&)> report_broken_exchange(std::uint64_t round) const;
   /// Answers Retire, once the worker has finished its tasks and then run `last`.
   void retire_after(WorkerId worker, std::function<void()> last = [] {});
 

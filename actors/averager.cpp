@@ -6,6 +6,7 @@
 
 #include "actors/cast.hpp"
 #include "actors/tree.hpp"
+#include "actors/update.hpp"
 #include "troupe/error.hpp"
 
 namespace troupe {
@@ -39,6 +40,8 @@ class Averager final : public Actor {
 
   void on(Computed& computed) {
     if (!is_current(computed.round)) return;
+    const bool has_partners = round_->step.nodes.size() > 1 || node().cards.size() > 1;
+    if (has_partners && computed.terms[0].gradient.mirror() != nullptr) return bring_to_host(std::move(computed));
     round_->own.insert(round_->own.end(), computed.terms.begin(), computed.terms.end());
     round_->parts.push_back(std::move(computed));
     if (portions_in(round_->own) == round_->step.work.mine.size()) share_own_terms();
@@ -82,6 +85,18 @@ class Averager final : public Actor {
     const Range lines =
         Range{0, (size + floats_in_a_cache_line - 1) / floats_in_a_cache_line}.part(index, round_->step.slices);
     return {std::min(lines.begin * floats_in_a_cache_line, size), std::min(lines.end * floats_in_a_cache_line, size)};
+  }
+
+  void bring_to_host(Computed on_card) {
+    const auto computed = std::make_shared<Computed>(std::move(on_card));
+    offload({.worker = {ThreadRole::trainer, computed->local_trainer},
+             .step = round_->step.work.step,
+             .work = [this, computed] { download(node(), *computed); },
+             .done =
+                 [this, computed, began = stage().now()] {
+                   computed->seconds = Seconds(stage().now() - began).count();
+                   on(*computed);
+                 }});
   }
 
   void share_own_terms() {

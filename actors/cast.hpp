@@ -19,6 +19,9 @@ std::shared_ptr<Actor> make_replica(const Casting& casting);
 /// Sums the trainers' gradients in a fixed order, with the averagers of the other nodes.
 std::shared_ptr<Actor> make_averager(const Casting& casting);
 
+/// The same for nodes whose cards sum the gradients with NCCL.
+std::shared_ptr<Actor> make_nccl_averager(const Casting& casting);
+
 /// Owns a model, and computes gradients or scores on batches from its feeder.
 std::shared_ptr<Actor> make_trainer(const Casting& casting, WorkerId worker, ActorId feeder);
 

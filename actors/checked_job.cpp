@@ -84,6 +84,7 @@ void check_optimizer(CheckedJob& checked) {
   const Job& job = checked.job;
   Settings& settings = checked.shared_settings;
   checked.rule = make_rule(job.optimizer);
+  checked.blocks = blocks_of(*checked.tensors, checked.rule->needs_whole_tensors() ? checked.size : largest_block);
   add_under(settings, "optimizer", checked.rule->settings());
   add_under(settings, "schedule", schedule_settings(job.schedule, job.warmup));
   for (const auto& [name, value] : job.hyperparameters) {
@@ -123,8 +124,10 @@ void check_groups(CheckedJob& checked) {
   for (const Tensor& tensor : *checked.tensors) {
     const auto found =
         std::ranges::find_if(groups, [&](const ParameterGroup& group) { return matches(group, tensor); });
-    checked.groups.push_back(found == groups.end() ? ParameterGroup{} : *found);
+    checked.group_of.push_back(found - groups.begin());
   }
+  checked.groups = groups;
+  checked.groups.emplace_back();
 }
 
 void check_steps(CheckedJob& checked) {
@@ -186,6 +189,9 @@ CheckedJob::CheckedJob(Job unchecked) : job(std::move(unchecked)) {
   check_steps(*this);
   check_listeners(*this);
   check_starting_point(*this);
+  // A run may go on in another precision, as it may on another device.
+  constexpr std::array precisions = {"float32", "tf32", "bf16"};
+  shared_settings["precision"] = precisions.at(static_cast<std::size_t>(job.precision));
 }
 
 const Data& CheckedJob::data(Split split) const {
@@ -198,7 +204,7 @@ bool CheckedJob::has_listener(const std::string& name) const {
 }
 
 Weights CheckedJob::as_weights(const Floats& values, std::uint64_t step) const {
-  return values.empty() ? Weights() : Weights(tensors, values.shared(), step);
+  return weights_of(tensors, values, step);
 }
 
 Hyperparameters CheckedJob::hyperparameters() const {

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "comm/messages.hpp"
+#include "models/blocks.hpp"
 #include "models/rules.hpp"
 #include "storage/sample_queue.hpp"
 #include "troupe/job.hpp"
@@ -31,8 +32,11 @@ struct CheckedJob {
   std::size_t size = 0;
   Metrics metrics;
   std::unique_ptr<const Rule> rule;
-  /// For each tensor.
+  std::vector<Block> blocks;
+  /// The job's, and then one for all other tensors.
   std::vector<ParameterGroup> groups;
+  /// For each tensor.
+  std::vector<std::size_t> group_of;
   std::uint64_t portions = 1;
   std::array<Schema, 3> schemas;
   std::array<Holding, 3> holdings;

@@ -17,7 +17,7 @@ class Feeder final : public Actor {
   void on(Fetch& fetch) {
     if (fetch.spent) spare_ = std::move(fetch.spent);
     upcoming_ = std::move(fetch.upcoming);
-    wanted_ = {fetch.round, fetch.portion};
+    wanted_ = {fetch.ticket, fetch.portion};
     serve();
   }
 
@@ -33,13 +33,14 @@ class Feeder final : public Actor {
   struct Built {
     Portion portion;
     std::shared_ptr<Batch> batch;
+    std::shared_ptr<StagedBatch> staged{};
   };
 
   void receive(Envelope& envelope) override { dispatch(*this, envelope); }
 
   void serve() {
     if (const auto built = wanted_ ? find(wanted_->second) : ready_.end(); built != ready_.end()) {
-      tell(trainer_, Fed{wanted_->first, std::move(built->batch)});
+      tell(trainer_, Fed{wanted_->first, std::move(built->batch), std::move(built->staged)});
       ready_.erase(built);
       wanted_.reset();
     }
@@ -60,15 +61,20 @@ class Feeder final : public Actor {
     const Schema& schema = checked().schemas.at(static_cast<std::size_t>(portion.split));
     std::shared_ptr<Batch> batch = std::move(spare_);
     if (!batch || batch->schema() != schema) batch = std::make_shared<Batch>(schema);
+    const auto built = std::make_shared<Built>(portion, std::move(batch));
     building_ = true;
     offload({.worker = worker_,
              .kind = kind,
              .step = portion.step,
-             .work = [this, portion, batch, stop = stage().stop_token()] { read(portion, stop, *batch); },
+             .work =
+                 [this, built, stop = stage().stop_token()] {
+                   read(built->portion, stop, *built->batch);
+                   if (!node().cards.empty()) built->staged = node().cards[id().index]->stage(*built->batch);
+                 },
              .done =
-                 [this, portion, batch] {
+                 [this, built] {
                    building_ = false;
-                   ready_.push_back({portion, batch});
+                   ready_.push_back(std::move(*built));
                    serve();
                  }});
   }

@@ -11,6 +11,9 @@
 
 namespace troupe {
 
+class Communicator;
+class StagedBatch;
+
 /// The samples of one portion.
 struct Portion {
   Split split = Split::train;
@@ -24,7 +27,7 @@ struct Portion {
 
 /// To a feeder, which answers Fed and then prepares the upcoming portions.
 struct Fetch {
-  std::uint64_t round = 0;
+  std::uint64_t ticket = 0;
   Portion portion{};
   std::vector<Portion> upcoming{};
   /// A batch that the trainer is done with.
@@ -32,25 +35,31 @@ struct Fetch {
 };
 
 struct Fed {
-  std::uint64_t round = 0;
+  std::uint64_t ticket = 0;
   std::shared_ptr<Batch> batch{};
+  /// For a trainer with a card.
+  std::shared_ptr<StagedBatch> staged{};
 };
 
 /// To a trainer, which answers Computed. It replaces any earlier work.
 struct Work {
   std::uint64_t round = 0;
   Assignment now{};
-  Assignment next{};
+  std::vector<Assignment> next{};
   Floats weights{};
   Hyperparameters hyperparameters{};
   /// The trainer's number in the cluster.
   std::uint32_t trainer = 0;
-  ActorId reply_to{};
+  /// Without it, the trainer runs ahead: it keeps the result, in case the same work is asked for.
+  std::optional<ActorId> reply_to{};
 };
 
 struct Computed {
   std::uint64_t round = 0;
+  /// Its number in the cluster, and on this node.
   std::uint32_t trainer = 0;
+  std::uint32_t local_trainer = 0;
+  /// A card may still be computing them, and then nobody has timed it.
   std::vector<Term> terms{};
   double seconds = 0;
 };
@@ -71,6 +80,11 @@ struct Averaged {
   std::vector<Computed> parts{};
   double exchange_seconds = 0;
   std::uint64_t bytes_sent = 0;
+
+  // NCCL sums only what is on the cards, and may not have finished.
+  Tally own_scoring{};
+  /// By card.
+  std::vector<std::shared_ptr<Communicator>> group{};
 };
 
 /// From the replica on the coordinator's node.

@@ -4,6 +4,7 @@
 
 #include "actors/checked_job.hpp"
 #include "core/log.hpp"
+#include "models/card.hpp"
 
 namespace troupe {
 
@@ -11,6 +12,9 @@ namespace troupe {
 struct Placement {
   std::uint32_t trainers = 1;
   std::uint32_t feeders = 0;
+  /// The GPU of each trainer; empty on the CPU.
+  std::vector<std::uint32_t> cards{};
+  Exchange exchange = Exchange::host;
   /// Empty on the coordinator.
   std::string join{};
   std::optional<std::uint32_t> rank{};
@@ -57,6 +61,17 @@ struct Node {
   Log log;
   FloatPool pool{};
   std::shared_ptr<Showcase> showcase = std::make_shared<Showcase>();
+
+  /// By trainer; empty on the CPU.
+  std::vector<std::shared_ptr<Card>> cards{};
+  /// Whether trainers may begin a step's gradient before the step before it is committed.
+  bool runs_ahead = false;
+  const Collectives* nccl = nullptr;
+
+  /// As long as the weights, and where this node computes.
+  [[nodiscard]] Floats new_vector() const {
+    return cards.empty() ? pool.take(checked.size) : Floats::on_cards(checked.size, cards.size());
+  }
 };
 
 }  // namespace troupe

@@ -14,7 +14,7 @@ namespace {
 
 class Replica final : public Actor {
  public:
-  explicit Replica(const Casting& casting) : Actor(casting, "optimizer"), blocks_(blocks_of(checked())) {}
+  explicit Replica(const Casting& casting) : Actor(casting, "optimizer") {}
 
   void start() override {
     if (stage().node() != coordinator_node) return;
@@ -30,12 +30,18 @@ class Replica final : public Actor {
   }
 
   void on(Roster& roster) {
+    is_alone_ = roster.peers.size() == 1;
     for (const Peer& peer : roster.peers) {
       if (peer.id == stage().node()) first_trainer_ = peer.first_trainer;
     }
   }
 
-  void on(Donate& donate) { tell(donate.to, Role::member, StateCopy{donate.generation, state_}); }
+  void on(Donate& donate) {
+    const auto copy = std::make_shared<StateCopy>(donate.generation, state_);
+    const auto send = [this, to = donate.to, copy] { tell(to, Role::member, *copy); };
+    if (node().cards.empty()) return send();
+    offload({.work = [copy] { copy->state = copy->state.on_host(); }, .done = send});
+  }
 
   void on(StateCopy& copy) {
     const auto fits = [&](const Floats& vector) { return vector.size() == checked().size; };
@@ -51,19 +57,13 @@ class Replica final : public Actor {
     step_ = step;
     update_.reset();
     tell({Role::averager}, step);
-    share_out({step.round, step.work, step.next, state_.weights, step.hyperparameters, 0, {Role::averager}});
+    share_out({step.round, step.work, step.next, state_.weights, step.hyperparameters, 0, ActorId{Role::averager}});
   }
 
   void on(Averaged& averaged) {
     if (averaged.round != round_) return;
     update_began_ = stage().now();
-    const auto update = update_ = std::make_shared<PendingUpdate>(node(), blocks_, step_, std::move(averaged), state_);
-    if (!update->needs_norms()) return apply();
-    offload_parts(
-        checked().size, step_.work.step, [update](Range range) { update->measure(range); }, unless_given_up([this] {
-          update_->finish_measuring();
-          apply();
-        }));
+    node().cards.empty() ? update_on_host(std::move(averaged)) : update_on_cards(std::move(averaged));
   }
 
   void on(Commit& commit) {
@@ -88,11 +88,14 @@ class Replica final : public Actor {
     const Floats weights = evaluate.best_weights ? state_.best : state_.weights;
     awaited_ = 1 + share_out({evaluate.round, evaluate.work, {}, weights, evaluate.hyperparameters, 0, id()});
     const auto hash = std::make_shared<std::uint64_t>();
-    offload(
-        {.work = [weights, hash] { *hash = Hash().add(weights.span()).value(); }, .done = unless_given_up([this, hash] {
-                                                                                    evaluation_.weights_hash = *hash;
-                                                                                    finish_evaluation_part();
-                                                                                  })});
+    const auto compute_hash = [weights, hash, is_needed = !is_alone_] {
+      if (is_needed) *hash = Hash().add(weights.on_host().span()).value();
+    };
+    const auto note_hash = [this, hash] {
+      evaluation_.weights_hash = *hash;
+      finish_evaluation_part();
+    };
+    offload({.work = compute_hash, .done = unless_given_up(note_hash)});
   }
 
   void on(Computed& computed) {
@@ -101,7 +104,18 @@ class Replica final : public Actor {
     finish_evaluation_part();
   }
 
-  void on(Retire& /*retire*/) { retire_after({}); }
+  // The result must not hold on to a card, nor depend on one that has failed.
+  void on(Retire& /*retire*/) {
+    if (node().cards.empty()) return retire_after({});
+    retire_after({}, [this, last = ModelState{state_.step, state_.weights, {}, state_.best, state_.best_step}] {
+      try {
+        show(last.on_host());
+      } catch (const Error&) {
+        show({});
+        throw;
+      }
+    });
+  }
 
  private:
   void receive(Envelope& envelope) override { dispatch(*this, envelope); }
@@ -128,9 +142,13 @@ class Replica final : public Actor {
   }
 
   void adopt(const ModelState& state) {
-    state_ = state;
-    node().showcase->show(checked().as_weights(state_.weights, state_.step),
-                          checked().as_weights(state_.best, state_.best_step));
+    state_ = state.mirrored(node().cards.size());
+    show(state_);
+  }
+
+  void show(const ModelState& state) const {
+    node().showcase->show(checked().as_weights(state.weights, state.step),
+                          checked().as_weights(state.best, state.best_step));
   }
 
   /// Gives each trainer a run of the node's portions, and returns how many got one.
@@ -140,7 +158,7 @@ class Replica final : public Actor {
     for (std::uint32_t i = 0; i < busy; ++i) {
       Work work = whole;
       work.now.mine = whole.now.mine.part(i, trainers);
-      work.next.mine = whole.next.mine.part(i, trainers);
+      for (Assignment& later : work.next) later.mine = later.mine.part(i, trainers);
       work.trainer = first_trainer_ + i;
       tell({Role::trainer, i}, std::move(work));
     }
@@ -153,21 +171,59 @@ class Replica final : public Actor {
     };
   }
 
-  void apply() {
+  void update_on_host(Averaged averaged) {
+    const auto update = std::make_shared<HostUpdate>(node(), step_, std::move(averaged), state_);
+    update_ = update;
+    const auto apply = [this, update] {
+      offload_parts(
+          checked().size, step_.work.step, [update](Range range) { update->apply(range); },
+          unless_given_up([this, update] { check(update); }));
+    };
+    if (!update->needs_norms()) return apply();
     offload_parts(
-        checked().size, step_.work.step, [update = update_](Range range) { update->apply(range); },
-        unless_given_up([this] { check_update(); }));
+        checked().size, step_.work.step, [update](Range range) { update->measure(range); },
+        unless_given_up([update, apply] {
+          update->finish_measuring();
+          apply();
+        }));
   }
 
-  void check_update() {
-    if (update_->is_finite() && checked().spec.statistics == 0) return report(std::nullopt);
-    const auto fault = std::make_shared<std::optional<NonFinite>>();
+  void check(const std::shared_ptr<HostUpdate>& update) {
+    if (!update->is_finite() || checked().spec.statistics == 0) return conclude();
     offload({.step = step_.work.step,
-             .work =
-                 [update = update_, fault] {
-                   if (update->is_finite()) update->update_untrained_state();
-                   if (!update->is_finite()) *fault = update->blame();
-                 },
+             .work = [update] { update->update_untrained_state(); },
+             .done = unless_given_up([this] { conclude(); })});
+  }
+
+  // The cards go on to the next gradient, from the new weights, while the host finds out whether they are to be kept.
+  void update_on_cards(Averaged averaged) {
+    const auto update = std::make_shared<CardUpdate>(node(), step_, std::move(averaged), state_);
+    update_ = update;
+    const auto await_outcome = [this, update] {
+      if (node().runs_ahead && !step_.next.empty()) {
+        share_out({0,
+                   step_.next[0],
+                   {step_.next.begin() + 1, step_.next.end()},
+                   update->after().weights,
+                   step_.hyperparameters});
+      }
+      offload_to_cards(
+          {.kind = TaskKind::prefetch,
+           .step = step_.work.step,
+           .work = [update, stop = stage().stop_token()](std::uint32_t card) { update->finish(card, stop); },
+           .done = unless_given_up([this] { conclude(); }),
+           .exchange_broke = report_broken_exchange(round_)});
+    };
+    offload_to_cards({.step = step_.work.step,
+                      .work = [update](std::uint32_t card) { update->begin(card); },
+                      .done = unless_given_up(await_outcome)});
+  }
+
+  void conclude() {
+    if (update_->is_finite()) return report(std::nullopt);
+    const auto fault = std::make_shared<NonFinite>();
+    offload({.step = step_.work.step,
+             .work = [update = update_, fault] { *fault = update->blame(); },
              .done = unless_given_up([this, fault] { report(*fault); })});
   }
 
@@ -187,6 +243,7 @@ class Replica final : public Actor {
              .exchange_seconds = gradient.exchange_seconds,
              .portion_seconds = all_trainers / static_cast<double>(std::max<std::uint64_t>(step_.work.mine.size(), 1)),
              .bytes_sent = gradient.bytes_sent,
+             .own_scoring = gradient.own_scoring,
              .training = gradient.training,
              .scoring = gradient.scoring,
              .norms = update_->norms(),
@@ -197,9 +254,9 @@ class Replica final : public Actor {
     if (--awaited_ == 0) tell(coordinator_node, Role::coordinator, std::move(evaluation_));
   }
 
-  std::vector<Block> blocks_;
   ModelState state_;
   std::uint32_t first_trainer_ = 0;
+  bool is_alone_ = true;
   std::uint64_t round_ = 0;
 
   Step step_;

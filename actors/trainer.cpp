@@ -25,34 +25,54 @@ double weight_of(const Batch& batch) {
   return sum;
 }
 
+bool has_same_result(const Work& one, const Work& other) {
+  return one.now == other.now && one.weights.mirror() == other.weights.mirror() &&
+         one.hyperparameters == other.hyperparameters;
+}
+
 class Trainer final : public Actor {
  public:
   Trainer(const Casting& casting, WorkerId worker, ActorId feeder)
-      : Actor(casting, "trainer"), worker_(worker), feeder_(feeder) {}
+      : Actor(casting, "trainer"),
+        worker_(worker),
+        feeder_(feeder),
+        card_(node().cards.empty() ? nullptr : node().cards[id().index].get()) {}
 
   void on(Work& work) {
     rename(fmt::format("trainer {}", work.trainer));
-    const std::uint64_t first = work.now.mine.begin;
-    round_ = std::make_shared<Round>(Round{.work = std::move(work), .portion = first});
-    fetch();
+    const bool has_run_ahead = round_ && !round_->reply_to && has_same_result(round_->work, work);
+    if (!has_run_ahead) round_ = std::make_shared<Round>(Round{.work = work, .portion = work.now.mine.begin});
+    round_->number = work.round;
+    round_->reply_to = work.reply_to;
+    has_run_ahead ? reply_if_done() : fetch();
   }
 
   void on(Fed& fed) {
-    if (!round_ || fed.round != round_->work.round) return;
+    if (!round_ || fed.ticket != ticket_) return;
     offload({.worker = worker_,
              .step = round_->work.now.step,
-             .work = [this, round = round_, batch = fed.batch,
-                      stop = stage().stop_token()] { compute(*round, *batch, stop); },
+             .work = [this, round = round_, fed, stop = stage().stop_token()] { compute(*round, fed, stop); },
              .done =
                  [this, round = round_, batch = fed.batch, began = stage().now()] {
-                   round->seconds += Seconds(stage().now() - began).count();
+                   if (card_ == nullptr) round->seconds += Seconds(stage().now() - began).count();
                    spent_ = batch;
-                   if (round == round_) finish_portion();
+                   if (round != round_) return;
+                   ++round->portion < round->work.now.mine.end ? fetch() : reply_if_done();
+                 },
+             .failed =
+                 [this, round = round_](const TaskOutcome& outcome) {
+                   if (round->reply_to)
+                     return tell({Role::member}, StopRequest{failure(round->work.now.step, outcome)});
+                   // If the step does come, it fails again, at its proper time.
+                   if (round == round_) round_.reset();
                  }});
   }
 
   void on(Retire& /*retire*/) {
-    retire_after(worker_, [this] { model_.reset(); });
+    retire_after(worker_, [this] {
+      model_.reset();
+      if (card_ != nullptr) card_->close();
+    });
   }
 
  private:
@@ -62,6 +82,9 @@ class Trainer final : public Actor {
     std::uint64_t portion;
     std::vector<Term> terms{};
     double seconds = 0;
+    // Work that began ahead learns these later.
+    std::uint64_t number = 0;
+    std::optional<ActorId> reply_to{};
   };
 
   void receive(Envelope& envelope) override { dispatch(*this, envelope); }
@@ -75,26 +98,28 @@ class Trainer final : public Actor {
       }
     };
     look_ahead(work.now, round_->portion + 1);
-    look_ahead(work.next, work.next.mine.begin);
-    tell(feeder_, Fetch{work.round, portion_of(work.now, round_->portion), std::move(upcoming), std::move(spent_)});
+    for (const Assignment& later : work.next) look_ahead(later, later.mine.begin);
+    tell(feeder_, Fetch{++ticket_, portion_of(work.now, round_->portion), std::move(upcoming), std::move(spent_)});
   }
 
-  void finish_portion() {
-    const Work& work = round_->work;
-    if (++round_->portion < work.now.mine.end) return fetch();
-    tell(work.reply_to, Computed{work.round, work.trainer, std::move(round_->terms), round_->seconds});
+  void reply_if_done() {
+    if (!round_->reply_to || round_->portion < round_->work.now.mine.end) return;
+    tell(*round_->reply_to,
+         Computed{round_->number, round_->work.trainer, id().index, std::move(round_->terms), round_->seconds});
     round_.reset();
   }
 
-  void compute(Round& round, const Batch& batch, const std::stop_token& stop) {
-    if (!model_) model_ = job().model();
+  void compute(Round& round, const Fed& fed, const std::stop_token& stop) {
+    if (!model_ && card_ == nullptr) model_ = job().model();
     // If the call overruns, the run ends without it, and this keeps the model alive.
     const std::shared_ptr<Model> model = model_;
-    require(model != nullptr, "the job's model factory returned nothing");
+    require(model != nullptr || card_ != nullptr, "the job's model factory returned nothing");
 
+    const Batch& batch = *fed.batch;
+    const Floats& weights = round.work.weights;
     const Assignment& work = round.work.now;
     const auto pass_for = [&](Draw purpose, std::uint64_t key) {
-      return Pass{.weights = round.work.weights.span(),
+      return Pass{.weights = card_ != nullptr ? std::span<float>() : weights.span(),
                   .batch = batch,
                   .training = purpose == Draw::training,
                   .step = work.step,
@@ -105,24 +130,34 @@ class Trainer final : public Actor {
     };
     Term term{.portions = {round.portion, round.portion + 1}};
     // Scoring draws the same numbers at every step, so that equal weights get equal scores.
-    if (work.split != Split::train || checked().scores_stream())
-      term.scoring = score(*model, pass_for(Draw::scoring, 0));
-    if (work.split == Split::train) train(*model, pass_for(Draw::training, work.step), term);
-    push_and_merge(round.terms, std::move(term), work.portions);
+    if (work.split != Split::train || checked().scores_stream()) {
+      Pass pass = pass_for(Draw::scoring, 0);
+      term.scoring =
+          tally_scores(pass, card_ != nullptr ? card_->score(pass, *fed.staged, weights) : model->score(pass));
+    }
+    if (work.split == Split::train) {
+      Pass pass = pass_for(Draw::training, work.step);
+      term.gradient = node().new_vector();
+      card_ != nullptr ? card_->compute_gradient(pass, *fed.staged, weights, term.gradient) : train(*model, pass, term);
+      term.training.samples = batch.size();
+      term.training.weight = pass.weight;
+    }
+    if (node().nccl == nullptr || work.split != Split::train)
+      return push_and_merge(round.terms, std::move(term), work.portions, card_);
+    // NCCL keeps to no tree, and adds the last gradient bucket by bucket, while the card is still computing the rest.
+    if (round.terms.empty() || round.portion + 1 == work.mine.end) return round.terms.push_back(std::move(term));
+    merge(round.terms[0], term, card_);
   }
 
-  void train(Model& model, Pass pass, Term& term) const {
-    term.gradient = node().pool.take(checked().size);
+  void train(Model& model, Pass& pass, Term& term) const {
     if (!checked().spec.overwrites_gradient) std::ranges::fill(term.gradient.span(), 0.0F);
     term.training.sums.resize(checked().spec.statistics);
     pass.statistics = term.training.sums;
     term.training.loss = model.gradient(pass, term.gradient.span());
-    term.training.samples = pass.batch.size();
-    term.training.weight = pass.weight;
   }
 
-  [[nodiscard]] Tally score(Model& model, Pass pass) const {
-    Tally tally{.samples = pass.batch.size(), .loss = model.score(pass)};
+  [[nodiscard]] Tally tally_scores(const Pass& pass, double loss) const {
+    Tally tally{.samples = pass.batch.size(), .loss = loss};
     tally.weight = pass.weight;
     require(checked().metrics.empty() || !pass.outputs.empty(),
             "the job has metrics, but the model's score() left pass.outputs empty");
@@ -135,6 +170,9 @@ class Trainer final : public Actor {
 
   WorkerId worker_;
   ActorId feeder_;
+  /// Null on the CPU.
+  Card* card_;
+  std::uint64_t ticket_ = 0;
   std::shared_ptr<Round> round_;
   std::shared_ptr<Batch> spent_;
   /// Used only on the worker's thread.

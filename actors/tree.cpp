@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "core/vector_math.hpp"
+#include "models/card.hpp"
 #include "troupe/error.hpp"
 
 namespace troupe {
@@ -69,12 +70,19 @@ std::vector<std::span<const Term>> largest_subtrees(std::span<const Term> terms,
   return groups;
 }
 
-void push_and_merge(std::vector<Term>& stack, Term term, std::uint64_t total) {
+void merge(Term& left, const Term& right, Card* card) {
+  if (right.gradient.mirror() != nullptr) {
+    card->add(left.gradient, right.gradient);
+  } else {
+    add(left.gradient.data(), right.gradient.data(), left.gradient.span());
+  }
+  add_tallies(left, right);
+}
+
+void push_and_merge(std::vector<Term>& stack, Term term, std::uint64_t total, Card* card) {
   stack.push_back(std::move(term));
   while (stack.size() > 1 && is_subtree(portions_of(std::span(stack).last(2)), total)) {
-    Term& left = stack[stack.size() - 2];
-    add(left.gradient.data(), stack.back().gradient.data(), left.gradient.span());
-    add_tallies(left, stack.back());
+    merge(stack[stack.size() - 2], stack.back(), card);
     stack.pop_back();
   }
 }

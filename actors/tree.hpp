@@ -10,6 +10,8 @@
 
 namespace troupe {
 
+class Card;
+
 /// Whether the portions are those under one node of the tree over `total` portions.
 bool is_subtree(Range portions, std::uint64_t total);
 
@@ -19,8 +21,12 @@ void put_in_order(std::vector<Term>& terms, Range portions);
 /// Groups consecutive terms into as few subtrees as possible.
 std::vector<std::span<const Term>> largest_subtrees(std::span<const Term> terms, std::uint64_t total);
 
+/// Adds a term into the one before it. A card adds the gradients that it holds.
+void merge(Term& left, const Term& right, Card* card);
+
 /// Appends a term, and adds it into those before it as far as they complete a subtree.
-void push_and_merge(std::vector<Term>& stack, Term term, std::uint64_t total);
+
+void push_and_merge(std::vector<Term>& stack, Term term, std::uint64_t total, Card* card = nullptr);
 
 // These take the terms of one subtree, in order.
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "api/devices.hpp"
 #include "api/environment.hpp"
 #include "core/check.hpp"
 
@@ -12,7 +13,7 @@ namespace {
 constexpr std::uint32_t most_threads = 4096;
 
 void check(const RuntimeOptions& options) {
-  require(options.trainers.value_or(0) <= most_threads && options.feeders <= most_threads,
+  require(options.trainers.value_or(0) <= most_threads && options.feeders.value_or(0) <= most_threads,
           "runtime: trainers and feeders must each be at most {}", most_threads);
   require(options.nodes > 0, "runtime: nodes must be at least 1");
   require(options.nodes == 1 || !options.listen.empty(), "runtime: waiting for {} nodes needs an address to listen at",
@@ -88,15 +89,14 @@ ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
   const bool is_placed = !options.listen.empty() || !options.join.empty();
   const std::optional<LaunchRole> role = is_placed ? std::nullopt : role_from(process_environment);
   launched = role ? role->nodes : 1;
-  placement = {.trainers = options.trainers.value_or(std::max(available_cores() / (role ? role->local_nodes : 1), 1U)),
-               .feeders = options.feeders,
-               .join = role && role->rank > 0 ? role->coordinator : options.join,
+  placement = {.join = role && role->rank > 0 ? role->coordinator : options.join,
                .rank = role ? std::optional(role->rank) : std::nullopt,
                .nodes = role ? role->nodes : options.nodes,
                .min_nodes = options.min_nodes,
                .join_timeout = options.join_timeout,
                .rejoin_timeout = options.rejoin_timeout,
                .failure_timeout = options.failure_timeout};
+  place_on_devices(options, options.share.value_or(role ? role->share : MachineShare{}), placement);
   if (!is_placed && !role) {
     require(placement.trainers > 0, "runtime: a process that works alone needs a trainer");
     require(options.min_nodes <= 1, "runtime: a process that works alone cannot wait for {} nodes", options.min_nodes);

@@ -16,16 +16,19 @@ constexpr std::uint32_t default_port = 7643;
 struct Launcher {
   const char* rank;
   const char* nodes;
+  const char* local_rank;
   const char* local_nodes;
 };
 
 // The innermost comes first: torchrun and mpirun are often started by Slurm.
 constexpr std::array launchers = {
-    Launcher{"TROUPE_RANK", "TROUPE_NODES", "TROUPE_LOCAL_NODES"}, Launcher{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
-    Launcher{"JOB_COMPLETION_INDEX", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
-    Launcher{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    Launcher{"TROUPE_RANK", "TROUPE_NODES", "TROUPE_LOCAL_RANK", "TROUPE_LOCAL_NODES"},
+    Launcher{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    Launcher{"JOB_COMPLETION_INDEX", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    Launcher{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+             "OMPI_COMM_WORLD_LOCAL_SIZE"},
     // A batch script has SLURM_NTASKS too, though it is one process. Only srun's tasks have a step.
-    Launcher{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "TROUPE_LOCAL_NODES"}};
+    Launcher{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "TROUPE_LOCAL_NODES"}};
 
 std::optional<std::uint32_t> number_in(const Environment& environment, const char* name) {
   const std::optional<std::string> text = environment(name);
@@ -66,7 +69,7 @@ std::string coordinator_in(const Environment& environment, const LaunchRole& rol
   }
   // Jobs that share a machine get different ports.
   const std::uint32_t port = default_port + (number_in(environment, "SLURM_JOB_ID").value_or(0) % 10000);
-  if (role.local_nodes == role.nodes || environment("SLURM_STEP_NUM_NODES") == "1")
+  if (role.share.processes == role.nodes || environment("SLURM_STEP_NUM_NODES") == "1")
     return fmt::format("127.0.0.1:{}", port);
   for (const char* name : {"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"}) {
     if (const auto hosts = environment(name)) return fmt::format("{}:{}", first_slurm_host(*hosts), port);
@@ -87,9 +90,10 @@ std::optional<LaunchRole> role_from(const Environment& environment) {
     if (!environment(launcher.rank) || !environment(launcher.nodes)) continue;
     LaunchRole role{.rank = number_in(environment, launcher.rank).value(),
                     .nodes = number_in(environment, launcher.nodes).value(),
-                    .local_nodes = std::max(number_in(environment, launcher.local_nodes).value_or(1), 1U),
+                    .share = {.processes = std::max(number_in(environment, launcher.local_nodes).value_or(1), 1U)},
                     .listener = number_in(environment, "TROUPE_LISTEN_FD")};
     if (role.nodes <= 1 && role.rank == 0) return std::nullopt;
+    role.share.index = number_in(environment, launcher.local_rank).value_or(role.rank) % role.share.processes;
     role.coordinator = coordinator_in(environment, role);
     return role;
   }

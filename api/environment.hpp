@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "troupe/runtime.hpp"
+
 namespace troupe {
 
 /// A process's place in a cluster, as a launcher describes it.
@@ -12,8 +14,8 @@ struct LaunchRole {
   std::string coordinator{};
   std::uint32_t rank = 0;
   std::uint32_t nodes = 1;
-  /// The launcher's processes on this machine, which share its cores.
-  std::uint32_t local_nodes = 1;
+  /// Among the launcher's processes on this machine.
+  MachineShare share{};
   /// A listening socket that rank 0 has inherited.
   std::optional<int> listener{};
 };

@@ -164,7 +164,8 @@ Job JobFile::job_for_evaluating(Weights weights) const {
 Data JobFile::read_inputs(const fs::path& file) const { return parsed_->keys.read_data(file, {}); }
 
 ModelFactory JobFile::model(const Shape& input) const {
-  return sequential(input, parsed_->keys.layers, parsed_->keys.loss);
+  const JobKeys& keys = parsed_->keys;
+  return keys.preset ? preset(*keys.preset, input, keys.classes, keys.loss) : sequential(input, keys.layers, keys.loss);
 }
 
 }  // namespace troupe

@@ -64,9 +64,16 @@ LayerFactory read_layer(const Section& layer) {
 }
 
 void read_model(const Section& model, JobKeys& keys) {
-  model.allow({"layers", "loss", "init"});
-  for (const Section& layer : model.sections("layers")) keys.layers.push_back(read_layer(layer));
-  if (keys.layers.empty()) model.refuse("layers", "must list at least one layer");
+  model.allow({"layers", "preset", "classes", "loss", "init"});
+  if (model.has("preset")) {
+    if (model.has("layers")) model.refuse("layers", "cannot stand beside a preset");
+    keys.preset = model.choice("preset", {"resnet18", "resnet50", "resnet152"});
+    model.read("classes", keys.classes);
+  } else {
+    if (model.has("classes")) model.refuse("classes", "is only for a preset");
+    for (const Section& layer : model.sections("layers")) keys.layers.push_back(read_layer(layer));
+    if (keys.layers.empty()) model.refuse("layers", "must list at least one layer");
+  }
   const std::string_view loss = model.choice("loss", {"cross_entropy", "logistic", "mse"});
   if (loss == "cross_entropy") keys.loss = cross_entropy();
   if (loss == "logistic") keys.loss = logistic();
@@ -186,8 +193,8 @@ void read_listeners(const Section& listeners, JobKeys& keys) {
 }  // namespace
 
 JobKeys read_job_keys(const Section& root) {
-  root.allow({"seed", "epochs", "steps", "batch", "data", "validation", "model", "optimizer", "schedule", "topology",
-              "listeners"});
+  root.allow({"seed", "epochs", "steps", "batch", "precision", "data", "validation", "model", "optimizer", "schedule",
+              "topology", "listeners"});
   JobKeys keys;
   Job& job = keys.job;
   job.listeners.clear();
@@ -195,6 +202,9 @@ JobKeys read_job_keys(const Section& root) {
   root.read("epochs", job.epochs);
   root.read("steps", job.steps);
   root.read("batch", job.batch);
+  const std::string_view precision = root.choice("precision", {"float32", "tf32", "bf16"}, "float32");
+  if (precision == "tf32") job.precision = Precision::tf32;
+  if (precision == "bf16") job.precision = Precision::bf16;
 
   const Section validation = root.section("validation");
   validation.allow({"every_steps"});

@@ -26,6 +26,9 @@ struct JobKeys {
   std::optional<DataFiles> test{};
 
   std::vector<LayerFactory> layers{};
+  /// In place of the layers.
+  std::optional<std::string> preset{};
+  std::size_t classes = 1000;
   std::shared_ptr<const Loss> loss{};
   std::optional<std::string> init{};
 

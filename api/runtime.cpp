@@ -8,6 +8,7 @@
 
 #include "actors/cast.hpp"
 #include "api/cluster_setup.hpp"
+#include "api/devices.hpp"
 #include "api/run_state.hpp"
 #include "core/check.hpp"
 
@@ -58,7 +59,8 @@ Run Runtime::start(Job job) {
   State& state = *state_;
   // A job that is refused takes a number too, so that the later ones of all nodes still pair up.
   const std::uint64_t number = ++state.runs_started;
-  const auto node = std::make_shared<const Node>(CheckedJob(std::move(job)), state.setup.placement, state.log);
+  const auto node = std::make_shared<Node>(CheckedJob(std::move(job)), state.setup.placement, state.log);
+  equip(*node);
   const CheckedJob& checked = node->checked;
   require(state.setup.placement.trainers > 0 || std::ranges::count(checked.local, true) == 0,
           "a node with local data needs a trainer");

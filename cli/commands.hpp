@@ -27,6 +27,7 @@ struct Arguments {
   bool resume = false;
 
   RuntimeOptions runtime;
+  std::string exchange = "host";
   std::uint32_t processes = 1;
   std::filesystem::path hosts;
   std::string ssh = "ssh";

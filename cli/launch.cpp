@@ -51,6 +51,7 @@ int launch(const Arguments& arguments) {
                          .environment = {{"TROUPE_COORDINATOR", address},
                                          {"TROUPE_RANK", fmt::to_string(rank)},
                                          {"TROUPE_NODES", fmt::to_string(arguments.processes)},
+                                         {"TROUPE_LOCAL_RANK", fmt::to_string(rank)},
                                          {"TROUPE_LOCAL_NODES", fmt::to_string(arguments.processes)},
                                          {"TROUPE_LISTEN_FD", rank == 0 ? fmt::to_string(listener) : ""}},
                          .inherited = rank == 0 ? listener : -1};

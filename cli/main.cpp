@@ -24,19 +24,26 @@ void add_compute(CLI::App& command, RuntimeOptions& runtime) {
   command
       .add_option_function<std::uint32_t>(
           "--trainers", [&](std::uint32_t count) { runtime.trainers = count; },
-          "Trainers in each process (default: the cores, shared among the processes)")
+          "Trainers in each process (default: the cores or cards, shared among the processes)")
       ->type_name("N");
   command
-      .add_option("--feeders", runtime.feeders, "Threads that only read data (default: 0, the trainers' threads do)")
+      .add_option_function<std::uint32_t>(
+          "--feeders", [&](std::uint32_t count) { runtime.feeders = count; },
+          "Threads that only read data (default: one for each card; with none, the trainers' threads do)")
       ->type_name("N");
+  command.add_option("--device", runtime.device, "Where to compute: one trainer on each card (default: cpu)")
+      ->type_name("cpu|cuda[:0,1]");
+}
+
+void add_exchange(CLI::App& command, Arguments& arguments) {
+  const std::map<std::string, Exchange> exchanges = {
+      {"host", Exchange::host}, {"nccl", Exchange::nccl}, {"nccl-bf16", Exchange::nccl_bf16}};
   command
-      .add_option_function<std::string>(
-          "--device",
-          [](const std::string& device) {
-            if (device != "cpu") throw InputError("--device " + device + ": this build of Troupe runs only on the cpu");
-          },
-          "Where to compute (default: cpu)")
-      ->type_name("cpu");
+      .add_option("--exchange", arguments.exchange,
+                  "How gradients travel between GPUs (default: host). TLS does not cover NCCL")
+      ->check(CLI::IsMember(exchanges).description(""))
+      ->each([&arguments, exchanges](const std::string& name) { arguments.runtime.exchange = exchanges.at(name); })
+      ->type_name("host|nccl|nccl-bf16");
 }
 
 void add_seconds(CLI::App& command, const std::string& name, Seconds& seconds, const std::string& help) {
@@ -86,6 +93,7 @@ void add_train(CLI::App& app, Arguments& arguments, int& status) {
       ->type_name("DIR");
   command.add_flag("--resume", arguments.resume, "Go on from the latest checkpoint in DIR");
   add_compute(command, arguments.runtime);
+  add_exchange(command, arguments);
   CLI::Option* processes = add_processes(command, arguments);
   CLI::Option* listen =
       command.add_option("--listen", arguments.runtime.listen, "Be the coordinator of a cluster, at this address");
@@ -113,6 +121,12 @@ void add_node_commands(CLI::App& app, Arguments& arguments, int& status) {
   joining.add_option("--advertise", arguments.runtime.advertise, "Where they reach this one, if that differs")
       ->type_name("HOST[:PORT]");
   add_compute(joining, arguments.runtime);
+  add_exchange(joining, arguments);
+  // Hidden: `train --processes` passes it.
+  joining
+      .add_option_function<std::array<std::uint32_t, 2>>(
+          "--share", [&](const auto& share) { arguments.runtime.share = {share[0], share[1]}; })
+      ->group("");
   add_cluster(joining, arguments.runtime);
   joining.callback([&] { status = join(arguments); });
 

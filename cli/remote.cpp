@@ -77,6 +77,8 @@ std::string remote_command(const Arguments& arguments, const std::vector<Host>& 
   variables.insert({{"TROUPE_COORDINATOR", fmt::format("{}:{}", bracketed(coordinator), arguments.port)},
                     {"TROUPE_RANK", fmt::to_string(rank)},
                     {"TROUPE_NODES", fmt::to_string(hosts.size())},
+                    {"TROUPE_LOCAL_RANK",
+                     fmt::to_string(std::ranges::count(std::span(hosts).first(rank), hosts[rank].name(), &Host::name))},
                     {"TROUPE_LOCAL_NODES", fmt::to_string(std::ranges::count(hosts, hosts[rank].name(), &Host::name))},
                     {"TROUPE_ADVERTISE", bracketed(hosts[rank].address)}});
   std::string command = fmt::format("cd {} && exec env", shell_word(std::filesystem::current_path().native()));

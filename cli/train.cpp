@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <sched.h>
 
 #include <atomic>
 #include <list>
@@ -43,24 +42,29 @@ int work_as_node(Runtime& runtime, const JobFile& file, bool quiet) {
 }
 
 void share_this_machine(Arguments& arguments) {
-  cpu_set_t cores;
-  sched_getaffinity(0, sizeof cores, &cores);
   RuntimeOptions& runtime = arguments.runtime;
-  runtime.trainers =
-      runtime.trainers.value_or(std::max(static_cast<std::uint32_t>(CPU_COUNT(&cores)) / arguments.processes, 1U));
+  runtime.share = {0, arguments.processes};
   if (runtime.trainers == 0 || runtime.min_nodes > arguments.processes)
     throw InputError("--processes needs at least one trainer in each, and at least --min-nodes of them");
   runtime.listen = "127.0.0.1:0";
   runtime.nodes = arguments.processes;
 }
 
-ChildOptions local_node(const RuntimeOptions& options, const std::string& coordinator) {
-  return {.command = {own_path(), "join", coordinator, "--quiet",
-                      fmt::format("--trainers={}", options.trainers.value_or(1)),
-                      fmt::format("--feeders={}", options.feeders),
-                      fmt::format("--failure-timeout={}", options.failure_timeout.count())},
-          .environment = security_variables(options),
-          .own_group = true};
+ChildOptions local_node(const Arguments& arguments, std::size_t index, const std::string& coordinator) {
+  const RuntimeOptions& options = arguments.runtime;
+  std::vector<std::string> command = {own_path(),
+                                      "join",
+                                      coordinator,
+                                      "--quiet",
+                                      "--share",
+                                      fmt::to_string(index),
+                                      fmt::to_string(arguments.processes),
+                                      "--device=" + options.device,
+                                      "--exchange=" + arguments.exchange,
+                                      fmt::format("--failure-timeout={}", options.failure_timeout.count())};
+  if (options.trainers) command.push_back(fmt::format("--trainers={}", *options.trainers));
+  if (options.feeders) command.push_back(fmt::format("--feeders={}", *options.feeders));
+  return {.command = std::move(command), .environment = security_variables(options), .own_group = true};
 }
 
 /// The same command runs on every host, where it finds its role in the environment.
@@ -98,7 +102,7 @@ int train(Arguments arguments) {
   std::list<Child> children;
   const Run run = runtime.start(std::move(job));
   while (children.size() + 1 < arguments.processes)
-    children.emplace_back(local_node(arguments.runtime, runtime.address()));
+    children.emplace_back(local_node(arguments, children.size() + 1, runtime.address()));
   const Result result = wait_for_end(run, [&] {
     for (Child& child : children) {
       // The run would wait for it until the join timeout.

@@ -11,6 +11,7 @@
 
 #include "comm/node_id.hpp"
 #include "core/parcel.hpp"
+#include "core/range.hpp"
 #include "core/state.hpp"
 #include "troupe/listener.hpp"
 
@@ -25,21 +26,6 @@ struct ActorId {
 
   auto operator<=>(const ActorId&) const = default;
   void serialize(auto& archive) { archive(role, index); }
-};
-
-/// From `begin` up to, but without, `end`.
-struct Range {
-  std::uint64_t begin = 0;
-  std::uint64_t end = 0;
-
-  [[nodiscard]] std::uint64_t size() const { return end - begin; }
-  /// The `index`th of `parts` nearly equal parts.
-  [[nodiscard]] Range part(std::uint64_t index, std::uint64_t parts) const {
-    const auto edge = [&](std::uint64_t i) { return begin + (i * (size() / parts)) + std::min(i, size() % parts); };
-    return {edge(index), edge(index + 1)};
-  }
-  bool operator==(const Range&) const = default;
-  void serialize(auto& archive) { archive(begin, end); }
 };
 
 enum class Split : std::uint8_t { train, validation, test };
@@ -134,14 +120,15 @@ struct Assignment {
   /// Of the whole round, on all nodes.
   std::uint64_t portions = 0;
 
+  bool operator==(const Assignment&) const = default;
   void serialize(auto& archive) { archive(split, step, epoch, samples, cut, mine, portions); }
 };
 
 struct Step {
   std::uint64_t round = 0;
   Assignment work{};
-  /// What will probably come next, for the feeders to prepare.
-  Assignment next{};
+  /// The steps that will probably follow, for the feeders to prepare.
+  std::vector<Assignment> next{};
   /// The first `slices` of them have portions, and each of those reduces one slice.
   std::vector<NodeId> nodes{};
   std::uint32_t slices = 0;
@@ -182,6 +169,22 @@ struct ReducedSlice {
   void serialize(auto& archive) { archive(round, slice, sum); }
 };
 
+/// From the coordinator's node: how the averagers of a generation find each other in NCCL.
+struct GroupName {
+  std::uint64_t generation = 0;
+  std::string bytes{};
+
+  void serialize(auto& archive) { archive(generation, bytes); }
+};
+
+/// In place of a StepReport: NCCL failed.
+struct BrokenExchange {
+  std::uint64_t round = 0;
+  std::string cause{};
+
+  void serialize(auto& archive) { archive(round, cause); }
+};
+
 /// A node has computed the next state, and holds it beside the current one.
 struct StepReport {
   std::uint64_t round = 0;
@@ -192,6 +195,9 @@ struct StepReport {
   double portion_seconds = 0;
   std::uint64_t bytes_sent = 0;
 
+  /// What the node scored of a stream, if the averagers have not summed that.
+  Tally own_scoring{};
+
   // The coordinator takes these from its own node, so they do not travel.
   Tally training{};
   Tally scoring{};
@@ -199,7 +205,7 @@ struct StepReport {
   ModelState state{};
 
   void serialize(auto& archive) {
-    archive(round, fault, compute_seconds, exchange_seconds, portion_seconds, bytes_sent);
+    archive(round, fault, compute_seconds, exchange_seconds, portion_seconds, bytes_sent, own_scoring);
   }
 };
 
@@ -271,7 +277,7 @@ struct Finish {
 
 using WireMessage = std::variant<Hello, Roster, Ready, StateCopy, LostPeer, LeaveRequest, Supply, Step, Contribution,
                                  ReducedSlice, StepReport, Commit, Evaluate, EvaluationReport, KeepBest, Announce,
-                                 StopRequest, PauseRequest, SetRequest, Finish>;
+                                 StopRequest, PauseRequest, SetRequest, Finish, GroupName, BrokenExchange>;
 
 struct Letter {
   ActorId to{};

@@ -8,6 +8,8 @@
 #include <new>
 #include <vector>
 
+#include "core/mirror.hpp"
+
 namespace troupe {
 
 Floats Floats::allocate(std::size_t size) {
@@ -19,6 +21,31 @@ Floats Floats::allocate(std::size_t size) {
   auto* memory = static_cast<float*>(::operator new(bytes, alignment));
   if (bytes >= huge_page) madvise(memory, bytes, MADV_HUGEPAGE);
   return {{memory, [alignment](float* freed) { ::operator delete(freed, alignment); }}, size};
+}
+
+Floats Floats::on_cards(std::size_t size, std::size_t cards) {
+  Floats floats(nullptr, size);
+  floats.mirror_ = std::make_shared<Mirror>();
+  floats.mirror_->cards.resize(cards);
+  return floats;
+}
+
+Floats Floats::mirrored(std::size_t cards) const {
+  if (cards == 0 || empty() || mirror_) return *this;
+  Floats floats = on_cards(size_, cards);
+  floats.mirror_->host = *this;
+  return floats;
+}
+
+Floats Floats::on_host() const {
+  if (!mirror_) return *this;
+  const std::scoped_lock lock(mirror_->host_mutex);
+  if (mirror_->host.empty()) {
+    const Floats copy = allocate(size_);
+    mirror_->cards.front()->copy_to(copy.span());
+    mirror_->host = copy;
+  }
+  return mirror_->host;
 }
 
 struct FloatPool::Shelf {

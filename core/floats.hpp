@@ -6,7 +6,10 @@
 
 namespace troupe {
 
+struct Mirror;
+
 /// A shared handle to floats, or to a part of them. Whoever fills a buffer does so before passing it on.
+/// Mirrored floats may be on a node's cards: they have no `data`, and are read through `on_host`.
 class Floats {
  public:
   Floats() = default;
@@ -14,17 +17,26 @@ class Floats {
   /// Uninitialized, and aligned to a cache line.
   static Floats allocate(std::size_t size);
 
+  /// Mirrored floats for cards to fill.
+  static Floats on_cards(std::size_t size, std::size_t cards);
+  /// These floats, mirrored. With no cards, they stay as they are.
+  [[nodiscard]] Floats mirrored(std::size_t cards) const;
+  /// Waits for a copy if they are only on cards, so it is not for a handler.
+  [[nodiscard]] Floats on_host() const;
+  [[nodiscard]] Mirror* mirror() const { return mirror_.get(); }
+
   [[nodiscard]] float* data() const { return data_.get(); }
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] bool empty() const { return size_ == 0; }
   [[nodiscard]] std::span<float> span() const { return {data(), size_}; }
-  [[nodiscard]] const std::shared_ptr<float>& shared() const { return data_; }
+
   [[nodiscard]] Floats slice(std::size_t begin, std::size_t end) const {
     return {{data_, data() + begin}, end - begin};
   }
 
  private:
   std::shared_ptr<float> data_;
+  std::shared_ptr<Mirror> mirror_;
   std::size_t size_ = 0;
 };
 

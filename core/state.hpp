@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -16,6 +17,21 @@ struct ModelState {
   /// The weights that a listener kept, if any.
   Floats best{};
   std::uint64_t best_step = 0;
+
+  /// See Floats.
+  [[nodiscard]] ModelState on_host() const {
+    return with_each([](const Floats& vector) { return vector.on_host(); });
+  }
+  [[nodiscard]] ModelState mirrored(std::size_t cards) const {
+    return with_each([&](const Floats& vector) { return vector.mirrored(cards); });
+  }
+
+  template <class Change>
+  [[nodiscard]] ModelState with_each(Change change) const {
+    ModelState changed{step, change(weights), {}, change(best), best_step};
+    for (const Floats& slot : slots) changed.slots.push_back(change(slot));
+    return changed;
+  }
 
   void serialize(auto& archive) { archive(step, weights, slots, best, best_step); }
 };
@@ -36,6 +52,7 @@ struct Tally {
     for (std::size_t i = 0; i < other.sums.size(); ++i) sums[i] += other.sums[i];
     return *this;
   }
+  [[nodiscard]] bool has_finite_loss() const { return std::isfinite(loss) && std::isfinite(weight); }
   [[nodiscard]] double mean_loss() const { return loss / weight; }
 
   void serialize(auto& archive) { archive(samples, weight, loss, sums); }

@@ -30,11 +30,10 @@ Weights::Weights(std::vector<Tensor> tensors, std::vector<float> values, std::ui
       size_(total_size(*tensors_)),
       step_(step) {
   require(values.size() == size_, "weights: the tensors need {} values, not {}", size_, values.size());
-  const auto owner = std::make_shared<const std::vector<float>>(std::move(values));
-  values_ = {owner, owner->data()};
+  values_ = [owner = std::make_shared<const std::vector<float>>(std::move(values))] { return owner->data(); };
 }
 
-Weights::Weights(std::shared_ptr<const std::vector<Tensor>> tensors, std::shared_ptr<const float> values,
+Weights::Weights(std::shared_ptr<const std::vector<Tensor>> tensors, std::function<const float*()> values,
                  std::uint64_t step)
     : tensors_(std::move(tensors)), values_(std::move(values)), size_(total_size(*tensors_)), step_(step) {}
 
@@ -45,6 +44,11 @@ std::span<const float> Weights::operator[](std::string_view name) const {
     offset += element_count(tensor.shape);
   }
   reject("weights: there is no tensor \"{}\"", name);
+}
+
+Weights weights_of(std::shared_ptr<const std::vector<Tensor>> tensors, const Floats& values, std::uint64_t step) {
+  if (values.empty()) return {};
+  return {std::move(tensors), [values] { return values.on_host().data(); }, step};
 }
 
 Weights arranged(const Weights& weights, const std::vector<Tensor>& tensors) {

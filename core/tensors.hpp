@@ -2,12 +2,16 @@
 
 #include <vector>
 
+#include "core/floats.hpp"
 #include "troupe/weights.hpp"
 
 namespace troupe {
 
 /// The length of the flat vector that holds the tensors.
 std::size_t total_size(const std::vector<Tensor>& tensors);
+
+/// Shares the values, wherever they are.
+Weights weights_of(std::shared_ptr<const std::vector<Tensor>> tensors, const Floats& values, std::uint64_t step);
 
 /// The weights in the order of `tensors`. Throws InputError if a name or a shape does not match.
 Weights arranged(const Weights& weights, const std::vector<Tensor>& tensors);

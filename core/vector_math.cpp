@@ -16,7 +16,7 @@ TROUPE_VECTORIZED void add(const float* left, const float* right, std::span<floa
 }
 
 TROUPE_VECTORIZED double sum_of_squares(std::span<const float> values) {
-  constexpr std::size_t lanes = 16;
+  constexpr std::size_t lanes = square_lanes;
   std::array<double, lanes> sums{};
   std::size_t i = 0;
   for (; i + lanes <= values.size(); i += lanes) {

@@ -18,8 +18,8 @@ namespace troupe {
 class FiniteCheck {
  public:
   // An exponent of all ones carries into the sign bit.
-  void see(float value) { carries_ |= (std::bit_cast<std::uint32_t>(value) & 0x7F800000U) + 0x00800000U; }
-  [[nodiscard]] bool passed() const { return (carries_ >> 31U) == 0; }
+  constexpr void see(float value) { carries_ |= (std::bit_cast<std::uint32_t>(value) & 0x7F800000U) + 0x00800000U; }
+  [[nodiscard]] constexpr bool passed() const { return (carries_ >> 31U) == 0; }
 
  private:
   std::uint32_t carries_ = 0;
@@ -28,7 +28,8 @@ class FiniteCheck {
 bool all_finite(std::span<const float> values);
 /// `sum` may be `left`.
 void add(const float* left, const float* right, std::span<float> sum);
-/// In an order that does not depend on the processor.
+constexpr std::size_t square_lanes = 16;
+/// In an order that does not depend on the processor: each lane sums its own, and the first also the remainder.
 double sum_of_squares(std::span<const float> values);
 
 }  // namespace troupe

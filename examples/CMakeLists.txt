@@ -8,3 +8,11 @@ add_test(NAME example.own_model COMMAND example_own_model)
 set_tests_properties(example.first PROPERTIES PASS_REGULAR_EXPRESSION "accuracy (0\\.9[7-9]|1\n)")
 set_tests_properties(example.own_model PROPERTIES PASS_REGULAR_EXPRESSION "slope 3, offset -2\n")
 set_tests_properties(example.first example.host_loop example.own_model PROPERTIES TIMEOUT 120)
+
+if(TARGET troupe_cuda)
+  troupe_program(example_own_cuda_model own_cuda_model.cu)
+  set_target_properties(example_own_cuda_model PROPERTIES CUDA_STANDARD 20)
+  add_test(NAME example.own_cuda_model COMMAND example_own_cuda_model)
+  set_tests_properties(example.own_cuda_model PROPERTIES
+    PASS_REGULAR_EXPRESSION "slope 3, offset -2\n" SKIP_REGULAR_EXPRESSION "there is no GPU" TIMEOUT 120)
+endif()

@@ -48,6 +48,7 @@ class MetricsLog final : public Listener {
                  {"compute_seconds", event.compute_seconds},
                  {"exchange_seconds", event.exchange_seconds},
                  {"wait_seconds", event.wait_seconds},
+                 {"elapsed_seconds", event.elapsed_seconds},
                  {"nodes", event.nodes},
                  {"bytes_sent", event.bytes_sent}};
     if (event.skipped) line["skipped"] = {{"actor", event.skipped->actor}, {"value", event.skipped->value}};

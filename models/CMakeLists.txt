@@ -1,5 +1,5 @@
 troupe_folder(models
-  SOURCES losses.cpp metrics.cpp model.cpp rules.cpp schedules.cpp sequential.cpp
+  SOURCES blocks.cpp blueprint.cpp layer_graph.cpp losses.cpp metrics.cpp model.cpp presets.cpp rules.cpp schedules.cpp
           cpu/fast.cpp cpu/matrix_passes.cpp cpu/reference.cpp
           layers/batch_norm.cpp layers/conv2d.cpp layers/elementwise.cpp layers/linear.cpp layers/pooling.cpp
   USES troupe_core Eigen3::Eigen)

@@ -3,8 +3,8 @@
 
 #include "core/check.hpp"
 #include "core/text.hpp"
+#include "models/blueprint.hpp"
 #include "models/targets.hpp"
-#include "troupe/loss.hpp"
 
 namespace troupe {
 namespace {
@@ -16,7 +16,7 @@ void require_targets(std::string_view loss, std::size_t count, const Shape& outp
           to_text(output), counted(count, "number"), to_text(schema));
 }
 
-class CrossEntropy final : public Loss {
+class CrossEntropy final : public BuiltInLoss {
  public:
   [[nodiscard]] std::string name() const override { return "cross_entropy"; }
   [[nodiscard]] Metrics metrics() const override { return {accuracy()}; }
@@ -28,33 +28,47 @@ class CrossEntropy final : public Loss {
     require_targets(name(), 1, output, schema);
   }
 
-  void compute(std::span<const float> outputs, const Batch& batch, std::span<float> losses,
-               std::span<float> gradient) const override {
+  [[nodiscard]] formula::Loss formula() const override { return Formula(); }
+
+  void check_targets(const Batch& batch, std::size_t classes) const override {
     const Targets targets(batch);
-    const std::size_t classes = outputs.size() / batch.size();
     for (std::size_t sample = 0; sample < batch.size(); ++sample) {
       const double target = targets[sample];
       require(target >= 0 && target < static_cast<double>(classes) && target == std::floor(target),
               "cross_entropy: the label {} is not a class from 0 to {}", target, classes - 1);
-      const auto right = static_cast<std::size_t>(target);
+    }
+  }
+
+  void compute(std::span<const float> outputs, const Batch& batch, std::span<float> losses,
+               std::span<float> gradient) const override {
+    const Targets targets(batch);
+    const std::size_t classes = outputs.size() / batch.size();
+    check_targets(batch, classes);
+    for (std::size_t sample = 0; sample < batch.size(); ++sample) {
+      const auto right = static_cast<std::size_t>(targets[sample]);
       const std::span<const float> logits = outputs.subspan(sample * classes, classes);
       const std::span<float> slopes = gradient.subspan(sample * classes, classes);
       const float highest = std::ranges::max(logits);
       float total = 0;
       for (std::size_t i = 0; i < classes; ++i) {
-        slopes[i] = std::exp(logits[i] - highest);
+        slopes[i] = Formula::odds(logits[i], highest);
         total += slopes[i];
       }
-      for (float& slope : slopes) slope /= total;
-      slopes[right] -= 1;
-      losses[sample] = std::log(total) + (highest - logits[right]);
+      for (std::size_t i = 0; i < classes; ++i) slopes[i] = Formula::derivative(slopes[i], total, i == right);
+      losses[sample] = Formula::loss(logits[right], highest, total);
     }
   }
+
+ private:
+  using Formula = formula::CrossEntropy;
 };
 
 /// The mean of a loss that pairs each output with one target.
-class PairedLoss : public Loss {
+template <class Formula>
+class PairedLoss : public BuiltInLoss {
  public:
+  [[nodiscard]] formula::Loss formula() const final { return Formula(); }
+
   void check(const Shape& output, const Schema& schema) const final {
     require_targets(name(), element_count(output), output, schema);
   }
@@ -63,43 +77,35 @@ class PairedLoss : public Loss {
                std::span<float> gradient) const final {
     const Targets targets(batch);
     const std::size_t width = outputs.size() / batch.size();
+    check_targets(batch, width);
     for (std::size_t sample = 0; sample < batch.size(); ++sample) {
       double sum = 0;
       for (std::size_t i = sample * width; i < (sample + 1) * width; ++i) {
-        const auto [loss, slope] = of_pair(outputs[i], targets[i]);
+        const auto [loss, slope] = Formula::of_pair(outputs[i], targets[i]);
         sum += loss;
         gradient[i] = static_cast<float>(slope / static_cast<double>(width));
       }
       losses[sample] = static_cast<float>(sum / static_cast<double>(width));
     }
   }
-
- private:
-  /// The loss and its derivative.
-  [[nodiscard]] virtual std::pair<double, double> of_pair(double output, double target) const = 0;
 };
 
-class Logistic final : public PairedLoss {
+class Logistic final : public PairedLoss<formula::Logistic> {
  public:
   [[nodiscard]] std::string name() const override { return "logistic"; }
   [[nodiscard]] Metrics metrics() const override { return {accuracy(), auc()}; }
 
- private:
-  [[nodiscard]] std::pair<double, double> of_pair(double output, double target) const override {
-    if (target < 0 || target > 1) reject("logistic: the label {} is not from 0 to 1", target);
-    return {std::max(output, 0.0) - (output * target) + std::log1p(std::exp(-std::abs(output))),
-            (1 / (1 + std::exp(-output))) - target};
+  void check_targets(const Batch& batch, std::size_t /*outputs_per_sample*/) const override {
+    const Targets targets(batch);
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      if (targets[i] < 0 || targets[i] > 1) reject("logistic: the label {} is not from 0 to 1", targets[i]);
+    }
   }
 };
 
-class MeanSquaredError final : public PairedLoss {
+class MeanSquaredError final : public PairedLoss<formula::SquaredError> {
  public:
   [[nodiscard]] std::string name() const override { return "mse"; }
-
- private:
-  [[nodiscard]] std::pair<double, double> of_pair(double output, double target) const override {
-    return {(output - target) * (output - target), 2 * (output - target)};
-  }
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "troupe/model.hpp"
 
 #include "core/tensors.hpp"
+#include "troupe/cuda.hpp"
 #include "troupe/error.hpp"
 
 namespace troupe {
@@ -11,6 +12,10 @@ double Model::score(Pass& pass) {
 }
 
 void Model::predict(Pass& /*pass*/) { throw InputError("predict: the model does not implement it"); }
+
+double CudaModel::gradient(Pass& /*pass*/, std::span<float> /*gradient*/) {
+  throw InputError("the model runs only on a GPU: set the runtime's device to \"cuda\"");
+}
 
 std::vector<float> predict(Model& model, const Weights& weights, const Batch& batch) {
   const Weights in_order = arranged(weights, model.spec().tensors);

@@ -20,16 +20,15 @@ double power(double base, std::uint64_t exponent) {
   return result;
 }
 
-/// The check comes first, because clamping would hide an infinity.
 template <bool has_right>
 [[gnu::always_inline]] inline float element_of(const MeanGradient& gradient, std::size_t i, FiniteCheck& check) {
-  const float mean = (has_right ? gradient.left[i] + gradient.right[i] : gradient.left[i]) * gradient.scale;
-  check.see(mean);
-  return std::min(std::max(mean, -gradient.bound), gradient.bound);
+  const float sum = has_right ? gradient.left[i] + gradient.right[i] : gradient.left[i];
+  return formula::mean_gradient(sum, gradient.scale, gradient.bound, check);
 }
 
-template <std::size_t slot_count, bool has_right, class Formula>
+template <bool has_right, class Formula>
 TROUPE_VECTORIZED bool sweep(const RuleStep& step, Formula formula) {
+  constexpr std::size_t slot_count = Formula::slots;
   const MeanGradient gradient = step.gradient;
   const Change weights = step.weights;
   const Change first = slot_count > 0 ? step.slots[0] : Change{};
@@ -48,16 +47,9 @@ TROUPE_VECTORIZED bool sweep(const RuleStep& step, Formula formula) {
   return check.passed();
 }
 
-/// Applies `formula(weight, gradient, slots...)`, which changes its arguments, to every element.
-template <std::size_t slot_count, class Formula>
-bool for_each_element(const RuleStep& step, Formula formula) {
-  return step.gradient.right == nullptr ? sweep<slot_count, false>(step, formula)
-                                        : sweep<slot_count, true>(step, formula);
-}
-
 float single(double value) { return static_cast<float>(value); }
 
-class SgdRule final : public Rule {
+class SgdRule final : public BuiltInRule {
  public:
   explicit SgdRule(const Sgd& options) : options_(options) {
     require(options.momentum >= 0 && options.momentum <= 1, "optimizer.momentum must be from 0 to 1");
@@ -66,20 +58,13 @@ class SgdRule final : public Rule {
 
   [[nodiscard]] std::size_t slot_count() const override { return options_.momentum > 0 ? 1 : 0; }
 
-  [[nodiscard]] bool apply(const RuleStep& step) const override {
-    const float lr = single(step.lr);
-    const float decay = single(step.weight_decay);
-    const float momentum = single(options_.momentum);
-    if (slot_count() == 0) {
-      return for_each_element<0>(step, [=](float& w, float g, float&, float&) { w -= lr * (g + (decay * w)); });
-    }
-    const float of_gradient = options_.nesterov ? 1 : 0;
-    const float of_velocity = options_.nesterov ? momentum : 1;
-    return for_each_element<1>(step, [=](float& w, float g, float& velocity, float&) {
-      g += decay * w;
-      velocity = (momentum * velocity) + g;
-      w -= lr * ((of_gradient * g) + (of_velocity * velocity));
-    });
+  [[nodiscard]] formula::Step formula(double lr, double weight_decay, std::uint64_t /*count*/) const override {
+    if (slot_count() == 0) return formula::Descent{single(lr), single(weight_decay)};
+    return formula::Momentum{.lr = single(lr),
+                             .decay = single(weight_decay),
+                             .momentum = single(options_.momentum),
+                             .of_gradient = options_.nesterov ? 1.0F : 0.0F,
+                             .of_velocity = options_.nesterov ? single(options_.momentum) : 1};
   }
 
   [[nodiscard]] Settings settings() const override {
@@ -92,7 +77,7 @@ class SgdRule final : public Rule {
   Sgd options_;
 };
 
-class AdamRule final : public Rule {
+class AdamRule final : public BuiltInRule {
  public:
   AdamRule(double beta1, double beta2, double eps, bool decoupled)
       : beta1_(beta1), beta2_(beta2), eps_(eps), decoupled_(decoupled) {
@@ -102,22 +87,16 @@ class AdamRule final : public Rule {
 
   [[nodiscard]] std::size_t slot_count() const override { return 2; }
 
-  [[nodiscard]] bool apply(const RuleStep& step) const override {
-    const float shrink = decoupled_ ? single(1 - (step.lr * step.weight_decay)) : 1;
-    const float decay = decoupled_ ? 0 : single(step.weight_decay);
-    const float mean_rate = single(1 - beta1_);
-    const float square_keep = single(beta2_);
-    const float square_rate = single(1 - beta2_);
+  [[nodiscard]] formula::Step formula(double lr, double weight_decay, std::uint64_t count) const override {
     // Both bias corrections are folded into the rate and eps, which leaves one division for each element.
-    const double correction = std::sqrt(1 - power(beta2_, step.count));
-    const float lr = single(step.lr * correction / (1 - power(beta1_, step.count)));
-    const float eps = single(eps_ * correction);
-    return for_each_element<2>(step, [=](float& w, float g, float& mean, float& square) {
-      g += decay * w;
-      mean += mean_rate * (g - mean);
-      square = (square_keep * square) + (square_rate * g * g);
-      w = (shrink * w) - (lr * mean / (std::sqrt(square) + eps));
-    });
+    const double correction = std::sqrt(1 - power(beta2_, count));
+    return formula::Adam{.lr = single(lr * correction / (1 - power(beta1_, count))),
+                         .eps = single(eps_ * correction),
+                         .decay = decoupled_ ? 0 : single(weight_decay),
+                         .shrink = decoupled_ ? single(1 - (lr * weight_decay)) : 1,
+                         .mean_rate = single(1 - beta1_),
+                         .square_keep = single(beta2_),
+                         .square_rate = single(1 - beta2_)};
   }
 
   [[nodiscard]] Settings settings() const override {
@@ -133,21 +112,14 @@ class AdamRule final : public Rule {
   bool decoupled_;
 };
 
-class AdaGradRule final : public Rule {
+class AdaGradRule final : public BuiltInRule {
  public:
   explicit AdaGradRule(double eps) : eps_(eps) { require(eps > 0, "optimizer.eps must be above 0"); }
 
   [[nodiscard]] std::size_t slot_count() const override { return 1; }
 
-  [[nodiscard]] bool apply(const RuleStep& step) const override {
-    const float lr = single(step.lr);
-    const float decay = single(step.weight_decay);
-    const float eps = single(eps_);
-    return for_each_element<1>(step, [=](float& w, float g, float& squares, float&) {
-      g += decay * w;
-      squares += g * g;
-      w -= lr * g / (std::sqrt(squares) + eps);
-    });
+  [[nodiscard]] formula::Step formula(double lr, double weight_decay, std::uint64_t /*count*/) const override {
+    return formula::AdaGrad{single(lr), single(eps_), single(weight_decay)};
   }
 
   [[nodiscard]] Settings settings() const override { return {{"type", "adagrad"}, {"eps", fmt::to_string(eps_)}}; }
@@ -196,6 +168,13 @@ class HostRule final : public Rule {
 };
 
 }  // namespace
+
+bool BuiltInRule::apply(const RuleStep& step) const {
+  const auto sweep_with = [&](const auto& each) {
+    return step.gradient.right == nullptr ? sweep<false>(step, each) : sweep<true>(step, each);
+  };
+  return std::visit(sweep_with, formula(step.lr, step.weight_decay, step.count));
+}
 
 std::unique_ptr<const Rule> make_rule(const Optimizer& optimizer) {
   using Made = std::unique_ptr<const Rule>;

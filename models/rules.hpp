@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "models/formulas.hpp"
 #include "troupe/model.hpp"
 #include "troupe/optimizer.hpp"
 
@@ -37,8 +38,7 @@ struct RuleStep {
   std::uint64_t count;
 };
 
-/// An optimizer's arithmetic. The built-in rules use only correctly rounded operations, so that every
-/// processor gets the same bits.
+/// An optimizer's arithmetic.
 class Rule {
  public:
   virtual ~Rule() = default;
@@ -49,6 +49,14 @@ class Rule {
   [[nodiscard]] virtual bool apply(const RuleStep& step) const = 0;
   /// Without the rate and the decay.
   [[nodiscard]] virtual Settings settings() const = 0;
+};
+
+/// A rule that is a formula on single elements, and so also runs on a GPU.
+class BuiltInRule : public Rule {
+ public:
+  /// `count` is 1 for the first update.
+  [[nodiscard]] virtual formula::Step formula(double lr, double weight_decay, std::uint64_t count) const = 0;
+  [[nodiscard]] bool apply(const RuleStep& step) const final;
 };
 
 /// Throws InputError if a setting is out of range.

@@ -94,10 +94,16 @@ void Checkpoint::save(const std::filesystem::path& file) const {
 std::uint64_t Checkpoint::step() const { return contents_->progress.step; }
 
 Weights Checkpoint::weights() const {
-  return {std::make_shared<const std::vector<Tensor>>(contents_->tensors), contents_->state.weights.shared(), step()};
+  return weights_of(std::make_shared<const std::vector<Tensor>>(contents_->tensors), contents_->state.weights, step());
 }
 
 const Settings& Checkpoint::settings() const { return contents_->settings; }
+
+Checkpoint on_host(const Checkpoint& checkpoint) {
+  Checkpoint::Contents contents = checkpoint.contents();
+  contents.state = contents.state.on_host();
+  return Checkpoint(std::make_shared<const Checkpoint::Contents>(std::move(contents)));
+}
 
 bool is_checkpoint(const std::filesystem::path& file) { return InputFile(file).read_at_most(magic.size()) == magic; }
 

@@ -14,6 +14,9 @@ struct Checkpoint::Contents {
 };
 
 /// Whether the file begins as a checkpoint does.
+/// Waits for any vectors that are on a card.
+Checkpoint on_host(const Checkpoint& checkpoint);
+
 bool is_checkpoint(const std::filesystem::path& file);
 
 /// The checkpoints in a folder that are named by their step, oldest first.

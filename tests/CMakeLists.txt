@@ -2,23 +2,37 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
+add_library(troupe_shared_tests OBJECT support/jobs.cpp gpu/runs_test.cpp)
+target_include_directories(troupe_shared_tests PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(troupe_shared_tests PUBLIC GTest::gmock_main)
+target_compile_features(troupe_shared_tests PUBLIC cxx_std_20)
+# The tests compile in half the time, and spend theirs in the library.
+target_compile_options(troupe_shared_tests PUBLIC -O0)
+troupe_warnings(troupe_shared_tests)
+
 # Linked with the folders' objects, so that it can reach what the library hides.
 add_executable(troupe_tests
-  support/jobs.cpp
   actors/averaging_test.cpp actors/elastic_test.cpp actors/every_topology_test.cpp actors/tree_test.cpp
   api/environment_test.cpp api/host_test.cpp api/job_test.cpp
   comm/link_test.cpp
   core/core_test.cpp
+  gpu/pretended_card.cpp gpu/pretended_nccl.cpp gpu/pretended_test.cpp
   listeners/listeners_test.cpp
-  models/formulas_test.cpp models/gradients_test.cpp models/kernels_test.cpp
+  models/blueprint_test.cpp models/formulas_test.cpp models/gradients_test.cpp models/kernels_test.cpp
   simulation/simulation_test.cpp simulation/world.cpp
   storage/readers_test.cpp storage/saved_files_test.cpp)
-target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} GTest::gmock_main rapidcheck)
-# The tests compile in half the time, and spend theirs in the library.
-target_compile_options(troupe_tests PRIVATE -O0)
+target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests rapidcheck)
 set_source_files_properties(simulation/simulation_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 troupe_warnings(troupe_tests)
 gtest_discover_tests(troupe_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1)
+
+# Without a GPU, these are reported as skipped.
+if(TARGET troupe_cuda)
+  troupe_program(troupe_gpu_tests gpu/layers_test.cpp gpu/own_model_test.cpp)
+  target_link_libraries(troupe_gpu_tests PRIVATE troupe_shared_tests CUDA::cudart_static)
+  gtest_discover_tests(troupe_gpu_tests TEST_PREFIX gpu. DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+    PROPERTIES TIMEOUT 300 RESOURCE_LOCK gpu)
+endif()
 
 # Real processes, real data and PyTorch.
 troupe_program(faulty_host system/faulty_host.cpp)

@@ -12,6 +12,7 @@
 #include "actors/coordinator/ledger.hpp"
 #include "actors/tree.hpp"
 #include "core/text.hpp"
+#include "storage/checkpoint.hpp"
 
 namespace troupe {
 namespace {
@@ -46,6 +47,17 @@ class Coordinator final : public Actor {
     if (phase_ > Phase::training || !doorkeeper_.handle_loss(sender(), lost) || !round_) return;
     if (round_->purpose == Purpose::step) ledger_.record_repeat();
     round_.reset();
+  }
+
+  void on(BrokenExchange& broken) {
+    constexpr int most_tries = 3;
+    if (!round_ || broken.round != round_->number) return;
+    const std::string cause = fmt::format("NCCL failed on {}: {}", name_of(from().peer), broken.cause);
+    if (++broken_exchanges_ == most_tries) return void(fail(cause));
+    node().log.warn("{}; connecting again", cause);
+    ledger_.record_repeat();
+    round_.reset();
+    members().unsettle();
   }
 
   void on(LeaveRequest& /*request*/) { from().leaving = true; }
@@ -202,8 +214,7 @@ class Coordinator final : public Actor {
       return true;
     }
     Deal deal = dealer_.step(progress.step + 1, progress.data);
-    const bool is_last = job().steps == progress.step + 1 || job().epochs == deal.after.epoch;
-    const Deal next = is_last || checked().stream ? Deal{} : dealer_.step(progress.step + 2, deal.after);
+    const std::vector<Deal> next = dealer_.steps_after(progress.step + 1, deal);
 
     Step step = ledger_.next_step(dealer_.total_steps());
     step.round = ++last_round_;
@@ -211,7 +222,8 @@ class Coordinator final : public Actor {
     for (const auto& [peer, hand] : deal.hands) step.nodes.push_back(peer);
     for (const auto& [peer, hand] : deal.hands) {
       step.work = hand;
-      step.next = next.hand_of(peer);
+      step.next.clear();
+      for (const Deal& later : next) step.next.push_back(later.hand_of(peer));
       tell(peer, Role::replica, step);
     }
     round_ = {.number = step.round, .purpose = Purpose::step, .deal = std::move(deal), .lr = step.lr};
@@ -229,7 +241,9 @@ class Coordinator final : public Actor {
       own.compute_seconds = std::max(own.compute_seconds, report.compute_seconds);
       own.exchange_seconds = std::min(own.exchange_seconds, report.exchange_seconds);
       own.bytes_sent = std::max(own.bytes_sent, report.bytes_sent);
+      own.scoring += report.own_scoring;
     }
+    broken_exchanges_ = 0;
     broadcast(Role::replica, Commit{round.number, !own.fault});
     const Time now = stage().now();
     StepEvent event = ledger_.record_step(round.deal, std::move(own), Seconds(now - step_began_.value_or(now)).count());
@@ -327,7 +341,8 @@ class Coordinator final : public Actor {
              .kind = TaskKind::write,
              .work =
                  [saves = std::move(saves), checkpoint = last_checkpoint_ ? *last_checkpoint_ : ledger_.checkpoint()] {
-                   for (const auto& write : saves) write(checkpoint);
+                   const Checkpoint whole = on_host(checkpoint);
+                   for (const auto& write : saves) write(whole);
                  },
              .done = write_done,
              .failed =
@@ -404,6 +419,8 @@ class Coordinator final : public Actor {
 
   std::uint64_t last_round_;
   std::optional<Round> round_;
+  /// Since the last step.
+  int broken_exchanges_ = 0;
   Time began_at_;
   std::optional<Time> step_began_;
   std::optional<Time> batch_deadline_;

@@ -166,6 +166,21 @@ Deal Dealer::step(std::uint64_t step, const DataPosition& position) {
   return deal;
 }
 
+std::vector<Deal> Dealer::steps_after(std::uint64_t step, const Deal& deal) {
+  // A card runs one step ahead, and its feeder two more.
+  constexpr std::size_t most = 3;
+  const Job& job = checked_.job;
+  std::vector<Deal> deals;
+  deals.reserve(most);
+  for (const Deal* last = &deal; deals.size() < most && !checked_.stream; last = &deals.back()) {
+    const bool ends_epoch = last->after.epoch > last->hands[0].second.epoch;
+    const bool validates = job.validation && (job.validate_every > 0 ? step % job.validate_every == 0 : ends_epoch);
+    if (validates || job.steps == step || job.epochs == last->after.epoch) break;
+    deals.push_back(this->step(++step, last->after));
+  }
+  return deals;
+}
+
 Deal Dealer::evaluation(Split split, std::uint64_t step) {
   if (!checked_.data(split)) return nothing();
   std::vector<Range> samples;

@@ -42,6 +42,8 @@ class Dealer {
   static void note_pace(Membership::Entry& node, double portion_seconds);
 
   [[nodiscard]] Deal step(std::uint64_t step, const DataPosition& position);
+  /// A few of the steps that follow it, as far as they are known and no validation comes between.
+  [[nodiscard]] std::vector<Deal> steps_after(std::uint64_t step, const Deal& deal);
   /// With no portions if the job lacks that split.
   [[nodiscard]] Deal evaluation(Split split, std::uint64_t step);
   [[nodiscard]] Deal nothing() const;

@@ -22,7 +22,9 @@ void wire_sync(Stage& stage, const std::shared_ptr<const Node>& node) {
     return id;
   };
 
-  std::vector<ActorId> computing = {spawn({Role::replica}, make_replica), spawn({Role::averager}, make_averager)};
+  std::vector<ActorId> computing = {
+      spawn({Role::replica}, make_replica),
+      spawn({Role::averager}, node->nccl != nullptr ? make_nccl_averager : make_averager)};
   for (std::uint32_t i = 0; i < placement.trainers; ++i) {
     const ActorId trainer{Role::trainer, i};
     const ActorId feeder{Role::feeder, i};

@@ -23,6 +23,16 @@ struct Sync {
 
 using Topology = std::variant<Sync>;
 
+/// The least precision that a GPU may compute built-in layers in. Weights, gradients and optimizer state are always
+/// float32, and so is all arithmetic on the CPU.
+enum class Precision : std::uint8_t {
+  float32,
+  /// Matrix products and convolutions round their inputs to 11 significant bits.
+  tf32,
+  /// Activations, and the weights that multiply them, have 8 significant bits.
+  bf16,
+};
+
 /// What to compute. Where it runs is the Runtime's business, and does not change the result.
 struct Job {
   ModelFactory model{};
@@ -42,6 +52,8 @@ struct Job {
   bool shuffle = true;
   /// Steps between validations; 0 means after each epoch. There is also one at the end.
   std::uint64_t validate_every = 0;
+
+  Precision precision = Precision::float32;
 
   Optimizer optimizer = Adam{};
   std::vector<ParameterGroup> groups{};

@@ -99,4 +99,8 @@ TROUPE_API LayerFactory flatten();
 /// A model that passes the column "input", of the given shape, through the layers and into the loss.
 TROUPE_API ModelFactory sequential(Shape input, std::vector<LayerFactory> layers, std::shared_ptr<const Loss> loss);
 
+/// One of torchvision's networks, with its tensor names: "resnet18", "resnet50" or "resnet152".
+TROUPE_API ModelFactory preset(const std::string& name, Shape input, std::size_t classes,
+                               std::shared_ptr<const Loss> loss);
+
 }  // namespace troupe

@@ -17,10 +17,17 @@ class TROUPE_API Random {
   /// An independent generator named by `key`. This one does not advance.
   [[nodiscard]] constexpr Random fork(std::uint64_t key) const { return Random(state_ ^ mix(key + increment)); }
 
+  /// This generator as it will be after so many draws, for threads that each want one of them.
+  [[nodiscard]] constexpr Random after(std::uint64_t draws) const {
+    Random later = *this;
+    later.state_ += draws * increment;
+    return later;
+  }
+
   constexpr result_type operator()() { return mix(state_ += increment); }
 
   /// Uniform in [low, high).
-  float uniform(float low = 0, float high = 1) {
+  constexpr float uniform(float low = 0, float high = 1) {
     return low + ((high - low) * (static_cast<float>((*this)() >> 40U) * 0x1p-24F));
   }
   /// Normal, with mean 0 and deviation 1.

@@ -20,11 +20,33 @@ enum class LogLevel : std::uint8_t { info, warning };
 
 enum class ThreadRole : std::uint8_t { trainer, feeder, listener, storage, actors, network };
 
+/// How gradients travel between GPUs. All nodes must choose the same.
+enum class Exchange : std::uint8_t {
+  /// Through the hosts' memory and Troupe's own links, summed in a fixed order.
+  host,
+  /// Much faster, but the bits depend on the cluster, and NCCL opens sockets of its own that TLS does not cover.
+  nccl,
+  /// The same, with gradients rounded to bf16 and summed in it.
+  nccl_bf16,
+};
+
+/// A process's place among those that divide one machine's cores and cards.
+struct MachineShare {
+  std::uint32_t index = 0;
+  std::uint32_t processes = 1;
+};
+
 struct RuntimeOptions {
-  /// Trainers, each with a thread, for every run. Unset: the cores, shared among a launcher's local processes.
+  /// "cpu", "cuda" for all of the machine's NVIDIA cards, or a list of them, as in "cuda:0,1".
+  std::string device = "cpu";
+  Exchange exchange = Exchange::host;
+  /// Trainers, each with a thread, for every run. Unset: one for each core or card in this process's share.
   std::optional<std::uint32_t> trainers{};
   /// Threads for reading data, for every run. With none, feeders use the trainers' threads between steps.
-  std::uint32_t feeders = 0;
+  /// Unset: one for each card.
+  std::optional<std::uint32_t> feeders{};
+  /// Unset: what a launcher says, or else the whole machine.
+  std::optional<MachineShare> share{};
 
   // With neither `listen` nor `join`, a process that a launcher started takes its place from the environment,
   // and any other process works alone.
@@ -121,6 +143,9 @@ class TROUPE_API Runtime {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+/// The NVIDIA cards that `device` can name: 0 without a driver, CUDA's libraries, or a build that has CUDA.
+TROUPE_API std::uint32_t cuda_cards();
 
 /// Such as "0.1.0".
 TROUPE_API std::string_view version();

@@ -1,6 +1,7 @@
 #pragma once
 
 // IWYU pragma: begin_exports
+#include "troupe/cuda.hpp"
 #include "troupe/data.hpp"
 #include "troupe/error.hpp"
 #include "troupe/job_file.hpp"

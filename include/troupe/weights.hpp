@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -16,20 +17,21 @@ class TROUPE_API Weights {
  public:
   Weights();
   Weights(std::vector<Tensor> tensors, std::vector<float> values, std::uint64_t step = 0);
-  /// Shares `values`, which holds as many floats as the tensors need.
-  Weights(std::shared_ptr<const std::vector<Tensor>> tensors, std::shared_ptr<const float> values, std::uint64_t step);
+  /// `values` keeps as many floats as the tensors need, and returns them to any thread.
+  Weights(std::shared_ptr<const std::vector<Tensor>> tensors, std::function<const float*()> values, std::uint64_t step);
 
   [[nodiscard]] bool empty() const { return tensors_->empty(); }
   /// The steps that their run had taken.
   [[nodiscard]] std::uint64_t step() const { return step_; }
   [[nodiscard]] const std::vector<Tensor>& tensors() const { return *tensors_; }
-  [[nodiscard]] std::span<const float> values() const { return {values_.get(), size_}; }
+  /// Weights that are on a GPU are copied from it by the first call.
+  [[nodiscard]] std::span<const float> values() const { return {values_ ? values_() : nullptr, size_}; }
   /// Throws InputError if there is no such tensor.
   [[nodiscard]] std::span<const float> operator[](std::string_view name) const;
 
  private:
   std::shared_ptr<const std::vector<Tensor>> tensors_;
-  std::shared_ptr<const float> values_;
+  std::function<const float*()> values_;
   std::size_t size_ = 0;
   std::uint64_t step_ = 0;
 };

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <memory>
 
+#include "models/window.hpp"
+
 namespace troupe {
 
 /// A row-major matrix, which a product may read as its transpose.
@@ -19,32 +21,6 @@ struct Product {
   Operand left{};
   Operand right{};
   float* result = nullptr;
-};
-
-/// A square window that slides over images.
-struct Window {
-  std::size_t channels = 0;
-  std::size_t height = 0;
-  std::size_t width = 0;
-  std::size_t kernel = 0;
-  std::size_t stride = 1;
-  std::size_t padding = 0;
-
-  [[nodiscard]] std::size_t out_height() const { return ((height + (2 * padding) - kernel) / stride) + 1; }
-  [[nodiscard]] std::size_t out_width() const { return ((width + (2 * padding) - kernel) / stride) + 1; }
-
-  /// Calls `visit(tap, pixel)` for each tap of the window at an output pixel that is not in the padding.
-  template <class Visit>
-  void for_each_tap(std::size_t out_y, std::size_t out_x, Visit visit) const {
-    for (std::size_t dy = 0; dy < kernel; ++dy) {
-      // Left of the image, the subtraction wraps round to a value that is out of range too.
-      const std::size_t y = (out_y * stride) + dy - padding;
-      for (std::size_t dx = 0; dx < kernel; ++dx) {
-        const std::size_t x = (out_x * stride) + dx - padding;
-        if (y < height && x < width) visit((dy * kernel) + dx, (y * width) + x);
-      }
-    }
-  }
 };
 
 /// Images are channels-last. Weights are as PyTorch has them: [out, in, kernel, kernel]. A bias may be null.

@@ -6,6 +6,8 @@
 namespace troupe {
 namespace {
 
+using formula::Normalization;
+
 // Values are rows of one number for each channel.
 
 TROUPE_VECTORIZED void add_sums_and_products(std::span<const float> values, const float* others, std::span<double> sums,
@@ -23,7 +25,7 @@ TROUPE_VECTORIZED void normalize(std::span<const float> values, std::span<const 
                                  const float* shift, float* output) {
   for (std::size_t row = 0; row < values.size(); row += mean.size()) {
     for (std::size_t channel = 0; channel < mean.size(); ++channel) {
-      output[row + channel] = ((values[row + channel] - mean[channel]) * scale[channel]) + shift[channel];
+      output[row + channel] = formula::normalized(values[row + channel], mean[channel], scale[channel], shift[channel]);
     }
   }
 }
@@ -36,7 +38,7 @@ TROUPE_VECTORIZED void add_scaled(std::span<const float> values, std::span<const
   }
 }
 
-class BatchNorm final : public Layer {
+class BatchNorm final : public BuiltInLayer {
  public:
   explicit BatchNorm(BatchNormOptions options) : options_(options) {}
 
@@ -59,6 +61,8 @@ class BatchNorm final : public Layer {
             .statistics = (2 * channels_) + 1};
   }
 
+  [[nodiscard]] Operation operation() const override { return operation::BatchNorm{channels_, options_}; }
+
   void initialize(std::span<float> weights, Random& /*random*/) const override {
     std::ranges::fill(part(weights, gain), 1.0F);
     std::ranges::fill(part(weights, running_variance), 1.0F);
@@ -71,11 +75,11 @@ class BatchNorm final : public Layer {
                             &pass.statistics[channels_]);
     }
     for (std::size_t channel = 0; channel < channels_; ++channel) {
-      const auto [mean, variance] = pass.training ? moments(pass.statistics, channel)
-                                                  : Moments{part(pass.weights, running_mean)[channel],
-                                                            part(pass.weights, running_variance)[channel]};
-      mean_[channel] = static_cast<float>(mean);
-      inverse_deviation_[channel] = 1 / std::sqrt(variance + options_.eps);
+      const Normalization norm = pass.training ? moments(pass.statistics, channel)
+                                               : Normalization{part(pass.weights, running_mean)[channel],
+                                                               part(pass.weights, running_variance)[channel]};
+      mean_[channel] = static_cast<float>(norm.mean);
+      inverse_deviation_[channel] = norm.inverse_deviation(options_.eps);
       scale_[channel] = static_cast<float>(part(pass.weights, gain)[channel] * inverse_deviation_[channel]);
     }
     normalize(pass.input, mean_, scale_.data(), part(pass.weights, bias).data(), pass.output.data());
@@ -86,16 +90,17 @@ class BatchNorm final : public Layer {
     std::vector<double> products(channels_);
     add_sums_and_products(gradients.output, pass.input.data(), sums, products.data());
     std::ranges::fill(gradients.weights, 0.0F);
-    // Each input also moves the mean and the deviation, which gives a term that is linear in it.
+
     std::vector<float> slope(channels_);
     std::vector<float> offset(channels_);
     for (std::size_t channel = 0; channel < channels_; ++channel) {
-      const double by_gain = (products[channel] - (mean_[channel] * sums[channel])) * inverse_deviation_[channel];
-      part(gradients.weights, gain)[channel] = static_cast<float>(by_gain);
+      const auto of_channel = formula::NormalizationGradient::of(sums[channel], products[channel], mean_[channel],
+                                                                 inverse_deviation_[channel], scale_[channel],
+                                                                 pass.training ? 1 / pass.statistics.back() : 0);
+      part(gradients.weights, gain)[channel] = of_channel.by_gain;
       part(gradients.weights, bias)[channel] = static_cast<float>(sums[channel]);
-      const double share = pass.training ? -scale_[channel] / pass.statistics.back() : 0;
-      slope[channel] = static_cast<float>(share * by_gain * inverse_deviation_[channel]);
-      offset[channel] = static_cast<float>(share * sums[channel]);
+      slope[channel] = of_channel.slope;
+      offset[channel] = of_channel.offset;
     }
     if (gradients.input.empty()) return;
     normalize(pass.input, mean_, slope.data(), offset.data(), gradients.input.data());
@@ -106,13 +111,10 @@ class BatchNorm final : public Layer {
     const double count = statistics.back();
     // One value says nothing about the variance.
     if (count < 2) return;
-    const auto blend = [&](float& running, double now) {
-      running = static_cast<float>(running + (options_.momentum * (now - running)));
-    };
     for (std::size_t channel = 0; channel < channels_; ++channel) {
-      const auto [mean, variance] = moments(statistics, channel);
-      blend(part(weights, running_mean)[channel], mean);
-      blend(part(weights, running_variance)[channel], variance * count / (count - 1));
+      moments(statistics, channel)
+          .blend_into(part(weights, running_mean)[channel], part(weights, running_variance)[channel], count,
+                      options_.momentum);
     }
     weights.back() += 1;
   }
@@ -123,20 +125,14 @@ class BatchNorm final : public Layer {
   static constexpr std::size_t running_mean = 2;
   static constexpr std::size_t running_variance = 3;
 
-  struct Moments {
-    double mean;
-    double variance;
-  };
-
   template <class Float>
   [[nodiscard]] std::span<Float> part(std::span<Float> weights, std::size_t tensor) const {
     return weights.subspan(tensor * channels_, channels_);
   }
 
   /// The statistics are each channel's sum, each channel's sum of squares, and the count.
-  [[nodiscard]] Moments moments(std::span<const double> statistics, std::size_t channel) const {
-    const double mean = statistics[channel] / statistics.back();
-    return {mean, std::max((statistics[channels_ + channel] / statistics.back()) - (mean * mean), 0.0)};
+  [[nodiscard]] Normalization moments(std::span<const double> statistics, std::size_t channel) const {
+    return Normalization::of_sums(statistics[channel], statistics[channels_ + channel], statistics.back());
   }
 
   BatchNormOptions options_;

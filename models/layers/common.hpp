@@ -4,8 +4,8 @@
 
 #include "core/check.hpp"
 #include "core/text.hpp"
+#include "models/blueprint.hpp"
 #include "models/cpu/kernels.hpp"
-#include "troupe/layers.hpp"
 
 namespace troupe {
 
@@ -13,6 +13,9 @@ template <class SomeLayer, class... Options>
 LayerFactory factory_of(Options... options) {
   return [=] { return std::make_unique<SomeLayer>(options...); };
 }
+
+/// The mean of each channel of an image.
+LayerFactory channel_means();
 
 /// PyTorch's default for the weights and biases of linear and convolution layers.
 inline void initialize_by_fan_in(std::span<float> weights, std::size_t fan_in, Random& random) {

@@ -3,7 +3,7 @@
 namespace troupe {
 namespace {
 
-class Conv2d final : public Layer {
+class Conv2d final : public BuiltInLayer {
  public:
   explicit Conv2d(Conv2dOptions options) : options_(options) {}
 
@@ -17,6 +17,10 @@ class Conv2d final : public Layer {
                    .layout = Layout::channels_last};
     if (bias) spec.tensors.push_back({"bias", {out}});
     return spec;
+  }
+
+  [[nodiscard]] Operation operation() const override {
+    return operation::Convolution{window_, options_.out, options_.bias};
   }
 
   void initialize(std::span<float> weights, Random& random) const override {

@@ -3,7 +3,7 @@
 namespace troupe {
 namespace {
 
-class Linear final : public Layer {
+class Linear final : public BuiltInLayer {
  public:
   Linear(std::size_t out, bool bias) : out_(out), bias_(bias) {}
 
@@ -17,6 +17,8 @@ class Linear final : public Layer {
     if (bias_) spec.tensors.push_back({"bias", {out_}});
     return spec;
   }
+
+  [[nodiscard]] Operation operation() const override { return operation::Linear{rows_per_sample_, in_, out_, bias_}; }
 
   void initialize(std::span<float> weights, Random& random) const override {
     initialize_by_fan_in(weights, in_, random);

@@ -21,7 +21,6 @@ template <class Visit>
   }
 }
 
-// As in PyTorch, the first of equal values wins, and NaN wins always.
 TROUPE_VECTORIZED void take_maxima(Window window, const float* __restrict input, float* __restrict output,
                                    std::int32_t* __restrict winners) {
   for_each_pair(window, [&](std::size_t out, std::size_t in, std::int32_t tap) __attribute__((always_inline)) {
@@ -29,7 +28,7 @@ TROUPE_VECTORIZED void take_maxima(Window window, const float* __restrict input,
       const float value = input[in + channel];
       const float best = output[out + channel];
       const std::int32_t winner = winners[out + channel];
-      const bool wins = !(value <= best) && !std::isnan(best);
+      const bool wins = formula::beats(value, best);
       output[out + channel] = wins ? value : best;
       winners[out + channel] = wins ? tap : winner;
     }
@@ -46,7 +45,7 @@ TROUPE_VECTORIZED void route_to_winners(Window window, const float* __restrict o
   });
 }
 
-class Pooling : public Layer {
+class Pooling : public BuiltInLayer {
  public:
   Pooling(const char* name, Pool2dOptions options) : name_(name), options_(options) {}
 
@@ -85,6 +84,8 @@ class MaxPool2d final : public Pooling {
  public:
   explicit MaxPool2d(Pool2dOptions options) : Pooling("max_pool2d", options) {}
 
+  [[nodiscard]] Operation operation() const override { return operation::MaxPool{window_}; }
+
   void forward(const LayerPass& pass) override {
     winners_.resize(pass.output.size());
     for (std::size_t sample = 0; sample < pass.samples; ++sample) {
@@ -111,6 +112,8 @@ class AvgPool2d final : public Pooling {
  public:
   explicit AvgPool2d(Pool2dOptions options) : Pooling("avg_pool2d", options) {}
 
+  [[nodiscard]] Operation operation() const override { return operation::AveragePool{window_}; }
+
   void forward(const LayerPass& pass) override {
     std::ranges::fill(pass.output, 0.0F);
     for (std::size_t sample = 0; sample < pass.samples; ++sample) {
@@ -136,8 +139,39 @@ class AvgPool2d final : public Pooling {
   }
 };
 
+class ChannelMeans final : public BuiltInLayer {
+ public:
+  LayerSpec build(const Shape& input) override {
+    channels_ = input.at(0);
+    pixels_ = element_count(input) / channels_;
+    return {.output = {channels_}, .description = "channel_means", .layout = Layout::channels_last};
+  }
+
+  [[nodiscard]] Operation operation() const override { return operation::ChannelMeans{channels_}; }
+
+  void forward(const LayerPass& pass) override {
+    for (std::size_t sample = 0; sample < pass.samples; ++sample) {
+      sum_columns(pixels_, channels_, &pass.input[sample * pixels_ * channels_], &pass.output[sample * channels_]);
+    }
+    for (float& sum : pass.output) sum /= static_cast<float>(pixels_);
+  }
+
+  void backward(const LayerPass& pass, const LayerGradients& gradients) override {
+    for (std::size_t row = 0; row < pass.samples * pixels_; ++row) {
+      std::ranges::transform(gradients.output.subspan(row / pixels_ * channels_, channels_),
+                             &gradients.input[row * channels_],
+                             [&](float gradient) { return gradient / static_cast<float>(pixels_); });
+    }
+  }
+
+ private:
+  std::size_t channels_ = 0;
+  std::size_t pixels_ = 0;
+};
+
 }  // namespace
 
+LayerFactory channel_means() { return factory_of<ChannelMeans>(); }
 LayerFactory max_pool2d(Pool2dOptions options) { return factory_of<MaxPool2d>(options); }
 LayerFactory avg_pool2d(Pool2dOptions options) { return factory_of<AvgPool2d>(options); }
 

@@ -1,0 +1,82 @@
+#include <algorithm>
+#include <numeric>
+
+#include "actors/update.hpp"
+#include "core/vector_math.hpp"
+
+namespace troupe {
+
+HostUpdate::HostUpdate(const Node& node, Step step, Averaged gradient, ModelState before)
+    : PendingUpdate(node, std::move(step), std::move(gradient), std::move(before)),
+      scale_(formula::mean_scale(gradient_.training.weight)),
+      squares_(needs_norms() ? node.checked.blocks.size() : 0) {
+  finite_ = gradient_.training.has_finite_loss();
+}
+
+template <class Visit>
+void HostUpdate::for_each_block(Range range, Visit visit) const {
+  const std::vector<Block>& blocks = node_.checked.blocks;
+  Floats scratch = node_.pool.take(largest_block);
+  auto block = std::ranges::lower_bound(blocks, range.begin, {}, [](const Block& each) { return each.range.begin; });
+  for (; block != blocks.end() && block->range.begin < range.end; ++block) {
+    if (scratch.size() < block->range.size()) scratch = node_.pool.take(block->range.size());
+    visit(static_cast<std::size_t>(block - blocks.begin()), *block, scratch.span().first(block->range.size()));
+  }
+}
+
+MeanGradient HostUpdate::addends(Range range, std::span<float> scratch) const {
+  for (const Segment& segment : gradient_.segments) {
+    if (range.begin < segment.range.begin || range.end > segment.range.end || segment.terms.size() > 2) continue;
+    const auto part = [&](const Term& term) { return term.gradient.data() + (range.begin - segment.range.begin); };
+    return {part(segment.terms[0]), segment.terms.size() == 2 ? part(segment.terms[1]) : nullptr, range.size()};
+  }
+  sum(range, scratch);
+  return {scratch.data(), nullptr, range.size()};
+}
+
+void HostUpdate::measure(Range range) {
+  for_each_block(range, [&](std::size_t index, const Block& block, std::span<float> gradient) {
+    if (!(*node_.checked.tensors)[block.tensor].trained) return;
+    sum(block.range, gradient);
+    squares_[index] = sum_of_squares(gradient);
+  });
+}
+
+void HostUpdate::finish_measuring() {
+  note_norms(squares_);
+  const double total = std::accumulate(squares_.begin(), squares_.end(), 0.0);
+  scale_ = formula::clipped_scale(scale_, total, node_.checked.job.clip.norm);
+}
+
+void HostUpdate::apply(Range range) {
+  const CheckedJob& checked = node_.checked;
+  std::vector<Change> slots(before_.slots.size());
+  for_each_block(range, [&](std::size_t, const Block& block, std::span<float> scratch) {
+    if (!finite_) return;
+    const auto change = [&](const Floats& from, const Floats& to) {
+      return Change{from.data() + block.range.begin, to.data() + block.range.begin};
+    };
+    const Change weights = change(before_.weights, after_.weights);
+    std::ranges::transform(before_.slots, after_.slots, slots.begin(), change);
+    const Tensor& tensor = (*checked.tensors)[block.tensor];
+    if (!tensor.trained) {
+      std::copy_n(weights.before, block.range.size(), weights.after);
+      for (const Change& slot : slots) std::fill_n(slot.after, block.range.size(), 0.0F);
+      return;
+    }
+    MeanGradient gradient = addends(block.range, scratch);
+    gradient.scale = static_cast<float>(scale_);
+    if (checked.job.clip.value > 0) gradient.bound = static_cast<float>(checked.job.clip.value);
+    const ParameterGroup& group = checked.groups[checked.group_of[block.tensor]];
+    const double decay = group.weight_decay.value_or(step_.weight_decay);
+    if (!checked.rule->apply({tensor, gradient, weights, slots, step_.lr * group.lr_scale, decay, step_.update_count}))
+      finite_ = false;
+  });
+}
+
+void HostUpdate::update_untrained_state() {
+  node_.checked.model->update_state(after_.weights.span(), gradient_.training.sums);
+  finite_ = all_finite(after_.weights.span());
+}
+
+}  // namespace troupe

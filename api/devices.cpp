@@ -1,0 +1,119 @@
+#include "api/devices.hpp"
+
+#include <charconv>
+#include <numeric>
+#include <ranges>
+#include <set>
+
+#include "api/modules.hpp"
+#include "core/check.hpp"
+#include "core/text.hpp"
+#include "core/threads.hpp"
+#include "models/layer_graph.hpp"
+
+namespace troupe {
+namespace {
+
+/// Empty for all of them.
+std::vector<std::uint32_t> listed_cards(std::string_view device) {
+  constexpr std::string_view prefix = "cuda:";
+  if (device == "cuda") return {};
+  bool is_valid = device.starts_with(prefix) && device != prefix;
+  std::vector<std::uint32_t> cards;
+  for (const auto word : std::views::split(device.substr(is_valid ? prefix.size() : 0), ',')) {
+    const auto parsed = std::from_chars(word.data(), word.data() + word.size(), cards.emplace_back());
+    is_valid &= parsed.ec == std::errc() && parsed.ptr == word.data() + word.size();
+  }
+  require(is_valid, "the device \"{}\" is not cpu, cuda, or a list of cards such as cuda:0,1", device);
+  return cards;
+}
+
+std::vector<std::uint32_t> machine_cards(const std::string& device) {
+  std::vector<std::uint32_t> cards = listed_cards(device);
+  std::uint32_t count = 0;
+  try {
+    count = load_cuda().count();
+  } catch (const InputError& error) {
+    reject("cannot use the device \"{}\": {}", device, error.what());
+  }
+  for (const std::uint32_t card : cards)
+    require(card < count, "there is no cuda:{}: this process sees {}, counted from 0", card, counted(count, "card"));
+  if (!cards.empty()) return cards;
+  cards.resize(count);
+  std::iota(cards.begin(), cards.end(), 0);
+  return cards;
+}
+
+/// Where there are more processes than cards, they take turns.
+std::vector<std::uint32_t> share_of(const std::vector<std::uint32_t>& cards, MachineShare share) {
+  if (cards.size() < share.processes) return {cards[share.index % cards.size()]};
+  const std::span own = Range{0, cards.size()}.part(share.index, share.processes).of(std::span(cards));
+  return {own.begin(), own.end()};
+}
+
+std::shared_ptr<const CardJob> card_job(const CheckedJob& checked, Exchange exchange) {
+  require(dynamic_cast<const BuiltInRule*>(checked.rule.get()) != nullptr, "a custom optimizer runs only on the CPU");
+  const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get());
+  const auto* own = dynamic_cast<const CudaModel*>(checked.model.get());
+  return std::make_shared<const CardJob>(
+      CardJob{.blueprint = network != nullptr ? std::optional(fused(network->blueprint())) : std::nullopt,
+              .model = checked.job.model,
+              .is_cuda_model = own != nullptr,
+              .is_replayable = network != nullptr || (own != nullptr && own->is_replayable()),
+              .spec = checked.spec,
+              .size = checked.size,
+              .precision = checked.job.precision,
+              .clip = checked.job.clip,
+              .blocks = checked.blocks,
+              .group_of = checked.group_of,
+              .buckets = exchange == Exchange::host ? std::vector<Range>() : buckets_of(*checked.tensors)});
+}
+
+}  // namespace
+
+void place_on_devices(const RuntimeOptions& options, MachineShare share, Placement& placement) {
+  require(share.index < share.processes, "runtime: there is no share {} of {}, counted from 0", share.index,
+          share.processes);
+  std::vector<std::uint32_t>& cards = placement.cards;
+  if (options.device == "cpu") {
+    placement.trainers = options.trainers.value_or(std::max(available_cores() / share.processes, 1U));
+  } else {
+    cards = share_of(machine_cards(options.device), share);
+    placement.trainers = options.trainers.value_or(cards.size());
+    require(placement.trainers <= cards.size(), "each trainer needs a card, but this process has {} and {}",
+            counted(placement.trainers, "trainer"), counted(cards.size(), "card"));
+    cards.resize(placement.trainers);
+  }
+  placement.feeders = options.feeders.value_or(cards.size());
+  placement.exchange = options.exchange;
+  if (options.exchange == Exchange::host) return;
+  require(!cards.empty(), "NCCL needs the device cuda, and a trainer, on every node");
+  require(std::set(cards.begin(), cards.end()).size() == cards.size(), "NCCL cannot have two trainers on one card");
+  load_nccl();
+}
+
+void equip(Node& node) {
+  const Placement& placement = node.placement;
+  constexpr std::array exchanges = {"host", "nccl", "nccl-bf16"};
+  node.checked.shared_settings["exchange"] = exchanges.at(static_cast<std::size_t>(placement.exchange));
+  if (placement.cards.empty()) {
+    if (node.checked.job.precision != Precision::float32 && placement.trainers > 0)
+      node.log.warn("the job's precision applies only to GPUs; this node computes in float32");
+    return;
+  }
+  const std::shared_ptr<const CardJob> job = card_job(node.checked, placement.exchange);
+  for (const std::uint32_t ordinal : placement.cards)
+    node.cards.push_back(load_cuda().make(job, ordinal, node.cards.size()));
+  node.runs_ahead = job->is_replayable;
+  if (placement.exchange != Exchange::host) node.nccl = &load_nccl();
+}
+
+std::uint32_t cuda_cards() {
+  try {
+    return load_cuda().count();
+  } catch (const InputError&) {
+    return 0;
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,51 @@
+# The modules that libtroupe loads when a GPU is asked for. Without CUDA 13 and cuDNN 9 there are none.
+
+include(CheckLanguage)
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+endif()
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  enable_language(CUDA)
+  find_package(CUDAToolkit 13)
+endif()
+if(CUDAToolkit_FOUND)
+  list(APPEND CMAKE_INCLUDE_PATH ${CUDAToolkit_INCLUDE_DIRS})
+  list(APPEND CMAKE_LIBRARY_PATH ${CUDAToolkit_LIBRARY_DIR})
+  find_package(cuDNN)
+  find_package(NCCL)
+endif()
+if(NOT cuDNN_FOUND)
+  message(STATUS "CUDA 13 with cuDNN 9 was not found: Troupe will run only on the CPU")
+  return()
+endif()
+
+if(CMAKE_VERSION VERSION_LESS 3.25.2)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+
+function(troupe_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
+  add_library(${name} MODULE ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE troupe fmt::fmt ${arg_USES})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(${name} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_options(${name} PRIVATE LINKER:--no-undefined)
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME ${name}-${PROJECT_VERSION} CUDA_STANDARD 20
+    CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  troupe_warnings(${name})
+  install(TARGETS ${name} LIBRARY COMPONENT cuda DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endfunction()
+
+set(sources bucket_exchange.cpp card.cpp convolutions.cpp layers.cpp network.cpp products.cpp replays.cpp resources.cpp
+  staging.cpp stepper.cpp batch_norm.cu elementwise.cu losses.cu pooling.cu vectors.cu)
+list(TRANSFORM sources PREPEND models/cuda/)
+troupe_module(troupe_cuda SOURCES ${sources} USES CUDA::cublas cuDNN::cuDNN)
+# As on the runtime's threads, denormals are zeros; and vectors.cu must round as the CPU does.
+target_compile_options(troupe_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr --ftz=true>)
+set_source_files_properties(models/cuda/vectors.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
+
+if(NCCL_FOUND)
+  troupe_module(troupe_nccl SOURCES comm/nccl.cpp USES NCCL::NCCL)
+endif()

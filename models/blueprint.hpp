@@ -1,0 +1,114 @@
+#pragma once
+
+// A built-in network as plain data, from which a GPU builds its own.
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "core/range.hpp"
+#include "models/formulas.hpp"
+#include "models/window.hpp"
+#include "troupe/layers.hpp"
+
+namespace troupe {
+
+/// Sizes are those of one sample, and images are channels-last.
+namespace operation {
+
+struct Linear {
+  std::size_t rows;
+  std::size_t in;
+  std::size_t out;
+  bool bias;
+};
+
+struct Convolution {
+  Window window;
+  std::size_t out;
+  bool bias;
+};
+
+struct MaxPool {
+  Window window;
+};
+
+struct AveragePool {
+  Window window;
+};
+
+struct ChannelMeans {
+  std::size_t channels;
+};
+
+struct BatchNorm {
+  std::size_t channels;
+  BatchNormOptions options;
+};
+
+struct Transpose {
+  std::size_t rows;
+  std::size_t columns;
+};
+
+struct Reshape {};
+
+/// Of the input and the addend.
+struct Sum {};
+
+}  // namespace operation
+
+using Operation = std::variant<operation::Linear, operation::Convolution, operation::MaxPool, operation::AveragePool,
+                               operation::ChannelMeans, operation::BatchNorm, operation::Transpose, operation::Reshape,
+                               operation::Sum, formula::Activation, formula::Dropout>;
+
+class BuiltInLayer : public Layer {
+ public:
+  /// After `build`.
+  [[nodiscard]] virtual Operation operation() const = 0;
+};
+
+class BuiltInLoss : public Loss {
+ public:
+  [[nodiscard]] virtual formula::Loss formula() const = 0;
+  /// Throws InputError if a target is out of range.
+  virtual void check_targets(const Batch& /*batch*/, std::size_t /*outputs_per_sample*/) const {}
+};
+
+/// Where a layer stands in its network. Value 0 is the network's input, and value i + 1 the output of layer i.
+struct Wiring {
+  std::size_t input = 0;
+  std::optional<std::size_t> addend{};
+  std::size_t output_size = 0;
+  Range weights{};
+  Range statistics{};
+};
+
+struct Blueprint {
+  struct Value {
+    std::size_t size = 0;
+    /// Whether any weights come before it.
+    bool needs_gradient = false;
+    std::size_t uses = 0;
+  };
+
+  struct Step {
+    Operation operation;
+    Wiring wiring;
+    /// What it forks the pass's random numbers by.
+    std::size_t layer = 0;
+    std::size_t output = 0;
+    /// Follows the operation, and the sum with any addend.
+    formula::Activation activation{};
+  };
+
+  /// The last goes to the loss.
+  std::vector<Value> values{};
+  std::vector<Step> steps{};
+  std::shared_ptr<const BuiltInLoss> loss{};
+};
+
+/// Folds activations and sums into the steps before them, which saves their passes over memory.
+Blueprint fused(Blueprint blueprint);
+
+}  // namespace troupe

@@ -1,0 +1,130 @@
+#include "models/cuda/columns.cuh"
+
+namespace troupe::gpu {
+namespace {
+
+/// Memory sets these kernels' pace, so they choose the function as they run, and are compiled once.
+template <std::size_t candidate = 0, class Visit>
+__device__ void with_function(std::size_t index, Visit visit) {
+  if (index == candidate) return visit(std::variant_alternative_t<candidate, formula::Activation>());
+  if constexpr (candidate + 1 < std::variant_size_v<formula::Activation>) with_function<candidate + 1>(index, visit);
+}
+
+template <class From, class To>
+__global__ void transpose_kernel(unsigned size, unsigned rows, unsigned columns, const From* from, To* to) {
+  const unsigned i = thread_index();
+  if (i >= size) return;
+  const unsigned within = i % (rows * columns);
+  to[i] = static_cast<To>(static_cast<float>(from[i - within + (within % rows * columns) + (within / rows)]));
+}
+
+template <class P>
+__global__ void add_kernel(unsigned packets, const void* left, const void* right, void* sum) {
+  const unsigned i = thread_index();
+  if (i >= packets) return;
+  P result = P::load(left, i);
+  const P other = P::load(right, i);
+  for (unsigned lane = 0; lane < P::lanes; ++lane) result.set(lane, result[lane] + other[lane]);
+  result.store(sum, i);
+}
+
+template <class P>
+__global__ void drop_kernel(unsigned packets, formula::Dropout dropout, const Random* of_pass, std::size_t layer,
+                            const void* from, void* to) {
+  const unsigned i = thread_index();
+  if (i >= packets) return;
+  const Random random = of_pass->fork(layer);
+  P values = P::load(from, i);
+  for (unsigned lane = 0; lane < P::lanes; ++lane)
+    values.set(lane, values[lane] * dropout.factor(random, (i * P::lanes) + lane));
+  values.store(to, i);
+}
+
+template <class P>
+__global__ void activate_kernel(unsigned packets, unsigned columns, std::size_t function, const float* bias,
+                                const void* input, void* output) {
+  const unsigned i = thread_index();
+  if (i >= packets) return;
+  const unsigned column = i * P::lanes % columns;
+  P values = P::load(input, i);
+  with_function(function, [&](auto chosen) {
+    for (unsigned lane = 0; lane < P::lanes; ++lane)
+      values.set(lane, chosen.value(bias == nullptr ? values[lane] : values[lane] + bias[column + lane]));
+  });
+  values.store(output, i);
+}
+
+template <class P>
+struct ActivateBackward {
+  using Packet = P;
+  static constexpr unsigned sum_count = 1;
+
+  struct Operands {
+    P output;
+    P gradient;
+  };
+
+  __device__ void begin(unsigned /*column*/) {}
+  __device__ Operands load(unsigned i) const {
+    return {function == 0 ? P{} : P::load(output, i), P::load(by_output, i)};
+  }
+  __device__ void use(Operands operands, unsigned i, ThreadSums<P>& sums) const {
+    P& gradient = operands.gradient;
+    with_function(function, [&](auto chosen) {
+      for (unsigned lane = 0; lane < P::lanes; ++lane)
+        gradient.set(lane, chosen.chain(operands.output[lane], gradient[lane]));
+    });
+    for (unsigned lane = 0; lane < P::lanes; ++lane) sums[0][lane] += gradient[lane];
+    if (by_input != nullptr) gradient.store(by_input, i);
+  }
+  __device__ void finish(unsigned column, const Totals& totals) const {
+    if (by_bias != nullptr) by_bias[column] = static_cast<float>(totals[0]);
+  }
+
+  std::size_t function;
+  const void* output;
+  const void* by_output;
+  void* by_input;
+  float* by_bias;
+};
+
+}  // namespace
+
+void transpose(Queue queue, std::size_t count, Table table, Numbers from, Numbers to) {
+  with_type(from, [&]<class From>(From) {
+    with_type(to, [&]<class To>(To) {
+      launch(transpose_kernel<From, To>, count * table.rows * table.columns, queue.stream, table.rows, table.columns,
+             from.data, to.data);
+    });
+  });
+}
+
+void add(Queue queue, std::size_t size, Numbers left, Numbers right, Numbers sum) {
+  with_packet(left, size, [&]<class P>(P) {
+    launch(add_kernel<P>, size / P::lanes, queue.stream, left.data, right.data, sum.data);
+  });
+}
+
+void drop(Queue queue, std::size_t size, formula::Dropout dropout, const Random* random, std::size_t layer,
+          Numbers from, Numbers to) {
+  with_packet(from, size, [&]<class P>(P) {
+    launch(drop_kernel<P>, size / P::lanes, queue.stream, dropout, random, layer, from.data, to.data);
+  });
+}
+
+void activate(Queue queue, Table table, formula::Activation function, const float* bias, Numbers input,
+              Numbers output) {
+  with_packet(input, table.columns, [&]<class P>(P) {
+    launch(activate_kernel<P>, table.rows * table.columns / P::lanes, queue.stream, table.columns, function.index(),
+           bias, input.data, output.data);
+  });
+}
+
+void activate_backward(Queue queue, Table table, formula::Activation function, Numbers output, Numbers by_output,
+                       Numbers by_input, float* by_bias) {
+  with_packet(by_output, table.columns, [&]<class P>(P) {
+    sweep(queue, table, ActivateBackward<P>{function.index(), output.data, by_output.data, by_input.data, by_bias});
+  });
+}
+
+}  // namespace troupe::gpu

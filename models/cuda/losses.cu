@@ -1,0 +1,98 @@
+// A warp works on each sample.
+
+#include <limits>
+
+#include "models/cuda/launch.cuh"
+
+namespace troupe::gpu {
+namespace {
+
+constexpr unsigned warp_threads = 32;
+
+template <class Number, class Combine>
+__device__ Number over_warp(Number value, Combine combine) {
+  for (unsigned distance = warp_threads / 2; distance > 0; distance /= 2)
+    value = combine(value, __shfl_xor_sync(~0U, value, static_cast<int>(distance)));
+  return value;
+}
+
+template <class Number>
+__device__ Number sum_over_warp(Number value) {
+  return over_warp(value, [](Number left, Number right) { return left + right; });
+}
+
+template <class Number>
+struct Sample {
+  __device__ float output(unsigned i) const {
+    return static_cast<float>(static_cast<const Number*>(pass.outputs.data)[(index * width) + i]);
+  }
+  __device__ void set_derivative(unsigned i, float value) const {
+    static_cast<Number*>(pass.gradient.data)[(index * width) + i] = static_cast<Number>(value * weight);
+  }
+  __device__ double target(unsigned i) const {
+    return pass.dense_targets != nullptr ? pass.dense_targets[i] : static_cast<double>(pass.integer_targets[i]);
+  }
+
+  const LossPass& pass;
+  unsigned index;
+  unsigned width;
+  unsigned lane;
+  float weight;
+};
+
+template <class Number>
+__device__ float loss_of(formula::CrossEntropy softmax, const Sample<Number>& sample) {
+  const auto right = static_cast<unsigned>(sample.target(sample.index));
+  float highest = -std::numeric_limits<float>::infinity();
+  for (unsigned i = sample.lane; i < sample.width; i += warp_threads) highest = fmaxf(highest, sample.output(i));
+  highest = over_warp(highest, [](float one, float other) { return fmaxf(one, other); });
+  float total = 0;
+  for (unsigned i = sample.lane; i < sample.width; i += warp_threads) total += softmax.odds(sample.output(i), highest);
+  total = sum_over_warp(total);
+  for (unsigned i = sample.lane; i < sample.width; i += warp_threads)
+    sample.set_derivative(i, softmax.derivative(softmax.odds(sample.output(i), highest), total, i == right));
+  return softmax.loss(sample.output(right), highest, total);
+}
+
+template <class Paired, class Number>
+__device__ float loss_of(Paired paired, const Sample<Number>& sample) {
+  double sum = 0;
+  for (unsigned i = sample.lane; i < sample.width; i += warp_threads) {
+    const formula::Slope slope = paired.of_pair(sample.output(i), sample.target((sample.index * sample.width) + i));
+    sum += slope.loss;
+    sample.set_derivative(i, static_cast<float>(slope.derivative / sample.width));
+  }
+  return static_cast<float>(sum_over_warp(sum) / sample.width);
+}
+
+template <class Formula, class Number>
+__global__ void loss_kernel(std::size_t threads, LossPass pass) {
+  const auto thread = thread_index<std::size_t>();
+  if (thread >= threads) return;
+  const auto index = static_cast<unsigned>(thread / warp_threads);
+  const Sample<Number> sample{pass, index, static_cast<unsigned>(pass.table.columns), threadIdx.x % warp_threads,
+                              pass.weights == nullptr ? 1 : pass.weights[index]};
+  const float loss = loss_of(Formula(), sample);
+  if (sample.lane == 0) pass.losses[index] = double{sample.weight} * loss;
+}
+
+__global__ void total_kernel(unsigned count, const double* losses, double* total) {
+  double sum = 0;
+  for (unsigned i = threadIdx.x; i < count; i += warp_threads) sum += losses[i];
+  sum = sum_over_warp(sum);
+  if (threadIdx.x == 0) *total = sum;
+}
+
+}  // namespace
+
+void apply_loss(Queue queue, formula::Loss loss, const LossPass& pass) {
+  with_type(pass.outputs, [&]<class Number>(Number) {
+    const auto launch_for = [&]<class Formula>(Formula) {
+      launch(loss_kernel<Formula, Number>, pass.table.rows * warp_threads, queue.stream, pass);
+    };
+    std::visit(launch_for, loss);
+  });
+  launch_grid(total_kernel, 1, warp_threads, queue.stream, pass.table.rows, pass.losses, pass.total);
+}
+
+}  // namespace troupe::gpu

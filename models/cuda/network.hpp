@@ -1,0 +1,11 @@
+#pragma once
+
+#include "models/card.hpp"
+#include "troupe/cuda.hpp"
+
+namespace troupe::gpu {
+
+/// The job's blueprint, as a model for the current card and that stream.
+std::unique_ptr<CudaModel> make_network(std::shared_ptr<const CardJob> job, CUstream_st* stream);
+
+}  // namespace troupe::gpu

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <set>
+
+#include "models/card.hpp"
+#include "models/cuda/vector_kernels.hpp"
+
+namespace troupe::gpu {
+
+/// Applies optimizer steps on the current card. Whether one was finite comes back through pinned memory.
+class Stepper {
+ public:
+  Stepper(const CardJob& job, cudaStream_t stream);
+
+  /// `vectors` has the step's gradient, weights and slots.
+  void begin(const CardStep& step, StepLaunch vectors, CudaModel& model);
+  [[nodiscard]] std::optional<CardOutcome> outcome() const;
+
+ private:
+  const CardJob& job_;
+  cudaStream_t stream_;
+  std::set<std::int32_t> groups_;
+  Memory pieces_;
+  /// The blocks' squares, and then the scale.
+  Memory measures_;
+  /// StepNews, and then the blocks' squares.
+  Memory news_;
+  Event finished_ = make_event();
+  bool has_measured_ = false;
+};
+
+}  // namespace troupe::gpu
