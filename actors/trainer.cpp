@@ -69,6 +69,7 @@ class Trainer final : public Actor {
   }
 
   void on(Retire& /*retire*/) {
+    round_.reset();
     retire_after(worker_, [this] {
       model_.reset();
       if (card_ != nullptr) card_->close();

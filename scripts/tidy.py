@@ -17,20 +17,29 @@ PASSED = ROOT / "build" / "tidy-passed"
 def fingerprint(entry: dict[str, str]) -> str:
     """Covers the flags, the checks, and every file that the source includes."""
     command = shlex.split(entry["command"])
-    output = command.index("-o")
-    listing = subprocess.check_output([*command[:output], "-M", entry["file"]], cwd=entry["directory"], text=True)
-    inputs = shlex.split(listing.replace("\\\n", " "))[1:]
+    flags = command[: min(command.index("-o"), command.index("-c"))]
+    listing = subprocess.check_output([*flags, "-M", entry["file"]], cwd=entry["directory"], text=True)
+    inputs = shlex.split(listing.replace("\\\n", " ").partition(":")[2])
     digest = hashlib.sha256(entry["command"].encode() + subprocess.check_output([TIDY, "--version"]))
     for path in [*map(Path, inputs), ROOT / ".clang-tidy", ROOT / "tests" / ".clang-tidy"]:
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
+def compiler_options(entry: dict[str, str]) -> list[str]:
+    """clang does not take nvcc's options."""
+    if not entry["file"].endswith(".cu"):
+        return ["-p", str(ROOT / "build")]
+    toolkit = Path(shlex.split(entry["command"])[0]).resolve().parent.parent
+    as_cuda = ["-xcuda", f"--cuda-path={toolkit}", "--cuda-host-only", "-Wno-unknown-cuda-version"]
+    return ["--", *as_cuda, "-std=c++20", f"-I{ROOT}", f"-I{ROOT}/include"]
+
+
 def passes(entry: dict[str, str]) -> bool:
     mark = PASSED / fingerprint(entry)
     if mark.exists():
         return True
-    result = subprocess.run([TIDY, "-p", ROOT / "build", "--quiet", entry["file"]], capture_output=True, text=True)
+    result = subprocess.run([TIDY, "--quiet", entry["file"], *compiler_options(entry)], capture_output=True, text=True)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
         return False

@@ -6,16 +6,6 @@
 namespace troupe::gpu {
 namespace {
 
-struct Channel {
-  double inverse_deviation;
-  float mean;
-  float scale;
-  float shift;
-  float slope;
-  float offset;
-};
-static_assert(sizeof(Channel) <= NormPass::bytes_per_channel);
-
 /// What all of a layer's kernels know of it.
 struct Norm {
   explicit Norm(const NormPass& pass)
@@ -25,15 +15,19 @@ struct Norm {
         weights(pass.weights),
         statistics(pass.statistics),
         input(pass.input.data),
-        channels(static_cast<Channel*>(pass.channels)),
+        inverse_deviation(static_cast<double*>(pass.channels)),
+        mean(reinterpret_cast<float*>(inverse_deviation + count)),
+        scale(mean + count),
+        shift(scale + count),
+        slope(shift + count),
+        offset(slope + count),
         mask(pass.mask) {}
 
   __device__ void prepare(unsigned column, formula::Normalization moments) const {
-    const double inverse = moments.inverse_deviation(eps);
-    channels[column] = {.inverse_deviation = inverse,
-                        .mean = static_cast<float>(moments.mean),
-                        .scale = static_cast<float>(weights[column] * inverse),
-                        .shift = weights[count + column]};
+    const double inverse = inverse_deviation[column] = moments.inverse_deviation(eps);
+    mean[column] = static_cast<float>(moments.mean);
+    scale[column] = static_cast<float>(weights[column] * inverse);
+    shift[column] = weights[count + column];
   }
 
   double rows;
@@ -42,8 +36,21 @@ struct Norm {
   const float* weights;
   double* statistics;
   const void* input;
-  Channel* channels;
+  // By channel, so that a packet's are one load.
+  double* inverse_deviation;
+  float* mean;
+  float* scale;
+  float* shift;
+  float* slope;
+  float* offset;
   std::uint8_t* mask;
+};
+
+template <class P>
+struct Coefficients : Packet<float, P::lanes> {
+  __device__ void fetch(const float* by_channel, unsigned column) {
+    this->values = this->load(by_channel + column, 0).values;
+  }
 };
 
 __global__ void use_running_statistics(unsigned count, Norm norm) {
@@ -86,7 +93,9 @@ struct Apply {
   };
 
   __device__ void begin(unsigned column) {
-    for (unsigned lane = 0; lane < P::lanes; ++lane) own[lane] = norm.channels[column + lane];
+    mean.fetch(norm.mean, column);
+    scale.fetch(norm.scale, column);
+    shift.fetch(norm.shift, column);
   }
   __device__ Operands load(unsigned i) const {
     return {P::load(norm.input, i), addend == nullptr ? P{} : P::load(addend, i)};
@@ -95,8 +104,8 @@ struct Apply {
     P result{};
     unsigned passed = 0;
     for (unsigned lane = 0; lane < P::lanes; ++lane) {
-      const float value = formula::normalized(operands.input[lane], own[lane].mean, own[lane].scale, own[lane].shift) +
-                          operands.addend[lane];
+      const float value =
+          formula::normalized(operands.input[lane], mean[lane], scale[lane], shift[lane]) + operands.addend[lane];
       result.set(lane, norm.mask == nullptr ? value : formula::Relu::value(value));
       passed |= formula::Relu::chain(value, 1) == 0 ? 0 : 1U << lane;
     }
@@ -107,7 +116,7 @@ struct Apply {
   Norm norm;
   const void* addend;
   void* output;
-  std::array<Channel, P::lanes> own{};
+  Coefficients<P> mean{}, scale{}, shift{};
 };
 
 template <class P>
@@ -146,11 +155,10 @@ struct MeasureBackward {
     if (gradients.addend.data != nullptr) gradient.store(gradients.addend.data, i);
   }
   __device__ void finish(unsigned column, const Totals& totals) const {
-    Channel& channel = norm.channels[column];
-    const auto found = formula::NormalizationGradient::of(totals[0], totals[1], channel.mean, channel.inverse_deviation,
-                                                          channel.scale, 1 / norm.rows);
-    channel.slope = found.slope;
-    channel.offset = found.offset;
+    const auto found = formula::NormalizationGradient::of(
+        totals[0], totals[1], norm.mean[column], norm.inverse_deviation[column], norm.scale[column], 1 / norm.rows);
+    norm.slope[column] = found.slope;
+    norm.offset[column] = found.offset;
     float* by_weights = gradients.weights;
     by_weights[column] = found.by_gain;
     by_weights[norm.count + column] = static_cast<float>(totals[0]);
@@ -168,15 +176,17 @@ struct ApplyBackward {
   static constexpr unsigned sum_count = 0;
 
   __device__ void begin(unsigned column) {
-    for (unsigned lane = 0; lane < P::lanes; ++lane) own[lane] = norm.channels[column + lane];
+    mean.fetch(norm.mean, column);
+    scale.fetch(norm.scale, column);
+    slope.fetch(norm.slope, column);
+    offset.fetch(norm.offset, column);
   }
   __device__ Backward<P> load(unsigned i) const { return Backward<P>::load(norm, by_output, nullptr, i); }
   __device__ void use(const Backward<P>& operands, unsigned i, ThreadSums<P>& /*sums*/) const {
     P result{};
     for (unsigned lane = 0; lane < P::lanes; ++lane) {
-      const Channel& channel = own[lane];
-      result.set(lane, formula::normalized(operands.input[lane], channel.mean, channel.slope, channel.offset) +
-                           (operands.gradient(lane) * channel.scale));
+      result.set(lane, formula::normalized(operands.input[lane], mean[lane], slope[lane], offset[lane]) +
+                           (operands.gradient(lane) * scale[lane]));
     }
     result.store(by_input, i);
   }
@@ -184,7 +194,7 @@ struct ApplyBackward {
   Norm norm;
   const void* by_output;
   void* by_input;
-  std::array<Channel, P::lanes> own{};
+  Coefficients<P> mean{}, scale{}, slope{}, offset{};
 };
 
 __global__ void blend_kernel(unsigned count, double momentum, const double* statistics, float* weights) {

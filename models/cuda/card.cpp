@@ -69,7 +69,7 @@ class CudaCard final : public Card {
   }
 
   void compute_gradient(Pass& pass, StagedBatch& batch, const Floats& weights, const Floats& into) override {
-    cudaStream_t stream = open();
+    const auto in_use = open();
     const Gradient gradient = gradient_in(into);
     const float* at = address(weights, workings_->weights);
     const double weight = pass.weight;
@@ -82,18 +82,19 @@ class CudaCard final : public Card {
           workings_->exchange->mark_complete(progress.reach(offset));
         };
       if (!job_->spec.overwrites_gradient)
-        check(cudaMemsetAsync(gradient.values.data(), 0, gradient.values.size_bytes(), stream), "to clear a gradient");
+        check(cudaMemsetAsync(gradient.values.data(), 0, gradient.values.size_bytes(), stream()),
+              "to clear a gradient");
       workings_->model->cuda_gradient(on_card, gradient.values);
       check(cudaGetLastError(), "to launch the model's kernels");
       on_card.gradient_ready(0);
     };
-    job_->is_replayable ? workings_->replays.run(stream, pass.batch.size(), at, gradient.values.data(), launch)
+    job_->is_replayable ? workings_->replays.run(stream(), pass.batch.size(), at, gradient.values.data(), launch)
                         : launch();
-    if (pass.weight != weight) copy(&gradient.sums[Gradient::weight], &pass.weight, sizeof weight, stream);
+    if (pass.weight != weight) copy(&gradient.sums[Gradient::weight], &pass.weight, sizeof weight, stream());
   }
 
   double score(Pass& pass, StagedBatch& batch, const Floats& weights) override {
-    cudaStream_t stream = open();
+    const auto in_use = open();
     const Memory memory = workings_->gradients.take(Gradient::first_statistic * sizeof(double));
     const std::span sums(as<double>(memory), Gradient::first_statistic);
     take_in(pass, batch, sums);
@@ -102,50 +103,50 @@ class CudaCard final : public Card {
     check(cudaGetLastError(), "to launch the model's kernels");
     double loss = 0;
     pass.outputs.resize(on_card.outputs.size());
-    copy(pass.outputs.data(), on_card.outputs.data(), on_card.outputs.size_bytes(), stream);
-    copy(&loss, on_card.loss, sizeof loss, stream);
-    wait_on_host(stream);
+    copy(pass.outputs.data(), on_card.outputs.data(), on_card.outputs.size_bytes(), stream());
+    copy(&loss, on_card.loss, sizeof loss, stream());
+    wait_on_host(stream());
     return loss;
   }
 
   void add(const Floats& sum, const Floats& gradient) override {
-    cudaStream_t stream = open();
+    const auto in_use = open();
     const Gradient left = gradient_in(sum);
     const Gradient right = gradient_in(gradient);
-    gpu::add(stream, left.values.data(), right.values.data(), left.values);
-    gpu::add(stream, left.sums.data(), right.sums.data(), left.sums);
+    gpu::add(stream(), left.values.data(), right.values.data(), left.values);
+    gpu::add(stream(), left.sums.data(), right.sums.data(), left.sums);
   }
 
   void download(const Floats& from, std::span<float> values, Tally& tally) override {
-    cudaStream_t stream = open();
+    const auto in_use = open();
     const Gradient gradient = gradient_in(from);
     std::vector<double> sums(gradient.sums.size());
-    copy(values.data(), gradient.values.data(), values.size_bytes(), stream);
-    copy(sums.data(), gradient.sums.data(), gradient.sums.size_bytes(), stream);
-    wait_on_host(stream);
+    copy(values.data(), gradient.values.data(), values.size_bytes(), stream());
+    copy(sums.data(), gradient.sums.data(), gradient.sums.size_bytes(), stream());
+    wait_on_host(stream());
     tally.loss = sums[Gradient::loss];
     tally.sums.assign(sums.begin() + Gradient::first_statistic, sums.end());
   }
 
   // A copy from memory that is not pinned has read it all by the time that the call returns.
   void upload(std::span<const float> values, const Tally& tally, const Floats& into) override {
-    cudaStream_t stream = open();
+    const auto in_use = open();
     const Gradient gradient = gradient_in(into);
     std::vector<double> sums = tally.sums;
     sums.insert(sums.begin(), {tally.weight, tally.loss});
     sums.resize(gradient.sums.size());
-    copy(gradient.values.data(), values.data(), values.size_bytes(), stream);
-    copy(gradient.sums.data(), sums.data(), gradient.sums.size_bytes(), stream);
+    copy(gradient.values.data(), values.data(), values.size_bytes(), stream());
+    copy(gradient.sums.data(), sums.data(), gradient.sums.size_bytes(), stream());
   }
 
   void all_reduce(const Floats& earlier, const Floats& last, Communicator& group, NumberType travels_as,
                   const Floats& sum) override {
-    open();
+    const auto in_use = open();
     workings_->exchange->all_reduce(gradient_in(earlier), gradient_in(last), group, travels_as, gradient_in(sum));
   }
 
   void begin_step(const CardStep& step) override {
-    open();
+    const auto in_use = open();
     const auto change = [&](const Floats& before, const Floats& after, const MemoryPool& pool) {
       return VectorChange{address(before, pool), address(after, pool)};
     };
@@ -156,12 +157,17 @@ class CudaCard final : public Card {
     workings_->stepper.begin(step, vectors, *workings_->model);
   }
 
-  std::optional<CardOutcome> outcome() override { return workings_->stepper.outcome(); }
+  std::optional<CardOutcome> outcome() override {
+    const auto in_use = open();
+    return workings_->stepper.outcome();
+  }
 
-  void make_current() override { open(); }
+  void make_current() override { const auto in_use = open(); }
 
   void close() override {
-    if (!workings_) return;
+    // A call that overran its time still needs the model.
+    const std::unique_lock in_use(mutex_, std::try_to_lock);
+    if (!in_use || !workings_) return;
     const std::unique_ptr<Workings> closing = std::move(workings_);
     // Whatever failed on the card has been reported, or belongs to work that was given up.
     cudaStreamSynchronize(closing->stream.get());
@@ -170,11 +176,14 @@ class CudaCard final : public Card {
  private:
   void select() const { check(cudaSetDevice(ordinal_), "to open the card"); }
 
-  cudaStream_t open() {
+  [[nodiscard]] std::unique_lock<std::mutex> open() {
+    std::unique_lock in_use(mutex_);
     select();
     if (!workings_) workings_ = std::make_unique<Workings>(job_);
-    return workings_->stream.get();
+    return in_use;
   }
+
+  [[nodiscard]] cudaStream_t stream() const { return workings_->stream.get(); }
 
   /// This card's copy, which is made if there is none: from the host's, or else to be filled.
   const Memory& memory_of(const Floats& vector, const MemoryPool& pool, std::size_t bytes) {
@@ -182,7 +191,7 @@ class CudaCard final : public Card {
     std::shared_ptr<CardMemory>& own = mirror.cards[index_];
     if (!own) {
       const auto made = std::make_shared<Vector>(pool.take(bytes));
-      copy(made->memory.get(), mirror.host.data(), mirror.host.span().size_bytes(), workings_->stream.get());
+      copy(made->memory.get(), mirror.host.data(), mirror.host.span().size_bytes(), stream());
       own = made;
     }
     return static_cast<Vector&>(*own).memory;
@@ -213,19 +222,19 @@ class CudaCard final : public Card {
       own.hyperparameters = pass.hyperparameters;
     }
     if (outgrows) {
-      wait_on_host(own.stream.get());
+      wait_on_host(stream());
       own.inputs = allocate(batch_offset + slot.bytes);
       own.batch_capacity = slot.bytes;
     }
-    wait_on_card(own.stream.get(), slot.idle);
-    begin_pass(own.stream.get(), slot.on_card.get(), {own.inputs.get() + batch_offset, slot.bytes}, pass.random,
+    wait_on_card(stream(), slot.idle);
+    begin_pass(stream(), slot.on_card.get(), {own.inputs.get() + batch_offset, slot.bytes}, pass.random,
                as<Random>(own.inputs), pass.weight, sums);
-    record(slot.idle, own.stream.get());
+    record(slot.idle, stream());
   }
 
   CudaPass describe(Pass& pass, const float* weights, std::span<double> sums) const {
     CudaPass on_card{.host = pass,
-                     .stream = workings_->stream.get(),
+                     .stream = stream(),
                      .weights = {weights, job_->size},
                      .random = as<Random>(workings_->inputs),
                      .loss = &sums[Gradient::loss],
@@ -239,6 +248,7 @@ class CudaCard final : public Card {
   std::size_t index_;
   /// Used only by the feeder.
   std::optional<Staging> staging_;
+  std::mutex mutex_;
   std::unique_ptr<Workings> workings_;
 };
 

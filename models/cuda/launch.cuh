@@ -13,9 +13,9 @@ constexpr unsigned block_threads = 256;
 constexpr std::size_t divide_up(std::size_t count, std::size_t size) { return (count + size - 1) / size; }
 
 template <class... Parameters, class... Arguments>
-void launch_grid(void (*kernel)(Parameters...), dim3 blocks, dim3 threads, cudaStream_t stream,
+void launch_grid(void (*kernel)(Parameters...), dim3 grid, dim3 block, cudaStream_t stream,
                  const Arguments&... arguments) {
-  kernel<<<blocks, threads, 0, stream>>>(static_cast<Parameters>(arguments)...);
+  kernel<<<grid, block, 0, stream>>>(static_cast<Parameters>(arguments)...);
   check(cudaGetLastError(), "to launch a kernel");
 }
 

@@ -43,7 +43,7 @@ void activate_backward(Queue queue, Table table, formula::Activation function, N
 
 /// A batch norm, then perhaps a sum, then perhaps a ReLU.
 struct NormPass {
-  static constexpr std::size_t bytes_per_channel = 32;
+  static constexpr std::size_t bytes_per_channel = sizeof(double) + (5 * sizeof(float));
 
   Table table{};
   double eps = 0;

@@ -102,7 +102,7 @@ void wait_on_host(cudaStream_t stream) { check(cudaStreamSynchronize(stream), "o
 
 bool has_happened(const Event& event) {
   const cudaError_t status = cudaEventQuery(event.get());
-  if (status != cudaErrorNotReady) check(status, "on the card");
+  status == cudaErrorNotReady ? void(cudaGetLastError()) : check(status, "on the card");
   return status == cudaSuccess;
 }
 

@@ -33,7 +33,7 @@ def test_the_installed_package(tmp_path):
     assert output_of(tmp_path / "prefix/bin/troupe", "--version").startswith("troupe ")
 
 
-def test_fetching_from_git_without_onednn(tmp_path):
+def test_fetching_from_git_without_onednn_or_cuda(tmp_path):
     commit = output_of("git", "-C", ROOT, "rev-parse", "HEAD").strip()
     fetching = f"""
         include(FetchContent)
@@ -41,7 +41,7 @@ def test_fetching_from_git_without_onednn(tmp_path):
         FetchContent_MakeAvailable(troupe)
     """
     build_and_run_host(
-        tmp_path, fetching, "-DTROUPE_WITH_ONEDNN=OFF", "-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_CXX_FLAGS_DEBUG=-O0"
+        tmp_path, fetching, "-DTROUPE_WITH_ONEDNN=OFF", "-DTROUPE_WITH_CUDA=OFF", "-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_CXX_FLAGS_DEBUG=-O0"
     )
 
 
@@ -51,6 +51,7 @@ def test_the_debian_package(tmp_path):
     contents = output_of("dpkg-deb", "--contents", package)
     for name in ["usr/bin/troupe", "usr/include/troupe/troupe.hpp", "libtroupe.so.0", "troupe-config.cmake"]:
         assert name in contents
+    assert "libtroupe_cuda" not in contents
     assert "libcaf-core" in output_of("dpkg-deb", "--field", package, "Depends")
 
 
