@@ -78,7 +78,7 @@ void Actor::offload_to_cards(const CardTask& task) {
   const auto finish_one = countdown(node_->cards.size(), task.done);
   for (std::uint32_t card = 0; card < node_->cards.size(); ++card) {
     const auto cause = std::make_shared<std::optional<std::string>>();
-    offload({.worker = {ThreadRole::trainer, card},
+    offload({.worker = task.on_watch_thread ? watch_thread(card) : WorkerId{ThreadRole::trainer, card},
              .kind = task.kind,
              .step = task.step,
              .work =

@@ -27,8 +27,12 @@ struct Task {
   std::function<void(const TaskOutcome&)> failed{};
 };
 
-/// The same work for each of the node's cards, on its trainer's thread.
+/// A card's second thread, which is free while its trainer's waits for NCCL.
+constexpr WorkerId watch_thread(std::uint32_t card) { return {ThreadRole::network, card + 1}; }
+
+/// The same work for each of the node's cards.
 struct CardTask {
+  bool on_watch_thread = false;
   TaskKind kind = TaskKind::compute;
   std::uint64_t step = 0;
   std::function<void(std::uint32_t card)> work{};

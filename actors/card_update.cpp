@@ -19,9 +19,11 @@ CardUpdate::CardUpdate(const Node& node, Step step, Averaged gradient, ModelStat
       on_cards_{.gradient = gradient_.segments[0].terms[0].gradient,
                 .before = before_,
                 .after = after_,
-                .measures = needs_norms()},
-      is_staged_(on_cards_.gradient.mirror() == nullptr) {
-  if (is_staged_) on_cards_.gradient = node.new_vector();
+                .measures = needs_norms()} {
+  if (on_cards_.gradient.mirror() == nullptr) {
+    staged_ = node.pool.take(node.checked.size);
+    on_cards_.gradient = node.new_vector();
+  }
   const auto& rule = dynamic_cast<const BuiltInRule&>(*node.checked.rule);
   for (const ParameterGroup& group : node.checked.groups) {
     on_cards_.formulas.push_back(
@@ -30,11 +32,7 @@ CardUpdate::CardUpdate(const Node& node, Step step, Averaged gradient, ModelStat
 }
 
 void CardUpdate::begin(std::uint32_t card) {
-  if (is_staged_) {
-    const Floats total = node_.pool.take(node_.checked.size);
-    sum({0, total.size()}, total.span());
-    node_.cards[card]->upload(total.span(), gradient_.training, on_cards_.gradient);
-  }
+  if (is_staged()) node_.cards[card]->upload(staged_.span(), gradient_.training, on_cards_.gradient);
   node_.cards[card]->begin_step(on_cards_);
 }
 

@@ -75,7 +75,7 @@ class NcclAverager final : public Actor {
     round_.reset();
     const auto finish_one = countdown(node().cards.size(), done);
     for (std::uint32_t card = 0; card < node().cards.size(); ++card) {
-      offload({.worker = {ThreadRole::network, card + 1},
+      offload({.worker = watch_thread(card),
                .kind = TaskKind::callback,
                .work =
                    [communicator = group_.empty() ? nullptr : group_[card]] {

@@ -214,9 +214,28 @@ class Replica final : public Actor {
            .done = unless_given_up([this] { conclude(); }),
            .exchange_broke = report_broken_exchange(round_)});
     };
-    offload_to_cards({.step = step_.work.step,
-                      .work = [update](std::uint32_t card) { update->begin(card); },
-                      .done = unless_given_up(await_outcome)});
+    const auto begin = [this, update, await_outcome] {
+      offload_to_cards({.step = step_.work.step,
+                        .work = [update](std::uint32_t card) { update->begin(card); },
+                        .done = unless_given_up(await_outcome)});
+    };
+    watch_exchange();
+    if (!update->is_staged()) return begin();
+    offload_parts(
+        checked().size, step_.work.step, [update](Range range) { update->add_up(range); }, unless_given_up(begin));
+  }
+
+  /// A trainer's thread may be inside a CUDA call that waits for the sum, and then cannot see that NCCL has failed.
+  void watch_exchange() {
+    if (!update_ || update_->gradient().group.empty() || std::exchange(is_watching_, true)) return;
+    set_timer(Seconds(0.5), [this] {
+      is_watching_ = false;
+      if (!update_) return;
+      offload_to_cards({.on_watch_thread = true,
+                        .work = [group = update_->gradient().group](std::uint32_t card) { group[card]->check(); },
+                        .done = [this] { watch_exchange(); },
+                        .exchange_broke = report_broken_exchange(round_)});
+    });
   }
 
   void conclude() {
@@ -262,6 +281,7 @@ class Replica final : public Actor {
   Step step_;
   std::shared_ptr<PendingUpdate> update_;
   Time update_began_;
+  bool is_watching_ = false;
 
   EvaluationReport evaluation_;
   std::uint32_t awaited_ = 0;

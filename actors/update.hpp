@@ -68,13 +68,16 @@ class CardUpdate : public PendingUpdate {
  public:
   CardUpdate(const Node& node, Step step, Averaged gradient, ModelState before);
 
+  /// Whether the gradient is in the host's memory. If so, `add_up` must cover it first.
+  [[nodiscard]] bool is_staged() const { return !staged_.empty(); }
+  void add_up(Range range) const { sum(range, range.of(staged_.span())); }
   void begin(std::uint32_t card);
   /// Waits for the card. Throws ExchangeError if its gradient cannot be trusted.
   void finish(std::uint32_t card, const std::stop_token& stop);
 
  private:
   CardStep on_cards_;
-  bool is_staged_;
+  Floats staged_;
 };
 
 /// Brings a trainer's terms from its card into the host's memory. It waits.

@@ -90,11 +90,14 @@ std::optional<LaunchRole> role_from(const Environment& environment) {
     if (!environment(launcher.rank) || !environment(launcher.nodes)) continue;
     LaunchRole role{.rank = number_in(environment, launcher.rank).value(),
                     .nodes = number_in(environment, launcher.nodes).value(),
-                    .share = {.processes = std::max(number_in(environment, launcher.local_nodes).value_or(1), 1U)},
+
                     .listener = number_in(environment, "TROUPE_LISTEN_FD")};
     if (role.nodes <= 1 && role.rank == 0) return std::nullopt;
-    role.share.index = number_in(environment, launcher.local_rank).value_or(role.rank) % role.share.processes;
+    role.share.processes = std::max(number_in(environment, launcher.local_nodes).value_or(1), 1U);
     role.coordinator = coordinator_in(environment, role);
+    // The user's own count stands, for a launcher that has already given each process its cores and cards.
+    role.share.processes = std::max(number_in(environment, "TROUPE_LOCAL_NODES").value_or(role.share.processes), 1U);
+    role.share.index = number_in(environment, launcher.local_rank).value_or(role.rank) % role.share.processes;
     return role;
   }
   return std::nullopt;

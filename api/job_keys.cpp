@@ -69,10 +69,11 @@ void read_model(const Section& model, JobKeys& keys) {
     if (model.has("layers")) model.refuse("layers", "cannot stand beside a preset");
     keys.preset = model.choice("preset", {"resnet18", "resnet50", "resnet152"});
     model.read("classes", keys.classes);
+    if (keys.classes == 0) model.refuse("classes", "must be above 0");
   } else {
     if (model.has("classes")) model.refuse("classes", "is only for a preset");
     for (const Section& layer : model.sections("layers")) keys.layers.push_back(read_layer(layer));
-    if (keys.layers.empty()) model.refuse("layers", "must list at least one layer");
+    if (keys.layers.empty()) model.refuse("layers", "must list at least one layer, unless there is a preset");
   }
   const std::string_view loss = model.choice("loss", {"cross_entropy", "logistic", "mse"});
   if (loss == "cross_entropy") keys.loss = cross_entropy();

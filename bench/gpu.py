@@ -90,7 +90,9 @@ def main() -> None:
     for model in arguments.workloads:
         with tempfile.TemporaryDirectory() as scratch:
             if model == "mlp":
-                names = [f"{split}-{part}-ubyte.gz" for split in ["train", "t10k"] for part in ["images-idx3", "labels-idx1"]]
+                names = [
+                    f"{split}-{part}-ubyte.gz" for split in ["train", "t10k"] for part in ["images-idx3", "labels-idx1"]
+                ]
                 files = [arguments.fashion_mnist.resolve() / name for name in names]
             else:
                 files = [write_noise(Path(scratch, "x"), [3072, 3, 224, 224]), write_noise(Path(scratch, "y"), [3072])]

@@ -17,6 +17,10 @@ double CudaModel::gradient(Pass& /*pass*/, std::span<float> /*gradient*/) {
   throw InputError("the model runs only on a GPU: set the runtime's device to \"cuda\"");
 }
 
+void CudaModel::update_state(std::span<float> /*weights*/, std::span<const double> /*statistics*/) const {
+  throw InputError("the model updates its untrained state only on a GPU, so every node needs a trainer on one");
+}
+
 std::vector<float> predict(Model& model, const Weights& weights, const Batch& batch) {
   const Weights in_order = arranged(weights, model.spec().tensors);
   Pass pass{.weights = in_order.values(), .batch = batch, .step = weights.step()};

@@ -30,7 +30,7 @@ struct CudaPass {
   double* loss = nullptr;
   /// Zeroed sums for untrained state, when training.
   std::span<double> statistics{};
-  /// Call it when the work on the stream so far completes the gradient from `offset` on, and NCCL can send that part.
+  /// Optional: says that the work on the stream so far completes the gradient from that float on, for NCCL to send.
   std::function<void(std::size_t offset)> gradient_ready = [](std::size_t /*offset*/) {};
   /// For `cuda_score` to point at the outputs, if there are metrics. They must last until the next call.
   std::span<const float> outputs{};
@@ -42,16 +42,18 @@ class TROUPE_API CudaModel : public Model {
   /// Adds the gradient of the summed loss to `gradient`, which arrives zeroed.
   virtual void cuda_gradient(CudaPass& pass, std::span<float> gradient) = 0;
   virtual void cuda_score(CudaPass& pass) = 0;
+  /// Launches what `update_state` does, if the spec asks for statistics.
   virtual void cuda_update_state(CUstream_st* /*stream*/, std::span<float> /*weights*/,
                                  std::span<const double> /*statistics*/) {}
 
   /// A promise that `cuda_gradient` does nothing but launch work, which depends on `host` only through the batch's
-  /// size and the hyperparameters. It is then recorded as a CUDA graph and replayed, and may run a step ahead.
+  /// size and the hyperparameters, and leaves it as it is. It is then replayed as a CUDA graph, perhaps a step ahead.
   /// The model may allocate in its first call for each size, and free when the size is the largest so far.
   [[nodiscard]] virtual bool is_replayable() const { return false; }
 
-  /// Throws InputError.
+  // For the CPU. They throw InputError. A node without trainers calls only the second.
   double gradient(Pass& pass, std::span<float> gradient) override;
+  void update_state(std::span<float> weights, std::span<const double> statistics) const override;
 };
 
 }  // namespace troupe

@@ -197,15 +197,6 @@ struct ApplyBackward {
   Coefficients<P> mean{}, scale{}, slope{}, offset{};
 };
 
-__global__ void blend_kernel(unsigned count, double momentum, const double* statistics, float* weights) {
-  const unsigned column = thread_index();
-  const double rows = statistics[2 * count];
-  if (column >= count || rows < 2) return;
-  formula::Normalization::of_sums(statistics[column], statistics[count + column], rows)
-      .blend_into(weights[(2 * count) + column], weights[(3 * count) + column], rows, momentum);
-  if (column == 0) weights[4 * count] += 1;
-}
-
 }  // namespace
 
 void normalize(Queue queue, const NormPass& pass, Numbers addend, Numbers output) {
@@ -227,10 +218,6 @@ void normalize_backward(Queue queue, const NormPass& pass, const NormGradients& 
     sweep(queue, pass.table,
           ApplyBackward<P>{norm, is_masked ? gradients.addend.data : gradients.first.data, gradients.input.data});
   });
-}
-
-void blend_statistics(cudaStream_t stream, const operation::BatchNorm& norm, const double* statistics, float* weights) {
-  launch(blend_kernel, norm.channels, stream, norm.options.momentum, statistics, weights);
 }
 
 }  // namespace troupe::gpu

@@ -77,7 +77,6 @@ constexpr std::size_t lanes_for(std::size_t columns, bool is_bf16) {
 
 void normalize(Queue queue, const NormPass& pass, Numbers addend, Numbers output);
 void normalize_backward(Queue queue, const NormPass& pass, const NormGradients& gradients);
-void blend_statistics(cudaStream_t stream, const operation::BatchNorm& norm, const double* statistics, float* weights);
 
 /// With `winners`, which holds one for each output, it takes maxima; without, means.
 void pool(Queue queue, std::size_t samples, const Window& window, Numbers input, Numbers output, std::int32_t* winners);

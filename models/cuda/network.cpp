@@ -1,6 +1,7 @@
 #include "models/cuda/network.hpp"
 
 #include "models/cuda/layers.hpp"
+#include "models/cuda/vector_kernels.hpp"
 
 namespace troupe::gpu {
 namespace {

@@ -30,7 +30,11 @@ std::shared_ptr<CUgraphExec_st> capture(cudaStream_t stream, const std::function
 void Replays::run(cudaStream_t stream, std::size_t samples, const void* weights, const void* gradient,
                   const std::function<void()>& launch) {
   constexpr std::size_t most_graphs = 256;
-  if (rehearsed_.insert(samples).second) return launch();
+  if (!rehearsed_.contains(samples)) {
+    launch();
+    rehearsed_.insert(samples);
+    return;
+  }
   if (graphs_.size() >= most_graphs) graphs_.clear();
   std::shared_ptr<CUgraphExec_st>& graph = graphs_[{samples, weights, gradient}];
   if (!graph) graph = capture(stream, launch);

@@ -16,7 +16,8 @@ namespace {
 template <class Function>
 Function driver_function(const char* name) {
   void* function = nullptr;
-  cudaGetDriverEntryPointByVersion(name, &function, CUDART_VERSION, cudaEnableDefault);
+  constexpr unsigned since_cuda_4 = 4000;
+  cudaGetDriverEntryPointByVersion(name, &function, since_cuda_4, cudaEnableDefault);
   return reinterpret_cast<Function>(function);
 }
 

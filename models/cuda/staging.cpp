@@ -37,9 +37,10 @@ std::shared_ptr<Slot> Staging::send(const Batch& batch) {
   std::shared_ptr<Slot> slot = free_slot();
   slot->bytes = for_each_column(batch, [](const auto&... /*column*/) {});
   if (slot->bytes > slot->capacity) {
-    slot->pinned = allocate_pinned(slot->bytes);
-    slot->on_card = allocate(slot->bytes);
-    slot->capacity = slot->bytes;
+    const std::size_t capacity = std::max(slot->bytes, 2 * slot->capacity);
+    outgrown_.push_back(std::exchange(slot->pinned, allocate_pinned(capacity)));
+    outgrown_.push_back(std::exchange(slot->on_card, allocate(capacity)));
+    slot->capacity = capacity;
   }
   for_each_column(batch, [&](const std::string&, auto values, std::size_t offset) {
     std::ranges::copy(std::as_bytes(values), slot->pinned.get() + offset);

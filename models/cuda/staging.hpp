@@ -28,6 +28,8 @@ class Staging {
   Stream stream_ = make_stream();
   /// The one that was used longest ago comes first.
   std::deque<std::shared_ptr<Slot>> slots_;
+  /// Freeing waits for the card, and could hold up the launch that an NCCL sum on it is waiting for.
+  std::vector<Memory> outgrown_;
 };
 
 /// Points the pass at the columns of its batch, in a copy of a slot.

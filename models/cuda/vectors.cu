@@ -77,6 +77,15 @@ __global__ __launch_bounds__(step_threads) void step_kernel(StepLaunch step, std
   if (!check.passed()) step.news->is_finite = false;
 }
 
+__global__ void blend_kernel(unsigned count, double momentum, const double* statistics, float* weights) {
+  const unsigned column = thread_index();
+  const double rows = statistics[2 * count];
+  if (column >= count || rows < 2) return;
+  formula::Normalization::of_sums(statistics[column], statistics[count + column], rows)
+      .blend_into(weights[(2 * count) + column], weights[(3 * count) + column], rows, momentum);
+  if (column == 0) weights[4 * count] += 1;
+}
+
 __global__ void finite_kernel(std::size_t size, const float* values, StepNews* news) {
   const auto i = thread_index<std::size_t>();
   if (i < size && !std::isfinite(values[i])) news->is_finite = false;
@@ -118,6 +127,10 @@ void apply_step(cudaStream_t stream, const StepLaunch& step, std::int32_t group,
     launch_grid(step_kernel<Formula>, step.pieces.size(), step_threads, stream, step, group, is_first, chosen);
   };
   std::visit(launch_for, rule);
+}
+
+void blend_statistics(cudaStream_t stream, const operation::BatchNorm& norm, const double* statistics, float* weights) {
+  launch(blend_kernel, norm.channels, stream, norm.options.momentum, statistics, weights);
 }
 
 void check_finite(cudaStream_t stream, std::span<const float> values, StepNews* news) {

@@ -7,9 +7,12 @@
 namespace troupe::test {
 namespace {
 
+Environment lookup_in(const std::map<std::string, std::string>& variables) {
+  return [=](const char* name) { return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt; };
+}
+
 std::string role_in(const std::map<std::string, std::string>& variables) {
-  const auto role = role_from(
-      [&](const char* name) { return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt; });
+  const auto role = role_from(lookup_in(variables));
   return role ? std::to_string(role->rank) + "/" + std::to_string(role->nodes) + " " + role->coordinator : "alone";
 }
 
@@ -34,6 +37,18 @@ TEST(Environment, OfOpenMpi) {
   EXPECT_THAT(refusal([&] { role_in(variables); }), HasSubstr("set TROUPE_COORDINATOR"));
   variables["TROUPE_COORDINATOR"] = "head:9";
   EXPECT_EQ(role_in(variables), "1/2 head:9");
+}
+
+TEST(Environment, GivesAProcessItsShareOfTheMachine) {
+  std::map<std::string, std::string> variables = {
+      {"RANK", "5"}, {"WORLD_SIZE", "8"}, {"MASTER_ADDR", "a"}, {"LOCAL_RANK", "2"}, {"LOCAL_WORLD_SIZE", "3"}};
+  const auto share = [&] {
+    const MachineShare found = role_from(lookup_in(variables))->share;
+    return std::pair(found.index, found.processes);
+  };
+  EXPECT_EQ(share(), std::pair(2U, 3U));
+  variables["TROUPE_LOCAL_NODES"] = "1";
+  EXPECT_EQ(share(), std::pair(0U, 1U));
 }
 
 TEST(Environment, OfTorchrunAndKubernetes) {

@@ -27,7 +27,7 @@ def test_help_version_and_bad_arguments(job):
         (["train", "absent.toml", "--out", out], "absent.toml: No such file"),
         (["train", job, "--out", out, "--trainers=-1"], "--trainers"),
         (["train", job, "--out", out, "--trainers=0"], "needs a trainer"),
-        (["train", job, "--out", out, "--device=cuda"], "only on the cpu"),
+        (["train", job, "--out", out, "--device=tpu"], "is not cpu, cuda, or a list"),
         (["train", job, "--out", out, "--set=optimiser.lr=1"], "did you mean optimizer?"),
         (["train", job, "--out", out, "--set=listeners.early_stopping.metric=auc"], '"auc" is not reported'),
         (["train", job, "--out", out, "--set=model.layers[3].out=2"], "the label 2 is not a class from 0 to 1"),

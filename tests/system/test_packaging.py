@@ -41,7 +41,12 @@ def test_fetching_from_git_without_onednn_or_cuda(tmp_path):
         FetchContent_MakeAvailable(troupe)
     """
     build_and_run_host(
-        tmp_path, fetching, "-DTROUPE_WITH_ONEDNN=OFF", "-DTROUPE_WITH_CUDA=OFF", "-DCMAKE_BUILD_TYPE=Debug", "-DCMAKE_CXX_FLAGS_DEBUG=-O0"
+        tmp_path,
+        fetching,
+        "-DTROUPE_WITH_ONEDNN=OFF",
+        "-DTROUPE_WITH_CUDA=OFF",
+        "-DCMAKE_BUILD_TYPE=Debug",
+        "-DCMAKE_CXX_FLAGS_DEBUG=-O0",
     )
 
 
