@@ -19,7 +19,10 @@ Report = dict[str, float]
 DATA_KEYS = ["train.inputs", "train.labels", "validation.inputs", "validation.labels"]
 JOBS = {"mlp": ROOT / "examples/jobs/mlp.toml", "resnet50": ROOT / "bench/resnet50.toml"}
 # The ways to run Troupe, by their changes to the job.
-FORMS = {"mlp": {"2 portions": [], "1 portion": ["--set=topology.portions=1"]}, "resnet50": {"bf16": []}}
+FORMS: dict[str, dict[str, list[str]]] = {
+    "mlp": {"2 portions": [], "1 portion": ["--set=topology.portions=1"]},
+    "resnet50": {"bf16": []},
+}
 
 
 def write_noise(path: Path, shape: list[int]) -> Path:

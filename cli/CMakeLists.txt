@@ -5,3 +5,11 @@ troupe_program(troupe_cli
   run_folder.cpp score.cpp train.cpp)
 target_link_libraries(troupe_cli PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto)
 set_target_properties(troupe_cli PROPERTIES OUTPUT_NAME troupe)
+
+# The command, with the modules that it may load.
+add_custom_target(troupe_command)
+foreach(part troupe_cli troupe_cuda troupe_nccl)
+  if(TARGET ${part})
+    add_dependencies(troupe_command ${part})
+  endif()
+endforeach()

@@ -46,8 +46,11 @@ int main() {
   }
   troupe::Random random(1);
   std::vector<float> x(1000);
-  std::vector<float> y;
-  for (float& value : x) y.push_back((3 * (value = random.normal())) - 2);
+  std::vector<float> y(x.size());
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    x[i] = random.normal();
+    y[i] = (3 * x[i]) - 2;
+  }
 
   troupe::Runtime runtime({.device = "cuda"});
   const troupe::Run run = runtime.start({.model = [] { return std::make_unique<Line>(); },

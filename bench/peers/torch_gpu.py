@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 
-class Bottleneck(nn.Module):
+class Bottleneck(nn.Module):  # type: ignore[misc]
     def __init__(self, channels: int, width: int, stride: int) -> None:
         super().__init__()
         self.path = nn.Sequential(

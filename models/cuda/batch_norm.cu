@@ -8,7 +8,7 @@ namespace {
 
 /// What all of a layer's kernels know of it.
 struct Norm {
-  explicit Norm(const NormPass& pass)
+  explicit Norm(const NormPass& pass = {})
       : rows(static_cast<double>(pass.table.rows)),
         count(static_cast<unsigned>(pass.table.columns)),
         eps(pass.eps),
@@ -75,7 +75,7 @@ struct Measure {
   __device__ void finish(unsigned column, const Totals& totals) const {
     norm.statistics[column] = totals[0];
     norm.statistics[norm.count + column] = totals[1];
-    if (column == 0) norm.statistics[2 * norm.count] = norm.rows;
+    if (column == 0) norm.statistics[std::size_t{2} * norm.count] = norm.rows;
     norm.prepare(column, formula::Normalization::of_sums(totals[0], totals[1], norm.rows));
   }
 
@@ -114,8 +114,8 @@ struct Apply {
   }
 
   Norm norm;
-  const void* addend;
-  void* output;
+  const void* addend = nullptr;
+  void* output = nullptr;
   Coefficients<P> mean{}, scale{}, shift{};
 };
 
@@ -163,7 +163,7 @@ struct MeasureBackward {
     by_weights[column] = found.by_gain;
     by_weights[norm.count + column] = static_cast<float>(totals[0]);
     by_weights[(2 * norm.count) + column] = by_weights[(3 * norm.count) + column] = 0;
-    if (column == 0) by_weights[4 * norm.count] = 0;
+    if (column == 0) by_weights[std::size_t{4} * norm.count] = 0;
   }
 
   Norm norm;
@@ -192,8 +192,8 @@ struct ApplyBackward {
   }
 
   Norm norm;
-  const void* by_output;
-  void* by_input;
+  const void* by_output = nullptr;
+  void* by_input = nullptr;
   Coefficients<P> mean{}, scale{}, slope{}, offset{};
 };
 

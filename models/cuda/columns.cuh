@@ -57,7 +57,7 @@ __global__ __launch_bounds__(block_threads) void sweep_kernel(Work work, unsigne
     work.begin(packet * P::lanes);
     unsigned row = (blockIdx.y * blockDim.y) + threadIdx.y;
     for (; row + ((in_flight - 1) * stride) < rows; row += in_flight * stride) {
-      std::array<decltype(work.load(0)), in_flight> operands;
+      std::array<decltype(work.load(0)), in_flight> operands{};
 #pragma unroll
       for (unsigned i = 0; i < in_flight; ++i) operands[i] = work.load(((row + (i * stride)) * packets) + packet);
 #pragma unroll
@@ -95,7 +95,7 @@ void sweep(Queue queue, Table table, const Work& work) {
   // A short table is cut into narrow strips, which gives more blocks without a second kernel.
   const auto width = static_cast<unsigned>(std::min<std::size_t>(std::bit_ceil(packets), table.rows <= 1024 ? 8 : 32));
   const dim3 threads(width, block_threads / width);
-  const std::size_t strips = divide_up(packets, width);
+  const std::size_t strips = std::max<std::size_t>(divide_up(packets, width), 1);
   const std::size_t rows_in_a_block = threads.y * (Work::sum_count > 0 ? 8 : 4);
   const std::size_t bands = std::max<std::size_t>(std::min(table.rows / rows_in_a_block, most_blocks / strips), 1);
   auto* partial = reinterpret_cast<Totals*>(queue.scratch);

@@ -121,7 +121,8 @@ void activate(Queue queue, Table table, formula::Activation function, const floa
 }
 
 void activate_backward(Queue queue, Table table, formula::Activation function, Numbers output, Numbers by_output,
-                       Numbers by_input, float* by_bias) {
+                       Numbers by_input,
+                       float* by_bias) {  // NOLINT(readability-non-const-parameter): the kernel writes it
   with_packet(by_output, table.columns, [&]<class P>(P) {
     sweep(queue, table, ActivateBackward<P>{function.index(), output.data, by_output.data, by_input.data, by_bias});
   });

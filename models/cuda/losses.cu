@@ -41,17 +41,18 @@ struct Sample {
 };
 
 template <class Number>
-__device__ float loss_of(formula::CrossEntropy softmax, const Sample<Number>& sample) {
+__device__ float loss_of(formula::CrossEntropy /*loss*/, const Sample<Number>& sample) {
+  using Softmax = formula::CrossEntropy;
   const auto right = static_cast<unsigned>(sample.target(sample.index));
   float highest = -std::numeric_limits<float>::infinity();
   for (unsigned i = sample.lane; i < sample.width; i += warp_threads) highest = fmaxf(highest, sample.output(i));
   highest = over_warp(highest, [](float one, float other) { return fmaxf(one, other); });
   float total = 0;
-  for (unsigned i = sample.lane; i < sample.width; i += warp_threads) total += softmax.odds(sample.output(i), highest);
+  for (unsigned i = sample.lane; i < sample.width; i += warp_threads) total += Softmax::odds(sample.output(i), highest);
   total = sum_over_warp(total);
   for (unsigned i = sample.lane; i < sample.width; i += warp_threads)
-    sample.set_derivative(i, softmax.derivative(softmax.odds(sample.output(i), highest), total, i == right));
-  return softmax.loss(sample.output(right), highest, total);
+    sample.set_derivative(i, Softmax::derivative(Softmax::odds(sample.output(i), highest), total, i == right));
+  return Softmax::loss(sample.output(right), highest, total);
 }
 
 template <class Paired, class Number>

@@ -79,11 +79,11 @@ __global__ __launch_bounds__(step_threads) void step_kernel(StepLaunch step, std
 
 __global__ void blend_kernel(unsigned count, double momentum, const double* statistics, float* weights) {
   const unsigned column = thread_index();
-  const double rows = statistics[2 * count];
+  const double rows = statistics[std::size_t{2} * count];
   if (column >= count || rows < 2) return;
   formula::Normalization::of_sums(statistics[column], statistics[count + column], rows)
       .blend_into(weights[(2 * count) + column], weights[(3 * count) + column], rows, momentum);
-  if (column == 0) weights[4 * count] += 1;
+  if (column == 0) weights[std::size_t{4} * count] += 1;
 }
 
 __global__ void finite_kernel(std::size_t size, const float* values, StepNews* news) {
