@@ -1,8 +1,11 @@
 troupe_folder(actors
   SOURCES actor.cpp averager.cpp card_update.cpp checked_job.cpp feeder.cpp host_update.cpp listener.cpp member.cpp
-          nccl_averager.cpp replica.cpp trainer.cpp tree.cpp update.cpp
+          nccl_averager.cpp replica.cpp trainer.cpp tree.cpp update.cpp workbench.cpp
           coordinator/audience.cpp coordinator/coordinator.cpp coordinator/dealer.cpp coordinator/doorkeeper.cpp
-          coordinator/ledger.cpp
+          coordinator/ledger.cpp coordinator/sync_coordinator.cpp
+          server/checks.cpp server/dispatcher.cpp server/journal.cpp server/learner.cpp server/live_tables.cpp
+          server/parameters.cpp server/placement.cpp server/reader.cpp server/server.cpp server/server_coordinator.cpp
+          server/shard.cpp server/shard_trainer.cpp server/steward.cpp
           stage/actor_system.cpp stage/live_stage.cpp stage/worker.cpp
-          topologies/sync.cpp
+          topologies/parameter_server.cpp topologies/sync.cpp topologies/wiring.cpp
   USES troupe_core CAF::CAF)

@@ -8,7 +8,8 @@
 namespace troupe {
 
 /// Owns progress and membership: hands out work, commits steps, and takes the one decision to stop.
-std::shared_ptr<Actor> make_coordinator(const Casting& casting);
+std::shared_ptr<Actor> make_sync_coordinator(const Casting& casting);
+std::shared_ptr<Actor> make_server_coordinator(const Casting& casting);
 
 /// Stands for its node: joins the cluster, passes on the host's requests, and ends the `others` with the run.
 std::shared_ptr<Actor> make_member(const Casting& casting, std::vector<ActorId> others);
@@ -31,7 +32,17 @@ std::shared_ptr<Actor> make_feeder(const Casting& casting, WorkerId worker, Acto
 /// Owns the job's listener of the same index, and its saved state.
 std::shared_ptr<Actor> make_listener(const Casting& casting, WorkerId worker);
 
-/// Puts one node's actors for sync averaging on the stage.
-void wire_sync(Stage& stage, const std::shared_ptr<const Node>& node);
+/// Owns the node's copies of parameter shards, and tells the `clients` where all shards are.
+std::shared_ptr<Actor> make_server(const Casting& casting, std::vector<ActorId> clients);
+
+/// Reads the shards for evaluations, checkpoints and the host.
+std::shared_ptr<Actor> make_reader(const Casting& casting);
+
+/// A trainer that pulls its weights from the shards, and pushes to them.
+std::shared_ptr<Actor> make_shard_trainer(const Casting& casting, WorkerId worker, ActorId feeder,
+                                          WorkerId feeder_worker);
+
+/// Puts one node's actors for the job's topology on the stage.
+void wire(Stage& stage, const std::shared_ptr<const Node>& node);
 
 }  // namespace troupe

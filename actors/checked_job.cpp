@@ -7,6 +7,8 @@
 #include <cmath>
 #include <set>
 
+#include "actors/server/checks.hpp"
+#include "actors/server/live_tables.hpp"
 #include "core/check.hpp"
 #include "core/hash.hpp"
 #include "core/tensors.hpp"
@@ -20,14 +22,6 @@ namespace {
 
 constexpr std::uint64_t largest_batch = std::uint64_t{1} << 30U;
 
-void require_at_least_zero(std::string_view key, double value) {
-  require(value >= 0 && std::isfinite(value), "{} must be finite and at least 0, not {}", key, value);
-}
-
-void add_under(Settings& settings, std::string_view prefix, const Settings& added) {
-  for (const auto& [key, value] : added) settings[fmt::format("{}.{}", prefix, key)] = value;
-}
-
 void check_model(CheckedJob& checked) {
   require(checked.job.model != nullptr, "the job has no model");
   checked.model = checked.job.model();
@@ -35,7 +29,7 @@ void check_model(CheckedJob& checked) {
   checked.spec = checked.model->spec();
   checked.tensors = std::make_shared<const std::vector<Tensor>>(checked.spec.tensors);
   checked.size = total_size(*checked.tensors);
-  require(checked.size > 0, "the model has no weights");
+  require(checked.size > 0 || !checked.spec.tables.empty(), "the model has no weights");
 
   std::set<std::string> names;
   for (const Tensor& tensor : *checked.tensors) {
@@ -115,7 +109,7 @@ void check_groups(CheckedJob& checked) {
     const std::string key = fmt::format("optimizer.groups[{}]", i);
     require(std::ranges::any_of(*checked.tensors, [&](const Tensor& tensor) { return matches(group, tensor); }),
             "{}: \"{}\" matches no tensor; they have names like \"{}\"", key, group.match,
-            checked.tensors->front().name);
+            checked.tensors->empty() ? "" : checked.tensors->front().name);
     require_at_least_zero(key + ".lr_scale", group.lr_scale);
     require_at_least_zero(key + ".weight_decay", group.weight_decay.value_or(0));
     checked.shared_settings[key] = fmt::format("{} with lr_scale {}", group.match, group.lr_scale) +
@@ -134,7 +128,7 @@ void check_steps(CheckedJob& checked) {
   const Job& job = checked.job;
   require(job.batch > 0 && job.batch <= largest_batch, "batch must be from 1 to {}", largest_batch);
   require(!job.epochs || (job.train && !checked.stream), "epochs needs training data that is not a stream; use steps");
-  const std::uint64_t asked = std::get<Sync>(job.topology).portions;
+  const std::uint64_t asked = std::visit([](const auto& topology) { return topology.portions; }, job.topology);
   require(asked <= job.batch, "topology.portions is {}, more than the batch of {}", asked, job.batch);
   checked.portions = asked > 0 ? asked : std::clamp<std::uint64_t>(std::bit_floor(job.batch / 32), 1, 16);
   if (!job.train && job.steps != 0) checked.model->check({});
@@ -160,6 +154,8 @@ void check_starting_point(CheckedJob& checked) {
   checked.saved_settings = checked.shared_settings;
   checked.saved_settings.erase("data.test");
   if (!job.init.empty()) {
+    require_same_tables(job.init, checked.spec.tables);
+    if (job.init.tables()) job.init = job.init.with_tables(as_stored(job.init.tables()));
     job.init = arranged(job.init, *checked.tensors);
     require(all_finite(job.init.values()), "the first weights hold a non-finite value");
     checked.saved_settings["model.init"] =
@@ -175,9 +171,19 @@ void check_starting_point(CheckedJob& checked) {
   require(!differs, "cannot resume from a checkpoint of another job: {}", differs.value_or(""));
   require(saved.tensors == *checked.tensors && saved.state.slots.size() == checked.rule->slot_count(),
           "cannot resume: the checkpoint has the model's tensors in another order");
+  require(saved.tables.tables == checked.spec.tables,
+          "cannot resume: the checkpoint has the model's tables in another order");
 }
 
 }  // namespace
+
+void require_at_least_zero(std::string_view key, double value) {
+  require(value >= 0 && std::isfinite(value), "{} must be finite and at least 0, not {}", key, value);
+}
+
+void add_under(Settings& settings, std::string_view prefix, const Settings& added) {
+  for (const auto& [key, value] : added) settings[fmt::format("{}.{}", prefix, key)] = value;
+}
 
 CheckedJob::CheckedJob(Job unchecked) : job(std::move(unchecked)) {
   check_model(*this);
@@ -187,6 +193,7 @@ CheckedJob::CheckedJob(Job unchecked) : job(std::move(unchecked)) {
   check_optimizer(*this);
   check_groups(*this);
   check_steps(*this);
+  check_parameter_server(*this);
   check_listeners(*this);
   check_starting_point(*this);
   // A run may go on in another precision, as it may on another device.
@@ -203,8 +210,8 @@ bool CheckedJob::has_listener(const std::string& name) const {
   return std::ranges::count(listeners, name, &ListenerSpec::name) > 0;
 }
 
-Weights CheckedJob::as_weights(const Floats& values, std::uint64_t step) const {
-  return weights_of(tensors, values, step);
+Weights CheckedJob::as_weights(const Floats& values, std::uint64_t step, bool best) const {
+  return weights_of(tensors, values, step).with_tables(live_tables ? view_of(live_tables, best) : nullptr);
 }
 
 Hyperparameters CheckedJob::hyperparameters() const {

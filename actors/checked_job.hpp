@@ -5,11 +5,19 @@
 
 #include "comm/messages.hpp"
 #include "models/blocks.hpp"
-#include "models/rules.hpp"
+#include "models/row_rules.hpp"
 #include "storage/sample_queue.hpp"
 #include "troupe/job.hpp"
 
 namespace troupe {
+
+class LiveTables;
+
+struct CheckedTable {
+  Table table;
+  TableOptions options;
+  RowRule rule;
+};
 
 /// A job that has been found valid, with what follows from it. Nothing in it changes during a run.
 struct CheckedJob {
@@ -20,7 +28,7 @@ struct CheckedJob {
   /// A stream stands in for validation data that the job does not have.
   [[nodiscard]] bool scores_stream() const { return stream && !job.validation; }
   [[nodiscard]] bool has_listener(const std::string& name) const;
-  [[nodiscard]] Weights as_weights(const Floats& values, std::uint64_t step) const;
+  [[nodiscard]] Weights as_weights(const Floats& values, std::uint64_t step, bool best = false) const;
   /// With the values that a run starts from.
   [[nodiscard]] Hyperparameters hyperparameters() const;
 
@@ -38,6 +46,11 @@ struct CheckedJob {
   /// For each tensor.
   std::vector<std::size_t> group_of;
   std::uint64_t portions = 1;
+  /// Nothing under other topologies.
+  std::optional<ParameterServer> server;
+  std::vector<CheckedTable> tables;
+  /// Null without tables.
+  std::shared_ptr<LiveTables> live_tables;
   std::array<Schema, 3> schemas;
   std::array<Holding, 3> holdings;
   std::array<bool, 3> local{};
@@ -49,6 +62,9 @@ struct CheckedJob {
   /// What a checkpoint must agree on.
   Settings saved_settings;
 };
+
+void require_at_least_zero(std::string_view key, double value);
+void add_under(Settings& settings, std::string_view prefix, const Settings& added);
 
 constexpr const char* lr_name = "optimizer.lr";
 constexpr const char* weight_decay_name = "optimizer.weight_decay";

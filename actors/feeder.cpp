@@ -27,6 +27,11 @@ class Feeder final : public Actor {
     }
   }
 
+  void on(ShardLayout& layout) {
+    generation_ = layout.generation;
+    wanted_.reset();
+  }
+
   void on(Retire& /*retire*/) { retire_after(worker_); }
 
  private:
@@ -76,6 +81,13 @@ class Feeder final : public Actor {
                    building_ = false;
                    ready_.push_back(std::move(*built));
                    serve();
+                 },
+             .failed =
+                 [this, step = portion.step, generation = generation_](const TaskOutcome& outcome) {
+                   // A batch that was given up may since have been trained on elsewhere, and left its stream.
+                   if (generation == generation_) return tell({Role::member}, StopRequest{failure(step, outcome)});
+                   building_ = false;
+                   serve();
                  }});
   }
 
@@ -105,6 +117,7 @@ class Feeder final : public Actor {
   std::list<Built> ready_;
   std::shared_ptr<Batch> spare_;
   bool building_ = false;
+  std::uint64_t generation_ = 0;
   /// Used only on the worker's thread.
   std::vector<std::uint64_t> indices_;
 };

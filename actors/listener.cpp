@@ -47,9 +47,10 @@ class Hearing final : public Control {
     verdict_.keep_as_best = true;
   }
 
-  void save(std::function<void(const Checkpoint&)> write) override {
+  void save(std::function<void(const Checkpoint&)> write, TableSaves tables) override {
     require_deciding("save");
-    verdict_.saves.push_back(std::move(write));
+    require(checked_.tables.empty() || !tables.folder.empty(), "save: the model has tables, whose rows need a folder");
+    verdict_.saves.push_back({std::move(write), std::move(tables)});
   }
 
   std::map<std::string, double>& state() override {
@@ -173,7 +174,8 @@ class WatchingListener final : public Actor {
       drop_down_to<ValidationEvent>(most_events / 8);
     }
     if (!queue_.empty() && std::holds_alternative<ValidationEvent>(queue_.back())) {
-      drop_down_to<ValidationEvent>(std::max<std::size_t>(4, most_weight_bytes / (checked().size * sizeof(float))));
+      drop_down_to<ValidationEvent>(
+          std::max<std::size_t>(4, most_weight_bytes / ((checked().size + 1) * sizeof(float))));
     }
   }
 

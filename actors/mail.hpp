@@ -6,7 +6,7 @@
 #include <memory>
 #include <variant>
 
-#include "comm/messages.hpp"
+#include "comm/letter.hpp"
 #include "storage/progress.hpp"
 
 namespace troupe {
@@ -52,6 +52,8 @@ struct Work {
   std::uint32_t trainer = 0;
   /// Without it, the trainer runs ahead: it keeps the result, in case the same work is asked for.
   std::optional<ActorId> reply_to{};
+  /// Of the tables.
+  bool best_rows = false;
 };
 
 struct Computed {
@@ -98,6 +100,11 @@ struct Donate {
   std::uint64_t generation = 0;
 };
 
+struct Save {
+  std::function<void(const Checkpoint&)> write{};
+  TableSaves tables{};
+};
+
 /// What a listener asked for. A deciding one answers every event with this, and a watching one only the last.
 struct Verdict {
   std::uint32_t listener = 0;
@@ -105,7 +112,7 @@ struct Verdict {
   bool threw = false;
   bool keep_as_best = false;
   Hyperparameters changes{};
-  std::vector<std::function<void(const Checkpoint&)>> saves{};
+  std::vector<Save> saves{};
   ListenerState state{};
   std::uint64_t dropped_events = 0;
 };
@@ -123,6 +130,12 @@ struct LinkDown {
 
 struct StreamChanged {};
 
+/// From a host's thread to its node's reader, which lets go of `answer` uncalled if there is none to be had.
+struct Query {
+  Pull pull{};
+  std::function<void(Pulled)> answer{};
+};
+
 /// The node's run is over: answer Retired once none of the host's code is running.
 struct Retire {};
 struct Retired {};
@@ -133,7 +146,7 @@ struct Continuation {
 };
 
 using LocalMessage = std::variant<Fetch, Fed, Work, Computed, Averaged, FirstState, Donate, Verdict, LinkUp, LinkDown,
-                                  StreamChanged, Retire, Retired, Continuation>;
+                                  StreamChanged, Query, Retire, Retired, Continuation>;
 
 struct Envelope {
   NodeId from = 0;

@@ -62,7 +62,7 @@ class Member final : public Actor {
   // The host
 
   void on(StreamChanged& /*changed*/) {
-    if (joined_) pass_on(Supply{stream_holding()});
+    if (joined_ && node().placement.trainers > 0) pass_on(Supply{stream_holding()});
   }
 
   void on(PauseRequest& request) { pass_on(request); }
@@ -122,8 +122,16 @@ class Member final : public Actor {
 
   void say_hello(const std::string& address) {
     const Placement& placement = node().placement;
-    Hello hello{placement.rank, placement.trainers, address, checked().shared_settings, checked().holdings};
+    Hello hello{placement.rank,
+                placement.trainers,
+                address,
+                checked().shared_settings,
+                checked().holdings,
+                placement.serves && checked().server};
     if (checked().stream) hello.data[0] = stream_holding();
+    for (std::size_t split = 0; split < hello.data.size() && placement.trainers == 0; ++split) {
+      if (checked().local.at(split)) hello.data.at(split) = {};
+    }
     joined_ = was_joined_ = true;
     pass_on(std::move(hello));
     for (WireMessage& message : std::exchange(held_, {})) pass_on(std::move(message));
@@ -148,10 +156,11 @@ class Member final : public Actor {
     if (failure_) return drop_out(*failure_);
     node().log.warn("lost the coordinator: {}; trying again for {:g} s", link.cause,
                     node().placement.rejoin_timeout.count());
-    while (!linked_.empty()) hang_up(*linked_.begin());
+    // Shards serve reads meanwhile, over the links that there are.
+    while (!checked().server && !linked_.empty()) hang_up(*linked_.begin());
     while (!dialling_.empty()) hang_up(*dialling_.begin());
     joined_ = false;
-    roster_ = {};
+    confirmed_ = true;
     stage().dial(coordinator_node, node().placement.join, node().placement.rejoin_timeout);
   }
 

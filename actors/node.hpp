@@ -25,7 +25,13 @@ struct Placement {
   Seconds join_timeout{};
   Seconds rejoin_timeout{};
   Seconds failure_timeout{};
+  bool serves = true;
+  /// 0 means one for each server.
+  std::uint32_t shards = 0;
+  std::uint32_t copies = 1;
 
+  /// Long enough for a lost server to be noticed, and its shards to be put elsewhere.
+  [[nodiscard]] Seconds query_timeout() const { return 3 * failure_timeout; }
   /// A node without trainers still applies every step.
   [[nodiscard]] std::uint32_t compute_threads() const { return std::max(trainers, 1U); }
 };
@@ -37,6 +43,16 @@ class Showcase {
     const std::scoped_lock lock(mutex_);
     latest_ = std::move(latest);
     best_ = std::move(best);
+    pulled_ = {};
+  }
+  /// What a trainer has pulled from the shards, between the times that the whole state is shown.
+  void show_pulled(Weights pulled) {
+    const std::scoped_lock lock(mutex_);
+    if (pulled.step() > pulled_.step()) pulled_ = std::move(pulled);
+  }
+  [[nodiscard]] Weights newest() const {
+    const std::scoped_lock lock(mutex_);
+    return pulled_.step() > latest_.step() ? pulled_ : latest_;
   }
   [[nodiscard]] Weights latest() const {
     const std::scoped_lock lock(mutex_);
@@ -52,6 +68,7 @@ class Showcase {
   mutable std::mutex mutex_;
   Weights latest_;
   Weights best_;
+  Weights pulled_;
 };
 
 /// What the actors of one run on one node share.

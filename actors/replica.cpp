@@ -3,11 +3,9 @@
 #include "actors/cast.hpp"
 #include "actors/tree.hpp"
 #include "actors/update.hpp"
+#include "actors/workbench.hpp"
 #include "core/check.hpp"
 #include "core/hash.hpp"
-#include "core/seeds.hpp"
-#include "core/vector_math.hpp"
-#include "storage/checkpoint.hpp"
 
 namespace troupe {
 namespace {
@@ -20,7 +18,7 @@ class Replica final : public Actor {
     if (stage().node() != coordinator_node) return;
     const auto first = std::make_shared<ModelState>();
     rename("model");
-    offload({.work = [this, first] { *first = first_state(); },
+    offload({.work = [this, first] { *first = first_state(node()); },
              .done =
                  [this, first] {
                    rename("optimizer");
@@ -120,27 +118,6 @@ class Replica final : public Actor {
  private:
   void receive(Envelope& envelope) override { dispatch(*this, envelope); }
 
-  [[nodiscard]] ModelState first_state() const {
-    if (job().resume) {
-      const Checkpoint::Contents& saved = job().resume->contents();
-      ModelState state = saved.state;
-      if (!checked().has_listener(saved.progress.best_kept_by)) state.best = {};
-      return state;
-    }
-    const auto zeros = [&] {
-      Floats vector = node().pool.take(checked().size);
-      std::ranges::fill(vector.span(), 0.0F);
-      return vector;
-    };
-    ModelState state{.weights = zeros()};
-    std::generate_n(std::back_inserter(state.slots), checked().rule->slot_count(), zeros);
-    Random random = random_for(job().seed, Draw::first_weights);
-    if (job().init.empty()) checked().model->initialize(state.weights.span(), random);
-    std::ranges::copy(job().init.values(), state.weights.data());
-    require(all_finite(state.weights.span()), "its first weights hold a non-finite value");
-    return state;
-  }
-
   void adopt(const ModelState& state) {
     state_ = state.mirrored(node().cards.size());
     show(state_);
@@ -153,15 +130,9 @@ class Replica final : public Actor {
 
   /// Gives each trainer a run of the node's portions, and returns how many got one.
   std::uint32_t share_out(const Work& whole) {
-    const std::uint32_t trainers = node().placement.trainers;
-    const auto busy = static_cast<std::uint32_t>(std::min<std::uint64_t>(trainers, whole.now.mine.size()));
-    for (std::uint32_t i = 0; i < busy; ++i) {
-      Work work = whole;
-      work.now.mine = whole.now.mine.part(i, trainers);
-      for (Assignment& later : work.next) later.mine = later.mine.part(i, trainers);
-      work.trainer = first_trainer_ + i;
-      tell({Role::trainer, i}, std::move(work));
-    }
+    std::uint32_t busy = 0;
+    for (Work& work : share_among_trainers(whole, node().placement.trainers, first_trainer_))
+      tell({Role::trainer, busy++}, std::move(work));
     return busy;
   }
 

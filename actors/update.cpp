@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "actors/tree.hpp"
-#include "core/vector_math.hpp"
+#include "actors/workbench.hpp"
 
 namespace troupe {
 
@@ -43,11 +43,7 @@ NonFinite PendingUpdate::blame() const {
   std::uint32_t culprit = std::numeric_limits<std::uint32_t>::max();
   for (const Computed& part : gradient_.parts) {
     for (const Term& term : part.terms) {
-      const char* value = nullptr;
-      if (!std::ranges::all_of(term.training.sums, [](double sum) { return std::isfinite(sum); }))
-        value = "untrained state";
-      if (!all_finite(term.gradient.span())) value = "gradient";
-      if (!term.training.has_finite_loss()) value = "loss";
+      const char* value = non_finite_part(term);
       if (value == nullptr || part.trainer >= culprit) continue;
       culprit = part.trainer;
       fault = {.actor = fmt::format("trainer {}", culprit), .value = value};

@@ -15,6 +15,9 @@ constexpr std::uint32_t most_threads = 4096;
 void check(const RuntimeOptions& options) {
   require(options.trainers.value_or(0) <= most_threads && options.feeders.value_or(0) <= most_threads,
           "runtime: trainers and feeders must each be at most {}", most_threads);
+  require(options.shards.value_or(1) > 0 && options.shards.value_or(1) <= 1024,
+          "runtime: shards must be from 1 to 1024");
+  require(options.copies > 0, "runtime: copies must be at least 1");
   require(options.nodes > 0, "runtime: nodes must be at least 1");
   require(options.nodes == 1 || !options.listen.empty(), "runtime: waiting for {} nodes needs an address to listen at",
           options.nodes);
@@ -22,6 +25,11 @@ void check(const RuntimeOptions& options) {
                                 options.callback_timeout, options.stop_timeout}) {
     require(timeout.count() > 0, "runtime: timeouts must be above 0");
   }
+}
+
+NodeRole role_of(const RuntimeOptions& options, const std::optional<LaunchRole>& launch) {
+  if (options.role || !launch || launch->servers == 0) return options.role.value_or(NodeRole::both);
+  return launch->rank < launch->servers ? NodeRole::server : NodeRole::trainer;
 }
 
 /// A scheduler may publish the coordinator's name only after it has started the other nodes.
@@ -87,18 +95,27 @@ std::string advertised_address(const std::string& advertise) {
 ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
   check(options);
   const bool is_placed = !options.listen.empty() || !options.join.empty();
-  const std::optional<LaunchRole> role = is_placed ? std::nullopt : role_from(process_environment);
-  launched = role ? role->nodes : 1;
-  placement = {.join = role && role->rank > 0 ? role->coordinator : options.join,
-               .rank = role ? std::optional(role->rank) : std::nullopt,
-               .nodes = role ? role->nodes : options.nodes,
+  const std::optional<LaunchRole> launch = is_placed ? std::nullopt : role_from(process_environment);
+  if (launch) {
+    data_rank = launch->rank - std::min(launch->rank, launch->servers);
+    data_ranks = launch->nodes - launch->servers;
+  }
+  role = role_of(options, launch);
+  placement = {.join = launch && launch->rank > 0 ? launch->coordinator : options.join,
+               .rank = launch ? std::optional(launch->rank) : std::nullopt,
+               .nodes = launch ? launch->nodes : options.nodes,
                .min_nodes = options.min_nodes,
                .join_timeout = options.join_timeout,
                .rejoin_timeout = options.rejoin_timeout,
-               .failure_timeout = options.failure_timeout};
-  place_on_devices(options, options.share.value_or(role ? role->share : MachineShare{}), placement);
-  if (!is_placed && !role) {
+               .failure_timeout = options.failure_timeout,
+               .serves = role != NodeRole::trainer,
+               .shards = options.shards.value_or(0),
+               .copies = options.copies};
+  place_on_devices(role == NodeRole::server ? RuntimeOptions{.trainers = 0} : options,
+                   options.share.value_or(launch ? launch->share : MachineShare{}), placement);
+  if (!is_placed && !launch) {
     require(placement.trainers > 0, "runtime: a process that works alone needs a trainer");
+    require(placement.serves, "runtime: a process that works alone needs both roles");
     require(options.min_nodes <= 1, "runtime: a process that works alone cannot wait for {} nodes", options.min_nodes);
     return;
   }
@@ -108,12 +125,15 @@ ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
   if (!tls.empty()) network->tls.emplace(tls);
   const Addresses addresses{
       .may_leave_machine = network->tls || options.insecure || process_environment("TROUPE_INSECURE") == "1",
-      .patience = role ? options.join_timeout : Seconds(0),
+      .patience = launch ? options.join_timeout : Seconds(0),
       .log = log};
   if (!options.listen.empty()) network->listener = addresses.listen(options.listen);
+  if (launch && !launch->address.empty() && launch->rank > 0)
+    network->listener = addresses.listen(launch->address, true);
   if (!placement.join.empty()) {
     coordinator = addresses.permitted(placement.join);
     network->advertised = advertised_address(option_or_variable(options.advertise, "TROUPE_ADVERTISE"));
+    if (network->advertised.empty() && launch) network->advertised = advertised_address(launch->address);
     const std::uint16_t port = network->advertised.empty() ? 0 : addresses.permitted(network->advertised)[0].port();
     const bool is_reached_otherwise =
         !network->advertised.empty() || (coordinator[0].is_loopback() && !names_loopback(placement.join));
@@ -121,9 +141,10 @@ ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
       network->listener = listen_everywhere(port);
     return;
   }
-  if (role)
-    network->listener = role->listener ? adopt_listener(*role->listener) : addresses.listen(role->coordinator, true);
-  placement.address = role ? role->coordinator : Endpoint::local_end_of(network->listener).text();
+  if (launch)
+    network->listener =
+        launch->listener ? adopt_listener(*launch->listener) : addresses.listen(launch->coordinator, true);
+  placement.address = launch ? launch->coordinator : Endpoint::local_end_of(network->listener).text();
 }
 
 }  // namespace troupe

@@ -15,8 +15,10 @@ struct ClusterSetup {
   std::optional<NetworkOptions> network;
   /// Empty on the coordinator.
   std::vector<Endpoint> coordinator;
-  /// The processes that a launcher started.
-  std::uint32_t launched = 1;
+  NodeRole role = NodeRole::both;
+  /// Among the processes that a launcher started, apart from its servers.
+  std::uint32_t data_rank = 0;
+  std::uint32_t data_ranks = 1;
 };
 
 }  // namespace troupe

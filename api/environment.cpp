@@ -2,9 +2,11 @@
 
 #include "api/environment.hpp"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <ranges>
 
 #include "core/check.hpp"
 
@@ -78,6 +80,35 @@ std::string coordinator_in(const Environment& environment, const LaunchRole& rol
          role.rank, role.nodes);
 }
 
+/// The first server is the coordinator, and trainers come after the servers.
+LaunchRole paddle_role(const Environment& environment, std::string_view list) {
+  const auto needed = [&](const char* name) {
+    require(environment(name).has_value(), "PADDLE_PSERVERS_IP_PORT_LIST is set, so {} must be too", name);
+    return name;
+  };
+  std::vector<std::string> servers;
+  for (const auto word : std::views::split(list, ',')) servers.emplace_back(word.begin(), word.end());
+  const std::uint32_t trainers = *number_in(environment, needed("PADDLE_TRAINERS_NUM"));
+  require(trainers > 0 && trainers <= 1U << 20U, "PADDLE_TRAINERS_NUM must be from 1 to 2^20");
+  const auto count = static_cast<std::uint32_t>(servers.size());
+  LaunchRole role{.coordinator = servers[0], .nodes = count + trainers, .servers = count};
+  role.share.processes = std::max(number_in(environment, "TROUPE_LOCAL_NODES").value_or(1), 1U);
+  const std::string name = *environment(needed("TRAINING_ROLE"));
+  if (name == "TRAINER") {
+    const std::uint32_t trainer = *number_in(environment, needed("PADDLE_TRAINER_ID"));
+    require(trainer < trainers, "PADDLE_TRAINER_ID is {}, but PADDLE_TRAINERS_NUM is {}", trainer, trainers);
+    role.rank = count + trainer;
+    role.share.index = trainer % role.share.processes;
+    return role;
+  }
+  require(name == "PSERVER", "TRAINING_ROLE is \"{}\", but must be TRAINER or PSERVER", name);
+  role.address = fmt::format("{}:{}", *environment(needed("POD_IP")), *environment(needed("PADDLE_PORT")));
+  role.rank = static_cast<std::uint32_t>(std::ranges::find(servers, role.address) - servers.begin());
+  require(role.rank < count, "this server is {}, by POD_IP and PADDLE_PORT, but PADDLE_PSERVERS_IP_PORT_LIST is {}",
+          role.address, list);
+  return role;
+}
+
 }  // namespace
 
 std::optional<std::string> process_environment(const char* name) {
@@ -86,13 +117,17 @@ std::optional<std::string> process_environment(const char* name) {
 }
 
 std::optional<LaunchRole> role_from(const Environment& environment) {
+  if (const auto servers = environment("PADDLE_PSERVERS_IP_PORT_LIST"); servers && !environment("TROUPE_RANK"))
+    return paddle_role(environment, *servers);
   for (const Launcher& launcher : launchers) {
     if (!environment(launcher.rank) || !environment(launcher.nodes)) continue;
     LaunchRole role{.rank = number_in(environment, launcher.rank).value(),
                     .nodes = number_in(environment, launcher.nodes).value(),
-
-                    .listener = number_in(environment, "TROUPE_LISTEN_FD")};
+                    .listener = number_in(environment, "TROUPE_LISTEN_FD"),
+                    .servers = number_in(environment, "TROUPE_SERVERS").value_or(0)};
     if (role.nodes <= 1 && role.rank == 0) return std::nullopt;
+    require(role.servers == 0 || role.servers < role.nodes, "{} servers among {} processes leave no trainer",
+            role.servers, role.nodes);
     role.share.processes = std::max(number_in(environment, launcher.local_nodes).value_or(1), 1U);
     role.coordinator = coordinator_in(environment, role);
     // The user's own count stands, for a launcher that has already given each process its cores and cards.

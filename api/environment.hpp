@@ -18,6 +18,10 @@ struct LaunchRole {
   MachineShare share{};
   /// A listening socket that rank 0 has inherited.
   std::optional<int> listener{};
+  /// If there are any, the first so many ranks are only servers, and the rest only trainers.
+  std::uint32_t servers = 0;
+  /// Where this process must listen, if the launcher says.
+  std::string address{};
 };
 
 /// Looks a variable up. One that is empty counts as not set.
@@ -25,8 +29,8 @@ using Environment = std::function<std::optional<std::string>(const char* name)>;
 
 std::optional<std::string> process_environment(const char* name);
 
-/// Knows Troupe's own launcher, torchrun, Kubernetes' indexed jobs, Open MPI and Slurm. Nothing if none of them
-/// started several processes. Throws InputError if the variables make no sense.
+/// Knows Troupe's own launcher, Paddle's, torchrun, Kubernetes' indexed jobs, Open MPI and Slurm. Nothing if none of
+/// them started several processes. Throws InputError if the variables make no sense.
 std::optional<LaunchRole> role_from(const Environment& environment);
 
 }  // namespace troupe

@@ -82,10 +82,7 @@ void anchor_paths(toml::table& root, const fs::path& folder) {
   }
 }
 
-Shape input_shape(const Data& data) {
-  const Schema schema = data->schema();
-  return std::ranges::find(schema, "input", &Column::name)->shape;
-}
+Data read(const std::function<Data()>& split) { return split ? split() : nullptr; }
 
 }  // namespace
 
@@ -98,10 +95,6 @@ struct JobFile::Parsed {
     std::ostringstream written;
     written << root;
     text = written.str();
-  }
-
-  [[nodiscard]] Data read(const std::optional<DataFiles>& files) const {
-    return files ? keys.read_data(files->inputs, files->labels) : nullptr;
   }
 
   JobKeys keys;
@@ -124,16 +117,17 @@ std::string JobFile::text() const { return parsed_->text; }
 Job JobFile::job_for_joining() const {
   const JobKeys& keys = parsed_->keys;
   Job job = keys.job;
-  job.train = parsed_->read(keys.train);
-  job.validation = parsed_->read(keys.validation);
-  job.test = parsed_->read(keys.test);
-  job.model = model(input_shape(job.train));
+  job.train = read(keys.data.train);
+  job.validation = read(keys.data.validation);
+  job.test = read(keys.data.test);
+  job.model = model(job.train->schema());
   return job;
 }
 
 Job JobFile::job(const fs::path& out) const {
   JobKeys keys = parsed_->keys;
   Job job = job_for_joining();
+  job.model_file = out / "model.safetensors";
   if (keys.init) job.init = load_weights(*keys.init);
   if (keys.nan_stop) job.listeners.push_back(nan_stop(*keys.nan_stop));
   if (keys.early_stopping) job.listeners.push_back(early_stopping(*keys.early_stopping));
@@ -151,21 +145,18 @@ Job JobFile::job(const fs::path& out) const {
 
 Job JobFile::job_for_evaluating(Weights weights) const {
   const JobKeys& keys = parsed_->keys;
-  require(keys.validation.has_value(), "the job has no data.validation to evaluate on");
   Job job = keys.job;
   job.epochs.reset();
   job.steps = 0;
-  job.validation = parsed_->read(keys.validation);
-  job.model = model(input_shape(job.validation));
+  job.validation = read(keys.data.validation);
+  require(job.validation != nullptr, "the job has no data.validation to evaluate on");
+  job.model = model(job.validation->schema());
   job.init = std::move(weights);
   return job;
 }
 
-Data JobFile::read_inputs(const fs::path& file) const { return parsed_->keys.read_data(file, {}); }
+Data JobFile::read_inputs(const fs::path& file) const { return parsed_->keys.data.inputs(file); }
 
-ModelFactory JobFile::model(const Shape& input) const {
-  const JobKeys& keys = parsed_->keys;
-  return keys.preset ? preset(*keys.preset, input, keys.classes, keys.loss) : sequential(input, keys.layers, keys.loss);
-}
+ModelFactory JobFile::model(const Schema& schema) const { return parsed_->keys.model(schema); }
 
 }  // namespace troupe

@@ -2,94 +2,20 @@
 
 #include "api/job_keys.hpp"
 
+#include <algorithm>
+
 namespace troupe {
 namespace {
 
-DataFiles read_files(const Section& split) {
-  split.allow({"inputs", "labels"});
-  return {split.required<std::string>("inputs"), split.required<std::string>("labels")};
-}
-
-void read_data(const Section& data, JobKeys& keys) {
-  data.allow({"format", "train", "validation", "test", "shuffle"});
-  keys.read_data = data.choice("format", {"idx", "npy"}) == "idx" ? read_idx : read_npy;
-  keys.train = read_files(data.section("train"));
-  if (data.has("validation")) keys.validation = read_files(data.section("validation"));
-  if (data.has("test")) keys.test = read_files(data.section("test"));
-  data.read("shuffle", keys.job.shuffle);
-}
-
-LayerFactory read_layer(const Section& layer) {
-  if (!layer.has("type")) layer.allow({"type", "out", "bias", "kernel", "stride", "padding", "momentum", "eps", "p"});
-  const std::string_view type = layer.choice("type", {"linear", "conv2d", "max_pool2d", "avg_pool2d", "batch_norm",
-                                                      "dropout", "relu", "tanh", "sigmoid", "flatten"});
-  if (type == "linear") {
-    layer.allow({"type", "out", "bias"});
-    bool bias = true;
-    layer.read("bias", bias);
-    return linear(layer.required<std::size_t>("out"), bias);
-  }
-  if (type == "conv2d") {
-    layer.allow({"type", "out", "kernel", "stride", "padding", "bias"});
-    Conv2dOptions options{layer.required<std::size_t>("out"), layer.required<std::size_t>("kernel")};
-    layer.read("stride", options.stride);
-    layer.read("padding", options.padding);
-    layer.read("bias", options.bias);
-    return conv2d(options);
-  }
-  if (type.ends_with("pool2d")) {
-    layer.allow({"type", "kernel", "stride", "padding"});
-    Pool2dOptions options{layer.required<std::size_t>("kernel")};
-    layer.read("stride", options.stride);
-    layer.read("padding", options.padding);
-    return type == "max_pool2d" ? max_pool2d(options) : avg_pool2d(options);
-  }
-  if (type == "batch_norm") {
-    layer.allow({"type", "momentum", "eps"});
-    BatchNormOptions options;
-    layer.read("momentum", options.momentum);
-    layer.read("eps", options.eps);
-    return batch_norm(options);
-  }
-  if (type == "dropout") {
-    layer.allow({"type", "p"});
-    double probability = 0.5;
-    layer.read("p", probability);
-    return dropout(probability);
-  }
-  layer.allow({"type"});
-  if (type == "relu") return relu();
-  if (type == "tanh") return tanh();
-  return type == "sigmoid" ? sigmoid() : flatten();
-}
-
-void read_model(const Section& model, JobKeys& keys) {
-  model.allow({"layers", "preset", "classes", "loss", "init"});
-  if (model.has("preset")) {
-    if (model.has("layers")) model.refuse("layers", "cannot stand beside a preset");
-    keys.preset = model.choice("preset", {"resnet18", "resnet50", "resnet152"});
-    model.read("classes", keys.classes);
-    if (keys.classes == 0) model.refuse("classes", "must be above 0");
-  } else {
-    if (model.has("classes")) model.refuse("classes", "is only for a preset");
-    for (const Section& layer : model.sections("layers")) keys.layers.push_back(read_layer(layer));
-    if (keys.layers.empty()) model.refuse("layers", "must list at least one layer, unless there is a preset");
-  }
-  const std::string_view loss = model.choice("loss", {"cross_entropy", "logistic", "mse"});
-  if (loss == "cross_entropy") keys.loss = cross_entropy();
-  if (loss == "logistic") keys.loss = logistic();
-  if (loss == "mse") keys.loss = mse();
-  model.read("init", keys.init);
-}
-
 template <class Options>
 Options read_rule(const Section& optimizer, Section::Names own_keys) {
-  own_keys.insert(own_keys.begin(), {"type", "lr", "weight_decay", "clip_norm", "clip_value", "groups"});
+  own_keys.insert(own_keys.begin(), {"type", "lr", "weight_decay"});
   optimizer.allow(own_keys);
   Options options;
   optimizer.read("lr", options.lr);
   optimizer.read("weight_decay", options.weight_decay);
   if constexpr (requires { options.eps; }) optimizer.read("eps", options.eps);
+  if constexpr (requires { options.initial_sum; }) optimizer.read("initial_sum", options.initial_sum);
   if constexpr (requires { options.momentum; }) {
     optimizer.read("momentum", options.momentum);
     optimizer.read("nesterov", options.nesterov);
@@ -104,12 +30,61 @@ Options read_rule(const Section& optimizer, Section::Names own_keys) {
   return options;
 }
 
+template <class Choice>
+Choice read_built_in(const Section& optimizer, std::string_view type, const Section::Names& other_keys) {
+  const auto with = [&](Section::Names keys) {
+    keys.insert(keys.end(), other_keys.begin(), other_keys.end());
+    return keys;
+  };
+  if (type == "sgd") return read_rule<Sgd>(optimizer, with({"momentum", "nesterov"}));
+  if (type == "adam") return read_rule<Adam>(optimizer, with({"betas", "eps"}));
+  if (type == "adamw") return read_rule<AdamW>(optimizer, with({"betas", "eps"}));
+  return read_rule<AdaGrad>(optimizer, with({"eps"}));
+}
+
+TableOptions read_table(const Section& table) {
+  table.allow({"optimizer", "admit_after", "max_rows", "shrink"});
+  TableOptions options;
+  if (const Section own = table.section("optimizer"); own.is_present()) {
+    const std::string_view type = own.choice("type", {"sgd", "adam", "adamw", "adagrad", "row_adagrad"});
+    options.optimizer = type == "row_adagrad" ? read_rule<RowAdaGrad>(own, {"initial_sum"})
+                                              : read_built_in<RowOptimizer>(own, type, {});
+  }
+  table.read("admit_after", options.admit_after);
+  table.read("max_rows", options.max_rows);
+  const Section shrink = table.section("shrink");
+  shrink.allow({"every_steps", "decay", "min_count", "max_idle_steps"});
+  if (shrink.is_present()) options.shrink.every_steps = shrink.required<std::uint64_t>("every_steps");
+  shrink.read("decay", options.shrink.decay);
+  shrink.read("min_count", options.shrink.min_count);
+  shrink.read("max_idle_steps", options.shrink.max_idle_steps);
+  return options;
+}
+
+Topology read_topology(const Section& topology) {
+  if (topology.choice("type", {"sync", "parameter_server"}, "sync") == "sync") {
+    if (topology.has("mode")) topology.refuse("mode", "is only for the type parameter_server");
+    topology.allow({"type", "portions"});
+    Sync sync;
+    topology.read("portions", sync.portions);
+    return sync;
+  }
+  topology.allow({"type", "mode", "staleness", "portions", "period", "elasticity", "in_flight"});
+  const Section::Names modes = {"async", "bounded", "sync", "geo", "elastic"};
+  ParameterServer server{static_cast<ParameterServer::Mode>(
+      std::ranges::find(modes, topology.choice("mode", modes, "async")) - modes.begin())};
+  topology.read("staleness", server.staleness);
+  topology.read("portions", server.portions);
+  topology.read("period", server.period);
+  topology.read("elasticity", server.elasticity);
+  topology.read("in_flight", server.in_flight);
+  return server;
+}
+
 void read_optimizer(const Section& optimizer, Job& job) {
-  const std::string_view type = optimizer.choice("type", {"sgd", "adam", "adamw", "adagrad"}, "adam");
-  if (type == "sgd") job.optimizer = read_rule<Sgd>(optimizer, {"momentum", "nesterov"});
-  if (type == "adam") job.optimizer = read_rule<Adam>(optimizer, {"betas", "eps"});
-  if (type == "adamw") job.optimizer = read_rule<AdamW>(optimizer, {"betas", "eps"});
-  if (type == "adagrad") job.optimizer = read_rule<AdaGrad>(optimizer, {"eps"});
+  job.optimizer =
+      read_built_in<Optimizer>(optimizer, optimizer.choice("type", {"sgd", "adam", "adamw", "adagrad"}, "adam"),
+                               {"clip_norm", "clip_value", "groups"});
   optimizer.read("clip_norm", job.clip.norm);
   optimizer.read("clip_value", job.clip.value);
   for (const Section& each : optimizer.sections("groups")) {
@@ -177,13 +152,14 @@ void read_listeners(const Section& listeners, JobKeys& keys) {
     section->read("max_loss", options.max_loss);
   }
   if (const auto section = listener_section(listeners, "checkpoint", true)) {
-    section->allow({"every_steps", "every_seconds", "keep", "best"});
+    section->allow({"every_steps", "every_seconds", "keep", "best", "whole_every"});
     CheckpointOptions& options = keys.checkpoints.emplace();
     if (keys.early_stopping && keys.early_stopping->metric != "loss") options.best = keys.early_stopping->metric;
     section->read("every_steps", options.every_steps);
     section->read("every_seconds", options.every_seconds);
     section->read("keep", options.keep);
     section->read("best", options.best);
+    section->read("whole_every", options.whole_every);
   }
   if (const auto section = listener_section(listeners, "metrics_log", true)) {
     section->allow({"gradient_norms"});
@@ -195,7 +171,7 @@ void read_listeners(const Section& listeners, JobKeys& keys) {
 
 JobKeys read_job_keys(const Section& root) {
   root.allow({"seed", "epochs", "steps", "batch", "precision", "data", "validation", "model", "optimizer", "schedule",
-              "topology", "listeners"});
+              "topology", "tables", "listeners"});
   JobKeys keys;
   Job& job = keys.job;
   job.listeners.clear();
@@ -211,13 +187,17 @@ JobKeys read_job_keys(const Section& root) {
   validation.allow({"every_steps"});
   validation.read("every_steps", job.validate_every);
 
-  const Section topology = root.section("topology");
-  std::ignore = topology.choice("type", {"sync"}, "sync");
-  topology.allow({"type", "portions"});
-  topology.read("portions", job.topology.emplace<Sync>().portions);
+  job.topology = read_topology(root.section("topology"));
+  const Section tables = root.section("tables");
+  for (const std::string_view name : tables.keys()) job.tables[std::string(name)] = read_table(tables.section(name));
 
-  read_data(root.section("data"), keys);
-  read_model(root.section("model"), keys);
+  const Section model = root.section("model");
+  const Section data = root.section("data");
+  keys.model = read_model_keys(model);
+  model.read("init", keys.init);
+  const std::string_view loss = model.choice("loss", {"cross_entropy", "logistic", "mse"}, "logistic");
+  keys.data = read_data_keys(data, loss == "logistic");
+  data.read("shuffle", job.shuffle);
   read_optimizer(root.section("optimizer"), job);
   read_schedule(root.section("schedule"), job);
   read_listeners(root.section("listeners"), keys);

@@ -10,9 +10,13 @@
 
 namespace troupe {
 
-struct DataFiles {
-  std::filesystem::path inputs{};
-  std::filesystem::path labels{};
+struct DataKeys {
+  /// Each is empty, or gives null, if the job lacks that split.
+  std::function<Data()> train{};
+  std::function<Data()> validation{};
+  std::function<Data()> test{};
+  /// Samples that need no labels.
+  std::function<Data(const std::filesystem::path&)> inputs{};
 };
 
 /// What a job file says, before any other file is opened.
@@ -20,16 +24,8 @@ struct JobKeys {
   /// Without the model, the data and the listeners.
   Job job{};
 
-  Data (*read_data)(const std::filesystem::path& inputs, const std::filesystem::path& labels) = nullptr;
-  DataFiles train{};
-  std::optional<DataFiles> validation{};
-  std::optional<DataFiles> test{};
-
-  std::vector<LayerFactory> layers{};
-  /// In place of the layers.
-  std::optional<std::string> preset{};
-  std::size_t classes = 1000;
-  std::shared_ptr<const Loss> loss{};
+  DataKeys data{};
+  std::function<ModelFactory(const Schema&)> model{};
   std::optional<std::string> init{};
 
   std::optional<NanStopOptions> nan_stop{};
@@ -40,10 +36,22 @@ struct JobKeys {
 };
 
 /// The keys whose values are paths.
-inline constexpr std::array path_keys = {
-    "data.train.inputs", "data.train.labels", "data.validation.inputs", "data.validation.labels", "data.test.inputs",
-    "data.test.labels",  "model.init"};
+inline constexpr std::array path_keys = {"data.train.inputs",
+                                         "data.train.labels",
+                                         "data.validation.inputs",
+                                         "data.validation.labels",
+                                         "data.test.inputs",
+                                         "data.test.labels",
+                                         "data.train",
+                                         "data.validation",
+                                         "data.test",
+                                         "data.edges",
+                                         "data.nodes",
+                                         "data.split",
+                                         "model.init"};
 
 JobKeys read_job_keys(const Section& root);
+DataKeys read_data_keys(const Section& data, bool binary_labels);
+std::function<ModelFactory(const Schema&)> read_model_keys(const Section& model);
 
 }  // namespace troupe

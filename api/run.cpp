@@ -51,6 +51,6 @@ void Run::set(const std::string& name, double value) const {
   request(*state_->stage, SetRequest{name, value});
 }
 
-Weights Run::snapshot() const { return state_->showcase->latest(); }
+Weights Run::snapshot() const { return state_->showcase->newest(); }
 
 }  // namespace troupe

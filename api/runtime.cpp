@@ -7,6 +7,7 @@
 #include <random>
 
 #include "actors/cast.hpp"
+#include "actors/server/live_tables.hpp"
 #include "api/cluster_setup.hpp"
 #include "api/devices.hpp"
 #include "api/run_state.hpp"
@@ -62,8 +63,10 @@ Run Runtime::start(Job job) {
   const auto node = std::make_shared<Node>(CheckedJob(std::move(job)), state.setup.placement, state.log);
   equip(*node);
   const CheckedJob& checked = node->checked;
-  require(state.setup.placement.trainers > 0 || std::ranges::count(checked.local, true) == 0,
-          "a node with local data needs a trainer");
+  if (state.setup.placement.trainers == 0 && std::ranges::count(checked.local, true) > 0) {
+    require(state.setup.role == NodeRole::server, "a node with local data needs a trainer");
+    state.log.info("this node is a server, so its local data is not used");
+  }
 
   const std::scoped_lock lock(state.stages_mutex);
   std::erase_if(state.stages, [](const auto& stage) { return stage->is_finished(); });
@@ -80,20 +83,28 @@ Run Runtime::start(Job job) {
       if (const auto alive = weak.lock()) alive->post({Role::member}, {alive->node(), StreamChanged{}});
     });
   }
-  wire_sync(*stage, node);
+  if (checked.live_tables) {
+    checked.live_tables->attach(
+        [weak = std::weak_ptr(stage)](Query query) {
+          if (const auto alive = weak.lock()) alive->post({Role::replica}, {alive->node(), std::move(query)});
+        },
+        node->placement.query_timeout());
+  }
+  wire(*stage, node);
   // A copy of the state, or a slice of two terms for each level of the tree.
   const std::size_t largest_letter =
       checked.size * std::max<std::size_t>(checked.rule->slot_count() + 2, (2 * std::bit_width(checked.portions)) + 2);
-  stage->open(node->pool, largest_letter);
+  constexpr std::size_t most_floats_of_rows = std::size_t{1} << 31U;
+  stage->open(node->pool, largest_letter + (checked.tables.empty() ? 0 : most_floats_of_rows));
   state.stages.push_back(stage);
   return Run(std::make_shared<Run::State>(stage, node->showcase, checked.hyperparameters()));
 }
 
 bool Runtime::is_coordinator() const { return state_->setup.placement.join.empty(); }
 
-std::uint32_t Runtime::rank() const { return state_->setup.placement.rank.value_or(0); }
+std::uint32_t Runtime::rank() const { return state_->setup.data_rank; }
 
-std::uint32_t Runtime::nodes() const { return state_->setup.launched; }
+std::uint32_t Runtime::nodes() const { return state_->setup.data_ranks; }
 
 std::string Runtime::address() const {
   return is_coordinator() ? state_->setup.placement.address : state_->setup.placement.join;

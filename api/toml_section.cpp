@@ -56,6 +56,13 @@ void Section::refuse_type(const toml::node& node, std::string_view key, std::str
   refuse(&node, key, fmt::format("must be {}, not {}", expected, found.str()));
 }
 
+Section::Names Section::keys() const {
+  Names names;
+  if (table_ == nullptr) return names;
+  for (const auto& [key, value] : *table_) names.push_back(key.str());
+  return names;
+}
+
 void Section::allow(const Names& keys) const {
   if (table_ == nullptr) return;
   for (const auto& [key, node] : *table_) {

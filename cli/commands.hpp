@@ -29,6 +29,7 @@ struct Arguments {
   RuntimeOptions runtime;
   std::string exchange = "host";
   std::uint32_t processes = 1;
+  std::uint32_t servers = 0;
   std::filesystem::path hosts;
   std::string ssh = "ssh";
   std::uint16_t port = 7643;
@@ -36,6 +37,7 @@ struct Arguments {
 
   std::filesystem::path weights;
   std::filesystem::path input;
+  std::string table;
   bool raw_outputs = false;
   bool json = false;
 };
@@ -48,10 +50,14 @@ int supervise(const Arguments& arguments);
 int certs(const Arguments& arguments);
 int eval(const Arguments& arguments);
 int predict(const Arguments& arguments);
+int export_model(const Arguments& arguments);
 int inspect(const Arguments& arguments);
 
 /// What tells a launched process to use TLS, or to do without. Empty if the options say neither.
 std::map<std::string, std::string> security_variables(const RuntimeOptions& options);
+
+/// The same, and which of so many processes are servers.
+std::map<std::string, std::string> launch_variables(const Arguments& arguments, std::size_t processes);
 
 /// Prints a line on standard error.
 void say(std::string_view line);

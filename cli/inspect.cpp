@@ -22,8 +22,19 @@ Json description(std::string_view kind, const std::vector<Tensor>& tensors, Sett
   return {{"kind", kind}, {"parameters", parameters}, {"tensors", listed}, {"settings", settings}};
 }
 
+Json of_weights(const Weights& weights, std::string_view kind = "weights", const Settings& settings = {}) {
+  Json json = description(kind, weights.tensors(), settings);
+  if (!weights.tables()) return json;
+  for (const Table& table : weights.tables()->list()) {
+    const std::uint64_t rows = weights.tables()->size(table.name);
+    json["tables"].push_back({{"name", table.name}, {"rows", rows}, {"width", table.width}});
+    json["parameters"] = json["parameters"].get<std::uint64_t>() + (rows * table.width);
+  }
+  return json;
+}
+
 Json of_checkpoint(const Checkpoint& checkpoint) {
-  Json json = description("checkpoint", checkpoint.weights().tensors(), checkpoint.settings());
+  Json json = of_weights(checkpoint.weights(), "checkpoint", checkpoint.settings());
   json["step"] = checkpoint.step();
   return json;
 }
@@ -32,7 +43,7 @@ Json of_folder(const fs::path& folder) {
   for (const fs::path& place : {folder / "checkpoints", folder}) {
     if (const auto checkpoint = latest_checkpoint(place)) return of_checkpoint(*checkpoint);
   }
-  return description("weights", load_weights(folder / "model.safetensors").tensors());
+  return of_weights(load_weights(folder));
 }
 
 Json of_path(const fs::path& path, const std::vector<std::string>& overrides) {
@@ -40,7 +51,7 @@ Json of_path(const fs::path& path, const std::vector<std::string>& overrides) {
   std::string extension = path.extension();
   for (char& letter : extension) letter = std::tolower(letter, std::locale::classic());
   if (extension == ".ckpt") return of_checkpoint(Checkpoint::load(path));
-  if (extension != ".toml") return description("weights", load_weights(path).tensors());
+  if (extension != ".toml") return of_weights(load_weights(path));
   const Job job = JobFile::load(path, overrides).job(".");
   Settings settings = describe(job);
   if (job.epochs) settings["epochs"] = fmt::to_string(*job.epochs);
@@ -55,6 +66,10 @@ void print_for_people(const Json& json) {
   for (const Json& tensor : json["tensors"]) {
     fmt::print("  {:<28} [{}]{}\n", tensor["name"].get<std::string>(), fmt::join(tensor["shape"].get<Shape>(), ", "),
                tensor["trained"].get<bool>() ? "" : "  untrained");
+  }
+  for (const Json& table : json.value("tables", Json::array())) {
+    fmt::print("  {:<28} a table of {} rows of {}\n", table["name"].get<std::string>(),
+               table["rows"].get<std::uint64_t>(), table["width"].get<std::size_t>());
   }
   if (!json["settings"].empty()) fmt::print("\n");
   for (const auto& [key, value] : json["settings"].get<Settings>()) fmt::print("  {:<28} {}\n", key, value);

@@ -41,6 +41,15 @@ std::map<std::string, std::string> security_variables(const RuntimeOptions& opti
   return {};
 }
 
+std::map<std::string, std::string> launch_variables(const Arguments& arguments, std::size_t processes) {
+  if (arguments.servers >= processes)
+    throw InputError(
+        fmt::format("--servers {} leaves no trainer: there must be more processes or hosts", arguments.servers));
+  std::map<std::string, std::string> variables = security_variables(arguments.runtime);
+  if (arguments.servers > 0) variables["TROUPE_SERVERS"] = fmt::to_string(arguments.servers);
+  return variables;
+}
+
 int launch(const Arguments& arguments) {
   if (!arguments.hosts.empty()) return launch_over_ssh(arguments);
   catch_interrupts();
@@ -55,7 +64,7 @@ int launch(const Arguments& arguments) {
                                          {"TROUPE_LOCAL_NODES", fmt::to_string(arguments.processes)},
                                          {"TROUPE_LISTEN_FD", rank == 0 ? fmt::to_string(listener) : ""}},
                          .inherited = rank == 0 ? listener : -1};
-    options.environment.merge(security_variables(arguments.runtime));
+    options.environment.merge(launch_variables(arguments, arguments.processes));
     ranks.emplace_back(options);
   }
   close(listener);

@@ -15,7 +15,7 @@ void add_job(CLI::App& command, Arguments& arguments) {
 }
 
 void add_weights(CLI::App& command, Arguments& arguments) {
-  command.add_option("--weights", arguments.weights, "A safetensors file or a checkpoint")
+  command.add_option("--weights", arguments.weights, "A safetensors file, a checkpoint, or a run's folder")
       ->required()
       ->type_name("FILE");
 }
@@ -41,9 +41,35 @@ void add_exchange(CLI::App& command, Arguments& arguments) {
   command
       .add_option("--exchange", arguments.exchange,
                   "How gradients travel between GPUs (default: host). TLS does not cover NCCL")
-      ->check(CLI::IsMember(exchanges).description(""))
+      ->check(CLI::IsMember({"host", "nccl", "nccl-bf16"}).description(""))
       ->each([&arguments, exchanges](const std::string& name) { arguments.runtime.exchange = exchanges.at(name); })
       ->type_name("host|nccl|nccl-bf16");
+}
+
+CLI::Option* add_role(CLI::App& command, RuntimeOptions& runtime) {
+  const std::map<std::string, NodeRole> roles = {
+      {"both", NodeRole::both}, {"server", NodeRole::server}, {"trainer", NodeRole::trainer}};
+  return command
+      .add_option_function<std::string>(
+          "--role", [&runtime, roles](const std::string& name) { runtime.role = roles.at(name); },
+          "Whether this node holds parameter shards, trains, or does both (default)")
+      ->check(CLI::IsMember({"both", "server", "trainer"}).description(""))
+      ->type_name("both|server|trainer");
+}
+
+CLI::Option* add_servers(CLI::App& command, Arguments& arguments) {
+  return command
+      .add_option("--servers", arguments.servers,
+                  "The first N processes or hosts only hold shards, and the rest only train")
+      ->type_name("N");
+}
+
+void add_shards(CLI::App& command, RuntimeOptions& runtime) {
+  command
+      .add_option_function<std::uint32_t>(
+          "--shards", [&](std::uint32_t count) { runtime.shards = count; },
+          "Parameter shards (default: one for each server)")
+      ->type_name("N");
 }
 
 void add_seconds(CLI::App& command, const std::string& name, Seconds& seconds, const std::string& help) {
@@ -103,7 +129,11 @@ void add_train(CLI::App& app, Arguments& arguments, int& status) {
       ->needs(listen);
   command.add_option("--min-nodes", arguments.runtime.min_nodes, "Wait whenever there are fewer nodes (default: 1)")
       ->type_name("N");
-  add_hosts(command, arguments)->excludes(processes)->excludes(listen);
+  CLI::Option* hosts = add_hosts(command, arguments)->excludes(processes)->excludes(listen);
+  add_role(command, arguments.runtime)->excludes(processes)->excludes(hosts);
+  add_servers(command, arguments);
+  add_shards(command, arguments.runtime);
+  command.add_option("--copies", arguments.runtime.copies, "Servers that keep each shard (default: 1)")->type_name("N");
   add_ssh(command, arguments);
   add_cluster(command, arguments.runtime);
   command.callback([&] { status = train(arguments); });
@@ -122,6 +152,7 @@ void add_node_commands(CLI::App& app, Arguments& arguments, int& status) {
       ->type_name("HOST[:PORT]");
   add_compute(joining, arguments.runtime);
   add_exchange(joining, arguments);
+  add_role(joining, arguments.runtime);
   // Hidden: `train --processes` passes it.
   joining
       .add_option_function<std::array<std::uint32_t, 2>>(
@@ -135,6 +166,7 @@ void add_node_commands(CLI::App& app, Arguments& arguments, int& status) {
   add_processes(where, arguments);
   add_hosts(where, arguments);
   where.require_option(1);
+  add_servers(launching, arguments);
   add_ssh(launching, arguments);
   add_security(launching, arguments.runtime);
   launching.add_option("program", arguments.program, "The program and its arguments, after --")->required();
@@ -165,6 +197,13 @@ void add_model_commands(CLI::App& app, Arguments& arguments, int& status) {
   predicting.add_flag("--raw", arguments.raw_outputs, "Print the last layer's outputs as they are");
   predicting.callback([&] { status = predict(arguments); });
 
+  CLI::App& exporting =
+      *app.add_subcommand("export", "Write weights and their tables as one safetensors file, for other programs");
+  add_weights(exporting, arguments);
+  exporting.add_option("--out", arguments.out, "The file to write")->required()->type_name("FILE");
+  exporting.add_option("--word2vec", arguments.table, "Write only this table, as word2vec's text")->type_name("TABLE");
+  exporting.callback([&] { status = export_model(arguments); });
+
   CLI::App& inspecting = *app.add_subcommand("inspect", "Describe a job file, weights, a checkpoint or a run's folder");
   inspecting.add_option("path", arguments.input, "What to describe")->required()->type_name("PATH");
   inspecting.add_option("--set", arguments.overrides, "Change a key of a job; may be repeated")
@@ -188,6 +227,7 @@ int run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() != 0) std::cerr << "troupe: ";
     return app.exit(error) == 0 ? succeeded : bad_input;
   }
   if (app.get_subcommands().empty()) {

@@ -73,7 +73,7 @@ std::string remote_command(const Arguments& arguments, const std::vector<Host>& 
     return host.find(':') == std::string::npos ? host : fmt::format("[{}]", host);
   };
   const std::string coordinator = hosts[0].address.empty() ? hosts[0].name() : hosts[0].address;
-  std::map<std::string, std::string> variables = security_variables(arguments.runtime);
+  std::map<std::string, std::string> variables = launch_variables(arguments, hosts.size());
   variables.insert({{"TROUPE_COORDINATOR", fmt::format("{}:{}", bracketed(coordinator), arguments.port)},
                     {"TROUPE_RANK", fmt::to_string(rank)},
                     {"TROUPE_NODES", fmt::to_string(hosts.size())},

@@ -17,6 +17,7 @@ int conclude(const Result& result) {
   std::string line = fmt::format("{}: {}", to_string(result.stop.reason), result.stop.detail);
   if (result.best) line += fmt::format("; the best model is from step {}", result.best->step);
   if (result.lost_samples > 0) line += fmt::format("; samples lost with their nodes: {}", result.lost_samples);
+  if (result.lost_updates > 0) line += fmt::format("; updates lost with their shards: {}", result.lost_updates);
   if (result.skipped_steps > 0) line += fmt::format("; steps skipped as non-finite: {}", result.skipped_steps);
   say(line);
   return status_of(result);

@@ -58,7 +58,6 @@ void RunFolder::write(const Result& result) const {
     fs::remove(path_ / "metrics.jsonl");
     return;
   }
-  if (!result.model.empty()) save_weights(result.model, path_ / "model.safetensors");
   const fs::path partial = path_ / "result.json.partial";
   if (!(std::ofstream(partial) << to_json(result) << '\n' << std::flush)) {
     throw std::system_error(errno, std::generic_category(), "cannot write " + partial.string());

@@ -1,4 +1,4 @@
-// The commands that use trained weights: eval and predict.
+// The commands that use trained weights: eval, predict and export.
 
 #include <fmt/format.h>
 
@@ -40,7 +40,7 @@ int predict(const Arguments& arguments) {
   const Weights weights = load_weights(arguments.weights);
   const Data inputs = file.read_inputs(arguments.input);
   Batch batch(inputs->schema());
-  const std::unique_ptr<Model> model = file.model(batch.find("input")->shape)();
+  const std::unique_ptr<Model> model = file.model(batch.schema())();
   const std::string loss = arguments.raw_outputs ? "" : model->spec().settings.at("loss");
 
   for (std::uint64_t first = 0; first < inputs->size(); first += batch_size) {
@@ -54,6 +54,19 @@ int predict(const Arguments& arguments) {
       fmt::print("{}\n", prediction_text(std::span(outputs).subspan(row * width, width), loss));
     }
   }
+  return succeeded;
+}
+
+int export_model(const Arguments& arguments) {
+  const Weights weights = load_weights(arguments.weights);
+  if (std::error_code absent; equivalent(arguments.weights, arguments.out, absent))
+    throw InputError("--out must not be the file that is exported");
+  if (arguments.table.empty()) {
+    export_safetensors(weights, arguments.out);
+    return succeeded;
+  }
+  if (!weights.tables()) throw InputError(fmt::format("{} has no tables", arguments.weights.string()));
+  export_word2vec(*weights.tables(), arguments.table, arguments.out);
   return succeeded;
 }
 

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <list>
 
 #include "child.hpp"
@@ -43,7 +44,10 @@ int work_as_node(Runtime& runtime, const JobFile& file, bool quiet) {
 
 void share_this_machine(Arguments& arguments) {
   RuntimeOptions& runtime = arguments.runtime;
-  runtime.share = {0, arguments.processes};
+  if (arguments.servers >= arguments.processes)
+    throw InputError("--servers leaves no trainer: there must be more processes");
+  if (arguments.servers > 0) runtime.role = NodeRole::server;
+  runtime.share = {0, arguments.processes - arguments.servers};
   if (runtime.trainers == 0 || runtime.min_nodes > arguments.processes)
     throw InputError("--processes needs at least one trainer in each, and at least --min-nodes of them");
   runtime.listen = "127.0.0.1:0";
@@ -57,11 +61,12 @@ ChildOptions local_node(const Arguments& arguments, std::size_t index, const std
                                       coordinator,
                                       "--quiet",
                                       "--share",
-                                      fmt::to_string(index),
-                                      fmt::to_string(arguments.processes),
+                                      fmt::to_string(index - std::min<std::size_t>(index, arguments.servers)),
+                                      fmt::to_string(arguments.processes - arguments.servers),
                                       "--device=" + options.device,
                                       "--exchange=" + arguments.exchange,
                                       fmt::format("--failure-timeout={}", options.failure_timeout.count())};
+  if (arguments.servers > 0) command.emplace_back(index < arguments.servers ? "--role=server" : "--role=trainer");
   if (options.trainers) command.push_back(fmt::format("--trainers={}", *options.trainers));
   if (options.feeders) command.push_back(fmt::format("--feeders={}", *options.feeders));
   return {.command = std::move(command), .environment = security_variables(options), .own_group = true};
@@ -86,7 +91,12 @@ int train_on_hosts(Arguments arguments) {
 int train(Arguments arguments) {
   const JobFile file = JobFile::load(arguments.job, arguments.overrides);
   if (!arguments.hosts.empty()) return train_on_hosts(std::move(arguments));
-  if (arguments.processes > 1) share_this_machine(arguments);
+  if (arguments.processes > 1) {
+    share_this_machine(arguments);
+  } else if (arguments.servers > 0 &&
+             std::getenv("TROUPE_SERVERS") == nullptr) {  // NOLINT(concurrency-mt-unsafe): no thread yet
+    throw InputError("--servers needs --processes or --hosts; elsewhere, give each node its --role");
+  }
   arguments.runtime.briefing = file.text();
   Runtime runtime(arguments.runtime);
   if (!runtime.is_coordinator()) return work_as_node(runtime, file, true);

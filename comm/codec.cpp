@@ -1,5 +1,7 @@
+#include <cereal/types/set.hpp>
+
 #include "comm/greeting.hpp"
-#include "comm/messages.hpp"
+#include "comm/letter.hpp"
 #include "core/archive.hpp"
 
 namespace troupe {
@@ -22,7 +24,7 @@ static void serialize(Archive auto& archive, StartEvent& event) {
 static void serialize(Archive auto& archive, StepEvent& event) {
   archive(event.step, event.epoch, event.samples, event.loss, event.lr, event.skipped, event.compute_seconds,
           event.exchange_seconds, event.wait_seconds, event.nodes, event.bytes_sent, event.elapsed_seconds,
-          event.gradient_norms);
+          event.gradient_norms, event.staleness);
 }
 
 static void serialize(Archive auto& archive, ValidationEvent& event) { archive(event.evaluation); }
@@ -31,8 +33,8 @@ static void serialize(Archive auto& archive, EpochEvent& event) { archive(event.
 
 static void serialize(Archive auto& archive, Result& result) {
   archive(result.stop, result.steps, result.epochs, result.samples, result.skipped_steps, result.skipped_samples,
-          result.lost_samples, result.repeated_steps, result.dropped_events, result.train_seconds, result.validation,
-          result.test, result.best, result.evaluations);
+          result.lost_samples, result.lost_updates, result.repeated_steps, result.dropped_events, result.train_seconds,
+          result.validation, result.test, result.best, result.evaluations);
 }
 
 Parcel encode(const Letter& letter) { return pack(letter.to, letter.message); }

@@ -17,7 +17,9 @@ void Membership::add(NodeId node, const Hello& hello) {
                        .trainers = hello.trainers,
                        .address = hello.address},
               .data = hello.data,
-              .has_state = node == coordinator_node};
+              .has_state = node == coordinator_node,
+              .serves = hello.serves,
+              .may_leave = !hello.serves};
   // Nodes with the same local files still each go through them.
   for (std::size_t split = 0; split < entry.data.size(); ++split) {
     std::uint64_t& key = entry.data.at(split).key;

@@ -17,6 +17,9 @@ class Membership {
     bool has_state = false;
     bool ready = false;
     bool leaving = false;
+    bool serves = false;
+    /// A server leaves only once others have its shards.
+    bool may_leave = true;
     /// A running mean, and how many steps it has seen.
     double portion_seconds = 0;
     std::uint64_t timed_steps = 0;
@@ -35,6 +38,7 @@ class Membership {
 
   [[nodiscard]] bool needs_regrouping() const { return changed_; }
   [[nodiscard]] bool is_settled() const;
+  [[nodiscard]] std::uint64_t generation() const { return generation_; }
 
   /// The coordinator's node comes first.
   [[nodiscard]] const std::vector<Entry>& entries() const { return entries_; }

@@ -10,14 +10,13 @@
 #include <vector>
 
 #include "comm/node_id.hpp"
-#include "core/parcel.hpp"
 #include "core/range.hpp"
 #include "core/state.hpp"
 #include "troupe/listener.hpp"
 
 namespace troupe {
 
-enum class Role : std::uint8_t { coordinator, member, replica, averager, trainer, feeder, listener };
+enum class Role : std::uint8_t { coordinator, member, replica, averager, trainer, feeder, listener, shard };
 
 /// An actor on some node.
 struct ActorId {
@@ -50,8 +49,10 @@ struct Hello {
   std::string address{};
   Settings settings{};
   std::array<Holding, 3> data{};
+  /// It can hold parameter shards.
+  bool serves = false;
 
-  void serialize(auto& archive) { archive(rank, trainers, address, settings, data); }
+  void serialize(auto& archive) { archive(rank, trainers, address, settings, data, serves); }
 };
 
 struct Peer {
@@ -274,18 +275,5 @@ struct Finish {
 
   void serialize(auto& archive) { archive(result); }
 };
-
-using WireMessage = std::variant<Hello, Roster, Ready, StateCopy, LostPeer, LeaveRequest, Supply, Step, Contribution,
-                                 ReducedSlice, StepReport, Commit, Evaluate, EvaluationReport, KeepBest, Announce,
-                                 StopRequest, PauseRequest, SetRequest, Finish, GroupName, BrokenExchange>;
-
-struct Letter {
-  ActorId to{};
-  WireMessage message{};
-};
-
-Parcel encode(const Letter& letter);
-/// Throws if the parcel is not a whole letter.
-Letter decode_letter(const Parcel& parcel);
 
 }  // namespace troupe

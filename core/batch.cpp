@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/check.hpp"
+#include "core/keys.hpp"
+#include "core/range.hpp"
 #include "core/text.hpp"
 
 namespace troupe {
@@ -44,20 +46,22 @@ std::span<const std::int64_t> Batch::integers(std::string_view name) const {
   return columns_[index_of(name, ColumnType::integer)].integers;
 }
 
+KeyColumn& Batch::keys(std::string_view name) { return columns_[index_of(name, ColumnType::keys)].keys; }
+
+const KeyColumn& Batch::keys(std::string_view name) const { return columns_[index_of(name, ColumnType::keys)].keys; }
+
 std::span<const std::uint64_t> Batch::keys(std::string_view name, std::size_t sample) const {
-  const Storage& column = columns_[index_of(name, ColumnType::keys)];
-  if (sample >= column.key_ends.size()) return {};
-  const std::size_t begin = sample == 0 ? 0 : column.key_ends[sample - 1];
-  return std::span(column.keys).subspan(begin, column.key_ends[sample] - begin);
+  const KeyColumn& column = keys(name);
+  return Range{column.begin_of(sample), column.end_of(sample)}.of(std::span(column.keys));
 }
 
-void Batch::set_keys(std::string_view name, std::size_t sample, std::span<const std::uint64_t> keys) {
-  Storage& column = columns_[index_of(name, ColumnType::keys)];
-  require(sample < size_ && sample >= column.key_ends.size(),
+void Batch::set_keys(std::string_view name, std::size_t sample, std::span<const std::uint64_t> keys,
+                     std::span<const float> values) {
+  KeyColumn& column = this->keys(name);
+  require(sample < size_ && sample >= column.ends.size(),
           "batch: the keys of \"{}\" must be set once for each sample, in rising order", name);
-  column.key_ends.resize(sample, column.keys.size());
-  column.keys.insert(column.keys.end(), keys.begin(), keys.end());
-  column.key_ends.push_back(column.keys.size());
+  require(values.empty() || values.size() == keys.size(), "batch: \"{}\" needs one value for each key, or none", name);
+  append_keys(column, sample, keys, values);
 }
 
 std::span<const float> Batch::weights() const {
@@ -70,8 +74,9 @@ void Batch::reset(std::size_t size) {
     const std::size_t count = size * element_count(schema_[i].shape);
     columns_[i].dense.resize(schema_[i].type == ColumnType::dense ? count : 0);
     columns_[i].integers.resize(schema_[i].type == ColumnType::integer ? count : 0);
-    columns_[i].keys.clear();
-    columns_[i].key_ends.clear();
+    columns_[i].keys.keys.clear();
+    columns_[i].keys.values.clear();
+    columns_[i].keys.ends.clear();
   }
 }
 
@@ -87,7 +92,11 @@ void Batch::copy_sample(std::size_t sample, const Batch& source, std::size_t sou
     switch (column.type) {
       case ColumnType::dense: copy(source.columns_[i].dense, columns_[i].dense); break;
       case ColumnType::integer: copy(source.columns_[i].integers, columns_[i].integers); break;
-      case ColumnType::keys: set_keys(column.name, sample, source.keys(column.name, source_sample)); break;
+      case ColumnType::keys: {
+        const KeyColumn& from = source.columns_[i].keys;
+        const Range range{from.begin_of(source_sample), from.end_of(source_sample)};
+        set_keys(column.name, sample, range.of(std::span(from.keys)), range.of(std::span(from.values)));
+      }
     }
   }
 }

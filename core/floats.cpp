@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <mutex>
 #include <new>
@@ -82,7 +83,10 @@ struct FloatPool::Shelf {
 FloatPool::FloatPool() : shelf_(std::make_shared<Shelf>()) {}
 
 Floats FloatPool::take(std::size_t size) const {
-  Floats buffer = shelf_->take(size);
+  if (size == 0) return {};
+  // The rows of a batch are never twice the same number, so sizes are rounded up to an eighth of an octave.
+  const std::size_t unit = std::max<std::size_t>(std::bit_floor(size) / 8, 1);
+  Floats buffer = shelf_->take((size + unit - 1) / unit * unit);
   float* data = buffer.data();
   auto give_back = [buffer = std::move(buffer), shelf = std::weak_ptr(shelf_)](float*) mutable {
     if (const auto alive = shelf.lock()) alive->put_back(std::move(buffer));

@@ -36,6 +36,7 @@ std::string to_json(const Result& result) {
                {"skipped_steps", result.skipped_steps},
                {"skipped_samples", result.skipped_samples},
                {"lost_samples", result.lost_samples},
+               {"lost_updates", result.lost_updates},
                {"repeated_steps", result.repeated_steps},
                {"dropped_events", result.dropped_events},
                {"train_seconds", result.train_seconds}};

@@ -46,8 +46,14 @@ std::span<const float> Weights::operator[](std::string_view name) const {
   reject("weights: there is no tensor \"{}\"", name);
 }
 
+Weights Weights::with_tables(std::shared_ptr<const Tables> tables) const {
+  Weights weights = *this;
+  weights.tables_ = std::move(tables);
+  return weights;
+}
+
 Weights weights_of(std::shared_ptr<const std::vector<Tensor>> tensors, const Floats& values, std::uint64_t step) {
-  if (values.empty()) return {};
+  if (values.empty() && !tensors->empty()) return {};
   return {std::move(tensors), [values] { return values.on_host().data(); }, step};
 }
 
@@ -71,7 +77,18 @@ Weights arranged(const Weights& weights, const std::vector<Tensor>& tensors) {
     require(std::ranges::find(tensors, given.name, &Tensor::name) != tensors.end(),
             "the weights have a tensor \"{}\" that the model lacks", given.name);
   }
-  return {tensors, std::move(values), weights.step()};
+  return Weights(tensors, std::move(values), weights.step()).with_tables(weights.tables());
+}
+
+std::size_t table_number(const std::vector<Table>& tables, std::string_view name) {
+  const auto found = std::ranges::find(tables, name, &Table::name);
+  require(found != tables.end(), "there is no table \"{}\"; the model has {}", name, to_text(tables));
+  return static_cast<std::size_t>(found - tables.begin());
+}
+
+void require_same_tables(const Weights& weights, const std::vector<Table>& tables) {
+  const std::string given = to_text(weights.tables() ? weights.tables()->list() : std::vector<Table>());
+  require(given == to_text(tables), "the weights have {}, but the model has {}", given, to_text(tables));
 }
 
 }  // namespace troupe

@@ -16,4 +16,9 @@ Weights weights_of(std::shared_ptr<const std::vector<Tensor>> tensors, const Flo
 /// The weights in the order of `tensors`. Throws InputError if a name or a shape does not match.
 Weights arranged(const Weights& weights, const std::vector<Tensor>& tensors);
 
+/// Throws InputError if there is no such table.
+std::size_t table_number(const std::vector<Table>& tables, std::string_view name);
+/// Throws InputError unless the names and widths match.
+void require_same_tables(const Weights& weights, const std::vector<Table>& tables);
+
 }  // namespace troupe

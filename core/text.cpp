@@ -19,6 +19,13 @@ std::string to_text(const Schema& schema) {
   return columns.empty() ? "no columns" : fmt::to_string(fmt::join(columns, ", "));
 }
 
+std::string to_text(const std::vector<Table>& tables) {
+  std::string text;
+  for (const Table& table : tables)
+    text += fmt::format("{}{} (width {})", text.empty() ? "" : ", ", table.name, table.width);
+  return tables.empty() ? "no tables" : text;
+}
+
 std::string counted(std::uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }

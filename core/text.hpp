@@ -12,6 +12,8 @@ namespace troupe {
 std::string to_text(const Shape& shape);
 /// "input: dense [784], target: integer []"
 std::string to_text(const Schema& schema);
+/// "no tables", or "input (width 8), context (width 8)"
+std::string to_text(const std::vector<Table>& tables);
 /// "1 step", "2 steps"
 std::string counted(std::uint64_t count, std::string_view noun);
 /// The text for an errno value.

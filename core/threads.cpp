@@ -51,8 +51,9 @@ Time after(Time time, Seconds wait) {
 std::jthread ThreadStarter::start(ThreadRole role, std::uint32_t index, std::function<void()> body) const {
   const SignalsBlocked blocked;
   return std::jthread([starter = *this, role, index, body = std::move(body)] {
-    constexpr std::array names = {"troupe-trainer", "troupe-feeder", "troupe-listener",
-                                  "troupe-storage", "troupe-actors", "troupe-network"};
+    constexpr std::array names = {"troupe-trainer", "troupe-feeder",  "troupe-listener", "troupe-storage",
+                                  "troupe-actors",  "troupe-network", "troupe-shard"};
+    static_assert(names.size() == static_cast<std::size_t>(ThreadRole::shard) + 1);
     pthread_setname_np(pthread_self(), names.at(static_cast<std::size_t>(role)));
     try {
       if (starter.hook_) starter.hook_(role, index);

@@ -12,6 +12,7 @@ class Checkpoints final : public Listener {
   explicit Checkpoints(CheckpointOptions options) : options_(std::move(options)) {
     require(!options_.folder.empty(), "checkpoints: there is no folder");
     require(options_.every_seconds >= 0, "checkpoints: every_seconds must be at least 0");
+    require(options_.whole_every > 0, "checkpoints: whole_every must be at least 1");
   }
 
   [[nodiscard]] ListenerSpec spec() const override { return {.name = "checkpoints"}; }
@@ -26,7 +27,7 @@ class Checkpoints final : public Listener {
     const std::vector<fs::path> earlier = periodic_checkpoints(options_.folder);
     // Going on would prune this run's checkpoints and keep the other's, whose steps are higher.
     require(
-        earlier.empty() || earlier.back().filename() == periodic_checkpoint_name(event.step),
+        earlier.empty() || step_in_name(earlier.back()) <= event.step,
         "{} holds checkpoints of another run, or later ones of this run: resume from the latest, or use another folder",
         options_.folder.string());
   }
@@ -43,7 +44,8 @@ class Checkpoints final : public Listener {
   void on_validation(const ValidationEvent& event, Control& control) override {
     const BestScore score(best_metric(), control);
     if (score.field("sign") == 0 || !score.offer(event.evaluation[best_metric()])) return;
-    control.save([file = options_.folder / "best.ckpt"](const Checkpoint& checkpoint) { checkpoint.save(file); });
+    control.save([file = options_.folder / "best.ckpt"](const Checkpoint& checkpoint) { checkpoint.save(file); },
+                 table_saves());
   }
 
   void on_end(const Result& result, Control& control) override {
@@ -53,13 +55,17 @@ class Checkpoints final : public Listener {
  private:
   [[nodiscard]] std::string best_metric() const { return options_.best.value_or("loss"); }
 
+  [[nodiscard]] TableSaves table_saves() const { return {options_.folder, options_.whole_every}; }
+
   // Old files go only once the new one is safely there.
   void save_periodic(Control& control) const {
-    control.save([folder = options_.folder, keep = options_.keep](const Checkpoint& checkpoint) {
-      checkpoint.save(folder / periodic_checkpoint_name(checkpoint.step()));
-      const std::vector<fs::path> files = periodic_checkpoints(folder);
-      for (std::size_t i = 0; keep > 0 && i + keep < files.size(); ++i) fs::remove(files[i]);
-    });
+    control.save(
+        [folder = options_.folder, keep = options_.keep](const Checkpoint& checkpoint) {
+          checkpoint.save(folder / periodic_checkpoint_name(checkpoint.step()));
+          const std::vector<fs::path> files = periodic_checkpoints(folder);
+          for (std::size_t i = 0; keep > 0 && i + keep < files.size(); ++i) fs::remove(files[i]);
+        },
+        table_saves());
   }
 
   CheckpointOptions options_;

@@ -50,7 +50,8 @@ class MetricsLog final : public Listener {
                  {"wait_seconds", event.wait_seconds},
                  {"elapsed_seconds", event.elapsed_seconds},
                  {"nodes", event.nodes},
-                 {"bytes_sent", event.bytes_sent}};
+                 {"bytes_sent", event.bytes_sent},
+                 {"staleness", event.staleness}};
     if (event.skipped) line["skipped"] = {{"actor", event.skipped->actor}, {"value", event.skipped->value}};
     if (options_.gradient_norms) line["gradient_norms"] = event.gradient_norms;
     write(line);

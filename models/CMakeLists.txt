@@ -1,7 +1,9 @@
 troupe_folder(models
-  SOURCES blocks.cpp blueprint.cpp layer_graph.cpp losses.cpp metrics.cpp model.cpp presets.cpp rules.cpp schedules.cpp
+  SOURCES blocks.cpp blueprint.cpp layer_graph.cpp losses.cpp metrics.cpp model.cpp presets.cpp row_rules.cpp rules.cpp
+          schedules.cpp
           cpu/fast.cpp cpu/matrix_passes.cpp cpu/reference.cpp
           layers/batch_norm.cpp layers/conv2d.cpp layers/elementwise.cpp layers/linear.cpp layers/pooling.cpp
+          sparse/bags.cpp sparse/deepwalk.cpp sparse/graph_sage.cpp
   USES troupe_core Eigen3::Eigen)
 target_compile_definitions(troupe_models PRIVATE EIGEN_DONT_PARALLELIZE)
 

@@ -163,6 +163,7 @@ double LayerGraph::score(Pass& pass) {
 
 double LayerGraph::gradient(Pass& pass, std::span<float> gradient) {
   const std::span<const float> outputs = forward(pass);
+  if (!gradients_.empty() && !gradients_[0].empty()) spare_buffers_.push_back(std::move(gradients_[0]));
   gradients_.assign(stages_.size() + 1, {});
   gradients_.back() = spare_buffer(outputs.size());
   const double loss = apply_loss(outputs, pass.batch, std::span(gradients_.back()).first(outputs.size()));
@@ -205,8 +206,9 @@ void LayerGraph::add_to_gradient(std::size_t value, std::vector<float> part, std
 
 std::span<const float> LayerGraph::forward(const Pass& pass) {
   check_input(pass.batch);
+  const std::span<const float> first = input_of(pass);
   const auto value = [&](std::size_t index) -> std::span<const float> {
-    return index == 0 ? pass.batch.dense("input") : stages_[index - 1].pass.output;
+    return index == 0 ? first : stages_[index - 1].pass.output;
   };
   for (std::size_t i = 0; i < stages_.size(); ++i) {
     throw_if_stopped(pass);

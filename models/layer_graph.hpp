@@ -38,6 +38,16 @@ class LayerGraph : public Model {
   double score(Pass& pass) override;
   double gradient(Pass& pass, std::span<float> gradient) override;
 
+ protected:
+  // For a model that makes the layers' input itself.
+
+  /// Comes before any layer is added.
+  void want_input_gradient() { needs_gradient_[0] = true; }
+  virtual void check_input(const Batch& batch) const;
+  virtual std::span<const float> input_of(const Pass& pass) { return pass.batch.dense("input"); }
+  /// After `gradient`. It may be longer than the input.
+  [[nodiscard]] std::span<const float> input_gradient() const { return gradients_[0]; }
+
  private:
   struct Stage {
     std::string name;
@@ -50,7 +60,6 @@ class LayerGraph : public Model {
 
   Value add_stage(const std::string& name, std::unique_ptr<Layer> layer, const LayerSpec& built, const Value& input);
   Value in_layout(Value value, Layout wanted);
-  void check_input(const Batch& batch) const;
   std::span<const float> forward(const Pass& pass);
   double apply_loss(std::span<const float> outputs, const Batch& batch, std::span<float> gradient);
   std::vector<float> spare_buffer(std::size_t size);

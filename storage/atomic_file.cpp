@@ -5,12 +5,10 @@
 
 #include <cerrno>
 
-#include "core/descriptor.hpp"
 #include "core/text.hpp"
 #include "troupe/error.hpp"
 
 namespace troupe {
-namespace {
 
 bool write_all(const Descriptor& file, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
@@ -21,23 +19,31 @@ bool write_all(const Descriptor& file, std::span<const std::byte> bytes) {
   return true;
 }
 
-}  // namespace
+AtomicFile::AtomicFile(std::filesystem::path path)
+    : path_(std::move(path)),
+      partial_(path_.string() + ".partial"),
+      file_(::open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {
+  check(static_cast<bool>(file_));
+}
 
-void write_atomically(const std::filesystem::path& path, const std::vector<std::span<const std::byte>>& parts) {
-  const std::string partial = path.string() + ".partial";
-  const auto check = [&](bool succeeded) {
-    if (succeeded) return;
-    const std::string cause = system_message(errno);
-    ::unlink(partial.c_str());
-    throw Error(fmt::format("cannot write {}: {}", path.string(), cause));
-  };
-  const Descriptor file(::open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  check(static_cast<bool>(file));
-  for (const auto part : parts) check(write_all(file, part));
-  check(::fsync(file.get()) == 0);
-  check(::rename(partial.c_str(), path.c_str()) == 0);
+AtomicFile::~AtomicFile() {
+  if (!partial_.empty()) ::unlink(partial_.c_str());
+}
+
+void AtomicFile::check(bool succeeded) const {
+  if (succeeded) return;
+  const std::string cause = system_message(errno);
+  throw Error(fmt::format("cannot write {}: {}", path_.string(), cause));
+}
+
+void AtomicFile::write_bytes(std::span<const std::byte> bytes) { check(write_all(file_, bytes)); }
+
+void AtomicFile::commit() {
+  check(::fsync(file_.get()) == 0);
+  check(::rename(partial_.c_str(), path_.c_str()) == 0);
+  partial_.clear();
   // Makes the new name outlast a power cut, on the file systems that can.
-  const Descriptor folder(::open(std::filesystem::absolute(path).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+  const Descriptor folder(::open(std::filesystem::absolute(path_).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
   ::fsync(folder.get());
 }
 

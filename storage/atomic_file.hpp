@@ -3,12 +3,41 @@
 #include <cstddef>
 #include <filesystem>
 #include <span>
-#include <vector>
+#include <string>
+
+#include "core/descriptor.hpp"
 
 namespace troupe {
 
-/// Writes the parts to "NAME.partial", syncs it and renames it, so that `path` is either the old file or the whole
-/// new one. Throws Error with the system's cause.
-void write_atomically(const std::filesystem::path& path, const std::vector<std::span<const std::byte>>& parts);
+/// Writes to "NAME.partial", and at the end syncs it and renames it, so that the path is either the old file or the
+/// whole new one. Throws Error with the system's cause.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  template <class Values>
+  void write(const Values& values) {
+    write_bytes(std::as_bytes(std::span(values)));
+  }
+  template <class Plain>
+  void write_one(const Plain& value) {
+    write(std::span(&value, 1));
+  }
+  void commit();
+
+ private:
+  void write_bytes(std::span<const std::byte> bytes);
+  void check(bool succeeded) const;
+
+  std::filesystem::path path_;
+  std::string partial_;
+  Descriptor file_;
+};
+
+/// Returns false, with errno set, if it could not write them all.
+bool write_all(const Descriptor& file, std::span<const std::byte> bytes);
 
 }  // namespace troupe

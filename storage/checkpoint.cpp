@@ -12,6 +12,8 @@
 #include "core/tensors.hpp"
 #include "storage/atomic_file.hpp"
 #include "storage/input_file.hpp"
+#include "storage/tables/row_files.hpp"
+#include "storage/tables/stored_tables.hpp"
 
 namespace troupe {
 
@@ -25,50 +27,50 @@ constexpr std::uint64_t format_version = 1;
 struct Header {
   std::uint64_t version = format_version;
   std::uint64_t checksum = 0;
+  std::uint64_t manifest_bytes = 0;
   std::uint64_t bytes = 0;
   std::uint64_t vectors = 0;
   std::uint64_t vector_size = 0;
 };
 
-std::uint64_t checksum(const Parcel& parcel) {
+std::uint64_t checksum(const std::string& manifest, const Parcel& parcel) {
   Hash hash;
-  hash.add(parcel.bytes);
+  hash.add(manifest).add(parcel.bytes);
   for (const Floats& tensor : parcel.tensors) hash.add(tensor.span());
   return hash.value();
 }
 
-Parcel read_parcel(InputFile& input) {
+Header read_header(InputFile& input) {
   if (input.read_at_most(magic.size()) != magic) input.refuse("it is not a Troupe checkpoint");
   const auto header = input.read_number<Header>();
   if (header.version != format_version) {
     input.refuse(
         fmt::format("it has checkpoint format {}, and this Troupe reads format {}", header.version, format_version));
   }
+  return header;
+}
+
+Parcel read_parcel(InputFile& input, std::string& manifest) {
+  const Header header = read_header(input);
+  manifest = input.read_text(header.manifest_bytes);
   Parcel parcel{.bytes = input.read_text(header.bytes)};
-  if (header.vector_size == 0) input.refuse("the file is damaged: it has no weights");
+  if (header.vector_size == 0 && header.vectors > 0) input.refuse("the file is damaged: it has no weights");
   for (std::uint64_t i = 0; i < header.vectors; ++i) {
     input.expect(header.vector_size, sizeof(float));
     const Floats& vector = parcel.tensors.emplace_back(Floats::allocate(header.vector_size));
     input.read(vector.data(), vector.span().size_bytes());
   }
   input.expect_end();
-  if (checksum(parcel) != header.checksum) input.refuse("the file is damaged: its checksum does not match");
+  if (checksum(manifest, parcel) != header.checksum) input.refuse("the file is damaged: its checksum does not match");
   return parcel;
-}
-
-std::optional<std::uint64_t> step_in_name(std::string_view name) {
-  constexpr std::string_view prefix = "step-";
-  std::uint64_t step = 0;
-  if (!name.starts_with(prefix)) return std::nullopt;
-  std::from_chars(name.data() + prefix.size(), name.data() + name.size(), step);
-  return name == periodic_checkpoint_name(step) ? std::optional(step) : std::nullopt;
 }
 
 }  // namespace
 
 Checkpoint Checkpoint::load(const std::filesystem::path& file) {
   InputFile input(file);
-  const Parcel parcel = read_parcel(input);
+  std::string manifest;
+  const Parcel parcel = read_parcel(input, manifest);
   auto contents = std::make_shared<Contents>();
   try {
     unpack(parcel, contents->settings, contents->tensors, contents->progress, contents->state);
@@ -76,25 +78,32 @@ Checkpoint Checkpoint::load(const std::filesystem::path& file) {
   } catch (const std::exception& error) {
     input.refuse(fmt::format("the file is damaged: {}", error.what()));
   }
+  if (!manifest.empty()) contents->tables = parse_manifest(manifest, file);
   return Checkpoint(std::move(contents));
 }
 
 void Checkpoint::save(const std::filesystem::path& file) const {
   const Parcel parcel = pack(contents_->settings, contents_->tensors, contents_->progress, contents_->state);
-  const Header header{.checksum = checksum(parcel),
+  const std::string manifest = contents_->tables.parts.empty() ? "" : manifest_text(contents_->tables, file);
+  const Header header{.checksum = checksum(manifest, parcel),
+                      .manifest_bytes = manifest.size(),
                       .bytes = parcel.bytes.size(),
                       .vectors = parcel.tensors.size(),
                       .vector_size = contents_->state.weights.size()};
-  std::vector parts = {std::as_bytes(std::span(magic)), std::as_bytes(std::span<const Header>(&header, 1)),
-                       std::as_bytes(std::span(parcel.bytes))};
-  for (const Floats& tensor : parcel.tensors) parts.push_back(std::as_bytes(tensor.span()));
-  write_atomically(file, parts);
+  AtomicFile output(file);
+  output.write(magic);
+  output.write_one(header);
+  output.write(manifest);
+  output.write(parcel.bytes);
+  for (const Floats& tensor : parcel.tensors) output.write(tensor.span());
+  output.commit();
 }
 
 std::uint64_t Checkpoint::step() const { return contents_->progress.step; }
 
 Weights Checkpoint::weights() const {
-  return weights_of(std::make_shared<const std::vector<Tensor>>(contents_->tensors), contents_->state.weights, step());
+  return weights_of(std::make_shared<const std::vector<Tensor>>(contents_->tensors), contents_->state.weights, step())
+      .with_tables(contents_->tables.parts.empty() ? nullptr : std::make_shared<StoredTables>(contents_->tables));
 }
 
 const Settings& Checkpoint::settings() const { return contents_->settings; }
@@ -107,16 +116,35 @@ Checkpoint on_host(const Checkpoint& checkpoint) {
 
 bool is_checkpoint(const std::filesystem::path& file) { return InputFile(file).read_at_most(magic.size()) == magic; }
 
+std::set<std::string> row_files_needed_in(const std::filesystem::path& folder) {
+  std::set<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.path().extension() != ".ckpt") continue;
+    InputFile input(entry.path());
+    const std::string manifest = input.read_text(read_header(input).manifest_bytes);
+    if (!manifest.empty()) names.merge(file_names(parse_manifest(manifest, entry.path())));
+  }
+  return names;
+}
+
 std::string periodic_checkpoint_name(std::uint64_t step) { return fmt::format("step-{:08}.ckpt", step); }
+
+std::optional<std::uint64_t> step_in_name(const std::filesystem::path& file) {
+  const std::string name = file.filename();
+  constexpr std::string_view prefix = "step-";
+  std::uint64_t step = 0;
+  if (!name.starts_with(prefix)) return std::nullopt;
+  std::from_chars(name.data() + prefix.size(), name.data() + name.size(), step);
+  return name == periodic_checkpoint_name(step) ? std::optional(step) : std::nullopt;
+}
 
 std::vector<std::filesystem::path> periodic_checkpoints(const std::filesystem::path& folder) {
   std::vector<std::filesystem::path> files;
   if (!std::filesystem::is_directory(folder)) return files;
-  const auto step_of = [](const std::filesystem::path& file) { return step_in_name(file.filename().string()); };
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (step_of(entry.path())) files.push_back(entry.path());
+    if (step_in_name(entry.path())) files.push_back(entry.path());
   }
-  std::ranges::sort(files, {}, step_of);
+  std::ranges::sort(files, {}, step_in_name);
   return files;
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <set>
+
+#include "core/saved_tables.hpp"
 #include "core/state.hpp"
 #include "storage/progress.hpp"
 #include "troupe/checkpoint.hpp"
@@ -11,16 +14,21 @@ struct Checkpoint::Contents {
   std::vector<Tensor> tensors{};
   Progress progress{};
   ModelState state{};
+  /// With no parts for a model without tables.
+  SavedTables tables{};
 };
 
-/// Whether the file begins as a checkpoint does.
 /// Waits for any vectors that are on a card.
 Checkpoint on_host(const Checkpoint& checkpoint);
 
+/// Whether the file begins as a checkpoint does.
 bool is_checkpoint(const std::filesystem::path& file);
+/// The names of the row files that the *.ckpt files in a folder need. It reads only their beginnings.
+std::set<std::string> row_files_needed_in(const std::filesystem::path& folder);
 
 /// The checkpoints in a folder that are named by their step, oldest first.
 std::vector<std::filesystem::path> periodic_checkpoints(const std::filesystem::path& folder);
 std::string periodic_checkpoint_name(std::uint64_t step);
+std::optional<std::uint64_t> step_in_name(const std::filesystem::path& file);
 
 }  // namespace troupe

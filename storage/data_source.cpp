@@ -36,6 +36,7 @@ std::uint64_t DataSource::fingerprint() const {
     if (column.type == ColumnType::integer) hash.add(batch.integers(column.name));
     if (column.type != ColumnType::keys) continue;
     for (std::size_t row = 0; row < batch.size(); ++row) hash.add(batch.keys(column.name, row));
+    hash.add(batch.keys(column.name).values);
   }
   return hash.value();
 }

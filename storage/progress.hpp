@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/range.hpp"
 #include "core/state.hpp"
 #include "troupe/model.hpp"
 #include "troupe/result.hpp"
@@ -18,8 +19,16 @@ struct DataPosition {
   std::uint64_t epoch = 0;
   /// Samples used in the current epoch. Replayable data has the key 0, and each node's local data its own.
   std::map<std::uint64_t, std::uint64_t> used{};
+  /// Gaps below `used`, in rising order: asynchronous steps are committed in any order, and some are given up.
+  std::map<std::uint64_t, std::vector<Range>> owed{};
 
-  void serialize(auto& archive) { archive(epoch, used); }
+  /// Marks samples as used. They must all be owed, or all lie beyond `used`.
+  void use(std::uint64_t key, Range samples);
+  /// The runs of `held` that have not been used, in rising order.
+  [[nodiscard]] std::vector<Range> unused(std::uint64_t key, Range held) const;
+  [[nodiscard]] std::uint64_t count_unused(std::uint64_t key, Range held) const;
+
+  void serialize(auto& archive) { archive(epoch, used, owed); }
 };
 
 using ListenerState = std::map<std::string, double>;
@@ -33,6 +42,7 @@ struct Progress {
   std::uint64_t skipped_samples = 0;
   std::uint64_t skipped_in_a_row = 0;
   std::uint64_t lost_samples = 0;
+  std::uint64_t lost_updates = 0;
   std::uint64_t repeated_steps = 0;
   double train_seconds = 0;
   DataPosition data{};
@@ -53,9 +63,9 @@ struct Progress {
   Hyperparameters changes{};
 
   void serialize(auto& archive) {
-    archive(step, updates, samples, skipped_samples, skipped_in_a_row, lost_samples, repeated_steps, train_seconds,
-            data, evaluation_due, epochs_announced, epoch_loss, loss_since_evaluation, window, evaluations, best,
-            best_kept_by, listeners, changes);
+    archive(step, updates, samples, skipped_samples, skipped_in_a_row, lost_samples, lost_updates, repeated_steps,
+            train_seconds, data, evaluation_due, epochs_announced, epoch_loss, loss_since_evaluation, window,
+            evaluations, best, best_kept_by, listeners, changes);
   }
 };
 

@@ -25,6 +25,8 @@ class Audience {
   /// For a node that joins a run which has started.
   void welcome(NodeId newcomer, const StartEvent& start) const;
 
+  /// Whether training began, and no listener refused it.
+  [[nodiscard]] bool has_started() const { return watchers_started_; }
   [[nodiscard]] bool is_deliberating() const { return awaited_ > 0; }
   /// Once the last one is in, returns them all in the order of the job's listeners.
   std::vector<Verdict> collect(Verdict verdict);

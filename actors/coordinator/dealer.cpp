@@ -101,20 +101,22 @@ void Dealer::note_pace(Membership::Entry& node, double portion_seconds) {
 
 bool Dealer::is_local(Split split) const { return checked_.local.at(static_cast<std::size_t>(split)); }
 
-Range Dealer::unused(const Membership::Entry& entry, const DataPosition& position) const {
-  const Holding& holding = entry.data[0];
-  const auto found = position.used.find(is_local(Split::train) ? holding.key : 0);
-  const std::uint64_t used = found == position.used.end() ? 0 : found->second;
+std::uint64_t Dealer::key_of(const Membership::Entry& entry) const {
+  return is_local(Split::train) ? entry.data[0].key : 0;
+}
+
+std::vector<Range> Dealer::unused(const Membership::Entry& entry, const DataPosition& position) const {
   // A model that makes its own data never runs out.
-  if (!checked_.job.train) return {used, std::numeric_limits<std::uint64_t>::max()};
-  return {std::clamp(used, std::min(holding.samples.begin, holding.samples.end), holding.samples.end),
-          holding.samples.end};
+  constexpr Range endless{0, std::numeric_limits<std::uint64_t>::max()};
+  return position.unused(key_of(entry), checked_.job.train ? entry.data[0].samples : endless);
 }
 
 std::uint64_t Dealer::samples_left(const DataPosition& position) const {
-  if (!is_local(Split::train)) return unused(membership_.entries().front(), position).size();
   std::uint64_t left = 0;
-  for (const Membership::Entry& entry : membership_.entries()) left += unused(entry, position).size();
+  for (const Membership::Entry& entry : membership_.entries()) {
+    for (const Range run : unused(entry, position)) left += run.size();
+    if (!is_local(Split::train)) break;
+  }
   return left;
 }
 
@@ -147,7 +149,8 @@ Deal Dealer::step(std::uint64_t step, const DataPosition& position) {
     std::uint64_t left_so_far = 0;
     std::uint64_t dealt = 0;
     for (const Membership::Entry& entry : membership_.entries()) {
-      const Range own = unused(entry, position);
+      const std::vector<Range> runs = unused(entry, position);
+      const Range own = runs.empty() ? Range{entry.data[0].samples.end, entry.data[0].samples.end} : runs[0];
       left_so_far += own.size();
       const auto due =
           static_cast<std::uint64_t>(__extension__ static_cast<unsigned __int128>(size) * left_so_far / left);
@@ -156,7 +159,7 @@ Deal Dealer::step(std::uint64_t step, const DataPosition& position) {
     }
     deal = deal_local(pattern, samples);
   } else {
-    const std::uint64_t begin = unused(membership_.entries().front(), position).begin;
+    const std::uint64_t begin = unused(membership_.entries().front(), position)[0].begin;
     pattern.samples = {begin, after.used[0] = begin + size};
     pattern.portions = std::min(checked_.portions, size);
     deal = deal_shared(pattern);

@@ -48,6 +48,9 @@ class Dealer {
   [[nodiscard]] Deal evaluation(Split split, std::uint64_t step);
   [[nodiscard]] Deal nothing() const;
 
+  /// What the node's training data goes by in a DataPosition.
+  [[nodiscard]] std::uint64_t key_of(const Membership::Entry& entry) const;
+  [[nodiscard]] std::vector<Range> unused(const Membership::Entry& entry, const DataPosition& position) const;
   /// The samples left in this epoch, or waiting in streams.
   [[nodiscard]] std::uint64_t samples_left(const DataPosition& position) const;
   /// False while a stream is open.
@@ -57,7 +60,6 @@ class Dealer {
 
  private:
   [[nodiscard]] bool is_local(Split split) const;
-  [[nodiscard]] Range unused(const Membership::Entry& entry, const DataPosition& position) const;
   [[nodiscard]] Deal deal_shared(Assignment whole);
   [[nodiscard]] Deal deal_local(const Assignment& pattern, const std::vector<Range>& samples) const;
 

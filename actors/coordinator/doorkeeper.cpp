@@ -60,15 +60,15 @@ void Doorkeeper::remove(NodeId node) {
   membership_.remove(node);
 }
 
-bool Doorkeeper::assemble() {
+bool Doorkeeper::assemble(bool for_the_end) {
   const std::vector<Membership::Entry>& entries = membership_.entries();
   for (std::size_t i = entries.size(); i-- > 0;) {
-    if (!entries[i].leaving) continue;
+    if (!entries[i].leaving || !entries[i].may_leave) continue;
     node_.log.info("{} left after step {}", name_of(entries[i].peer), ledger_.progress().step);
     send_away(entries[i].peer.id, {.reason = StopReason::cancelled, .detail = "this node left the run"});
     remove(entries[i].peer.id);
   }
-  if (shortage()) return false;
+  if (!for_the_end && shortage()) return false;
   if (membership_.needs_regrouping()) {
     const Roster roster = membership_.regroup();
     for (const Peer& peer : roster.peers) stage_.tell(peer.id, {Role::member}, roster);
@@ -81,8 +81,10 @@ std::optional<std::string> Doorkeeper::shortage() const {
   const Placement& placement = node_.placement;
   const std::vector<Membership::Entry>& entries = membership_.entries();
   const std::uint32_t needed = has_assembled_ ? placement.min_nodes : std::max(placement.nodes, placement.min_nodes);
-  if (entries.size() >= needed)
+  if (entries.size() >= needed) {
+    if (node_.checked.server && std::ranges::none_of(entries, &Membership::Entry::serves)) return "a server";
     return membership_.trainers() > 0 ? std::nullopt : std::optional("a node with a trainer");
+  }
   std::string count = fmt::format("{} of {}", counted(needed - entries.size(), "more node"), needed);
   // Only a launcher gives ranks that mean something to the user.
   if (!placement.rank) return count;

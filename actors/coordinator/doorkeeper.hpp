@@ -25,7 +25,8 @@ class Doorkeeper {
   bool handle_loss(NodeId reporter, const LostPeer& lost);
 
   /// Between rounds: lets those go who asked to, and tells all of any change. Returns whether work can go on.
-  bool assemble();
+  /// Ending a run takes no minimum of nodes.
+  bool assemble(bool for_the_end = false);
   /// What the run lacks, if it has too few nodes to go on.
   [[nodiscard]] std::optional<std::string> shortage() const;
 

@@ -18,7 +18,7 @@ Ledger::Ledger(const CheckedJob& checked) : checked_(checked) {
   progress_ = checked.job.resume->contents().progress;
   if (!checked.has_listener(progress_.best_kept_by)) progress_.best.reset();
   // A stream's samples were in the memory of the process that has gone.
-  if (checked.stream) progress_.data.used.clear();
+  if (checked.stream) progress_.data = {.epoch = progress_.data.epoch};
 }
 
 Hyperparameters Ledger::hyperparameters() const {
@@ -27,57 +27,60 @@ Hyperparameters Ledger::hyperparameters() const {
   return values;
 }
 
-Step Ledger::next_step(std::uint64_t total_steps) const {
+Rates Ledger::rates(std::uint64_t total_steps, std::uint64_t ahead) const {
   const Job& job = checked_.job;
-  Step step{.update_count = progress_.updates + 1,
-            .hyperparameters = hyperparameters(),
-            .wants_norms = std::ranges::any_of(checked_.listeners, &ListenerSpec::wants_gradient_norms)};
-  step.lr = step.hyperparameters.extract(lr_name).mapped() *
-            rate_scale(job.schedule, job.warmup, {progress_.updates, progress_.data.epoch, total_steps});
-  step.weight_decay = step.hyperparameters.extract(weight_decay_name).mapped();
-  return step;
+  const Hyperparameters values = hyperparameters();
+  const double scale =
+      rate_scale(job.schedule, job.warmup, {progress_.updates + ahead, progress_.data.epoch, total_steps});
+  return {values.at(lr_name) * scale, values.at(weight_decay_name), scale, progress_.updates + ahead + 1};
 }
 
-StepEvent Ledger::record_step(const Deal& deal, StepReport own, double seconds) {
-  const Tally loss{.samples = deal.samples, .weight = own.training.weight, .loss = own.training.loss};
-  StepEvent event{.step = ++progress_.step,
-                  .epoch = progress_.data.epoch + 1,
-                  .samples = deal.samples,
-                  .loss = loss.weight == 0 ? loss.loss : loss.mean_loss(),
-                  .skipped = std::move(own.fault),
-                  .compute_seconds = own.compute_seconds,
-                  .exchange_seconds = own.exchange_seconds,
-                  .wait_seconds = std::max(seconds - own.compute_seconds - own.exchange_seconds, 0.0),
-                  .nodes = static_cast<std::uint32_t>(deal.hands.size()),
-                  .bytes_sent = own.bytes_sent,
-                  .gradient_norms = std::move(own.norms)};
+Hyperparameters Ledger::hosts_hyperparameters() const {
+  Hyperparameters values = hyperparameters();
+  values.erase(lr_name);
+  values.erase(weight_decay_name);
+  return values;
+}
+
+StepEvent Ledger::record_step(TakenStep step) {
+  StepEvent& event = step.event;
+  const Tally loss{.samples = event.samples, .weight = step.training.weight, .loss = step.training.loss};
+  event.step = ++progress_.step;
+  event.epoch = progress_.data.epoch + 1;
+  event.loss = loss.weight == 0 ? loss.loss : loss.mean_loss();
   if (event.skipped) {
     event.skipped->in_a_row = ++progress_.skipped_in_a_row;
-    progress_.skipped_samples += deal.samples;
+    progress_.skipped_samples += event.samples;
   } else {
-    state_ = std::move(own.state);
     ++progress_.updates;
     progress_.skipped_in_a_row = 0;
-    progress_.samples += deal.samples;
+    progress_.samples += event.samples;
     progress_.epoch_loss += loss;
     progress_.loss_since_evaluation += loss;
-    progress_.window += own.scoring;
+    progress_.window += step.scoring;
   }
-  state_.step = progress_.step;
-  progress_.train_seconds += seconds;
+  progress_.train_seconds += step.seconds;
 
   if (const std::uint64_t period = checked_.job.validate_every; period > 0) {
     progress_.evaluation_due = progress_.step % period == 0;
   } else if (checked_.stream) {
     progress_.evaluation_due = progress_.loss_since_evaluation.samples >= checked_.stream->options().window;
   }
-  move_to(deal.after);
-  return event;
+  move_to(std::move(step.after));
+  return std::move(event);
+}
+
+std::uint64_t Ledger::record_setback(const Progress& earlier) {
+  const std::uint64_t lost = progress_.updates - earlier.updates;
+  progress_.lost_updates += lost;
+  progress_.evaluation_due |= lost > 0 && is_evaluated();
+  if (progress_.best && (!earlier.best || earlier.best->step != progress_.best->step)) progress_.best.reset();
+  return lost;
 }
 
 void Ledger::move_to(DataPosition position) {
   if (position.epoch > progress_.data.epoch) {
-    for (const auto& [key, size] : away_) progress_.lost_samples += size - std::min(size, progress_.data.used[key]);
+    for (const auto& [key, size] : away_) progress_.lost_samples += progress_.data.count_unused(key, {0, size});
     away_.clear();
     progress_.evaluation_due |= checked_.job.validate_every == 0;
   }
@@ -86,8 +89,7 @@ void Ledger::move_to(DataPosition position) {
 
 void Ledger::record_departure(const Holding& data) {
   if (checked_.stream) {
-    progress_.lost_samples +=
-        data.samples.end - std::clamp(progress_.data.used[data.key], data.samples.begin, data.samples.end);
+    progress_.lost_samples += progress_.data.count_unused(data.key, data.samples);
   } else if (checked_.local[0]) {
     away_[data.key] = data.samples.size();
   }
@@ -162,9 +164,10 @@ Result Ledger::result(const Stop& stop) const {
                 .skipped_steps = progress_.step - progress_.updates,
                 .skipped_samples = progress_.skipped_samples,
                 .lost_samples = progress_.lost_samples,
+                .lost_updates = progress_.lost_updates,
                 .repeated_steps = progress_.repeated_steps,
                 .train_seconds = progress_.train_seconds,
-                .model = progress_.best ? checked_.as_weights(state_.best, state_.best_step)
+                .model = progress_.best ? checked_.as_weights(state_.best, state_.best_step, true)
                                         : checked_.as_weights(state_.weights, state_.step),
                 .best = progress_.best,
                 .evaluations = progress_.evaluations};
@@ -175,9 +178,25 @@ Result Ledger::result(const Stop& stop) const {
   return result;
 }
 
-Checkpoint Ledger::checkpoint() const {
-  return Checkpoint(
-      std::make_shared<const Checkpoint::Contents>(checked_.saved_settings, *checked_.tensors, progress_, state_));
+Checkpoint Ledger::checkpoint(SavedTables tables) const {
+  return Checkpoint(std::make_shared<const Checkpoint::Contents>(checked_.saved_settings, *checked_.tensors, progress_,
+                                                                 state_, std::move(tables)));
+}
+
+Progress Ledger::summary() {
+  std::vector<Evaluation> evaluations = std::exchange(progress_.evaluations, {});
+  Tally window = std::exchange(progress_.window, {});
+  Progress small = progress_;
+  progress_.evaluations = std::move(evaluations);
+  progress_.window = std::move(window);
+  return small;
+}
+
+void Ledger::adopt(Progress summary) {
+  summary.evaluations = std::move(progress_.evaluations);
+  std::erase_if(summary.evaluations, [&](const Evaluation& evaluation) { return evaluation.step > summary.step; });
+  progress_ = std::move(summary);
+  if (!checked_.has_listener(progress_.best_kept_by)) progress_.best.reset();
 }
 
 }  // namespace troupe

@@ -8,6 +8,16 @@
 
 namespace troupe {
 
+/// A step, as it goes into the books.
+struct TakenStep {
+  /// With `samples`, and whatever the topology knows: the fault, the rate, times and norms.
+  StepEvent event{};
+  Tally training{};
+  Tally scoring{};
+  DataPosition after{};
+  double seconds = 0;
+};
+
 /// The coordinator's books: what has been committed, and what follows from it.
 class Ledger {
  public:
@@ -18,17 +28,21 @@ class Ledger {
   /// With the changes made during the run.
   [[nodiscard]] Hyperparameters hyperparameters() const;
 
-  void begin(ModelState state) { state_ = std::move(state); }
-  /// What all nodes are told about the next step, apart from their work.
-  [[nodiscard]] Step next_step(std::uint64_t total_steps) const;
-  /// `own` is the report of the coordinator's node, with the fault and the times of the whole cluster.
-  StepEvent record_step(const Deal& deal, StepReport own, double seconds);
+  void set_state(ModelState state) { state_ = std::move(state); }
+  /// For the update that comes so many after the next.
+  [[nodiscard]] Rates rates(std::uint64_t total_steps, std::uint64_t ahead = 0) const;
+  /// Without the optimizer's.
+  [[nodiscard]] Hyperparameters hosts_hyperparameters() const;
+  /// Returns the event, completed.
+  StepEvent record_step(TakenStep step);
   /// What the next evaluation reports: the samples that were just scored or, for a stream, its window.
   [[nodiscard]] Tally tally_to_report(const Tally& scored) const {
     return checked_.scores_stream() ? progress_.window : scored;
   }
   ValidationEvent record_evaluation(Scores scores);
-  void record_repeat() { ++progress_.repeated_steps; }
+  void record_repeats(std::uint64_t steps) { progress_.repeated_steps += steps; }
+  /// Some shards have returned to an earlier progress. Returns the updates that they have lost.
+  std::uint64_t record_setback(const Progress& earlier);
   /// A node's local data has come or gone. What is still away when an epoch ends counts as lost.
   void record_arrival(const Holding& data) { away_.erase(data.key); }
   void record_departure(const Holding& data);
@@ -44,7 +58,12 @@ class Ledger {
 
   [[nodiscard]] StartEvent start_event(std::uint64_t total_steps) const;
   [[nodiscard]] Result result(const Stop& stop) const;
-  [[nodiscard]] Checkpoint checkpoint() const;
+  [[nodiscard]] Checkpoint checkpoint(SavedTables tables = {}) const;
+
+  /// The progress without its large parts, the evaluations and the window.
+  [[nodiscard]] Progress summary();
+  /// Goes on from the summary of an earlier coordinator.
+  void adopt(Progress summary);
 
  private:
   const CheckedJob& checked_;

@@ -29,6 +29,21 @@ struct Column {
 
 using Schema = std::vector<Column>;
 
+/// The keys of all of a batch's samples, one sample after another.
+struct KeyColumn {
+  std::vector<std::uint64_t> keys{};
+  /// A number for each key, or else empty: each then counts as 1.
+  std::vector<float> values{};
+  /// Where each sample's keys end. Samples past the last entry have none.
+  std::vector<std::size_t> ends{};
+
+  [[nodiscard]] std::size_t begin_of(std::size_t sample) const { return sample == 0 ? 0 : end_of(sample - 1); }
+  [[nodiscard]] std::size_t end_of(std::size_t sample) const {
+    return sample < ends.size() ? ends[sample] : keys.size();
+  }
+  [[nodiscard]] float value(std::size_t i) const { return values.empty() ? 1 : values[i]; }
+};
+
 /// Samples, stored column by column. Asking for a column that is absent or of another type throws InputError.
 class TROUPE_API Batch {
  public:
@@ -47,8 +62,11 @@ class TROUPE_API Batch {
 
   /// One sample's keys; none if they were never set.
   [[nodiscard]] std::span<const std::uint64_t> keys(std::string_view name, std::size_t sample) const;
-  /// Samples must be given in rising order.
-  void set_keys(std::string_view name, std::size_t sample, std::span<const std::uint64_t> keys);
+  /// Samples must be given in rising order. `values` is empty, or has a number for each key.
+  void set_keys(std::string_view name, std::size_t sample, std::span<const std::uint64_t> keys,
+                std::span<const float> values = {});
+  [[nodiscard]] KeyColumn& keys(std::string_view name);
+  [[nodiscard]] const KeyColumn& keys(std::string_view name) const;
 
   /// The "weight" column; empty if there is none, and every sample weighs 1.
   [[nodiscard]] std::span<const float> weights() const;
@@ -62,8 +80,7 @@ class TROUPE_API Batch {
   struct Storage {
     std::vector<float> dense;
     std::vector<std::int64_t> integers;
-    std::vector<std::uint64_t> keys;
-    std::vector<std::size_t> key_ends;
+    KeyColumn keys;
   };
 
   [[nodiscard]] std::size_t index_of(std::string_view name, ColumnType type) const;

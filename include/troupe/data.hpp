@@ -66,6 +66,37 @@ TROUPE_API Data read_idx(const std::filesystem::path& inputs, const std::filesys
 /// NumPy files, plain or gzipped, with samples along the first axis. Labels may be left out.
 TROUPE_API Data read_npy(const std::filesystem::path& inputs, const std::filesystem::path& labels = {});
 
+// The readers of text take a file, plain or gzipped, or a folder of them. They parse it once, into memory or, past
+// 256 MiB, into a temporary file. A bad line is an InputError with the file and the line's number.
+
+struct LibsvmOptions {
+  /// 0 makes "input" a column of keys with values. Otherwise it is a dense column of this width.
+  std::size_t features = 0;
+  /// The index of a dense column's first feature.
+  std::uint64_t first_index = 1;
+  /// Reads the label -1 as 0, which suits `logistic`.
+  bool binary_labels = false;
+  /// Without labels, there is no column "target", and any labels in the file are passed over.
+  bool has_labels = true;
+};
+
+/// Lines of "label index:value index:value ...".
+TROUPE_API Data read_libsvm(const std::filesystem::path& path, const LibsvmOptions& options = {});
+
+struct SlotOptions {
+  /// Columns of keys, and dense columns, under the names that the file has for them.
+  Schema slots{};
+  /// The dense slot that becomes the column "target". Every line must have it, unless there are no labels.
+  std::string label{};
+  bool has_labels = true;
+};
+
+/// Paddle's MultiSlot format: for each slot in order, a count and that many values.
+TROUPE_API Data read_multislot(const std::filesystem::path& path, const SlotOptions& options);
+/// Lines of "slot:value ...", in any order. A repeated slot appends, a missing one is empty or all zeros, and one
+/// that is not declared is passed over.
+TROUPE_API Data read_slot_values(const std::filesystem::path& path, const SlotOptions& options);
+
 /// Marks data as this node's own: nodes compare only its schema, and an epoch covers the samples of all of them.
 TROUPE_API Data local(Data data);
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <variant>
@@ -21,7 +23,53 @@ struct Sync {
   std::uint32_t portions = 0;
 };
 
-using Topology = std::variant<Sync>;
+/// Shards own the weights and the optimizer. Trainers pull what a batch needs, and push what they made of it.
+struct ParameterServer {
+  enum class Mode : std::uint8_t {
+    /// Each gradient is applied as it arrives.
+    async,
+    /// As `async`, but trainers wait, so that at most `staleness` steps come between a pull and its push.
+    bounded,
+    /// One step at a time, on the mean gradient of its `portions`.
+    sync,
+    /// Trainers step a copy of their own, and every `period` steps add their share of its change to the shards.
+    geo,
+    /// EASGD: every `period` steps, a trainer's copy and the shards each move towards the other by `elasticity`.
+    elastic,
+  };
+
+  Mode mode = Mode::async;
+  std::uint32_t staleness = 4;
+  /// As under `Sync`.
+  std::uint32_t portions = 0;
+  std::uint32_t period = 10;
+  double elasticity = 0.5;
+  /// Under async and bounded, the batches that a trainer has at once: with 2, it pulls for one while it computes
+  /// the other. 0 means 2 for a model with tables, and otherwise 1, since stale gradients hurt dense models.
+  std::uint32_t in_flight = 0;
+};
+
+using Topology = std::variant<Sync, ParameterServer>;
+
+/// Every so many steps, multiplies each row's count of sightings by `decay`, and drops rows that are rare or old.
+struct Shrink {
+  /// 0 means never.
+  std::uint64_t every_steps = 0;
+  double decay = 0.98;
+  double min_count = 1;
+  /// Rows that no batch has had for more steps than this go too. 0 means no limit.
+  std::uint64_t max_idle_steps = 0;
+};
+
+struct TableOptions {
+  /// Unset: the job's. The schedule applies to both.
+  std::optional<RowOptimizer> optimizer{};
+  /// A key gets its row when it has been trained on this many times. Until then, only a count is kept.
+  std::uint32_t admit_after = 1;
+  /// Over all shards; 0 means no limit. A shard that is full drops the rows that have gone unseen the longest.
+  std::uint64_t max_rows = 0;
+  Shrink shrink{};
+};
 
 /// The least precision that a GPU may compute built-in layers in. Weights, gradients and optimizer state are always
 /// float32, and so is all arithmetic on the CPU.
@@ -63,6 +111,9 @@ struct Job {
   /// The host's own, which models read from `Pass` and which `Run::set` can change.
   Hyperparameters hyperparameters{};
 
+  /// For the model's tables, by name.
+  std::map<std::string, TableOptions> tables{};
+
   Topology topology{};
   /// Beside the model's own.
   Metrics metrics{};
@@ -70,6 +121,8 @@ struct Job {
 
   // Only the coordinator's count; it sends the state to the other nodes.
 
+  /// Where the run saves its model when it ends, as `save_weights` does, but with each server writing its own rows.
+  std::filesystem::path model_file{};
   /// Weights to start from, matched by name.
   Weights init{};
   /// A checkpoint of this job to go on from. Limits and listeners may differ.

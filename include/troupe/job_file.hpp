@@ -22,7 +22,7 @@ class TROUPE_API JobFile {
   /// The same job, with the overrides applied and absolute paths.
   [[nodiscard]] std::string text() const;
 
-  /// The job, with listeners that write into `out`.
+  /// The job, which writes its model, checkpoints and log into `out`.
   [[nodiscard]] Job job(const std::filesystem::path& out) const;
   /// The job for a node other than the coordinator, which needs neither listeners nor first weights.
   [[nodiscard]] Job job_for_joining() const;
@@ -31,8 +31,8 @@ class TROUPE_API JobFile {
 
   /// Samples without labels, from a file in the job's data format.
   [[nodiscard]] Data read_inputs(const std::filesystem::path& file) const;
-  /// The model, for samples of that shape.
-  [[nodiscard]] ModelFactory model(const Shape& input) const;
+  /// The model, for samples with those columns.
+  [[nodiscard]] ModelFactory model(const Schema& schema) const;
 
  private:
   struct Parsed;

@@ -52,11 +52,13 @@ struct StepEvent {
   double elapsed_seconds = 0;
   /// For each trained tensor, before clipping, if a listener asked for them.
   std::map<std::string, double> gradient_norms{};
+  /// Under the parameter server: the steps that the shards took between this one's pull and its push.
+  std::uint64_t staleness = 0;
 };
 
 struct ValidationEvent {
   Evaluation evaluation{};
-  /// The weights that were scored, however far the run has gone since.
+  /// The weights that were scored, however far the run has gone since. Their tables are live.
   Weights weights{};
 };
 
@@ -84,8 +86,9 @@ class TROUPE_API Control {
   /// During `on_validation`: makes the scored weights the run's model.
   virtual void keep_as_best() = 0;
   /// Takes a checkpoint before the next step, and hands it to `write` on another thread. If that throws, the run
-  /// fails. A run that stops on a non-finite value takes no more checkpoints.
-  virtual void save(std::function<void(const Checkpoint&)> write) = 0;
+  /// fails. A run that stops on a non-finite value takes no more checkpoints. A model with tables needs `tables`.
+  virtual void save(std::function<void(const Checkpoint&)> write, TableSaves tables) = 0;
+  void save(std::function<void(const Checkpoint&)> write) { save(std::move(write), {}); }
   /// Numbers that the run keeps for this listener, also across a resume.
   virtual std::map<std::string, double>& state() = 0;
 };

@@ -45,6 +45,8 @@ struct CheckpointOptions {
   std::uint64_t keep = 3;
   /// The metric that chooses best.ckpt. Unset, it is "loss" if that is reported; empty, there is no such file.
   std::optional<std::string> best{};
+  /// Every so many checkpoints have all rows of the tables, and those between only the rows that changed.
+  std::uint64_t whole_every = 1;
 };
 
 /// Saves checkpoints periodically, at each best evaluation, and at the end.

@@ -31,6 +31,24 @@ struct ModelSpec {
   bool overwrites_gradient = false;
   /// Whatever else changes the model's arithmetic.
   Settings settings{};
+  /// A model with tables needs the parameter server, and `Model::name_keys`.
+  std::vector<Table> tables{};
+};
+
+/// The rows that a batch needs of one table.
+struct Rows {
+  std::size_t width = 0;
+  /// For each key that the model named, the number of its row here. Equal keys share a row.
+  std::span<const std::uint32_t> numbers{};
+  const float* weights = nullptr;
+  float* gradients = nullptr;
+
+  /// The row of the `i`th key that the model named.
+  [[nodiscard]] std::span<const float> operator[](std::size_t i) const {
+    return {weights + (numbers[i] * width), width};
+  }
+  /// Where `Model::gradient` adds that row's gradient.
+  [[nodiscard]] std::span<float> gradient(std::size_t i) const { return {gradients + (numbers[i] * width), width}; }
 };
 
 /// One call of a model, on one portion of a batch.
@@ -45,6 +63,8 @@ struct Pass {
   /// Requested when the run is ending. A long call should then return or throw; its result is not used.
   std::stop_token stop{};
   Hyperparameters hyperparameters{};
+  /// For each of the model's tables.
+  std::span<const Rows> rows{};
 
   /// What this portion counts for in the mean. It starts as the sum of the samples' weights;
   /// a model that makes its own data may change it.
@@ -70,6 +90,9 @@ class TROUPE_API Model {
   virtual void initialize(std::span<float> /*weights*/, Random& /*random*/) const {}
   /// Throws InputError if the model cannot train on such data.
   virtual void check(const Schema& /*schema*/) const {}
+  /// Appends to `keys[t]` the keys that the batch needs of table t, in any order and with any repeats.
+  /// Several threads call it at once.
+  virtual void name_keys(const Batch& /*batch*/, std::span<std::vector<std::uint64_t>> /*keys*/) const {}
   /// Returns the summed loss, and fills `pass.outputs` if there are metrics. The default calls `gradient`.
   virtual double score(Pass& pass);
   /// Fills `pass.outputs` from a batch that may lack targets.

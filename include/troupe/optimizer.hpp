@@ -78,6 +78,17 @@ struct CustomOptimizer {
 
 using Optimizer = std::variant<Sgd, Adam, AdamW, AdaGrad, CustomOptimizer>;
 
+/// Paddle's AdaGrad for tables, which keeps one sum G for a whole row:
+/// w -= lr * g * sqrt(initial_sum / (initial_sum + G)), and then G += mean(g * g).
+struct RowAdaGrad {
+  double lr = 0.05;
+  double initial_sum = 3;
+  double weight_decay = 0;
+};
+
+/// Only the rows in a batch are updated, and Adam counts each row's updates by itself.
+using RowOptimizer = std::variant<Sgd, Adam, AdamW, AdaGrad, RowAdaGrad>;
+
 /// Another rate or decay for some tensors. The first group that matches a tensor counts.
 struct ParameterGroup {
   /// A shell pattern over tensor names: "*.bias".

@@ -63,6 +63,8 @@ struct Result {
   std::uint64_t skipped_samples = 0;
   /// Samples of local data that were not trained on because their node was lost.
   std::uint64_t lost_samples = 0;
+  /// Updates that shards forgot, because they lost their last copy and returned to a checkpoint.
+  std::uint64_t lost_updates = 0;
   /// Steps that were begun again because a node or a link was lost.
   std::uint64_t repeated_steps = 0;
   /// Events that watching listeners were too slow for.

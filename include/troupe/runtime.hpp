@@ -18,7 +18,10 @@ using Seconds = std::chrono::duration<double>;
 
 enum class LogLevel : std::uint8_t { info, warning };
 
-enum class ThreadRole : std::uint8_t { trainer, feeder, listener, storage, actors, network };
+enum class ThreadRole : std::uint8_t { trainer, feeder, listener, storage, actors, network, shard };
+
+/// What a node does under the parameter server. A server has no trainers, in any topology.
+enum class NodeRole : std::uint8_t { both, server, trainer };
 
 /// How gradients travel between GPUs. All nodes must choose the same.
 enum class Exchange : std::uint8_t {
@@ -47,6 +50,13 @@ struct RuntimeOptions {
   std::optional<std::uint32_t> feeders{};
   /// Unset: what a launcher says, or else the whole machine.
   std::optional<MachineShare> share{};
+
+  /// Unset: what a launcher says, or else both.
+  std::optional<NodeRole> role{};
+  /// For the coordinator: the parameter shards, each with a thread. Unset: one for each server at the start.
+  std::optional<std::uint32_t> shards{};
+  /// For the coordinator: on how many servers each shard is kept, as far as there are so many.
+  std::uint32_t copies = 1;
 
   // With neither `listen` nor `join`, a process that a launcher started takes its place from the environment,
   // and any other process works alone.
@@ -106,6 +116,7 @@ class TROUPE_API Run {
   /// Changes "optimizer.lr", "optimizer.weight_decay" or one of the job's hyperparameters, from the next step on.
   void set(const std::string& name, double value) const;
   /// The weights after the latest step, with no copy and no wait. Empty until the run has its first ones.
+  /// Under the parameter server, they are the latest that this node has pulled.
   [[nodiscard]] Weights snapshot() const;
 
  private:
@@ -131,7 +142,7 @@ class TROUPE_API Runtime {
   /// True also for a process that works alone: the node that should write the results.
   [[nodiscard]] bool is_coordinator() const;
   /// This process's number among `nodes`, as its launcher says: the way to choose a share of local data.
-  /// Without a launcher it is 0 of 1.
+  /// Without a launcher it is 0 of 1. Processes that the launcher makes servers are not counted, and are 0.
   [[nodiscard]] std::uint32_t rank() const;
   [[nodiscard]] std::uint32_t nodes() const;
   /// Where the coordinator listens, with the real port; empty for a process that works alone.

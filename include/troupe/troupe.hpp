@@ -4,8 +4,10 @@
 #include "troupe/cuda.hpp"
 #include "troupe/data.hpp"
 #include "troupe/error.hpp"
+#include "troupe/graph.hpp"
 #include "troupe/job_file.hpp"
 #include "troupe/layers.hpp"
 #include "troupe/listeners.hpp"
 #include "troupe/runtime.hpp"
+#include "troupe/sparse_models.hpp"
 // IWYU pragma: end_exports

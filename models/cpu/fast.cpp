@@ -2,7 +2,6 @@
 #include "models/cpu/sparse.hpp"
 
 namespace troupe {
-namespace {
 
 Kernels dense_kernels() {
 #ifdef TROUPE_WITH_ONEDNN
@@ -11,8 +10,6 @@ Kernels dense_kernels() {
   return reference_kernels();
 #endif
 }
-
-}  // namespace
 
 Kernels fast_kernels() {
 #ifdef __x86_64__

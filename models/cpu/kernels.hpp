@@ -46,7 +46,9 @@ struct Kernels {
 Kernels reference_kernels();
 /// Only in a build that has oneDNN.
 Kernels onednn_kernels();
-/// What the layers use: the best dense kernels of this build, and those that skip zeros where there are many.
+/// The best of those in this build.
+Kernels dense_kernels();
+/// What the layers use: the dense kernels, and those that skip zeros where there are many.
 Kernels fast_kernels();
 
 /// Transposes each of `count` matrices of rows x columns.

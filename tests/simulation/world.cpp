@@ -153,7 +153,7 @@ NodeId World::add_node(const Job& job, Placement placement, bool coordinates, do
   placement.rejoin_timeout = rejoin_timeout;
   placement.failure_timeout = failure_timeout;
   nodes_[id] = std::make_shared<SimulatedNode>(*this, id, slowness);
-  wire_sync(*nodes_[id], std::make_shared<const Node>(CheckedJob(job), placement, Log()));
+  troupe::wire(*nodes_[id], std::make_shared<const Node>(CheckedJob(job), placement, Log()));
   return id;
 }
 

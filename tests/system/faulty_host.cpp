@@ -46,7 +46,6 @@ int main(int argc, char** argv) {
   if (runtime.is_coordinator()) {
     std::ofstream(folder / "result.json") << troupe::to_json(result);
     std::ofstream(folder / "text.toml") << file.text();
-    troupe::save_weights(result.model, folder / "model.safetensors");
     std::cout << "the host lives, and writes " << 1.5 << '\n';
   }
   return result.stop.reason == troupe::StopReason::non_finite ? 3 : 0;

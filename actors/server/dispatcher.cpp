@@ -1,0 +1,223 @@
+#include "actors/server/dispatcher.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "actors/server/checks.hpp"
+#include "actors/server/shard.hpp"
+
+namespace troupe {
+
+std::uint64_t Dispatcher::begin_again() {
+  release();
+  const std::uint64_t given_up = steps_out();
+  orders_.clear();
+  finished_.clear();
+  seats_.clear();
+  for (const Membership::Entry& entry : members_.entries()) {
+    for (std::uint32_t i = 0; i < entry.peer.trainers; ++i)
+      seats_.push_back({entry.peer.id, i, entry.peer.first_trainer + i});
+  }
+  return given_up;
+}
+
+const Membership::Entry& Dispatcher::entry_of(const Seat& seat) const {
+  return *std::ranges::find(members_.entries(), seat.node,
+                            [](const Membership::Entry& entry) { return entry.peer.id; });
+}
+
+std::uint64_t Dispatcher::steps_out() const {
+  std::uint64_t steps = 0;
+  for (const Order& order : orders_) steps += order.steps();
+  return steps;
+}
+
+std::uint64_t Dispatcher::room() const {
+  const Job& job = checked_.job;
+  const std::uint64_t step = ledger_.progress().step;
+  std::uint64_t last = job.steps.value_or(std::numeric_limits<std::uint64_t>::max());
+  if (job.validate_every > 0) last = std::min(last, step - (step % job.validate_every) + job.validate_every);
+  const auto is_at_bound = [&](const Order& order) { return order.overlaps >= server_.staleness; };
+  if (server_.mode == ParameterServer::Mode::bounded && std::ranges::any_of(orders_, is_at_bound)) return 0;
+  return last - std::min(last, step + steps_out());
+}
+
+std::uint64_t Dispatcher::samples_waiting() const {
+  if (is_sync()) return orders_.empty() ? dealer_.samples_left(dealt_) : 0;
+  std::uint64_t waiting = 0;
+  for (const Seat& seat : seats_) {
+    if (seat.load >= server_.in_flight) continue;
+    for (const Range run : dealer_.unused(entry_of(seat), dealt_)) waiting += run.size();
+  }
+  return room() > 0 ? waiting : 0;
+}
+
+void Dispatcher::deal(bool takes_short_batches) {
+  if (orders_.empty()) dealt_ = ledger_.progress().data;
+  if (is_sync()) return deal_portions(takes_short_batches);
+  // Every trainer gets a first ticket before any gets a second.
+  for (std::uint32_t load = 0; load < server_.in_flight; ++load) {
+    for (std::size_t first = next_seat_, i = first; i < first + seats_.size(); ++i) {
+      Seat& seat = seats_[i % seats_.size()];
+      if (seat.load <= load && deal_to(seat, takes_short_batches)) next_seat_ = (i + 1) % seats_.size();
+    }
+  }
+}
+
+void Dispatcher::deal_portions(bool takes_short_batches) {
+  const std::uint64_t left = dealer_.samples_left(dealt_);
+  if (orders_.empty() && left >= (takes_short_batches ? 1 : checked_.job.batch)) {
+    Deal deal = dealer_.step(ledger_.progress().step + 1, dealt_);
+    Order& order = orders_.emplace_back(Order{.after = std::move(deal.after)});
+    for (auto [node, hand] : deal.hands) {
+      for (auto [portion, end] = hand.mine; portion < end; ++portion) {
+        hand.mine = {portion, portion + 1};
+        order.parts.push_back({{.steps = {hand}}, checked_.local[0] ? std::optional(node) : std::nullopt});
+      }
+    }
+  }
+  if (orders_.empty()) return;
+  for (Part& part : orders_.front().parts) {
+    if (part.seat != nullptr) continue;
+    const auto seat = std::ranges::find_if(
+        seats_, [&](const Seat& each) { return each.load == 0 && part.owner.value_or(each.node) == each.node; });
+    if (seat != seats_.end()) send(part, *seat);
+  }
+}
+
+bool Dispatcher::deal_to(Seat& seat, bool takes_short_batches) {
+  const Membership::Entry& entry = entry_of(seat);
+  const bool is_local = steps_locally(server_.mode);
+  const std::uint64_t out = steps_out();
+  const std::uint64_t most = std::min<std::uint64_t>(is_local ? server_.period : 1, room());
+  Ticket ticket;
+  while (ticket.steps.size() < most) {
+    const std::vector<Range> runs = dealer_.unused(entry, dealt_);
+    const std::uint64_t batch = checked_.job.batch;
+    // A gap will not grow, so there is no use in waiting for it to.
+    if (runs.empty() || (runs.size() == 1 && runs[0].size() < batch && !takes_short_batches)) break;
+    const Range samples{runs[0].begin, runs[0].begin + std::min(batch, runs[0].size())};
+    dealt_.use(dealer_.key_of(entry), samples);
+    const std::uint64_t ahead = out + ticket.steps.size();
+    if (is_local) ticket.rates.push_back(ledger_.rates(dealer_.total_steps(), ahead));
+    ticket.steps.push_back(
+        {Split::train, ledger_.progress().step + ahead + 1, dealt_.epoch, samples, {0, 1}, {0, 1}, 1});
+  }
+  if (ticket.steps.empty()) return false;
+  for (Order& other : orders_) ++other.overlaps;
+  orders_.push_back({.parts = {{std::move(ticket)}}, .key = dealer_.key_of(entry), .overlaps = orders_.size()});
+  send(orders_.back().parts[0], seat);
+  return true;
+}
+
+void Dispatcher::send(Part& part, Seat& seat) {
+  part.seat = &seat;
+  ++seat.load;
+  part.ticket.number = new_number_();
+  part.ticket.trainer = seat.number;
+  part.ticket.hyperparameters = ledger_.hosts_hyperparameters();
+  part.ticket.measures = measures_gradients(checked_);
+  stage_.tell(seat.node, {Role::trainer, seat.index}, part.ticket);
+}
+
+void Dispatcher::collect(TicketReport report) {
+  for (Order& order : orders_) {
+    const auto part =
+        std::ranges::find(order.parts, report.number, [](const Part& each) { return each.ticket.number; });
+    if (part == order.parts.end()) continue;
+    part->report = std::move(report);
+    if (is_sync()) --part->seat->load;
+    if (std::ranges::all_of(order.parts, [](const Part& each) { return each.report.has_value(); }))
+      finished_.push_back(&order);
+    return;
+  }
+}
+
+TakenStep Dispatcher::taken(const Order& order, std::size_t step) const {
+  TakenStep sum;
+  StepEvent& event = sum.event;
+  const auto steps = static_cast<double>(order.steps());
+  for (const Part& part : order.parts) {
+    const TicketReport& report = *part.report;
+    const Attempt& attempt = report.steps.at(step);
+    sum.training += attempt.training;
+    sum.scoring += attempt.scoring;
+    if (!event.skipped) event.skipped = attempt.fault;
+    event.gradient_norms = gradient_norms(checked_, attempt.training.weight, attempt.squares);
+    event.compute_seconds = std::max(event.compute_seconds, report.compute_seconds / steps);
+    event.exchange_seconds = std::max(event.exchange_seconds, report.exchange_seconds / steps);
+    if (step + 1 == order.steps()) event.bytes_sent = std::max(event.bytes_sent, report.bytes_sent);
+  }
+  event.samples = sum.training.samples;
+  event.nodes = static_cast<std::uint32_t>(members_.entries().size());
+  return sum;
+}
+
+Journal::Entry Dispatcher::entry_for(const Order& order, std::uint64_t step, std::uint64_t ahead,
+                                     DataPosition& position) const {
+  const Part& first = order.parts[0];
+  Journal::Entry entry{{.steps = {step, step + order.steps()}, .rates = ledger_.rates(dealer_.total_steps(), ahead)}};
+  ShardUpdate& update = entry.update;
+  for (const Part& part : order.parts) {
+    update.tickets.push_back(part.ticket.number);
+    update.weights.push_back(part.report->steps.at(0).training.weight);
+  }
+  for (std::size_t i = 0; i < order.steps(); ++i) {
+    TakenStep& each = entry.steps.emplace_back(taken(order, i));
+    each.event.lr = first.ticket.rates.empty() ? update.rates.lr : first.ticket.rates[i].lr;
+    each.event.staleness = step - first.report->pulled_step;
+    if (!is_sync()) position.use(order.key, first.ticket.steps[i].samples);
+    if (!checked_.stream && dealer_.samples_left(position) == 0) position = {.epoch = position.epoch + 1};
+    each.after = is_sync() ? order.after : position;
+  }
+  if (server_.mode == ParameterServer::Mode::geo) {
+    update.kind = ShardUpdate::Kind::add;
+    update.scale = 1 / static_cast<double>(seats_.size());
+  } else if (server_.mode == ParameterServer::Mode::elastic) {
+    update.kind = ShardUpdate::Kind::blend;
+    update.scale = server_.elasticity;
+  } else if (entry.steps[0].event.skipped) {
+    update.kind = ShardUpdate::Kind::skip;
+  } else {
+    update.scale = formula::mean_scale(entry.steps[0].training.weight);
+  }
+  return entry;
+}
+
+std::vector<Journal::Entry> Dispatcher::take_finished() {
+  std::vector<Journal::Entry> entries;
+  if (finished_.empty()) return entries;
+  DataPosition position = ledger_.progress().data;
+  std::uint64_t ahead = 0;
+  for (bool is_good = true; is_good && !finished_.empty(); finished_.pop_front()) {
+    Order& order = *finished_.front();
+    order.is_taken = true;
+    entries.push_back(entry_for(order, ledger_.progress().step + ahead, ahead, position));
+    ahead += order.steps();
+    is_good = std::ranges::none_of(entries.back().steps,
+                                   [](const TakenStep& step) { return step.event.skipped.has_value(); });
+  }
+  return entries;
+}
+
+void Dispatcher::release() {
+  orders_.remove_if([&](const Order& order) {
+    if (order.is_taken && !is_sync()) --order.parts[0].seat->load;
+    return order.is_taken;
+  });
+}
+
+std::map<std::string, double> gradient_norms(const CheckedJob& checked, double weight,
+                                             std::span<const double> squares) {
+  std::map<std::string, double> norms;
+  if (std::ranges::none_of(checked.listeners, &ListenerSpec::wants_gradient_norms)) return norms;
+  const std::vector<Tensor>& tensors = *checked.tensors;
+  for (std::size_t i = 0; i < squares.size(); ++i) {
+    if (i < tensors.size() && !tensors[i].trained) continue;
+    norms[i < tensors.size() ? tensors[i].name : checked.spec.tables.at(i - tensors.size()).name] =
+        formula::mean_scale(weight) * std::sqrt(squares[i]);
+  }
+  return norms;
+}
+
+}  // namespace troupe

@@ -1,0 +1,188 @@
+// Stands in for a replica on a node that has none: it fetches the dense weights when the coordinator says, has the
+// trainers score them, and looks rows up for the host.
+
+#include <algorithm>
+
+#include "actors/cast.hpp"
+#include "actors/server/live_tables.hpp"
+#include "actors/server/parameters.hpp"
+#include "actors/workbench.hpp"
+
+namespace troupe {
+namespace {
+
+ModelState joined_state(const std::vector<Pulled>& slices, const FloatPool& pool) {
+  const auto join = [&](auto vector_of) {
+    std::vector<Floats> parts;
+    parts.reserve(slices.size());
+    for (const Pulled& pulled : slices) parts.push_back(vector_of(pulled.slice));
+    return concatenated(parts, pool);
+  };
+  ModelState state{.weights = join([](const ModelState& slice) { return slice.weights; }),
+                   .best = join([](const ModelState& slice) { return slice.best; })};
+  for (std::size_t i = 0; i < slices[0].slice.slots.size(); ++i)
+    state.slots.push_back(join([i](const ModelState& slice) { return slice.slots.at(i); }));
+  return state;
+}
+
+class ShardReaderActor final : public Actor {
+ public:
+  explicit ShardReaderActor(const Casting& casting) : Actor(casting, "model") {}
+
+  void start() override {
+    if (stage().node() != coordinator_node) return;
+    const auto first = std::make_shared<ModelState>();
+    offload({.work = [this, first] { *first = first_state(node()); },
+             .done = [this, first] { tell({Role::coordinator}, FirstState{std::move(*first)}); }});
+  }
+
+  void on(Roster& roster) {
+    first_trainer_ = std::ranges::find(roster.peers, stage().node(), &Peer::id)->first_trainer;
+  }
+
+  // A newcomer gets its weights from the shards.
+  void on(Donate& donate) { tell(donate.to, Role::member, StateCopy{donate.generation}); }
+
+  void on(ShardLayout& layout) {
+    layout_ = std::move(layout);
+    if (checked().live_tables) checked().live_tables->set_shards(layout_.shards());
+  }
+
+  void on(Release& release) { checked().stream->release(release.position); }
+
+  void on(Gather& gather) {
+    gather_ = gather;
+    gather_request_ = ++last_request_;
+    slices_.assign(layout_.shards(), {});
+    awaited_slices_ = slices_.size();
+    Pull pull{.request = gather_request_,
+              .reply_to = id(),
+              .dense = gather.best_step ? Pull::Dense::with_best : Pull::Dense::weights};
+    if (stage().node() == coordinator_node) pull.dense = Pull::Dense::whole_state;
+    for (; pull.shard < layout_.shards(); ++pull.shard)
+      tell(reader_of(layout_.holders[pull.shard], stage().node(), first_trainer_ + pull.shard), Role::shard, pull);
+  }
+
+  void on(Query& query) {
+    query.pull.request = ++last_request_;
+    query.pull.reply_to = id();
+    queries_[last_request_] = {std::move(query), stage().now()};
+    ask(last_request_);
+    remind_later();
+  }
+
+  void on(Pulled& pulled) {
+    if (auto asked = queries_.extract(pulled.request)) return asked.mapped().query.answer(std::move(pulled));
+    if (pulled.request != gather_request_) return;
+    slices_.at(pulled.shard) = std::move(pulled);
+    if (--awaited_slices_ == 0) finish_gathering();
+  }
+
+  void on(Evaluate& evaluate) {
+    evaluation_ = {.round = evaluate.round};
+    const Work whole{.round = evaluate.round,
+                     .now = evaluate.work,
+                     .weights = (evaluate.best_weights ? state_.best : state_.weights).mirrored(node().cards.size()),
+                     .hyperparameters = evaluate.hyperparameters,
+                     .reply_to = id(),
+                     .best_rows = evaluate.best_weights};
+    awaited_trainers_ = 0;
+    for (Work& work : share_among_trainers(whole, node().placement.trainers, first_trainer_))
+      tell({Role::trainer, awaited_trainers_++}, std::move(work));
+    report_if_done();
+  }
+
+  void on(Computed& computed) {
+    if (computed.round != evaluation_.round) return;
+    std::ranges::move(computed.terms, std::back_inserter(evaluation_.terms));
+    --awaited_trainers_;
+    report_if_done();
+  }
+
+  void on(Retire& /*retire*/) { retire_after({}); }
+
+ private:
+  struct Asked {
+    Query query;
+    Time since;
+    std::size_t tries = 0;
+  };
+
+  static constexpr Seconds first_wait{0.25};
+
+  void receive(Envelope& envelope) override { dispatch(*this, envelope); }
+
+  void finish_gathering() {
+    const auto state = std::make_shared<ModelState>();
+    const auto show = [this, state, request = gather_request_] {
+      if (request != gather_request_) return;
+      state_ = std::move(*state);
+      state_.step = gather_.step;
+      state_.best_step = gather_.best_step.value_or(0);
+      if (!gather_.best_step) state_.best = {};
+      node().showcase->show(checked().as_weights(state_.weights, state_.step),
+                            gather_.best_step ? checked().as_weights(state_.best, state_.best_step, true) : Weights());
+      tell(coordinator_node, Role::coordinator, Answer{.round = gather_.round, .state = state_});
+    };
+    offload({.worker = {ThreadRole::shard},
+             .kind = TaskKind::write,
+             .work = [this, state, slices = std::exchange(slices_, {})] { *state = joined_state(slices, node().pool); },
+             .done = show,
+             .failed =
+                 [this](const TaskOutcome& outcome) {
+                   tell(coordinator_node, Role::coordinator, Answer{.failure = failure(0, outcome)});
+                 }});
+  }
+
+  void report_if_done() {
+    if (awaited_trainers_ == 0) tell(coordinator_node, Role::coordinator, std::move(evaluation_));
+  }
+
+  // The coordinator may be away, so nobody says which holders are still there: a query tries each in turn.
+  void ask(std::uint64_t request) {
+    Asked& asked = queries_.at(request);
+    const Pull& pull = asked.query.pull;
+    const std::size_t turn = asked.tries++;
+    if (pull.shard >= layout_.shards()) return;
+    const std::vector<NodeId>& holders = layout_.holders[pull.shard];
+    tell(turn == 0 ? reader_of(holders, stage().node(), request) : holders[(request + turn) % holders.size()],
+         Role::shard, pull);
+  }
+
+  void remind_later() {
+    if (queries_.empty() || std::exchange(will_remind_, true)) return;
+    set_timer(first_wait, [this] {
+      will_remind_ = false;
+      const Time now = stage().now();
+      std::erase_if(queries_, [&](const auto& entry) {
+        return checked().live_tables->has_ended() || now - entry.second.since > node().placement.query_timeout();
+      });
+      for (const auto& [request, asked] : queries_) {
+        if (now - asked.since >= first_wait * static_cast<double>(asked.tries * asked.tries)) ask(request);
+      }
+      remind_later();
+    });
+  }
+
+  ShardLayout layout_;
+  std::uint32_t first_trainer_ = 0;
+  std::uint64_t last_request_ = 0;
+
+  Gather gather_;
+  std::uint64_t gather_request_ = 0;
+  std::vector<Pulled> slices_;
+  std::size_t awaited_slices_ = 0;
+  ModelState state_;
+
+  EvaluationReport evaluation_;
+  std::uint32_t awaited_trainers_ = 0;
+
+  std::map<std::uint64_t, Asked> queries_;
+  bool will_remind_ = false;
+};
+
+}  // namespace
+
+std::shared_ptr<Actor> make_reader(const Casting& casting) { return std::make_shared<ShardReaderActor>(casting); }
+
+}  // namespace troupe

@@ -1,0 +1,309 @@
+// A node's copies of shards. Each has a thread, on which all that concerns it happens in order. So the handlers can
+// keep each copy's mark as it will be once its tasks have run.
+
+#include <algorithm>
+
+#include "actors/cast.hpp"
+#include "actors/server/live_tables.hpp"
+#include "actors/server/shard.hpp"
+#include "core/overloaded.hpp"
+#include "storage/tables/row_files.hpp"
+
+namespace troupe {
+namespace {
+
+WorkerId thread_of(std::uint32_t shard) {
+  constexpr std::uint32_t most_threads = 64;
+  return {ThreadRole::shard, shard % most_threads};
+}
+
+class Server final : public Actor {
+ public:
+  Server(const Casting& casting, std::vector<ActorId> clients)
+      : Actor(casting, "server"), clients_(std::move(clients)) {}
+
+  // Training
+
+  void on(Pull& pull) {
+    const auto copy = copies_.find(pull.shard);
+    if (copy == copies_.end() || !copy->second.is_complete) return;
+    const auto pulled = std::make_shared<Pulled>();
+    offload(
+        {.worker = thread_of(pull.shard),
+         .kind = TaskKind::write,
+         .work = [shard = copy->second.shard, pull, pulled] { *pulled = shard->read(pull); },
+         .done = [this, from = sender(), to = pull.reply_to, pulled] { stage().tell(from, to, std::move(*pulled)); }});
+  }
+
+  void on(Push& push) {
+    if (push.generation != generation_) return;
+    stage().tell(sender(), push.reply_to, Pushed{push.ticket});
+    copies_.at(push.shard).staged[push.ticket] = std::move(push);
+  }
+
+  void on(Apply& apply) {
+    Copy& copy = copies_.at(apply.shard);
+    const auto commit = std::make_shared<const ShardCommit>(std::move(apply.commit));
+    if (apply.measures) return measure(apply, copy, commit);
+    const auto refused = copy.refused;
+    if (copy.mark.commit == commit->id)
+      return errand(thread_of(apply.shard), {apply.round, apply.shard},
+                    [refused](Answer& answer) { answer.refused = *refused; });
+
+    std::vector<std::vector<Push>> pushes = staged_for(*commit, copy);
+    for (const ShardUpdate& update : commit->updates) {
+      for (const std::uint64_t ticket : update.tickets) copy.staged.erase(ticket);
+    }
+    copy.mark.commit = commit->id;
+    head_ = commit;
+    errand(thread_of(apply.shard), {apply.round, apply.shard},
+           [shard = copy.shard, commit, pushes = std::move(pushes), refused](Answer& answer) {
+             for (std::size_t i = 0; i < pushes.size(); ++i) {
+               const ShardUpdate& update = commit->updates[i];
+               const bool is_good = pushes[i].empty() || shard->update(shard->merge(pushes[i], update.weights), update);
+               answer.refused.push_back(is_good ? 0 : 1);
+               shard->pass(update.steps);
+             }
+             if (commit->keeps_best) shard->keep_best();
+             *refused = answer.refused;
+           });
+  }
+
+  // A change of membership
+
+  void on(Survey& survey) {
+    generation_ = survey.generation;
+    moves_.clear();
+    Answer answer{.round = survey.round};
+    if (head_) answer.head = *head_;
+    for (const auto& [index, copy] : copies_) {
+      if (copy.is_complete) answer.copies.push_back(copy.mark);
+    }
+    if (survey.saved.parts.empty()) return reply(std::move(answer));
+    errand({ThreadRole::storage}, std::move(answer), [saved = std::move(survey.saved)](Answer& found) {
+      for (std::size_t part = 0; part < saved.parts.size(); ++part)
+        found.missing.push_back(missing_file(saved, part).value_or(""));
+    });
+  }
+
+  void on(Arrange& arrange) {
+    if (arrange.generation != generation_) return;
+    head_ = std::make_shared<const ShardCommit>(std::move(arrange.head));
+    drop_unless([&](std::uint32_t shard) { return arrange.kept.contains(shard); });
+    for (auto& [index, copy] : copies_) copy.staged.clear();
+    for (NewCopy& made : arrange.made) {
+      const auto shard = std::make_shared<Shard>(node(), made.mark.shard, head_->shards);
+      if (made.slice) shard->set_slice(std::move(*made.slice));
+      copies_[made.mark.shard] = {.shard = shard, .mark = made.mark};
+    }
+    reply({.round = arrange.round});
+  }
+
+  void on(Move& order) {
+    const bool is_copy = order.source == Move::Source::shard;
+    const auto move = std::make_shared<Moving>(std::move(order));
+    move->shard = is_copy ? copies_.at(move->order.index).shard : nullptr;
+    moves_[++last_move_] = move;
+    ship(last_move_);
+  }
+
+  void on(Shipment& shipment) {
+    if (shipment.generation != generation_) return;
+    offload({.worker = thread_of(shipment.shard),
+             .kind = TaskKind::write,
+             .work =
+                 [shard = copies_.at(shipment.shard).shard, cargo = std::move(shipment.cargo)] {
+                   std::visit(Overloaded{[&](const Slice& slice) { shard->set_slice(slice); },
+                                         [&](const RowBlock& block) { shard->insert(block); }},
+                              cargo);
+                 },
+             .done = [this, from = sender(), move = shipment.move] { tell(from, Role::shard, Receipt{move}); },
+             .failed = [this](const TaskOutcome& outcome) { reply({.failure = failure(0, outcome)}); }});
+  }
+
+  void on(Receipt& receipt) {
+    const auto move = moves_.find(receipt.move);
+    if (move != moves_.end() && --move->second->awaited == 0) ship(receipt.move);
+  }
+
+  void on(ShardLayout& layout) {
+    const auto is_own = [&](std::uint32_t shard) {
+      return std::ranges::count(layout.holders.at(shard), stage().node()) > 0;
+    };
+    for (auto& [index, copy] : copies_) {
+      if (!is_own(index)) continue;
+      copy.is_complete = true;
+      copy.mark.generation = layout.generation;
+    }
+    if (layout.opens) {
+      drop_unless(is_own);
+      for (const ActorId client : clients_) tell(client, layout);
+    }
+    reply({.round = layout.round});
+  }
+
+  // Saving
+
+  void on(SaveRows& request) {
+    errand(thread_of(request.shard), {request.round, request.shard},
+           [shard = copies_.at(request.shard).shard, request](Answer& answer) { answer.part = shard->save(request); });
+  }
+
+  void on(Tidy& tidy) {
+    if (tidy.is_model) model_ = tidy.saved;
+    offload({.worker = {ThreadRole::storage}, .kind = TaskKind::write, .work = [tidy] {
+               remove_row_files(tidy.saved.folder, tidy.kept, tidy.step);
+             }});
+  }
+
+  void on(Retire& /*retire*/) {
+    moves_.clear();
+    std::vector<TableSet> held;
+    for (const auto& [index, copy] : copies_) {
+      if (copy.is_complete) held.push_back(copy.shard->tables());
+    }
+    if (!head_ || held.size() < head_->shards) held.clear();
+    const auto idle = countdown(copies_.size() + 1, [this, held] {
+      if (checked().live_tables) checked().live_tables->end(held, model_);
+      retire_after({ThreadRole::storage});
+    });
+    for (const auto& [index, copy] : copies_)
+      offload({.worker = thread_of(index), .kind = TaskKind::write, .work = [] {}, .done = idle});
+    idle();
+  }
+
+ private:
+  struct Copy {
+    std::shared_ptr<Shard> shard{};
+    CopyMark mark{};
+    bool is_complete = false;
+    /// By ticket.
+    std::map<std::uint64_t, Push> staged{};
+    /// Of the last commit. It is used on the copy's thread.
+    std::shared_ptr<std::vector<std::uint8_t>> refused = std::make_shared<std::vector<std::uint8_t>>();
+  };
+
+  struct Moving {
+    explicit Moving(Move given) : order(std::move(given)) {}
+
+    Move order;
+    /// Null unless it is the source.
+    std::shared_ptr<Shard> shard;
+    RowSource rows;
+    std::vector<Shipment> next;
+    bool has_ended = false;
+    std::size_t awaited = 0;
+  };
+
+  void receive(Envelope& envelope) override { dispatch(*this, envelope); }
+  void reply(Answer answer) const { tell(coordinator_node, Role::coordinator, std::move(answer)); }
+
+  void errand(WorkerId worker, Answer begun, std::function<void(Answer&)> work) {
+    const auto answer = std::make_shared<Answer>(std::move(begun));
+    offload({.worker = worker,
+             .kind = TaskKind::write,
+             .work = [answer, work = std::move(work)] { work(*answer); },
+             .done = [this, answer] { reply(std::move(*answer)); },
+             .failed = [this, step = head_ ? head_->step : 0](
+                           const TaskOutcome& outcome) { reply({.failure = failure(step, outcome)}); }});
+  }
+
+  static std::vector<std::vector<Push>> staged_for(const ShardCommit& commit, const Copy& copy) {
+    std::vector<std::vector<Push>> pushes;
+    for (const ShardUpdate& update : commit.updates) {
+      std::vector<Push>& own = pushes.emplace_back();
+      if (update.kind == ShardUpdate::Kind::skip) continue;
+      for (const std::uint64_t ticket : update.tickets) own.push_back(copy.staged.at(ticket));
+    }
+    return pushes;
+  }
+
+  void measure(const Apply& apply, const Copy& copy, const std::shared_ptr<const ShardCommit>& commit) {
+    errand(thread_of(apply.shard), {apply.round, apply.shard},
+           [shard = copy.shard, commit, pushes = staged_for(*commit, copy)](Answer& answer) {
+             answer.squares.resize(pushes.size());
+             for (std::size_t i = 0; i < pushes.size(); ++i) {
+               if (!pushes[i].empty())
+                 answer.squares[i] = shard->measure(shard->merge(pushes[i], commit->updates[i].weights));
+             }
+           });
+  }
+
+  /// Giving back a large table's memory takes too long for a handler.
+  void drop_unless(const std::function<bool(std::uint32_t)>& is_kept) {
+    std::erase_if(copies_, [&](auto& entry) {
+      if (is_kept(entry.first)) return false;
+      offload({.worker = thread_of(entry.first),
+               .kind = TaskKind::write,
+               .work = [dropped = std::move(entry.second.shard)] {}});
+      return true;
+    });
+  }
+
+  [[nodiscard]] RowSource rows_of(const Moving& move) const {
+    const Move& order = move.order;
+    if (order.source == Move::Source::shard) return all_records(move.shard->tables());
+    if (order.source == Move::Source::held_init)
+      return as_first_rows(as_stored(job().init.tables())->rows(), checked().spec.tables);
+    RowSource rows = read_part(order.saved, order.index);
+    return order.source == Move::Source::checkpoint ? rows : as_first_rows(std::move(rows), checked().spec.tables);
+  }
+
+  /// Finds the next shipments that any target wants. A copy begins with its slice.
+  void load(Moving& move) const {
+    const Holders& targets = move.order.targets;
+    if (!move.rows) {
+      move.rows = rows_of(move);
+      if (move.shard) move.next.push_back({.shard = move.order.index, .cargo = move.shard->slice()});
+    }
+    while (move.next.empty() && !move.has_ended) {
+      const std::optional<RowBlock> block = move.rows();
+      move.has_ended = !block;
+      if (block && move.shard) return move.next.push_back({.shard = move.order.index, .cargo = *block});
+      std::uint32_t shard = 0;
+      for (RowBlock& part :
+           block ? split_among(*block, static_cast<std::uint32_t>(targets.size())) : std::vector<RowBlock>()) {
+        if (part.size() > 0 && !targets[shard].empty()) move.next.push_back({.shard = shard, .cargo = std::move(part)});
+        ++shard;
+      }
+    }
+  }
+
+  void ship(std::uint64_t number) {
+    const std::shared_ptr<Moving> move = moves_.at(number);
+    const auto send = [this, number, move] {
+      if (!moves_.contains(number)) return;
+      for (Shipment& shipment : std::exchange(move->next, {})) {
+        shipment.generation = generation_;
+        shipment.move = number;
+        for (const NodeId target : move->order.targets[shipment.shard]) tell(target, Role::shard, shipment);
+        move->awaited += move->order.targets[shipment.shard].size();
+      }
+      if (!move->has_ended) return;
+      moves_.erase(number);
+      reply({.round = move->order.round});
+    };
+    offload({.worker = move->shard ? thread_of(move->order.index) : WorkerId{ThreadRole::storage},
+             .kind = TaskKind::write,
+             .work = [this, move] { load(*move); },
+             .done = send,
+             .failed = [this](const TaskOutcome& outcome) { reply({.failure = failure(0, outcome)}); }});
+  }
+
+  std::vector<ActorId> clients_;
+  std::uint64_t generation_ = 0;
+  std::map<std::uint32_t, Copy> copies_;
+  /// The last commit that this node has heard of.
+  std::shared_ptr<const ShardCommit> head_;
+  std::map<std::uint64_t, std::shared_ptr<Moving>> moves_;
+  std::uint64_t last_move_ = 0;
+  SavedTables model_;
+};
+
+}  // namespace
+
+std::shared_ptr<Actor> make_server(const Casting& casting, std::vector<ActorId> clients) {
+  return std::make_shared<Server>(casting, std::move(clients));
+}
+
+}  // namespace troupe

@@ -1,0 +1,270 @@
+// Trainers work at their own pace, but the coordinator decides the order in which their pushes count. Every copy of
+// every shard applies the same commits in that order, so copies stay equal, a push counts on all shards or on none,
+// and between two commits the model stands still to be scored or saved.
+
+#include <algorithm>
+
+#include "actors/cast.hpp"
+#include "actors/coordinator/coordinator.hpp"
+#include "actors/server/checks.hpp"
+#include "actors/server/dispatcher.hpp"
+#include "actors/server/shard.hpp"
+#include "actors/server/steward.hpp"
+#include "storage/checkpoint.hpp"
+#include "storage/safetensors.hpp"
+#include "storage/tables/row_files.hpp"
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+class ServerCoordinator final : public Coordinator {
+ public:
+  explicit ServerCoordinator(const Casting& casting)
+      : Coordinator(casting),
+        errand_(stage(), [this] { return new_number(); }),
+        journal_(ledger()),
+        steward_(node(), stage(), members(), ledger(), journal_, errand_,
+                 {[this] { return new_number(); }, [this](Seconds wait) { wake_after(wait); },
+                  [this](const Stop& why) { give_up(why); }}),
+        dispatcher_(checked(), stage(), members(), dealer(), ledger(), [this] { return new_number(); }) {}
+
+  using Coordinator::on;
+
+  void on(FirstState& first) {
+    steward_.start_from(first.state);
+    begin_with(std::move(first.state));
+  }
+
+  void on(TicketReport& report) { dispatcher_.collect(std::move(report)); }
+
+  void on(Answer& answer) {
+    if (answer.failure) return give_up(*answer.failure);
+    // Whatever came next would be asked of nodes that are no longer the members.
+    if (members().is_settled() && steward_.has_begun()) errand_.collect(sender(), std::move(answer));
+  }
+
+ private:
+  /// Rows in files, and the commit that they are of.
+  struct Saved {
+    SavedTables tables{};
+    std::uint64_t commit = 0;
+  };
+
+  void handle(Envelope& envelope) override { dispatch(*this, envelope); }
+
+  /// The run ends with the weights that were last gathered.
+  void give_up(const Stop& why) {
+    has_given_up_ = true;
+    errand_.drop();
+    forbid_saving();
+    stop(why);
+  }
+
+  // Goals
+
+  [[nodiscard]] bool is_quiet() const {
+    return journal_.has_begun() && !journal_.is_pending() && !journal_.has_events() && !wants_best_ &&
+           !errand_.is_out();
+  }
+
+  [[nodiscard]] bool has_reached(Goal goal) const override {
+    if (has_given_up_) return true;
+    if (!is_quiet() || !gathered_) return false;
+    if (goal == Goal::steady) return steward_.is_open();
+    if (gathered_ != journal_.head().id) return false;
+    if (goal == Goal::state || checked().tables.empty()) return true;
+    const Saved& saved = goal == Goal::model ? model_ : checkpoint_;
+    return saved.commit == journal_.head().id && saved.tables.folder == folder_for(goal);
+  }
+
+  bool work_towards(Goal goal) override {
+    if (is_ending() && !doorkeeper().assemble(true)) return false;
+    if (!steward_.has_begun()) return begin_again();
+    if (errand_.is_out()) return false;
+    if (!steward_.is_open()) return steward_.resume(is_aborted());
+    if (journal_.has_events()) return announce(journal_.take_event());
+    // A shard that was lost meanwhile has taken the best model with it.
+    if (std::exchange(wants_best_, false) && ledger().progress().best) return commit({}, true);
+    if (!gathered_ || (goal != Goal::steady && gathered_ != journal_.head().id)) return gather();
+    return has_reached(goal) || save_rows(goal);
+  }
+
+  bool begin_again() {
+    ledger().record_repeats(dispatcher_.begin_again());
+    gathered_.reset();
+    checkpoint_.commit = model_.commit = 0;
+    steward_.begin();
+    return true;
+  }
+
+  bool gather() {
+    const Progress& progress = ledger().progress();
+    const Gather request{.step = progress.step,
+                         .best_step = progress.best ? std::optional(progress.best->step) : std::nullopt};
+    errand_.run(
+        [&] {
+          for (const Membership::Entry& entry : members().entries()) errand_.ask(entry.peer.id, request, Role::replica);
+        },
+        [this](Errand::Answers& answers) {
+          ledger().set_state(std::move(
+              std::ranges::find(answers, coordinator_node, &Errand::Answers::value_type::first)->second.state));
+          gathered_ = journal_.head().id;
+        });
+    return true;
+  }
+
+  // Training
+
+  bool train() override {
+    std::vector<Journal::Entry> entries = dispatcher_.take_finished();
+    const bool commits = !entries.empty();
+    if (commits && measures_gradients(checked()) && !steps_locally(checked().server->mode)) {
+      measure(std::move(entries));
+    } else if (commits) {
+      commit(std::move(entries), false);
+    }
+    const bool takes_short_batches = !checked().stream || dealer().is_complete();
+    dispatcher_.deal(takes_short_batches);
+    if (!takes_short_batches && is_overdue(dispatcher_.samples_waiting())) dispatcher_.deal(true);
+    return !checked().stream && dispatcher_.is_idle() && skip_rest_of_epoch();
+  }
+
+  void measure(std::vector<Journal::Entry> entries) {
+    Apply apply{.measures = true};
+    for (const Journal::Entry& entry : entries) apply.commit.updates.push_back(entry.update);
+    const auto send = [&] {
+      for (; apply.shard < steward_.holders().size(); ++apply.shard) errand_.ask(first_holder(apply.shard), apply);
+    };
+    errand_.run(send, [this, entries = std::move(entries)](Errand::Answers& answers) mutable {
+      std::ranges::sort(answers, {}, [](const auto& answer) { return answer.second.shard; });
+      for (std::size_t i = 0; i < entries.size(); ++i) {
+        std::vector<double> squares(answers[0].second.squares.at(i).size());
+        for (const auto& [holder, answer] : answers)
+          std::ranges::transform(squares, answer.squares.at(i), squares.begin(), std::plus());
+        TakenStep& step = entries[i].steps[0];
+        entries[i].update.scale = gradient_scale(checked(), step.training.weight, squares);
+        step.event.gradient_norms = gradient_norms(checked(), step.training.weight, squares);
+      }
+      commit(std::move(entries), false);
+    });
+  }
+
+  bool commit(std::vector<Journal::Entry> entries, bool keeps_best) {
+    if (!entries.empty()) note_times(entries);
+    journal_.append(new_number(), members().generation(), std::move(entries), keeps_best);
+    errand_.run(
+        [&] {
+          for (std::uint32_t shard = 0; shard < steward_.holders().size(); ++shard) {
+            for (const NodeId holder : steward_.holders()[shard])
+              errand_.ask(holder, Apply{.shard = shard, .commit = journal_.head()});
+          }
+        },
+        [this](Errand::Answers& answers) {
+          journal_.settle(answers);
+          dispatcher_.release();
+          if (checked().stream) release_streams();
+        });
+    return true;
+  }
+
+  void note_times(std::vector<Journal::Entry>& entries) {
+    const double seconds =
+        take_training_seconds() / static_cast<double>(entries.back().update.steps.end - entries[0].update.steps.begin);
+    for (Journal::Entry& entry : entries) {
+      for (TakenStep& step : entry.steps) {
+        step.seconds = seconds;
+        step.event.elapsed_seconds = elapsed_seconds();
+      }
+    }
+  }
+
+  void release_streams() {
+    for (const Membership::Entry& entry : members().entries()) {
+      const std::vector<Range> runs = dealer().unused(entry, ledger().progress().data);
+      const std::uint64_t position = runs.empty() ? entry.data[0].samples.end : runs[0].begin;
+      if (std::exchange(released_[entry.peer.id], position) != position)
+        tell(entry.peer.id, Role::replica, Release{position});
+    }
+  }
+
+  void keep_best() override { wants_best_ = true; }
+
+  // Saving
+
+  [[nodiscard]] NodeId first_holder(std::uint32_t shard) const {
+    const std::vector<NodeId>& holders = steward_.holders()[shard];
+    return holders[shard % holders.size()];
+  }
+
+  [[nodiscard]] fs::path folder_for(Goal goal) const {
+    return goal == Goal::model ? tables_folder_for(job().model_file)
+                               : fs::absolute(next_save().tables.folder) / "tables";
+  }
+
+  bool save_rows(Goal goal) {
+    const std::uint32_t shards = journal_.head().shards;
+    const SavedTables tables{folder_for(goal), job().seed, checked().spec.tables, std::vector<SavedPart>(shards)};
+    const SavedTables& before = steward_.last_saved();
+    const bool may_go_on = goal == Goal::checkpoint && before.folder == tables.folder && before.parts.size() == shards;
+    SaveRows request;
+    if (goal == Goal::model)
+      request.what = ledger().progress().best ? SaveRows::What::best_rows : SaveRows::What::latest_rows;
+    const auto send = [&] {
+      for (const std::uint64_t save = new_number(); request.shard < shards; ++request.shard) {
+        request.file = fs::path(tables.folder) / row_file_name(ledger().progress().step, save, request.shard);
+        const bool goes_on = may_go_on && before.parts[request.shard].files.size() < next_save().tables.whole_every;
+        request.before = goes_on ? before.parts[request.shard] : SavedPart{};
+        errand_.ask(first_holder(request.shard), request);
+      }
+    };
+    errand_.run(send, [this, goal, tables](Errand::Answers& answers) {
+      Saved& saved = (goal == Goal::model ? model_ : checkpoint_) = {tables, journal_.head().id};
+      for (auto& [holder, answer] : answers) saved.tables.parts.at(answer.shard) = std::move(answer.part);
+    });
+    return true;
+  }
+
+  Checkpoint take_checkpoint() override {
+    Checkpoint checkpoint = ledger().checkpoint(checkpoint_.tables);
+    steward_.fall_back_on(checkpoint);
+    return checkpoint;
+  }
+
+  [[nodiscard]] SavedTables models_tables() const override { return model_.tables; }
+
+  void after_saving(const SavedTables& tables, std::uint64_t step, bool is_model) override {
+    if (tables.parts.empty()) return;
+    const auto tidy = std::make_shared<Tidy>(tables, file_names(tables), step, is_model);
+    const auto find_needed = [tidy] {
+      try {
+        if (!tidy->is_model) tidy->kept.merge(row_files_needed_in(fs::path(tidy->saved.folder).parent_path()));
+      } catch (const std::exception&) {
+        // A checkpoint that cannot be read may need any of the files.
+        tidy->step = 0;
+      }
+    };
+    write("tidying up", find_needed, [this, tidy] { broadcast(Role::shard, *tidy); });
+  }
+
+  Errand errand_;
+  Journal journal_;
+  Steward steward_;
+  Dispatcher dispatcher_;
+  /// The commit whose dense weights all nodes have. Nothing until they have any, in this generation.
+  std::optional<std::uint64_t> gathered_;
+  bool wants_best_ = false;
+  bool has_given_up_ = false;
+  Saved checkpoint_;
+  Saved model_;
+  std::map<NodeId, std::uint64_t> released_;
+};
+
+}  // namespace
+
+std::shared_ptr<Actor> make_server_coordinator(const Casting& casting) {
+  return std::make_shared<ServerCoordinator>(casting);
+}
+
+}  // namespace troupe

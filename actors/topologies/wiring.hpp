@@ -1,0 +1,28 @@
+#pragma once
+
+#include "actors/cast.hpp"
+
+namespace troupe {
+
+/// What topologies put a node's actors on the stage with.
+struct Spawner {
+  Stage& stage;
+  std::shared_ptr<const Node> node;
+
+  template <class Make, class... Arguments>
+  ActorId spawn(ActorId id, Make make, const Arguments&... arguments) const {
+    stage.spawn(id, make({stage, node, id}, arguments...));
+    return id;
+  }
+
+  [[nodiscard]] bool coordinates() const { return stage.node() == coordinator_node; }
+  /// Without threads of their own, feeders use their trainers'.
+  [[nodiscard]] WorkerId feeder_thread(std::uint32_t trainer) const;
+  /// Deciding listeners share one thread.
+  void spawn_listeners(WorkerId for_deciding) const;
+};
+
+void wire_sync(const Spawner& spawner);
+void wire_parameter_server(const Spawner& spawner);
+
+}  // namespace troupe

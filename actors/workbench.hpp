@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <stop_token>
+
+#include "actors/mail.hpp"
+#include "actors/node.hpp"
+
+namespace troupe {
+
+Portion portion_of(const Assignment& work, std::uint64_t index);
+
+/// A run of the node's portions for each trainer that gets any.
+std::vector<Work> share_among_trainers(const Work& whole, std::uint32_t trainers, std::uint32_t first_trainer);
+
+/// What a run starts from: its checkpoint's state, the job's first weights, or the model's own. It is not for a
+/// handler.
+ModelState first_state(const Node& node);
+
+/// A trainer's model, on the CPU or on its card. It is used only on the trainer's thread.
+class Workbench {
+ public:
+  struct Inputs {
+    const Assignment& work;
+    std::uint64_t portion;
+    const Fed& fed;
+    const Floats& weights;
+    const Hyperparameters& hyperparameters;
+    const std::stop_token& stop;
+    std::span<const Rows> rows{};
+    /// What `rows` point into. They must be zeroed.
+    std::span<const Floats> row_gradients{};
+  };
+
+  Workbench(const Node& node, std::uint32_t trainer)
+      : node_(node), card_(node.cards.empty() ? nullptr : node.cards[trainer].get()) {}
+
+  /// Null on the CPU.
+  [[nodiscard]] Card* card() const { return card_; }
+  /// Scores the portion, or computes its gradient, or both for a stream.
+  Term compute(const Inputs& inputs);
+  void close();
+
+ private:
+  void train(Model& model, Pass& pass, Term& term) const;
+  [[nodiscard]] Tally tally_scores(const Pass& pass, double loss) const;
+
+  const Node& node_;
+  Card* card_;
+  std::shared_ptr<Model> model_;
+};
+
+/// Which of a term's values is not finite, in the words of `NonFinite`; null if all are.
+const char* non_finite_part(const Term& term);
+
+}  // namespace troupe

@@ -1,0 +1,321 @@
+#pragma once
+
+// What the parameter server's actors say to each other. actors/topologies/parameter_server.cpp shows the order.
+
+#include <set>
+
+#include "comm/messages.hpp"
+#include "core/keys.hpp"
+#include "core/saved_tables.hpp"
+
+namespace troupe {
+
+/// For each shard, the nodes that hold it.
+using Holders = std::vector<std::vector<NodeId>>;
+
+struct Rates {
+  /// The job's, with the schedule applied.
+  double lr = 0;
+  double weight_decay = 0;
+  /// What the schedule multiplies by, for tables with a rate of their own.
+  double schedule = 1;
+  std::uint64_t count = 0;
+
+  void serialize(auto& archive) { archive(lr, weight_decay, schedule, count); }
+};
+
+// Training
+
+/// To a trainer: the work behind one push. That is one portion, or the steps of a period.
+struct Ticket {
+  std::uint64_t number = 0;
+  /// Its number in the cluster.
+  std::uint32_t trainer = 0;
+  std::vector<Assignment> steps{};
+  /// For each step that the trainer takes on its own copy.
+  std::vector<Rates> rates{};
+  Hyperparameters hyperparameters{};
+  /// Only the coordinator knows what its listeners want.
+  bool measures = false;
+
+  void serialize(auto& archive) { archive(number, trainer, steps, rates, hyperparameters, measures); }
+};
+
+struct Attempt {
+  Tally training{};
+  Tally scoring{};
+  std::optional<NonFinite> fault{};
+  /// Of a step on the trainer's own copy, if they were measured: see Answer.
+  std::vector<double> squares{};
+
+  void serialize(auto& archive) { archive(training, scoring, fault, squares); }
+};
+
+/// Every holder has the push, or there is none because the gradient was not finite.
+struct TicketReport {
+  std::uint64_t number = 0;
+  std::vector<Attempt> steps{};
+  std::uint64_t pulled_step = 0;
+  double compute_seconds = 0;
+  double exchange_seconds = 0;
+  std::uint64_t bytes_sent = 0;
+
+  void serialize(auto& archive) { archive(number, steps, pulled_step, compute_seconds, exchange_seconds, bytes_sent); }
+};
+
+struct Pull {
+  enum class Dense : std::uint8_t { none, weights, with_best, whole_state };
+
+  std::uint64_t request = 0;
+  ActorId reply_to{};
+  std::uint32_t shard = 0;
+  Dense dense = Dense::none;
+  /// For each table. With none at all, it asks for the tables' sizes.
+  std::vector<Keys> keys{};
+  bool best = false;
+
+  void serialize(auto& archive) { archive(request, reply_to, shard, dense, keys, best); }
+};
+
+/// A node that does not hold the shard gives no answer.
+struct Pulled {
+  std::uint64_t request = 0;
+  std::uint32_t shard = 0;
+  ModelState slice{};
+  std::vector<Floats> rows{};
+  std::vector<std::uint64_t> sizes{};
+
+  void serialize(auto& archive) { archive(request, shard, slice, rows, sizes); }
+};
+
+struct PushedRows {
+  /// Distinct.
+  Keys keys{};
+  Floats sightings{};
+  Floats values{};
+
+  void serialize(auto& archive) { archive(keys, sightings, values); }
+};
+
+/// A holder keeps it until an Apply names its ticket. In a gradient, untrained tensors have their new values.
+struct Push {
+  std::uint64_t generation = 0;
+  std::uint64_t ticket = 0;
+  ActorId reply_to{};
+  std::uint32_t shard = 0;
+  Floats dense{};
+  std::vector<PushedRows> tables{};
+
+  void serialize(auto& archive) { archive(generation, ticket, reply_to, shard, dense, tables); }
+};
+
+struct Pushed {
+  std::uint64_t ticket = 0;
+
+  void serialize(auto& archive) { archive(ticket); }
+};
+
+/// One change of a shard, from the sum of some pushes.
+struct ShardUpdate {
+  enum class Kind : std::uint8_t {
+    /// An optimizer step, on `scale` times the push.
+    gradient,
+    /// w += scale * push
+    add,
+    /// w += scale * (push - w)
+    blend,
+    /// The pushes are only dropped.
+    skip,
+  };
+
+  Kind kind = Kind::gradient;
+  std::vector<std::uint64_t> tickets{};
+  /// Of each push's samples.
+  std::vector<double> weights{};
+  /// The run's step count before and after it.
+  Range steps{};
+  double scale = 1;
+  Rates rates{};
+
+  void serialize(auto& archive) { archive(kind, tickets, weights, steps, scale, rates); }
+};
+
+/// A link in the one chain of changes that all copies of all shards go through.
+struct ShardCommit {
+  std::uint64_t id = 0;
+  std::uint64_t previous = 0;
+  std::uint64_t generation = 0;
+  std::uint32_t shards = 0;
+  /// After it.
+  std::uint64_t step = 0;
+  std::uint64_t length = 0;
+  std::vector<ShardUpdate> updates{};
+  bool keeps_best = false;
+  /// What a coordinator that has been restarted needs, to go on from here.
+  std::string books{};
+
+  void serialize(auto& archive) { archive(id, previous, generation, shards, step, length, updates, keeps_best, books); }
+};
+
+/// To a node's reader: its stream's samples before this position have been committed.
+struct Release {
+  std::uint64_t position = 0;
+
+  void serialize(auto& archive) { archive(position); }
+};
+
+// The coordinator's errands. Each of these gets an Answer with its `round`.
+
+/// A copy that has the commit already only answers again.
+struct Apply {
+  std::uint64_t round = 0;
+  std::uint32_t shard = 0;
+  ShardCommit commit{};
+  /// It only measures the gradients.
+  bool measures = false;
+
+  void serialize(auto& archive) { archive(round, shard, commit, measures); }
+};
+
+/// Begins a generation: which copies does the node have, and which parts of the save?
+struct Survey {
+  std::uint64_t round = 0;
+  std::uint64_t generation = 0;
+  SavedTables saved{};
+
+  void serialize(auto& archive) { archive(round, generation, saved); }
+};
+
+struct CopyMark {
+  std::uint32_t shard = 0;
+  /// The last commit that it has, and the last generation in which it was sent pushes.
+  std::uint64_t commit = 0;
+  std::uint64_t generation = 0;
+  /// The generation in which its shard last came from a checkpoint.
+  std::uint64_t lineage = 0;
+
+  void serialize(auto& archive) { archive(shard, commit, generation, lineage); }
+};
+
+/// A shard's part of the dense state.
+struct Slice {
+  ModelState state{};
+  bool has_best = false;
+
+  void serialize(auto& archive) { archive(state, has_best); }
+};
+
+struct NewCopy {
+  CopyMark mark{};
+  /// Without it, another copy will send it.
+  std::optional<Slice> slice{};
+
+  void serialize(auto& archive) { archive(mark, slice); }
+};
+
+/// The node drops all copies but those `kept`, and makes empty ones.
+struct Arrange {
+  std::uint64_t round = 0;
+  std::uint64_t generation = 0;
+  ShardCommit head{};
+  std::set<std::uint32_t> kept{};
+  std::vector<NewCopy> made{};
+
+  void serialize(auto& archive) { archive(round, generation, head, kept, made); }
+};
+
+/// The node sends rows to new copies, a block at a time.
+struct Move {
+  enum class Source : std::uint8_t { shard, checkpoint, saved_init, held_init };
+
+  std::uint64_t round = 0;
+  Source source = Source::shard;
+  /// Of the shard, or of the save's part.
+  std::uint32_t index = 0;
+  SavedTables saved{};
+  Holders targets{};
+
+  void serialize(auto& archive) { archive(round, source, index, saved, targets); }
+};
+
+struct Shipment {
+  std::uint64_t generation = 0;
+  std::uint64_t move = 0;
+  std::uint32_t shard = 0;
+  std::variant<Slice, RowBlock> cargo{};
+
+  void serialize(auto& archive) { archive(generation, move, shard, cargo); }
+};
+
+struct Receipt {
+  std::uint64_t move = 0;
+
+  void serialize(auto& archive) { archive(move); }
+};
+
+/// It comes twice, so that no old copy is dropped before every new one knows that it is complete.
+struct ShardLayout {
+  std::uint64_t round = 0;
+  std::uint64_t generation = 0;
+  Holders holders{};
+  bool opens = false;
+
+  [[nodiscard]] std::uint32_t shards() const { return static_cast<std::uint32_t>(holders.size()); }
+  void serialize(auto& archive) { archive(round, generation, holders, opens); }
+};
+
+/// To a node's reader: fetch the dense weights, which stand still meanwhile.
+struct Gather {
+  std::uint64_t round = 0;
+  std::uint64_t step = 0;
+  std::optional<std::uint64_t> best_step{};
+
+  void serialize(auto& archive) { archive(round, step, best_step); }
+};
+
+struct SaveRows {
+  enum class What : std::uint8_t { everything, latest_rows, best_rows };
+
+  std::uint64_t round = 0;
+  std::uint32_t shard = 0;
+  What what = What::everything;
+  std::string file{};
+  /// If it has files, and the last is this copy's last, then the rows that have changed since are enough.
+  SavedPart before{};
+
+  void serialize(auto& archive) { archive(round, shard, what, file, before); }
+};
+
+struct Answer {
+  std::uint64_t round = 0;
+  std::uint32_t shard = 0;
+  std::optional<Stop> failure{};
+
+  /// To Apply, for each update: whether it overflowed, or its sums of squares by tensor and then by table.
+  std::vector<std::uint8_t> refused{};
+  std::vector<std::vector<double>> squares{};
+
+  /// To Survey. For each part of the save, a file that the node lacks, or else nothing.
+  std::vector<CopyMark> copies{};
+  std::optional<ShardCommit> head{};
+  std::vector<std::string> missing{};
+
+  /// To SaveRows.
+  SavedPart part{};
+  /// To Gather. The coordinator takes it from its own node, so it does not travel.
+  ModelState state{};
+
+  void serialize(auto& archive) { archive(round, shard, failure, refused, squares, copies, head, missing, part); }
+};
+
+/// A save has been committed: the node removes the files from before `step` that are not `kept`.
+struct Tidy {
+  SavedTables saved{};
+  std::set<std::string> kept{};
+  std::uint64_t step = 0;
+  bool is_model = false;
+
+  void serialize(auto& archive) { archive(saved, kept, step, is_model); }
+};
+
+}  // namespace troupe

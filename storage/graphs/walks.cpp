@@ -1,0 +1,58 @@
+#include <array>
+#include <cmath>
+
+#include "core/check.hpp"
+#include "core/hash.hpp"
+#include "storage/graphs/adjacency.hpp"
+
+namespace troupe {
+namespace {
+
+class Walks final : public DataSource {
+ public:
+  Walks(std::shared_ptr<const Adjacency> graph, const Graph::WalkOptions& options)
+      : graph_(std::move(graph)), options_(options), noise_totals_(graph_->degrees()) {
+    constexpr std::size_t most = 4096;
+    require(options.walks > 0 && options.walks <= 1U << 20U, "walks: there must be from 1 to 2^20 for each node");
+    require(options.length > 1 && options.length <= most, "walks: the length must be from 2 to {}", most);
+    require(options.noise > 0 && options.noise <= most, "walks: the noise must be from 1 to {} nodes", most);
+    double total = 0;
+    // Square roots give the same bits everywhere.
+    for (double& degree : noise_totals_) degree = total += std::sqrt(degree * std::sqrt(degree));
+  }
+
+  [[nodiscard]] Schema schema() const override { return {{"walk", ColumnType::keys}, {"noise", ColumnType::keys}}; }
+  [[nodiscard]] std::uint64_t size() const override { return options_.walks * graph_->keys().size(); }
+  [[nodiscard]] std::uint64_t fingerprint() const override {
+    return Hash().add(std::array{graph_->fingerprint(), options_.length, options_.noise}).value();
+  }
+
+  void read(const Selection& selection, Batch& batch) const override {
+    const std::span<const std::uint64_t> keys = graph_->keys();
+    std::vector<std::uint64_t> drawn;
+    for (std::size_t row = 0; row < selection.indices.size(); ++row) {
+      Random random = selection.random(row);
+      auto node = static_cast<std::uint32_t>(selection.indices[row] % keys.size());
+      drawn = {keys[node]};
+      while (drawn.size() < options_.length && !graph_->neighbours(node).empty()) {
+        node = graph_->draw_neighbour(node, random);
+        drawn.push_back(keys[node]);
+      }
+      batch.set_keys("walk", row, drawn);
+      drawn.resize(options_.noise);
+      for (std::uint64_t& key : drawn) key = keys[draw_from(noise_totals_, random)];
+      batch.set_keys("noise", row, drawn);
+    }
+  }
+
+ private:
+  std::shared_ptr<const Adjacency> graph_;
+  Graph::WalkOptions options_;
+  std::vector<double> noise_totals_;
+};
+
+}  // namespace
+
+Data Graph::walks(const WalkOptions& options) const { return std::make_shared<Walks>(adjacency_, options); }
+
+}  // namespace troupe

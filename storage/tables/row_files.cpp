@@ -1,0 +1,174 @@
+// The formats are described in docs/formats.md.
+
+#include "storage/tables/row_files.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+#include "core/check.hpp"
+#include "core/hash.hpp"
+#include "storage/atomic_file.hpp"
+#include "storage/input_file.hpp"
+
+namespace troupe {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Table, name, width, initial_range)         // NOLINT(misc-use-internal-linkage)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RowFile, name, bytes, whole)               // NOLINT(misc-use-internal-linkage)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SavedPart, sizes, files)                   // NOLINT(misc-use-internal-linkage)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SavedTables, folder, seed, tables, parts)  // NOLINT(misc-use-internal-linkage)
+
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view magic = "TROUPERW";
+constexpr std::uint64_t format_version = 1;
+constexpr std::string_view name_prefix = "step-";
+
+/// One with no records ends the file.
+struct BlockHeader {
+  std::uint32_t map = 0;
+  std::uint32_t stride = 0;
+  std::uint64_t records = 0;
+  std::uint64_t checksum = 0;
+};
+
+bool is_row_file(const std::string& name) {
+  return name.starts_with(name_prefix) && (name.ends_with(".rows") || name.ends_with(".rows.partial"));
+}
+
+/// It covers the file's name, so that one shard's file cannot pass for another's.
+std::uint64_t checksum(const fs::path& file, const RowBlock& block) {
+  return Hash()
+      .add(file.filename().native())
+      .add(std::array{block.map, block.stride})
+      .add(block.records.span())
+      .value();
+}
+
+std::optional<RowBlock> read_block(InputFile& input, const fs::path& file, std::size_t maps) {
+  constexpr std::uint64_t most_floats = 1U << 22U;
+  const auto header = input.read_number<BlockHeader>();
+  if (header.records == 0) {
+    input.expect_end();
+    return std::nullopt;
+  }
+  if (header.map >= maps || header.stride < RowHead::floats || header.records > most_floats / header.stride)
+    input.refuse("the file is damaged: a block's header makes no sense");
+  const RowBlock block{header.map, header.stride, Floats::allocate(header.records * header.stride)};
+  input.read(block.records.data(), block.records.span().size_bytes());
+  if (checksum(file, block) != header.checksum) input.refuse("the file is damaged: a checksum does not match");
+  return block;
+}
+
+RowSource read_file(fs::path file, std::vector<bool> wanted_maps) {
+  return [file = std::move(file), wanted_maps = std::move(wanted_maps), input = std::optional<InputFile>()]() mutable {
+    if (!input) {
+      if (input.emplace(file).read_at_most(magic.size()) != magic) input->refuse("it is not a file of Troupe's rows");
+      if (const auto version = input->read_number<std::uint64_t>(); version != format_version)
+        input->refuse(fmt::format("it has row format {}, and this Troupe reads format {}", version, format_version));
+    }
+    std::optional<RowBlock> block = read_block(*input, file, wanted_maps.size());
+    while (block && !wanted_maps[block->map]) block = read_block(*input, file, wanted_maps.size());
+    return block;
+  };
+}
+
+void check_manifest(const SavedTables& saved) {
+  constexpr std::size_t widest = 1U << 16U;
+  require(!saved.tables.empty() && !saved.parts.empty(), "it lists no tables, or no files");
+  for (const Table& table : saved.tables) require(table.width > 0 && table.width <= widest, "a width makes no sense");
+  for (const SavedPart& part : saved.parts) {
+    require(part.sizes.size() == saved.tables.size() && !part.files.empty(), "a shard's entry is incomplete");
+    for (const RowFile& file : part.files) {
+      require(file.whole.size() == saved.tables.size() * maps_in_a_table && fs::path(file.name).filename() == file.name,
+              "a file's entry makes no sense");
+    }
+  }
+}
+
+}  // namespace
+
+std::string row_file_name(std::uint64_t step, std::uint64_t save, std::uint32_t shard) {
+  return fmt::format("{}{:08}-{:016x}-{}.rows", name_prefix, step, save, shard);
+}
+
+RowFile write_rows(const fs::path& file, const RowSource& source, std::vector<std::uint8_t> whole) {
+  // The name comes from another node, which must not be able to replace any other file.
+  require(is_row_file(file.filename()), "{} is no name for a file of rows", file.string());
+  fs::create_directories(file.parent_path());
+  AtomicFile output(file);
+  output.write(magic);
+  output.write_one(format_version);
+  while (const std::optional<RowBlock> block = source()) {
+    output.write_one(BlockHeader{block->map, block->stride, block->size(), checksum(file, *block)});
+    output.write(block->records.span());
+  }
+  output.write_one(BlockHeader{});
+  output.commit();
+  return {file.filename(), fs::file_size(file), std::move(whole)};
+}
+
+RowSource read_part(const SavedTables& saved, std::size_t part) {
+  const std::vector<RowFile>& files = saved.parts.at(part).files;
+  std::vector<RowSource> sources(files.size());
+  // A map begins at the last file that has all of it.
+  std::vector<bool> wanted(saved.tables.size() * maps_in_a_table, true);
+  for (std::size_t i = files.size(); i-- > 0;) {
+    sources[i] = read_file(fs::path(saved.folder) / files[i].name, wanted);
+    for (std::size_t map = 0; map < wanted.size(); ++map) wanted[map] = wanted[map] && files[i].whole[map] == 0;
+  }
+  return joined(std::move(sources));
+}
+
+std::optional<fs::path> missing_file(const SavedTables& saved, std::size_t part) {
+  for (const RowFile& file : saved.parts.at(part).files) {
+    std::error_code error;
+    if (const fs::path path = fs::path(saved.folder) / file.name; fs::file_size(path, error) != file.bytes) return path;
+  }
+  return std::nullopt;
+}
+
+std::set<std::string> file_names(const SavedTables& saved) {
+  std::set<std::string> names;
+  for (const SavedPart& part : saved.parts) {
+    for (const RowFile& file : part.files) names.insert(file.name);
+  }
+  return names;
+}
+
+// Servers that share a disk all do this at once, so a file may have gone already.
+void remove_row_files(const fs::path& folder, const std::set<std::string>& kept, std::uint64_t step) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, ignored)) {
+    const std::string name = entry.path().filename();
+    if (!is_row_file(name)) continue;
+    std::uint64_t saved_at = step;
+    std::from_chars(name.data() + name_prefix.size(), name.data() + name.size(), saved_at);
+    if (saved_at < step && !kept.contains(name)) fs::remove(entry.path(), ignored);
+  }
+}
+
+std::string manifest_text(const SavedTables& saved, const fs::path& holder) {
+  nlohmann::json json = saved;
+  json["version"] = format_version;
+  json["folder"] = fs::relative(saved.folder, fs::absolute(holder).parent_path()).string();
+  return json.dump();
+}
+
+SavedTables parse_manifest(const std::string& text, const fs::path& holder) {
+  try {
+    const auto json = nlohmann::json::parse(text);
+    require(json.at("version") == format_version, "it has format {}, and this Troupe reads format {}",
+            json.at("version").get<std::uint64_t>(), format_version);
+    auto saved = json.get<SavedTables>();
+    check_manifest(saved);
+    saved.folder = fs::weakly_canonical(fs::canonical(holder).parent_path() / saved.folder);
+    return saved;
+  } catch (const std::exception& error) {
+    reject("{}: cannot read its list of tables: {}", holder.string(), error.what());
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <future>
+#include <mutex>
+
+#include "storage/tables/row_source.hpp"
+
+namespace troupe {
+
+/// Tables that no longer change: the shards that a run has left in this process, or the files of a save.
+class StoredTables final : public Tables {
+ public:
+  StoredTables(std::vector<Table> tables, std::uint64_t seed, std::vector<TableSet> shards, bool best);
+  /// A shard's files are read when one of its rows is first looked up.
+  explicit StoredTables(SavedTables saved);
+
+  [[nodiscard]] const std::vector<Table>& list() const override { return saved_.tables; }
+  [[nodiscard]] std::uint64_t size(std::string_view table) const override;
+  [[nodiscard]] std::vector<float> look_up(std::string_view table, std::span<const std::uint64_t> keys) const override;
+  void visit(std::string_view table, const Visitor& visitor) const override;
+
+  /// It has no parts if the rows were never in files.
+  [[nodiscard]] const SavedTables& saved() const { return saved_; }
+  /// Each row once, with at most one shard more in memory.
+  [[nodiscard]] RowSource rows() const;
+
+ private:
+  [[nodiscard]] TableSet shard(std::size_t index, bool keeps) const;
+
+  SavedTables saved_;
+  bool best_ = false;
+  mutable std::mutex mutex_;
+  mutable std::vector<TableSet> shards_;
+};
+
+/// Tables that stand for others.
+class TablesInUse : public Tables {
+ public:
+  /// Throws Error while their run goes on, or if it has left no rows here.
+  [[nodiscard]] virtual std::shared_ptr<const StoredTables> stored() const = 0;
+};
+
+/// Throws InputError for a host's own implementation.
+std::shared_ptr<const StoredTables> as_stored(const std::shared_ptr<const Tables>& tables);
+
+using ShardReader =
+    std::function<std::future<std::vector<float>>(std::uint32_t shard, std::span<const std::uint64_t> keys)>;
+
+/// Asks all shards before it waits for any, and puts the rows back in the keys' order.
+std::vector<float> look_up_by_shard(std::span<const std::uint64_t> keys, std::size_t width, std::uint32_t shards,
+                                    const ShardReader& read);
+
+}  // namespace troupe
