@@ -1,4 +1,4 @@
-foreach(example first host_loop own_model)
+foreach(example first host_loop online own_model sparse_models)
   troupe_program(example_${example} ${example}.cpp)
 endforeach()
 

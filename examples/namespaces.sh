@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command beside three pretend machines, host1 to host3, that it can reach with ssh. They are network
+# Runs a command beside four pretend machines, host1 to host4, that it can reach with ssh. They are network
 # namespaces, cut off from any real network, and vanish with the command. Needs root and `scripts/setup cluster`.
 set -euo pipefail
 
@@ -14,13 +14,13 @@ ssh-keygen -q -t ed25519 -N '' -f $lab/key
 printf '%s\n' "IdentityFile $lab/key" "UserKnownHostsFile $lab/known_hosts" >$lab/ssh_config
 echo "* $(cat $lab/key.pub)" >$lab/known_hosts
 mount --bind $lab/ssh_config /etc/ssh/ssh_config
-printf '%s\n' "127.0.0.1 localhost" "10.77.0.1 host1" "10.77.0.2 host2" "10.77.0.3 host3" >$lab/hosts
+printf '%s\n' "127.0.0.1 localhost" "10.77.0.1 host1" "10.77.0.2 host2" "10.77.0.3 host3" "10.77.0.4 host4" >$lab/hosts
 mount --bind $lab/hosts /etc/hosts
 
 ip link set lo up
 ip link add switch up type bridge
 ip address add 10.77.0.254/24 dev switch
-for n in 1 2 3; do
+for n in 1 2 3 4; do
   ip netns add host$n
   ip link add port$n up master switch type veth peer eth0 netns host$n
   ip -n host$n address add 10.77.0.$n/24 dev eth0

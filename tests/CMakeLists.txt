@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
-add_library(troupe_shared_tests OBJECT support/jobs.cpp gpu/runs_test.cpp)
+add_library(troupe_shared_tests OBJECT support/jobs.cpp support/tables.cpp gpu/runs_test.cpp)
 target_include_directories(troupe_shared_tests PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(troupe_shared_tests PUBLIC GTest::gmock_main)
 target_compile_features(troupe_shared_tests PUBLIC cxx_std_20)
@@ -12,19 +12,22 @@ troupe_warnings(troupe_shared_tests)
 
 # Linked with the folders' objects, so that it can reach what the library hides.
 add_executable(troupe_tests
-  actors/averaging_test.cpp actors/elastic_test.cpp actors/every_topology_test.cpp actors/tree_test.cpp
+  actors/averaging_test.cpp actors/elastic_test.cpp actors/every_topology_test.cpp actors/parameter_server_test.cpp
+  actors/table_saves_test.cpp actors/tables_test.cpp actors/tree_test.cpp
   api/environment_test.cpp api/host_test.cpp api/job_test.cpp
   comm/link_test.cpp
   core/core_test.cpp
   gpu/pretended_card.cpp gpu/pretended_nccl.cpp gpu/pretended_test.cpp
   listeners/listeners_test.cpp
   models/blueprint_test.cpp models/formulas_test.cpp models/gradients_test.cpp models/kernels_test.cpp
-  simulation/simulation_test.cpp simulation/world.cpp
-  storage/readers_test.cpp storage/saved_files_test.cpp)
+  models/sparse_models_test.cpp
+  simulation/shards_test.cpp simulation/simulation_test.cpp simulation/world.cpp
+  storage/readers_test.cpp storage/saved_files_test.cpp storage/text_test.cpp)
 target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests rapidcheck)
 set_source_files_properties(simulation/simulation_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 troupe_warnings(troupe_tests)
-gtest_discover_tests(troupe_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1)
+gtest_discover_tests(troupe_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+  PROPERTIES TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1 ENVIRONMENT_MODIFICATION GLIBC_TUNABLES=set:glibc.malloc.tcache_count=0)
 
 # Without a GPU, these are reported as skipped.
 if(TARGET troupe_cuda)

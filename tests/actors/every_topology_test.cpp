@@ -11,14 +11,31 @@
 namespace troupe::test {
 namespace {
 
+using Mode = ParameterServer::Mode;
+
 struct Setting {
   const char* name;
   Topology topology;
   /// Four trainers in all.
   Nodes nodes;
+  /// Who gets the last sample of step 3: the last portion's trainer, or else the third in turn.
+  std::string culprit = "3";
+  /// Whether each step adds all of its change to the run's weights.
+  bool adds_whole_steps = true;
 };
 
-std::vector<Setting> settings() { return {{"sync", Sync{4}, {4}}, {"sync_on_three_nodes", Sync{4}, {2, 1, 1}}}; }
+std::vector<Setting> settings() {
+  const ParameterServer in_step{.mode = Mode::sync, .portions = 4};
+  return {{"sync", Sync{4}, {4}},
+          {"sync_on_three_nodes", Sync{4}, {2, 1, 1}},
+          {"shards_sync", in_step, {4}},
+          {"shards_sync_on_three_nodes", in_step, {2, 1, 1}},
+          {"async", ParameterServer{}, {4}, "2"},
+          {"async_on_three_nodes", ParameterServer{}, {2, 1, 1}, "2"},
+          {"bounded_on_three_nodes", ParameterServer{.mode = Mode::bounded}, {2, 1, 1}, "2"},
+          {"geo_on_three_nodes", ParameterServer{.mode = Mode::geo}, {2, 1, 1}, "2", false},
+          {"elastic_on_three_nodes", ParameterServer{.mode = Mode::elastic}, {2, 1, 1}, "2", false}};
+}
 
 class EveryTopology : public testing::TestWithParam<Setting> {
  protected:
@@ -45,6 +62,13 @@ class EveryTopology : public testing::TestWithParam<Setting> {
 
   static double nan_loss(Pass& /*pass*/, std::span<float> /*gradient*/) { return NAN; }
 
+  /// The weight after so many good steps.
+  float after(std::size_t steps) {
+    if (GetParam().adds_whole_steps) return static_cast<float>(steps);
+    return cluster.run(scored_job(std::vector<double>(steps))).model["w"][0];
+  }
+
+  const std::string culprit = "trainer " + GetParam().culprit;
   Cluster cluster{GetParam().nodes};
   Scratch scratch;
 };
@@ -72,7 +96,8 @@ TEST_P(EveryTopology, AListenerHearsEachEventOnce) {
       hooks.start = [&](auto&, auto&) { log += "start "; };
       hooks.step = [&](auto&, auto&) { log += "."; };
       hooks.validation = [&](const ValidationEvent& event, auto&) {
-        log += "v" + std::to_string(std::lround(event.weights["w"][0]));
+        const auto step = static_cast<float>(event.weights.step());
+        log += "v" + std::to_string(std::lround(GetParam().adds_whole_steps ? event.weights["w"][0] : step));
       };
       hooks.epoch = [&](const EpochEvent& event, auto&) { log += "e" + std::to_string(event.epoch); };
       hooks.end = [&](auto&, auto&) { log += " end"; };
@@ -95,8 +120,8 @@ TEST_P(EveryTopology, ASlowListenerGetsTheWeightsThatWereScored) {
     if (event.evaluation.step == 5 && eventually([&] { return step == 9; })) seen_late = event.weights["w"][0];
   };
   const Result result = cluster.run(job);
-  EXPECT_EQ(seen_late, 5);
-  EXPECT_EQ(result.model["w"][0], 5);
+  EXPECT_EQ(seen_late, after(5));
+  EXPECT_EQ(result.model["w"][0], after(5));
   EXPECT_EQ(result.validation.value()["loss"], 1);
 }
 
@@ -105,13 +130,13 @@ TEST_P(EveryTopology, ANanScoreIsNeverTheBest) {
   job.listeners = {early_stopping({.patience = 9})};
   const Result result = cluster.run(job);
   EXPECT_EQ(result.best.value()["loss"], 0.6);
-  EXPECT_EQ(result.model["w"][0], 4);
+  EXPECT_EQ(result.model["w"][0], after(4));
 
   job = scored_job({NAN, NAN, NAN});
   job.listeners = {early_stopping({.patience = 9})};
   const Result all_nan = cluster.run(job);
   EXPECT_FALSE(all_nan.best);
-  EXPECT_EQ(all_nan.model["w"][0], 3);
+  EXPECT_EQ(all_nan.model["w"][0], after(3));
 }
 
 /// One minus the output, which is the loss: a mirror of it, in which higher is better.
@@ -153,7 +178,7 @@ TEST_P(EveryTopology, PatienceAndTheBestModelOutlastAResume) {
     const Result result = cluster.run(job);
     EXPECT_EQ(result.stop.reason, StopReason::early_stopping);
     EXPECT_EQ(result.steps, 5);
-    EXPECT_EQ(result.model["w"][0], 2);
+    EXPECT_EQ(result.model["w"][0], after(2));
   }
 }
 
@@ -173,10 +198,10 @@ TEST_P(EveryTopology, ANonFiniteValueIsNotAppliedAndNamesItsTrainer) {
     job.clip.value = 5;
     const Result result = cluster.run(job);
     EXPECT_EQ(result.stop.reason, StopReason::non_finite);
-    EXPECT_EQ(result.stop.detail, "trainer 3 gave a non-finite " + value + " in step 3");
-    EXPECT_EQ(result.stop.actor, "trainer 3");
+    EXPECT_EQ(result.stop.detail, culprit + " gave a non-finite " + value + " in step 3");
+    EXPECT_EQ(result.stop.actor, culprit);
     EXPECT_EQ(result.stop.step, 3);
-    EXPECT_EQ(result.model["w"][0], 2);
+    EXPECT_EQ(result.model["w"][0], after(2));
   }
 }
 
@@ -189,13 +214,20 @@ TEST_P(EveryTopology, AFiniteGradientThatOverflowsTheOptimizerIsNotApplied) {
   EXPECT_EQ(result.skipped_steps, 1);
   EXPECT_EQ(result.skipped_samples, 8);
   // Adam moves by its rate on a constant gradient, so its state is as good as the weights.
-  EXPECT_NEAR(result.model["w"][0], 5, 1e-4);
+  if (GetParam().adds_whole_steps) {
+    EXPECT_NEAR(result.model["w"][0], 5, 1e-4);
+  }
 }
 
 TEST_P(EveryTopology, NanStopSkipsSoManyBadStepsInARow) {
   Job job = faulty_job(nan_loss, 4);
   job.listeners = {nan_stop({.skip = 2})};
-  EXPECT_EQ(cluster.run(job).model["w"][0], 4);
+  const Result result = cluster.run(job);
+  EXPECT_EQ(result.skipped_steps, 2);
+  EXPECT_EQ(result.steps, 6);
+  if (GetParam().adds_whole_steps) {
+    EXPECT_EQ(result.model["w"][0], 4.0F);
+  }
   job.listeners = {nan_stop({.skip = 1})};
   EXPECT_EQ(cluster.run(job).stop.detail, "trainer 3 gave a non-finite loss in step 4, after 1 bad step in a row");
 }
@@ -206,7 +238,7 @@ TEST_P(EveryTopology, TheLastGoodCheckpointSurvivesANanAtTheStepThatIsDue) {
   EXPECT_FALSE(cluster.run(job).ok());
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.path()), {}), 1);
   EXPECT_EQ(latest_checkpoint(scratch.path())->step(), 2);
-  EXPECT_EQ(latest_checkpoint(scratch.path())->weights()["w"][0], 2);
+  EXPECT_EQ(latest_checkpoint(scratch.path())->weights()["w"][0], after(2));
 }
 
 class Unreadable final : public DataSource {
@@ -227,13 +259,13 @@ TEST_P(EveryTopology, AnExceptionComesBackAndTheHostCanGoOn) {
     EXPECT_TRUE(cluster.run(scored_job({1, 2})).ok());
   };
   expect_failure(faulty_job([](auto&, auto) -> double { throw std::logic_error("no such action"); }),
-                 "trainer 3 failed in step 3: no such action");
+                 culprit + " failed in step 3: no such action");
   expect_failure(faulty_job([](auto&, auto) -> double { throw 7; }),  // NOLINT(bugprone-std-exception-baseclass)
-                 "trainer 3 failed in step 3: an exception that is not a std::exception");
+                 culprit + " failed in step 3: an exception that is not a std::exception");
 
   Job job = faulty_job(nan_loss, 0);
   job.train = std::make_shared<Unreadable>();
-  expect_failure(job, "feeder 3 failed in step 3: bad sector");
+  expect_failure(job, "feeder " + GetParam().culprit + " failed in step 3: bad sector");
 
   for (const ListenerMode mode : {ListenerMode::decide, ListenerMode::watch}) {
     job = faulty_job(nan_loss, 0);

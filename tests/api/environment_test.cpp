@@ -65,5 +65,23 @@ TEST(Environment, OfTorchrunAndKubernetes) {
   EXPECT_THAT(refusal([] { role_in({{"RANK", "first"}, {"WORLD_SIZE", "2"}}); }), HasSubstr("RANK is \"first\""));
 }
 
+TEST(Environment, OfPaddle) {
+  std::map<std::string, std::string> variables = {{"PADDLE_PSERVERS_IP_PORT_LIST", "10.0.0.1:81,10.0.0.2:82"},
+                                                  {"PADDLE_TRAINERS_NUM", "3"},
+                                                  {"TRAINING_ROLE", "TRAINER"},
+                                                  {"PADDLE_TRAINER_ID", "1"},
+                                                  {"POD_IP", "10.0.0.2"},
+                                                  {"PADDLE_PORT", "82"}};
+  EXPECT_EQ(role_in(variables), "3/5 10.0.0.1:81");
+  variables["TRAINING_ROLE"] = "PSERVER";
+  EXPECT_EQ(role_in(variables), "1/5 10.0.0.1:81");
+  variables["PADDLE_PORT"] = "81";
+  EXPECT_THAT(refusal([&] { role_in(variables); }), HasSubstr("this server is 10.0.0.2:81"));
+  variables.erase("TRAINING_ROLE");
+  EXPECT_THAT(refusal([&] { role_in(variables); }), HasSubstr("TRAINING_ROLE must be too"));
+  variables.erase("PADDLE_PSERVERS_IP_PORT_LIST");
+  EXPECT_EQ(role_in(variables), "alone");
+}
+
 }  // namespace
 }  // namespace troupe::test

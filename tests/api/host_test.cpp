@@ -7,6 +7,7 @@
 #include <set>
 #include <thread>
 
+#include "api/environment.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/jobs.hpp"
 
@@ -185,7 +186,9 @@ TEST(Runtime, LevelsOffOverThreeHundredRuns) {
   // Sockets close, and timers lapse, a moment after their run.
   EXPECT_TRUE(eventually([&] { return entries_in("/proc/self/task") <= threads; }));
   EXPECT_TRUE(eventually([&] { return entries_in("/proc/self/fd") <= descriptors; }));
-  EXPECT_TRUE(eventually([&] { return mallinfo2().uordblks <= memory + 50'000; })) << mallinfo2().uordblks - memory;
+  // What glibc caches for each thread counts as in use, unless ctest has turned that off.
+  const std::size_t slack = process_environment("GLIBC_TUNABLES") ? 10'000 : 1'000'000;
+  EXPECT_TRUE(eventually([&] { return mallinfo2().uordblks <= memory + slack; })) << mallinfo2().uordblks - memory;
 }
 
 TEST(Runtime, PairsLaterRunsUpAfterOneNodeRefusesAJob) {

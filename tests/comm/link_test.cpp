@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "comm/messages.hpp"
+#include "comm/letter.hpp"
 #include "tests/support/checks.hpp"
 
 namespace troupe::test {

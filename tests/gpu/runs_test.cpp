@@ -183,6 +183,19 @@ TEST_F(OnCards, AStreamIsScoredAndTrainedOn) {
   }
 }
 
+TEST_F(OnCards, TheParameterServerTrainsAsOnTheCpu) {
+  using Mode = ParameterServer::Mode;
+  Job job = smooth_job();
+  for (const Mode mode : {Mode::async, Mode::geo, Mode::elastic, Mode::sync}) {
+    job.topology = ParameterServer{.mode = mode, .portions = 5, .period = 4};
+    const Result found = run_on_gpu(job, mode == Mode::sync ? Nodes{2, 1} : Nodes{0, 1});
+    const Result expected = run(job, {1});
+    ASSERT_TRUE(found.ok()) << found.stop.detail;
+    expect_same_moves(first_weights(job), found.model, expected.model, 1e-3);
+    EXPECT_NEAR((*found.validation)["loss"], (*expected.validation)["loss"], 1e-3);
+  }
+}
+
 TEST_F(OnCards, NcclAveragesOverAllOfThem) {
   const Nodes all = {cuda_cards()};
   std::cout << "NCCL ranks: " << all[0] << '\n';

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/tensors.hpp"
-#include "tests/support/checks.hpp"
+#include "tests/support/slopes.hpp"
 #include "troupe/layers.hpp"
 
 namespace troupe::test {
@@ -15,20 +15,6 @@ struct Case {
   Shape input;
   LayerFactory layer;
 };
-
-/// Compares `gradient` with how `value` changes when each of `variables` moves.
-void expect_slopes(std::span<float> variables, std::span<const float> gradient, const std::function<double()>& value) {
-  constexpr float nudge = 0.004F;
-  for (std::size_t i = 0; i < variables.size(); ++i) {
-    const float middle = variables[i];
-    variables[i] = middle + nudge;
-    const double above = value();
-    variables[i] = middle - nudge;
-    const double below = value();
-    variables[i] = middle;
-    ASSERT_NEAR(gradient[i], (above - below) / (2 * nudge), 3e-3 * (1 + std::abs(gradient[i]))) << "element " << i;
-  }
-}
 
 /// Values that are apart from each other and from zero, so that no nudge crosses a kink.
 std::vector<float> spread_values(std::size_t size, Random& random) {

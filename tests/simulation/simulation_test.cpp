@@ -1,14 +1,9 @@
-// TROUPE_SEEDS=FIRST-LAST chooses the seeds, so a failing one can be run alone.
-
 #include <algorithm>
 #include <cmath>
-#include <sstream>
 
-#include "api/environment.hpp"
 #include "core/archive.hpp"
 #include "storage/checkpoint.hpp"
-#include "tests/simulation/world.hpp"
-#include "tests/support/checks.hpp"
+#include "tests/simulation/storms.hpp"
 #include "tests/support/jobs.hpp"
 
 namespace troupe::test {
@@ -122,30 +117,9 @@ TEST(Simulation, ACalmRunUsesEachSampleOnceInEachEpochButForOneSkippedStep) {
 }
 
 void strike(Story& story) {
-  World& world = story.world;
-  Random& random = world.random();
-  const std::vector<NodeId> running = world.running();
-  if (running.empty() || running[0] != coordinator_node) return;
-  const NodeId victim = running[random.below(running.size())];
-  const Seconds duration(random.uniform(0.05F, 3));
-  const auto replace = [&] {
-    world.schedule(duration / 10,
-                   [&story] { story.start_worker(1 + static_cast<std::uint32_t>(story.world.random().below(2))); });
-  };
-  switch (random.below(6)) {
-    case 0: world.freeze(victim, duration); break;
-    case 1: world.partition(victim, running[random.below(running.size())], duration); break;
-    case 2:
-      for (const NodeId other : running) world.partition(victim, other, duration);
-      break;
-    case 3:
-      if (victim != coordinator_node) world.ask_to_leave(victim);
-      break;
-    default:
-      world.crash(victim);
-      if (victim == coordinator_node) world.schedule(duration, [&story] { story.start_coordinator(1, 1); });
-  }
-  replace();
+  strike(
+      story.world, [&] { story.start_worker(1 + static_cast<std::uint32_t>(story.world.random().below(2))); },
+      [&] { story.start_coordinator(1, 1); });
 }
 
 /// Faults come in bursts at random steps, so that they also hit regroupings and copies of the state.
@@ -167,19 +141,14 @@ std::unique_ptr<Story> stormy(std::uint64_t seed) {
 }
 
 TEST(Simulation, EndsAsACalmRunDoesWhateverHappens) {
-  std::uint64_t first = 0;
-  std::uint64_t last = 0;
-  char dash = 0;
-  std::istringstream(process_environment("TROUPE_SEEDS").value_or("1-400")) >> first >> dash >> last;
   std::uint64_t repeated = 0;
-  for (std::uint64_t seed = first; seed <= std::max(first, last) && !HasFailure(); ++seed) {
-    SCOPED_TRACE("TROUPE_SEEDS=" + std::to_string(seed));
+  const std::uint64_t seeds = for_each_seed(400, [&](std::uint64_t seed) {
     const auto story = stormy(seed);
     expect_calm_ending(*story);
     if (!HasFailure()) repeated += story->result().repeated_steps;
-  }
-  if (!HasFailure() && last > first + 50) {
-    EXPECT_GE(repeated, last - first) << "the faults hardly hit anything";
+  });
+  if (!HasFailure() && seeds > 50) {
+    EXPECT_GE(repeated, seeds) << "the faults hardly hit anything";
   }
 }
 

@@ -1,4 +1,4 @@
-"""Three hosts with a real network between them. scripts/test-cluster runs this inside examples/namespaces.sh."""
+"""Hosts with a real network between them. scripts/test-cluster runs this inside examples/namespaces.sh."""
 
 import contextlib
 import json
@@ -76,6 +76,30 @@ def partition(host, *others):
 def test_the_example():
     printed = subprocess.check_output([ROOT / "examples/three_hosts.sh", "--set", "steps=100"], text=True)
     assert json.loads(printed)["validation"]["accuracy"] > 0.75
+
+
+def on_servers_and_trainers(*arguments, status=0):
+    done = subprocess.run(
+        [ROOT / "examples/servers_and_trainers.sh", *arguments], capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == status, done.stderr
+    assert "with 2 trainers on 4 nodes" in done.stderr
+    return json.loads(done.stdout), done.stderr
+
+
+def test_the_parameter_server_survives_a_server_and_a_trainer():
+    result, logs = on_servers_and_trainers("--kill", "--set=epochs=6", "--set=listeners.early_stopping.metric=auc")
+    assert logs.count("[0 host1] troupe: lost node") == 2
+    assert (result["samples"], result["lost_updates"]) == (6 * 40000, 0)
+    assert result["validation"]["auc"] > 0.8
+
+
+def test_each_listener_ends_the_parameter_server():
+    result, _ = on_servers_and_trainers("--set=optimizer.lr=1e30", status=3)
+    assert result["stop"]["reason"] == "non_finite"
+    result, _ = on_servers_and_trainers("--set=epochs=1000", "--set=listeners.early_stopping.patience=2")
+    assert result["stop"]["reason"] == "early_stopping"
+    assert result["best"]["epoch"] == result["epochs"] - 2
 
 
 def test_partitions(job, tmp_path, start, tls):
