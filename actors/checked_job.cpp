@@ -152,7 +152,11 @@ void check_listeners(CheckedJob& checked) {
 void check_starting_point(CheckedJob& checked) {
   Job& job = checked.job;
   checked.saved_settings = checked.shared_settings;
-  checked.saved_settings.erase("data.test");
+  std::erase_if(checked.saved_settings, [](const auto& setting) {
+    const std::string& key = setting.first;
+    return key == "data.test" || key == "topology.in_flight" ||
+           (key.starts_with("tables.") && key.ends_with(".max_rows"));
+  });
   if (!job.init.empty()) {
     require_same_tables(job.init, checked.spec.tables);
     if (job.init.tables()) job.init = job.init.with_tables(as_stored(job.init.tables()));

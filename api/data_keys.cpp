@@ -39,9 +39,11 @@ DataKeys read_arrays(const Section& data, Data (*read)(const Path&, const Path&)
 template <class Options>
 DataKeys read_text(const Section& data, Data (*read)(const Path&, const Options&), Options options) {
   DataKeys keys;
-  read_splits(data, keys, [&](const char* name) {
+  read_splits(data, keys, [&](std::string_view name) {
+    if constexpr (requires { options.needs_every_slot; }) options.needs_every_slot = name == "train";
     return [=, path = data.required<std::string>(name)] { return read(path, options); };
   });
+  if constexpr (requires { options.needs_every_slot; }) options.needs_every_slot = false;
   options.has_labels = false;
   keys.inputs = [=](const Path& file) { return read(file, options); };
   return keys;

@@ -82,6 +82,8 @@ Topology read_topology(const Section& topology) {
 }
 
 void read_optimizer(const Section& optimizer, Job& job) {
+  if (optimizer.has("type") && optimizer.required<std::string>("type") == "row_adagrad")
+    optimizer.refuse("type", "can be row_adagrad only under [tables.NAME]");
   job.optimizer =
       read_built_in<Optimizer>(optimizer, optimizer.choice("type", {"sgd", "adam", "adamw", "adagrad"}, "adam"),
                                {"clip_norm", "clip_value", "groups"});

@@ -59,7 +59,9 @@ int predict(const Arguments& arguments) {
 
 int export_model(const Arguments& arguments) {
   const Weights weights = load_weights(arguments.weights);
-  if (std::error_code absent; equivalent(arguments.weights, arguments.out, absent))
+  const std::filesystem::path source =
+      is_directory(arguments.weights) ? arguments.weights / "model.safetensors" : arguments.weights;
+  if (std::error_code absent; equivalent(source, arguments.out, absent))
     throw InputError("--out must not be the file that is exported");
   if (arguments.table.empty()) {
     export_safetensors(weights, arguments.out);

@@ -144,6 +144,7 @@ struct ShardUpdate {
 struct ShardCommit {
   std::uint64_t id = 0;
   std::uint64_t previous = 0;
+  std::uint64_t run = 0;
   std::uint64_t generation = 0;
   std::uint32_t shards = 0;
   /// After it.
@@ -154,7 +155,9 @@ struct ShardCommit {
   /// What a coordinator that has been restarted needs, to go on from here.
   std::string books{};
 
-  void serialize(auto& archive) { archive(id, previous, generation, shards, step, length, updates, keeps_best, books); }
+  void serialize(auto& archive) {
+    archive(id, previous, run, generation, shards, step, length, updates, keeps_best, books);
+  }
 };
 
 /// To a node's reader: its stream's samples before this position have been committed.

@@ -13,6 +13,10 @@ double Model::score(Pass& pass) {
   return gradient(pass, unused_gradient);
 }
 
+void Model::name_keys(const Batch& /*batch*/, std::span<std::vector<std::uint64_t>> /*keys*/) const {
+  throw InputError("name_keys: the model has tables, but does not implement it");
+}
+
 void Model::predict(Pass& /*pass*/) { throw InputError("predict: the model does not implement it"); }
 
 double CudaModel::gradient(Pass& /*pass*/, std::span<float> /*gradient*/) {

@@ -35,6 +35,10 @@ using ListenerState = std::map<std::string, double>;
 
 /// All of a run's state but its tensors. It is part of the checkpoint format: a change needs a new version.
 struct Progress {
+  /// Under the parameter server: what tells this run's shards from another's, and how many nodes hold them.
+  std::uint64_t run = 0;
+  std::uint32_t servers = 0;
+
   std::uint64_t step = 0;
   /// Applied steps, which drive the schedule and the optimizer.
   std::uint64_t updates = 0;
@@ -63,9 +67,9 @@ struct Progress {
   Hyperparameters changes{};
 
   void serialize(auto& archive) {
-    archive(step, updates, samples, skipped_samples, skipped_in_a_row, lost_samples, lost_updates, repeated_steps,
-            train_seconds, data, evaluation_due, epochs_announced, epoch_loss, loss_since_evaluation, window,
-            evaluations, best, best_kept_by, listeners, changes);
+    archive(run, servers, step, updates, samples, skipped_samples, skipped_in_a_row, lost_samples, lost_updates,
+            repeated_steps, train_seconds, data, evaluation_due, epochs_announced, epoch_loss, loss_since_evaluation,
+            window, evaluations, best, best_kept_by, listeners, changes);
   }
 };
 

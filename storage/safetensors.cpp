@@ -28,20 +28,24 @@ struct Entry {
 };
 
 constexpr const char* manifest_key = "troupe.tables";
+constexpr const char* first_rows_key = "troupe.first_rows";
 
 struct Header {
   std::vector<Entry> entries;
   /// Empty if there are no tables.
   std::string manifest;
+  /// For the tables of an export: what a key without a row gives.
+  std::uint64_t seed = 0;
+  std::map<std::string, float> initial_ranges{};
 };
 
 Header parse_header(const std::string& text) {
   using Kind = NumberFormat::Kind;
   const std::map<std::string, NumberFormat> formats = {
-      {"F64", {Kind::ieee_float, 8}},       {"F32", {Kind::ieee_float, 4}},     {"F16", {Kind::ieee_float, 2}},
-      {"BF16", {Kind::brain_float, 2}},     {"I64", {Kind::signed_integer, 8}}, {"I32", {Kind::signed_integer, 4}},
-      {"I16", {Kind::signed_integer, 2}},   {"I8", {Kind::signed_integer, 1}},  {"U8", {Kind::unsigned_integer, 1}},
-      {"BOOL", {Kind::unsigned_integer, 1}}};
+      {"F64", {Kind::ieee_float, 8}},      {"F32", {Kind::ieee_float, 4}},       {"F16", {Kind::ieee_float, 2}},
+      {"BF16", {Kind::brain_float, 2}},    {"I64", {Kind::signed_integer, 8}},   {"U64", {Kind::unsigned_integer, 8}},
+      {"I32", {Kind::signed_integer, 4}},  {"I16", {Kind::signed_integer, 2}},   {"I8", {Kind::signed_integer, 1}},
+      {"U8", {Kind::unsigned_integer, 1}}, {"BOOL", {Kind::unsigned_integer, 1}}};
   const json header = json::parse(text, [](int depth, json::parse_event_t, const json&) {
     if (depth > 8) throw InputError("it is nested too deeply");
     return true;
@@ -61,9 +65,55 @@ Header parse_header(const std::string& text) {
     entries.push_back(entry);
   }
   std::ranges::sort(entries, {}, &Entry::offsets);
-  const json::json_pointer manifest = json::json_pointer("/__metadata__") / manifest_key;
-  return {std::move(entries), header.contains(manifest) ? header.at(manifest).get<std::string>() : ""};
+  const json metadata =
+      header.contains("__metadata__") && !header["__metadata__"].is_null() ? header["__metadata__"] : json::object();
+  const json first_rows = json::parse(metadata.value(first_rows_key, R"({"seed": 0, "initial_ranges": {}})"));
+  return {std::move(entries), metadata.value(manifest_key, ""), first_rows.at("seed"), first_rows.at("initial_ranges")};
 }
+
+/// The table of which an entry is the keys or the rows: "NAME.keys", of 64 bits each, and as many "NAME.rows".
+std::optional<Table> table_of(const Entry& entry, const Header& header) {
+  const std::string& own = entry.tensor.name;
+  if (!own.ends_with(".keys") && !own.ends_with(".rows")) return std::nullopt;
+  const std::string name = own.substr(0, own.rfind('.'));
+  const auto find = [&](const char* part) {
+    return std::ranges::find(header.entries, name + part, [](const Entry& each) { return each.tensor.name; });
+  };
+  const auto [keys, rows] = std::pair(find(".keys"), find(".rows"));
+  if (keys == header.entries.end() || rows == header.entries.end()) return std::nullopt;
+  const Shape& shape = rows->tensor.shape;
+  const bool has_keys =
+      keys->format.kind != NumberFormat::Kind::ieee_float && keys->format.bytes == sizeof(std::uint64_t);
+  if (!has_keys || shape.size() != 2 || keys->tensor.shape != Shape{shape[0]}) return std::nullopt;
+  return Table{name, shape[1], header.initial_ranges.contains(name) ? header.initial_ranges.at(name) : 0};
+}
+
+/// The tables of a file that has them as tensors.
+class ImportedTables {
+ public:
+  void read(InputFile& input, const Entry& entry, const Table& table) {
+    const std::size_t count = element_count(entry.tensor.shape);
+    if (entry.tensor.name.ends_with(".rows")) return read_floats(input, entry.format, count, rows_[table.name]);
+    tables_.push_back(table);
+    input.expect(count, sizeof(std::uint64_t));
+    input.read((keys_[table.name] = std::vector<std::uint64_t>(count)).data(), count * sizeof(std::uint64_t));
+  }
+
+  /// Null if there are none.
+  std::shared_ptr<const Tables> finish(std::uint64_t seed) {
+    if (tables_.empty()) return nullptr;
+    return copy_rows(tables_, seed, [this](const std::string& name, const Tables::Visitor& visitor) {
+      const std::size_t width = tables_[table_number(tables_, name)].width;
+      for (std::size_t i = 0; i < keys_[name].size(); ++i)
+        visitor(keys_[name][i], std::span(rows_[name]).subspan(i * width, width));
+    });
+  }
+
+ private:
+  std::vector<Table> tables_;
+  std::map<std::string, std::vector<std::uint64_t>> keys_;
+  std::map<std::string, std::vector<float>> rows_;
+};
 
 Header read_header(InputFile& file) {
   constexpr std::uint64_t longest_header = 100'000'000;  // the format's own limit
@@ -91,7 +141,7 @@ class Layout {
     const std::size_t end = offset_ + (element_count(shape) * bytes_each);
     header_[name] = {{"dtype", type}, {"shape", shape}, {"data_offsets", {std::exchange(offset_, end), end}}};
   }
-  void set_manifest(const std::string& text) { header_["__metadata__"][manifest_key] = text; }
+  void set_metadata(const char* key, const std::string& text) { header_["__metadata__"][key] = text; }
 
   void write(AtomicFile& file, const Weights& weights) const {
     std::string text = header_.dump();
@@ -133,17 +183,22 @@ Weights load_weights(const std::filesystem::path& file) {
   std::vector<float> values;
   std::uint64_t position = 0;
   const Header header = read_header(input);
+  ImportedTables imported;
   for (const Entry& entry : header.entries) {
-    if (entry.offsets[0] != position) input.refuse("its tensors overlap or leave a gap");
+    if (entry.offsets[0] != std::exchange(position, entry.offsets[1]))
+      input.refuse("its tensors overlap or leave a gap");
+    if (const std::optional<Table> table = table_of(entry, header)) {
+      imported.read(input, entry, *table);
+      continue;
+    }
     read_floats(input, entry.format, element_count(entry.tensor.shape), values);
     tensors.push_back(entry.tensor);
-    position = entry.offsets[1];
   }
   input.expect_end();
-  if (tensors.empty() && header.manifest.empty()) input.refuse("it holds no tensors");
-  Weights weights(std::move(tensors), std::move(values));
-  if (header.manifest.empty()) return weights;
-  return weights.with_tables(std::make_shared<StoredTables>(parse_manifest(header.manifest, file)));
+  if (header.entries.empty() && header.manifest.empty()) input.refuse("it holds no tensors");
+  return Weights(std::move(tensors), std::move(values))
+      .with_tables(header.manifest.empty() ? imported.finish(header.seed)
+                                           : std::make_shared<StoredTables>(parse_manifest(header.manifest, file)));
 }
 
 std::filesystem::path tables_folder_for(const std::filesystem::path& file) {
@@ -153,7 +208,7 @@ std::filesystem::path tables_folder_for(const std::filesystem::path& file) {
 
 void save_weights_with(const Weights& weights, const SavedTables& rows, const std::filesystem::path& file) {
   Layout layout(weights);
-  if (!rows.parts.empty()) layout.set_manifest(manifest_text(rows, file));
+  if (!rows.parts.empty()) layout.set_metadata(manifest_key, manifest_text(rows, file));
   AtomicFile output(file);
   layout.write(output, weights);
   output.commit();
@@ -181,6 +236,9 @@ void export_safetensors(const Weights& weights, const std::filesystem::path& fil
   if (!tables) return save_weights(weights, file);
   // The widest numbers come first, so that all are aligned.
   Layout layout((Weights()));
+  json first_rows = {{"seed", tables->saved().seed}};
+  for (const Table& table : tables->list()) first_rows["initial_ranges"][table.name] = table.initial_range;
+  layout.set_metadata(first_rows_key, first_rows.dump());
   for (const Table& table : tables->list())
     layout.add(table.name + ".keys", "I64", {tables->size(table.name)}, sizeof(std::uint64_t));
   for (const Table& table : tables->list())

@@ -40,6 +40,9 @@ class Ledger {
     return checked_.scores_stream() ? progress_.window : scored;
   }
   ValidationEvent record_evaluation(Scores scores);
+  /// A resumed run keeps the name that it has.
+  void name_run(std::uint64_t name) { progress_.run = progress_.run == 0 ? name : progress_.run; }
+  void record_servers(std::uint32_t count) { progress_.servers = count; }
   void record_repeats(std::uint64_t steps) { progress_.repeated_steps += steps; }
   /// Some shards have returned to an earlier progress. Returns the updates that they have lost.
   std::uint64_t record_setback(const Progress& earlier);

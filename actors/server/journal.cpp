@@ -20,7 +20,9 @@ struct BookedStep {
 }  // namespace
 
 void Journal::begin(std::uint64_t id, std::uint32_t shards) {
+  ledger_.name_run(id);
   head_ = {.id = id,
+           .run = ledger_.progress().run,
            .shards = shards,
            .step = ledger_.progress().step,
            .books = pack(ledger_.summary(), std::vector<BookedStep>()).bytes};
@@ -46,6 +48,7 @@ bool Journal::adopt(const ShardCommit& head) {
 void Journal::append(std::uint64_t id, std::uint64_t generation, std::vector<Entry> entries, bool keeps_best) {
   ShardCommit commit{.id = id,
                      .previous = head_->id,
+                     .run = head_->run,
                      .generation = generation,
                      .shards = head_->shards,
                      .step = entries.empty() ? head_->step : entries.back().update.steps.end,

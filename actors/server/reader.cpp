@@ -69,10 +69,14 @@ class ShardReaderActor final : public Actor {
     queries_[last_request_] = {std::move(query), stage().now()};
     ask(last_request_);
     remind_later();
+    refresh();
   }
 
   void on(Pulled& pulled) {
-    if (auto asked = queries_.extract(pulled.request)) return asked.mapped().query.answer(std::move(pulled));
+    if (auto asked = queries_.extract(pulled.request)) {
+      last_to_answer_[pulled.shard] = sender();
+      return asked.mapped().query.answer(std::move(pulled));
+    }
     if (pulled.request != gather_request_) return;
     slices_.at(pulled.shard) = std::move(pulled);
     if (--awaited_slices_ == 0) finish_gathering();
@@ -145,8 +149,31 @@ class ShardReaderActor final : public Actor {
     const std::size_t turn = asked.tries++;
     if (pull.shard >= layout_.shards()) return;
     const std::vector<NodeId>& holders = layout_.holders[pull.shard];
-    tell(turn == 0 ? reader_of(holders, stage().node(), request) : holders[(request + turn) % holders.size()],
-         Role::shard, pull);
+    const NodeId likely =
+        std::ranges::count(holders, stage().node()) > 0 ? stage().node() : last_to_answer_[pull.shard];
+    tell(turn == 0 ? reader_of(holders, likely, request) : holders[(request + turn) % holders.size()], Role::shard,
+         pull);
+  }
+
+  /// With no trainer here to pull them, the dense weights would fall ever further behind the rows that the host reads.
+  void refresh() {
+    constexpr Seconds period{0.1};
+    if (node().placement.trainers > 0 || stage().now() - refreshed_at_ < period) return;
+    refreshed_at_ = stage().now();
+    const auto slices = std::make_shared<std::vector<Pulled>>(layout_.shards());
+    const auto show = [this, slices] {
+      node().showcase->show_pulled(
+          checked().as_weights(joined_state(*slices, node().pool).weights, slices->at(0).slice.step));
+    };
+    const auto arrived =
+        countdown(slices->size(), [this, show] { offload({.worker = {ThreadRole::shard}, .work = show}); });
+    for (std::uint32_t shard = 0; shard < slices->size(); ++shard) {
+      Query query{{.shard = shard, .dense = Pull::Dense::weights}, [=](Pulled pulled) {
+                    slices->at(shard) = std::move(pulled);
+                    arrived();
+                  }};
+      on(query);
+    }
   }
 
   void remind_later() {
@@ -178,7 +205,10 @@ class ShardReaderActor final : public Actor {
   std::uint32_t awaited_trainers_ = 0;
 
   std::map<std::uint64_t, Asked> queries_;
+  /// By shard.
+  std::map<std::uint32_t, NodeId> last_to_answer_;
   bool will_remind_ = false;
+  Time refreshed_at_;
 };
 
 }  // namespace

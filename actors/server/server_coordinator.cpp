@@ -81,7 +81,7 @@ class ServerCoordinator final : public Coordinator {
 
   bool work_towards(Goal goal) override {
     if (is_ending() && !doorkeeper().assemble(true)) return false;
-    if (!steward_.has_begun()) return begin_again();
+    if (!steward_.has_begun()) return !steward_.waits_for_earlier_servers() && begin_again();
     if (errand_.is_out()) return false;
     if (!steward_.is_open()) return steward_.resume(is_aborted());
     if (journal_.has_events()) return announce(journal_.take_event());

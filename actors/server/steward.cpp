@@ -34,6 +34,14 @@ void Steward::fall_back_on(const Checkpoint& checkpoint) {
   if (!saved.tables.parts.empty()) origin_.rows = Move::Source::checkpoint;
 }
 
+bool Steward::waits_for_earlier_servers() {
+  const auto servers =
+      static_cast<std::uint32_t>(std::ranges::count_if(members_.entries(), &Membership::Entry::serves));
+  if (!journal_.has_begun() && servers < ledger_.progress().servers && wait_for(moment())) return true;
+  if (!journal_.has_begun()) missing_since_.reset();
+  return false;
+}
+
 void Steward::begin() {
   generation_ = members_.generation();
   is_open_ = false;
@@ -52,7 +60,7 @@ void Steward::begin() {
 void Steward::choose_head() {
   const ShardCommit* latest = nullptr;
   for (const auto& [node, answer] : survey_) {
-    if (!answer.head || answer.copies.empty()) continue;
+    if (!answer.head || answer.copies.empty() || answer.head->run != ledger_.progress().run) continue;
     if (latest == nullptr || std::tie(answer.head->step, answer.head->length) > std::tie(latest->step, latest->length))
       latest = &*answer.head;
   }
@@ -68,6 +76,11 @@ void Steward::catch_up() {
   current_.assign(head.shards, {});
   lineages_.assign(head.shards, generation_);
   for (const auto& [node, answer] : survey_) {
+    if (!answer.copies.empty() && (answer.head->run != head.run || answer.head->step > head.step)) {
+      node_.log.warn(
+          "a server drops its shards of step {}, which are of {}", answer.head->step,
+          answer.head->run == head.run ? "this run but came too late" : "a run that this one does not resume");
+    }
     for (const CopyMark& copy : answer.copies) {
       // A copy that is one commit behind has that commit's pushes only if it was a holder then.
       const bool is_good =
@@ -122,10 +135,10 @@ bool Steward::resume(bool is_aborted) {
     office_.give_up({.reason = StopReason::failed, .detail = std::move(detail), .bad_input = bad_input});
     return true;
   };
-  if (is_aborted && (loses_updates || std::ranges::none_of(members_.entries(), &Membership::Entry::serves)))
+  if (is_aborted && loses_updates)
     return give_up("a shard was lost as the run ended, so its last checkpoint is an earlier one");
   // A server whose link broke is back in a moment, with all that it had.
-  if (loses_updates && wait_for(std::min(node_.placement.failure_timeout, Seconds(2)))) return false;
+  if (loses_updates && wait_for(moment())) return false;
   for (const std::uint32_t part : parts_to_load()) {
     if (!nodes_with(part).empty()) continue;
     const std::string problem =
@@ -153,16 +166,21 @@ void Steward::note_setback() {
 
 std::vector<NodeId> Steward::choose_servers() {
   std::vector<NodeId> servers;
+  std::vector<NodeId> trainers;
   leavers_.clear();
   for (const Membership::Entry& entry : members_.entries()) {
     if (entry.serves) (entry.leaving ? leavers_ : servers).push_back(entry.peer.id);
+    if (!entry.serves && !entry.leaving) trainers.push_back(entry.peer.id);
   }
-  return servers.empty() ? leavers_ : servers;
+  if (!servers.empty()) return servers;
+  node_.log.warn("no server stays, so the other nodes keep the shards until one joins");
+  return trainers;
 }
 
 void Steward::arrange() {
   const ShardCommit& head = journal_.head();
   const std::vector<NodeId> servers = choose_servers();
+  ledger_.record_servers(static_cast<std::uint32_t>(servers.size()));
   holders_ = place_shards(current_, servers, node_.placement.copies);
   if (servers.size() < node_.placement.copies)
     node_.log.warn("{} cannot keep {} copies of each shard", counted(servers.size(), "server"), node_.placement.copies);

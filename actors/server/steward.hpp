@@ -33,6 +33,8 @@ class Steward {
   void fall_back_on(const Checkpoint& checkpoint);
   [[nodiscard]] const SavedTables& last_saved() const { return origin_.tables; }
 
+  /// Those of a resumed run may be about to come back, with more than its checkpoint has.
+  bool waits_for_earlier_servers();
   void begin();
   /// Goes on, if it has been waiting for a lost shard to turn up. A run that is aborted does not wait.
   bool resume(bool is_aborted);
@@ -54,6 +56,7 @@ class Steward {
   [[nodiscard]] std::vector<std::uint32_t> parts_to_load() const;
   [[nodiscard]] std::vector<NodeId> nodes_with(std::uint32_t part) const;
   [[nodiscard]] bool is_lost(std::uint32_t shard) const { return current_[shard].empty(); }
+  [[nodiscard]] Seconds moment() const { return std::min(node_.placement.failure_timeout, Seconds(2)); }
   [[nodiscard]] bool wait_for(Seconds patience);
   void note_setback();
   void arrange();

@@ -89,6 +89,9 @@ struct SlotOptions {
   /// The dense slot that becomes the column "target". Every line must have it, unless there are no labels.
   std::string label{};
   bool has_labels = true;
+  /// Takes a declared slot that no line has for a misspelling, if lines have undeclared ones. Turn it off for a few
+  /// samples, which may well lack a slot.
+  bool needs_every_slot = true;
 };
 
 /// Paddle's MultiSlot format: for each slot in order, a count and that many values.

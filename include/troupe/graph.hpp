@@ -22,8 +22,8 @@ struct Edge {
 class TROUPE_API Graph {
  public:
   explicit Graph(std::vector<Edge> edges, bool directed = false);
-  /// Lines of "from to [weight]", split by spaces or commas; # and % begin comments. It takes a file, plain or
-  /// gzipped, or a folder of them.
+  /// Lines of "from to [weight]", split by spaces, commas or semicolons; # and % begin comments. It takes a file,
+  /// plain or gzipped, or a folder of them.
   static Graph read(const std::filesystem::path& path, bool directed = false);
 
   struct WalkOptions {

@@ -92,7 +92,7 @@ class TROUPE_API Model {
   virtual void check(const Schema& /*schema*/) const {}
   /// Appends to `keys[t]` the keys that the batch needs of table t, in any order and with any repeats.
   /// Several threads call it at once.
-  virtual void name_keys(const Batch& /*batch*/, std::span<std::vector<std::uint64_t>> /*keys*/) const {}
+  virtual void name_keys(const Batch& batch, std::span<std::vector<std::uint64_t>> keys) const;
   /// Returns the summed loss, and fills `pass.outputs` if there are metrics. The default calls `gradient`.
   virtual double score(Pass& pass);
   /// Fills `pass.outputs` from a batch that may lack targets.

@@ -116,7 +116,8 @@ class TROUPE_API Run {
   /// Changes "optimizer.lr", "optimizer.weight_decay" or one of the job's hyperparameters, from the next step on.
   void set(const std::string& name, double value) const;
   /// The weights after the latest step, with no copy and no wait. Empty until the run has its first ones.
-  /// Under the parameter server, they are the latest that this node has pulled.
+  /// Under the parameter server, they are the latest that this node has pulled: for its trainers, for a validation or,
+  /// on a node without trainers, up to ten times a second while its tables are being read.
   [[nodiscard]] Weights snapshot() const;
 
  private:

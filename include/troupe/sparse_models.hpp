@@ -20,9 +20,10 @@ struct ClickModelOptions {
   std::shared_ptr<const Loss> loss = logistic();
 };
 
-/// Sums the rows of each key column of `schema`, joins those sums and the dense columns, apart from "target" and
-/// "weight", and applies the layers. All columns share the table "embedding", so equal keys are the same feature.
-TROUPE_API ModelFactory click_model(const Schema& schema, ClickModelOptions options = {});
+/// Sums the rows of each key column of `schema`, joins those sums and then the dense columns, apart from "target" and
+/// "weight", each by name, and applies the layers. All columns share the table "embedding", so equal keys are the same
+/// feature.
+TROUPE_API ModelFactory click_model(Schema schema, ClickModelOptions options = {});
 
 struct DeepWalkOptions {
   std::size_t width = 128;

@@ -46,10 +46,11 @@ class TROUPE_API Weights {
 /// The rows of tables go into a folder beside it: model.tables for model.safetensors.
 TROUPE_API void save_weights(const Weights& weights, const std::filesystem::path& file);
 /// Reads a safetensors file, or the weights in a checkpoint. Of a run's folder it reads the model, or else the latest
-/// checkpoint. The rows of tables are read when they are first needed.
+/// checkpoint. The rows of tables are read when they are first needed, so their files must still be there then.
 TROUPE_API Weights load_weights(const std::filesystem::path& file);
 
 /// Writes one safetensors file for other programs, in which a table is the tensors "NAME.keys" and "NAME.rows".
+/// `load_weights` reads such a pair as a table, whoever wrote it.
 TROUPE_API void export_safetensors(const Weights& weights, const std::filesystem::path& file);
 /// Writes a table as word2vec's text, with each key in decimal.
 TROUPE_API void export_word2vec(const Tables& tables, std::string_view table, const std::filesystem::path& file);

@@ -133,7 +133,9 @@ ModelFactory sparse_linear(const Schema& schema, std::shared_ptr<const Loss> los
   };
 }
 
-ModelFactory click_model(const Schema& schema, ClickModelOptions options) {
+ModelFactory click_model(Schema schema, ClickModelOptions options) {
+  // So that saved weights mean the same, whatever order the slots are declared in.
+  std::ranges::sort(schema, {}, &Column::name);
   require(options.width > 0, "the click model's width must be above 0");
   std::vector<Place> places = key_places("the click model", schema, options.width);
   std::size_t size = element_count({places.size(), options.width});

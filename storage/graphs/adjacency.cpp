@@ -8,7 +8,6 @@
 
 #include "core/check.hpp"
 #include "core/hash.hpp"
-#include "storage/text/lines.hpp"
 
 namespace troupe {
 
@@ -71,21 +70,5 @@ std::size_t draw_from(std::span<const double> totals, Random& random) {
 
 Graph::Graph(std::vector<Edge> edges, bool directed)
     : adjacency_(std::make_shared<const Adjacency>(std::move(edges), directed)) {}
-
-Graph Graph::read(const std::filesystem::path& path, bool directed) {
-  std::vector<Edge> edges;
-  for_each_line(path, [&](std::string_view line) {
-    Words words(line.substr(0, line.find_first_of("#%")), ',');
-    const std::string_view from = words.next();
-    if (from.empty()) return;
-    Edge& edge = edges.emplace_back(Edge{parse_key(from, "a node"), parse_key(words.next(), "a second node")});
-    if (const std::string_view weight = words.next(); !weight.empty()) edge.weight = parse_number(weight, "a weight");
-    require(edge.weight > 0, "a weight must be above 0, not {}", edge.weight);
-    if (const std::string_view extra = words.next(); !extra.empty())
-      reject("expected two nodes and at most a weight, but found also {}", quoted_word(extra));
-  });
-  require(!edges.empty(), "{}: it has no edges", path.string());
-  return Graph(std::move(edges), directed);
-}
 
 }  // namespace troupe

@@ -5,6 +5,7 @@
 #include "core/check.hpp"
 #include "core/keys.hpp"
 #include "core/tensors.hpp"
+#include "core/vector_math.hpp"
 #include "storage/tables/row_files.hpp"
 
 namespace troupe {
@@ -75,11 +76,31 @@ void StoredTables::visit(std::string_view table, const Visitor& visitor) const {
   }
 }
 
+std::shared_ptr<const StoredTables> copy_rows(
+    const std::vector<Table>& tables, std::uint64_t seed,
+    const std::function<void(const std::string&, const Tables::Visitor&)>& visit) {
+  TableSet copies;
+  for (const Table& table : tables) {
+    require(table.width > 0 && table.width <= 65536, "the table \"{}\" must have a width from 1 to 65536", table.name);
+    SparseTable& copy = *copies.emplace_back(std::make_shared<SparseTable>(table, seed, 0, SparseTable::Limits{}));
+    const auto stride = static_cast<std::uint32_t>(RowHead::floats + table.width);
+    const RowBlock one{0, stride, Floats::allocate(stride)};
+    visit(table.name, [&](std::uint64_t key, std::span<const float> row) {
+      require(row.size() == table.width && all_finite(row),
+              "the row of the key {} in the table \"{}\" is not {} finite numbers", key, table.name, table.width);
+      RowHead::of(one.records.data()) = {key, 1, 0};
+      std::ranges::copy(row, one.records.data() + RowHead::floats);
+      copy.insert(one);
+    });
+  }
+  return std::make_shared<StoredTables>(tables, seed, std::vector<TableSet>{copies}, false);
+}
+
 std::shared_ptr<const StoredTables> as_stored(const std::shared_ptr<const Tables>& tables) {
   if (const auto* in_use = dynamic_cast<const TablesInUse*>(tables.get())) return in_use->stored();
-  auto stored = std::dynamic_pointer_cast<const StoredTables>(tables);
-  require(stored != nullptr, "the weights' tables must come from a run, or from load_weights");
-  return stored;
+  if (auto stored = std::dynamic_pointer_cast<const StoredTables>(tables)) return stored;
+  return copy_rows(tables->list(), 0,
+                   [&](const std::string& name, const Tables::Visitor& visitor) { tables->visit(name, visitor); });
 }
 
 std::vector<float> look_up_by_shard(std::span<const std::uint64_t> keys, std::size_t width, std::uint32_t shards,

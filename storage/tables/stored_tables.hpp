@@ -40,7 +40,12 @@ class TablesInUse : public Tables {
   [[nodiscard]] virtual std::shared_ptr<const StoredTables> stored() const = 0;
 };
 
-/// Throws InputError for a host's own implementation.
+/// Tables in memory, of the rows that `visit` gives for each name.
+std::shared_ptr<const StoredTables> copy_rows(
+    const std::vector<Table>& tables, std::uint64_t seed,
+    const std::function<void(const std::string&, const Tables::Visitor&)>& visit);
+
+/// A host's own implementation is copied.
 std::shared_ptr<const StoredTables> as_stored(const std::shared_ptr<const Tables>& tables);
 
 using ShardReader =

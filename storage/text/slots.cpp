@@ -76,20 +76,33 @@ Data read_slot_values(const std::filesystem::path& path, const SlotOptions& opti
   SlotWriter writer(options);
   std::unordered_map<std::string_view, std::size_t> slots;
   for (const Column& slot : options.slots) slots.emplace(slot.name, slots.size());
-  bool has_inputs = false;
+  std::vector<bool> is_seen(options.slots.size());
+  std::string undeclared;
   for_each_line(path, [&](std::string_view line) {
     Words words(line);
     for (std::string_view word = words.next(); !word.empty(); word = words.next()) {
-      const std::size_t colon = word.rfind(':');
-      if (colon == std::string_view::npos) reject("expected slot:value, but found {}", quoted_word(word));
-      const auto slot = slots.find(word.substr(0, colon));
-      if (slot == slots.end()) continue;
-      writer.add(slot->second, word.substr(colon + 1));
-      has_inputs |= slot->first != options.label;
+      if (word.find(':') == std::string_view::npos) reject("expected slot:value, but found {}", quoted_word(word));
+      // A name may have a colon. If none is declared so, it is the value that has, and that is refused.
+      auto slot = slots.find(word.substr(0, word.rfind(':')));
+      if (slot == slots.end()) slot = slots.find(word.substr(0, word.find(':')));
+      if (slot == slots.end()) {
+        if (undeclared.empty()) undeclared = quoted_word(word);
+        continue;
+      }
+      writer.add(slot->second, word.substr(slot->first.size() + 1));
+      is_seen[slot->second] = true;
     }
     writer.end_line();
   });
+  std::vector<std::string_view> unseen;
+  for (const Column& slot : options.slots) {
+    if (!is_seen[slots.at(slot.name)] && slot.name != options.label) unseen.push_back(slot.name);
+  }
+  const bool has_inputs = unseen.size() + (options.label.empty() ? 0 : 1) < options.slots.size();
   require(has_inputs, "{}: no line has any of the declared slots, apart from the label", path.string());
+  require(unseen.empty() || undeclared.empty() || !options.needs_every_slot,
+          "{}: no line has the declared slot \"{}\", but there are undeclared ones, as in {}", path.string(),
+          fmt::join(unseen, "\" or \""), undeclared);
   return writer.finish();
 }
 

@@ -133,7 +133,35 @@ TEST_F(TableSaving, AnExportHasEveryRow) {
   export_word2vec(*result.model.tables(), "t", scratch / "rows.txt");
   EXPECT_EQ(scratch.read("rows.txt"), "1 2\n18446744073709551615 -0.25 -0.5\n");
   export_safetensors(result.model, scratch / "rows.safetensors");
-  EXPECT_THAT(to_vector(load_weights(scratch / "rows.safetensors")["t.rows"]), ElementsAre(-0.25, -0.5));
+  EXPECT_EQ(rows_of(load_weights(scratch / "rows.safetensors")), rows_of(result.model));
+}
+
+TEST_F(TableSaving, AnExportPredictsAsItsModelDoesAlsoForKeysWithoutARow) {
+  Job job = job_of(3);
+  job.seed = 5;
+  const Result result = on_shards(job, 2);
+  export_safetensors(result.model, scratch / "all.safetensors");
+  const Weights imported = load_weights(scratch / "all.safetensors");
+  expect_same(imported, result.model);
+  const std::array<std::uint64_t, 2> keys = {1, 123456};
+  EXPECT_EQ(imported.tables()->look_up("embedding", keys), result.model.tables()->look_up("embedding", keys));
+}
+
+TEST_F(TableSaving, AHostsOwnRowsWarmStartAJob) {
+  struct Own final : Tables {
+    std::vector<Table> tables = {{"t"}};
+    [[nodiscard]] const std::vector<Table>& list() const override { return tables; }
+    [[nodiscard]] std::uint64_t size(std::string_view /*table*/) const override { return 1; }
+    [[nodiscard]] std::vector<float> look_up(std::string_view /*table*/,
+                                             std::span<const std::uint64_t> keys) const override {
+      return std::vector<float>(keys.size(), 40);
+    }
+    void visit(std::string_view /*table*/, const Visitor& visitor) const override { visitor(0, std::array{40.0F}); }
+  };
+  Job job = table_job(one_key_each(2));
+  job.init = Weights().with_tables(std::make_shared<Own>());
+  EXPECT_THAT(rows_of(on_shards(job, 2).model),
+              ElementsAre(testing::Pair(0, ElementsAre(41)), testing::Pair(1, ElementsAre(1))));
 }
 
 }  // namespace

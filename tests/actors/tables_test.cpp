@@ -145,6 +145,7 @@ TEST(Tables, EndInTheSameBitsOnAnyPlacementInTheModeSync) {
 TEST(Tables, AHostOnAnyNodeLooksUpRowsWhileTrainingGoesOn) {
   Job job = table_job(keyed({{{1, 2, 3, 4}, {-1, -1, -1, -1}}}));
   job.epochs.reset();
+  job.validate_every = 1'000'000'000;
   Cluster cluster({1, 0});
   const troupe::Run first = cluster[0].start(job);
   const troupe::Run second = cluster[1].start(job);
@@ -155,10 +156,22 @@ TEST(Tables, AHostOnAnyNodeLooksUpRowsWhileTrainingGoesOn) {
   EXPECT_THAT(tables->look_up("t", keys),
               ElementsAre(testing::Gt(19), testing::Gt(19), testing::Gt(19), testing::Gt(19), 0));
   EXPECT_EQ(tables->size("t"), 4);
+  // This node has no trainer to pull the dense weights, and the job never validates.
+  EXPECT_TRUE(eventually([&] { return tables->size("t") > 0 && second.snapshot().step() > 20; }));
   EXPECT_THAT(refusal([&] { tables->visit("t", [](auto, auto) {}); }), HasSubstr("still going"));
   EXPECT_THAT(refusal([&] { (void)tables->size("u"); }), HasSubstr("\"u\""));
   first.stop();
   EXPECT_EQ(second.wait().stop.reason, StopReason::cancelled);
+}
+
+TEST(Tables, AModelThatNamesNoKeysFailsByName) {
+  struct Forgetful final : Model {
+    [[nodiscard]] ModelSpec spec() const override { return {.tables = {{"t"}}}; }
+    double gradient(Pass& pass, std::span<float> /*gradient*/) override { return pass.rows[0][0][0]; }
+  };
+  Job job = table_job(one_key_each(1));
+  job.model = [] { return std::make_unique<Forgetful>(); };
+  EXPECT_THAT(run(job).stop.detail, HasSubstr("name_keys: the model has tables"));
 }
 
 TEST(Tables, WrongSettingsAreRefusedByName) {

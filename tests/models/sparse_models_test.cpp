@@ -21,7 +21,7 @@ class Bench {
     Random random(1);
     weights = random_values(total_size(spec.tensors), random);
     std::vector<Keys> named(spec.tables.size());
-    model_->name_keys(batch_, named);
+    if (!named.empty()) model_->name_keys(batch_, named);
     for (std::size_t i = 0; i < named.size(); ++i) {
       tables.push_back(random_values(rows_in_a_table * spec.tables[i].width, random));
       numbers_.emplace_back(named[i].begin(), named[i].end());
@@ -90,7 +90,9 @@ TEST(SparseModels, SparseLinearIsLogisticRegression) {
 }
 
 TEST(SparseModels, TheClickModelJoinsSumsAndDenseColumns) {
-  Bench bench(click_model(slots().schema(), {.width = 1, .layers = {linear(1, false)}, .loss = mse()}), slots());
+  Schema reversed = slots().schema();
+  std::ranges::reverse(reversed);
+  Bench bench(click_model(reversed, {.width = 1, .layers = {linear(1, false)}, .loss = mse()}), slots());
   const std::vector<float>& row = bench.tables[0];
   bench.weights = {1, 2, 3, 4};
   const double first = (-0.5 * row[1]) + (2 * row[4]) + (2 * row[4]) + 0.3 + 0.8;

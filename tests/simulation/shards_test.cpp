@@ -173,10 +173,10 @@ TEST(ShardSimulation, WithOneCopyEveryNodeCanBeRestartedInTurn) {
     fleet.start_coordinator(3, false);
     std::vector old = {fleet.start_node(1, true), fleet.start_node(1, true)};
     fleet.on_step = [&, has_restarted = false](const StepEvent& event) mutable {
-      if (event.step >= 8 && !std::exchange(has_restarted, true)) {
+      if (event.step >= 20 && !std::exchange(has_restarted, true)) {
         world.schedule(Seconds(world.random().uniform(0, 0.01F)), [&] { world.crash(coordinator_node); });
-        world.schedule(Seconds(3), [&] { fleet.start_coordinator(3, false); });
-      } else if (event.step >= 45 - (10 * old.size()) && !old.empty()) {
+        world.schedule(Seconds(3), [&] { fleet.start_coordinator(seed % 2 == 0 ? 3 : 1, false); });
+      } else if (event.step >= 50 - (10 * old.size()) && !old.empty()) {
         world.ask_to_leave(old.back());
         old.pop_back();
         fleet.start_node(1, true);
@@ -186,6 +186,42 @@ TEST(ShardSimulation, WithOneCopyEveryNodeCanBeRestartedInTurn) {
     fleet.expect_no_push_twice_and_none_lost_in_silence();
     EXPECT_EQ(fleet.result().lost_updates, 0);
   });
+}
+
+TEST(ShardSimulation, TheLastServerLeavesItsShardsWithTheOthers) {
+  Fleet fleet(1, Mode::async, 1);
+  fleet.start_coordinator(3, false);
+  fleet.start_node(1, false);
+  const NodeId server = fleet.start_node(0, true);
+  fleet.on_step = [&](const StepEvent& event) {
+    if (event.step != 20) return;
+    fleet.world.ask_to_leave(server);
+    fleet.world.schedule(Seconds(10), [&, server] {
+      EXPECT_EQ(fleet.world.result_of(server).value().stop.detail, "this node left the run");
+      fleet.start_node(0, true);
+    });
+  };
+  fleet.world.run();
+  fleet.expect_no_push_twice_and_none_lost_in_silence();
+  EXPECT_EQ(fleet.result().lost_updates, 0);
+}
+
+TEST(ShardSimulation, ARunThatDoesNotResumeIgnoresWhatServersStillHold) {
+  Fleet fleet(1, Mode::async, 1);
+  fleet.start_coordinator(2, false);
+  fleet.start_node(1, true);
+  std::uint64_t steps = 0;
+  fleet.on_step = [&](const StepEvent&) {
+    if (++steps != 20) return;
+    fleet.world.crash(coordinator_node);
+    fleet.world.schedule(Seconds(1), [&] {
+      fleet.saved.reset();
+      fleet.start_coordinator(2, false);
+    });
+  };
+  fleet.world.run();
+  fleet.expect_no_push_twice_and_none_lost_in_silence();
+  EXPECT_EQ(steps, 20 + fleet.result().steps);
 }
 
 }  // namespace

@@ -71,9 +71,28 @@ TEST_F(TextData, ABadLineIsNamed) {
   const auto slot_values = [&](const auto& path) { return read_slot_values(path, slots); };
   expect("\n\nids:4", slot_values, "\"click\" has 0 values");
   expect("\n\nclick:1 ids:18446744073709551616", slot_values, "64 bits");
+  expect("\n\nclick:1 ids:4:0.5", slot_values, "\"4:0.5\"");
+  expect("\n\nclick:1,ids:4", slot_values, "\"1,ids:4\"");
   const auto edges = [](const auto& path) { return Graph::read(path); };
   expect("1 2\n% note\n3", edges, "a second node");
   expect("1,2\n\n3,4,0", edges, "above 0");
+  expect("1,2\n\n3,,4", edges, "a cell is empty");
+  expect("1,2\n\n#REF!,4", edges, "a spreadsheet's error");
+  expect("1;2\n\n3;4;0,5", edges, "\"0,5\"");
+  expect("from to\n\nann bob", edges, "\"ann\"");
+}
+
+TEST_F(TextData, AnEdgeListMayComeFromASpreadsheet) {
+  const std::uint64_t plain = Graph({{1, 2}, {2, 3, 0.5}}).walks({})->fingerprint();
+  for (const char* text : {"# a graph\n1 2\n2\t3\t0.5", "Source,Target,Weight\r\n1,2,\r\n2, 3, 0.5\r\n,,\r\n",
+                           "\"id_1\";\"id_2\"\n\"1\";\"2\"\n2;3;0.5"})
+    EXPECT_EQ(Graph::read(file(text)).walks({})->fingerprint(), plain) << text;
+}
+
+TEST_F(TextData, AMisspeltSlotIsRefusedButAnAbsentOneIsNot) {
+  EXPECT_THAT(refusal([&] { read_slot_values(file("click:1 id:4 size:1 size:2"), slots); }),
+              HasSubstr("no line has the declared slot \"ids\", but there are undeclared ones, as in \"id:4\""));
+  EXPECT_EQ(read_slot_values(file("click:1 size:1 size:2"), slots)->size(), 1);
 }
 
 TEST_F(TextData, AFolderIsItsFilesInOrderPlainOrGzipped) {

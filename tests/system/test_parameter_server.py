@@ -191,6 +191,7 @@ def test_with_one_copy_every_node_is_restarted_in_turn(jobs, tmp_path, start, cl
         wait_for_nodes(out, 2)
         start("join", address, "--role=server")
         wait_for_nodes(out, 3)
+    wait_until(lambda: list(out.glob("checkpoints/step-*.ckpt")))
     coordinator.kill()
     coordinator.wait()
     coordinator = cluster.coordinator(address, "--resume")
