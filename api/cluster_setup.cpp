@@ -90,6 +90,19 @@ std::string advertised_address(const std::string& advertise) {
   return endpoint.text();
 }
 
+Placement placement_of(const RuntimeOptions& options, const std::optional<LaunchRole>& launch, NodeRole role) {
+  return {.join = launch && launch->rank > 0 ? launch->coordinator : options.join,
+          .rank = launch ? std::optional(launch->rank) : std::nullopt,
+          .nodes = launch ? launch->nodes : options.nodes,
+          .min_nodes = options.min_nodes,
+          .join_timeout = options.join_timeout,
+          .rejoin_timeout = options.rejoin_timeout,
+          .failure_timeout = options.failure_timeout,
+          .serves = role != NodeRole::trainer,
+          .shards = options.shards.value_or(0),
+          .copies = options.copies};
+}
+
 }  // namespace
 
 ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
@@ -101,16 +114,7 @@ ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
     data_ranks = launch->nodes - launch->servers;
   }
   role = role_of(options, launch);
-  placement = {.join = launch && launch->rank > 0 ? launch->coordinator : options.join,
-               .rank = launch ? std::optional(launch->rank) : std::nullopt,
-               .nodes = launch ? launch->nodes : options.nodes,
-               .min_nodes = options.min_nodes,
-               .join_timeout = options.join_timeout,
-               .rejoin_timeout = options.rejoin_timeout,
-               .failure_timeout = options.failure_timeout,
-               .serves = role != NodeRole::trainer,
-               .shards = options.shards.value_or(0),
-               .copies = options.copies};
+  placement = placement_of(options, launch, role);
   place_on_devices(role == NodeRole::server ? RuntimeOptions{.trainers = 0} : options,
                    options.share.value_or(launch ? launch->share : MachineShare{}), placement);
   if (!is_placed && !launch) {

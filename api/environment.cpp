@@ -88,14 +88,14 @@ LaunchRole paddle_role(const Environment& environment, std::string_view list) {
   };
   std::vector<std::string> servers;
   for (const auto word : std::views::split(list, ',')) servers.emplace_back(word.begin(), word.end());
-  const std::uint32_t trainers = *number_in(environment, needed("PADDLE_TRAINERS_NUM"));
+  const std::uint32_t trainers = number_in(environment, needed("PADDLE_TRAINERS_NUM")).value();
   require(trainers > 0 && trainers <= 1U << 20U, "PADDLE_TRAINERS_NUM must be from 1 to 2^20");
   const auto count = static_cast<std::uint32_t>(servers.size());
   LaunchRole role{.coordinator = servers[0], .nodes = count + trainers, .servers = count};
   role.share.processes = std::max(number_in(environment, "TROUPE_LOCAL_NODES").value_or(1), 1U);
   const std::string name = *environment(needed("TRAINING_ROLE"));
   if (name == "TRAINER") {
-    const std::uint32_t trainer = *number_in(environment, needed("PADDLE_TRAINER_ID"));
+    const std::uint32_t trainer = number_in(environment, needed("PADDLE_TRAINER_ID")).value();
     require(trainer < trainers, "PADDLE_TRAINER_ID is {}, but PADDLE_TRAINERS_NUM is {}", trainer, trainers);
     role.rank = count + trainer;
     role.share.index = trainer % role.share.processes;

@@ -283,8 +283,8 @@ bool Coordinator::save() {
 
 bool Coordinator::save_model() {
   // Once the input is put right, the same job should find nothing in its way.
-  const bool is_wanted =
-      !job().model_file.empty() && audience_.has_started() && !(stop_->bad_input && ledger_.progress().step == 0);
+  const bool was_refused = stop_->bad_input && ledger_.progress().step == 0;
+  const bool is_wanted = !job().model_file.empty() && audience_.has_started() && !was_refused;
   if (is_wanted && !has_reached(Goal::model)) return work_towards(Goal::model);
   has_saved_model_ = true;
   const SavedTables tables = models_tables();

@@ -111,7 +111,7 @@ class SyncCoordinator final : public Coordinator {
     }
     broken_exchanges_ = 0;
     broadcast(Role::replica, Commit{round.number, !own.fault});
-    ModelState state = own.fault ? ledger().state() : std::move(own.state);
+    ModelState state = own.fault ? ledger().state() : own.state;
     state.step = ledger().progress().step + 1;
     ledger().set_state(std::move(state));
     const double seconds = take_training_seconds();

@@ -56,7 +56,7 @@ std::optional<RowBlock> read_block(InputFile& input, const fs::path& file, std::
   }
   if (header.map >= maps || header.stride < RowHead::floats || header.records > most_floats / header.stride)
     input.refuse("the file is damaged: a block's header makes no sense");
-  const RowBlock block{header.map, header.stride, Floats::allocate(header.records * header.stride)};
+  RowBlock block{header.map, header.stride, Floats::allocate(header.records * header.stride)};
   input.read(block.records.data(), block.records.span().size_bytes());
   if (checksum(file, block) != header.checksum) input.refuse("the file is damaged: a checksum does not match");
   return block;
@@ -125,7 +125,7 @@ RowSource read_part(const SavedTables& saved, std::size_t part) {
 std::optional<fs::path> missing_file(const SavedTables& saved, std::size_t part) {
   for (const RowFile& file : saved.parts.at(part).files) {
     std::error_code error;
-    if (const fs::path path = fs::path(saved.folder) / file.name; fs::file_size(path, error) != file.bytes) return path;
+    if (fs::path path = fs::path(saved.folder) / file.name; fs::file_size(path, error) != file.bytes) return path;
   }
   return std::nullopt;
 }

@@ -16,6 +16,7 @@ struct [[gnu::packed, gnu::may_alias]] RowHead {
   std::uint32_t changed_at;
 
   static constexpr std::size_t floats = 4;
+  // NOLINTNEXTLINE(readability-non-const-parameter): the head is written through the result
   static RowHead& of(float* record) { return *reinterpret_cast<RowHead*>(record); }
 };
 

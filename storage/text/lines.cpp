@@ -83,9 +83,9 @@ std::uint64_t parse_key(std::string_view word, std::string_view what) {
   // Hashes are often written with a sign, and then stand for the same 64 bits.
   std::int64_t negative = 0;
   std::uint64_t key = 0;
-  const char* end = word.data() + word.size();
-  const auto parsed =
-      word.starts_with('-') ? std::from_chars(word.data(), end, negative) : std::from_chars(word.data(), end, key);
+  const char* begin = std::to_address(word.begin());
+  const char* end = begin + word.size();
+  const auto parsed = word.starts_with('-') ? std::from_chars(begin, end, negative) : std::from_chars(begin, end, key);
   if (parsed.ec != std::errc() || parsed.ptr != end)
     reject("expected {}, a whole number of 64 bits, but found {}", what, quoted_word(word));
   return key + static_cast<std::uint64_t>(negative);

@@ -48,7 +48,7 @@ struct StoredField {
 
   void append_to(KeyColumn& column) const {
     if (values != nullptr) column.values.resize(column.keys.size(), 1);
-    for (std::size_t i = 0; i < count; ++i) column.keys.push_back(number_at<std::uint64_t>(keys, i));
+    for (std::size_t i = 0; keys != nullptr && i < count; ++i) column.keys.push_back(number_at<std::uint64_t>(keys, i));
     for (std::size_t i = 0; i < count && (values != nullptr || !column.values.empty()); ++i)
       column.values.push_back(value(i));
     column.ends.push_back(column.keys.size());

@@ -32,6 +32,7 @@ class Bench {
     gradient_.assign(weights.size(), 0);
     row_gradients_.clear();
     std::vector<Rows> rows;
+    rows.reserve(tables.size());
     for (std::size_t i = 0; i < tables.size(); ++i) {
       rows.push_back({tables[i].size() / rows_in_a_table, numbers_[i], tables[i].data(),
                       row_gradients_.emplace_back(tables[i].size()).data()});

@@ -163,7 +163,7 @@ TEST(ShardSimulation, WithOneCopyAShardReturnsFromItsCheckpointAndTheLossIsCount
   const std::vector<float> counts = fleet.counts();
   EXPECT_THAT(counts, testing::Each(testing::AllOf(testing::Ge(epochs - 2), testing::Le(epochs))));
   EXPECT_GT(std::ranges::count(counts, epochs), samples);
-  EXPECT_LT(std::ranges::count(counts, epochs), 2 * samples - 10);
+  EXPECT_LT(std::ranges::count(counts, epochs), (2 * samples) - 10);
 }
 
 TEST(ShardSimulation, WithOneCopyEveryNodeCanBeRestartedInTurn) {
