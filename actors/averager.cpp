@@ -81,7 +81,7 @@ class Averager final : public Actor {
 
   [[nodiscard]] Range slice(std::uint32_t index) const {
     constexpr std::size_t floats_in_a_cache_line = 16;
-    const std::size_t size = checked().size;
+    const std::size_t size = checked().computes_gradients ? checked().size : 0;
     const Range lines =
         Range{0, (size + floats_in_a_cache_line - 1) / floats_in_a_cache_line}.part(index, round_->step.slices);
     return {std::min(lines.begin * floats_in_a_cache_line, size), std::min(lines.end * floats_in_a_cache_line, size)};

@@ -16,18 +16,17 @@ void download(const Node& node, Computed& computed) {
 
 CardUpdate::CardUpdate(const Node& node, Step step, Averaged gradient, ModelState before)
     : PendingUpdate(node, std::move(step), std::move(gradient), std::move(before)),
-      on_cards_{.gradient = gradient_.segments[0].terms[0].gradient,
-                .before = before_,
-                .after = after_,
-                .measures = needs_norms()} {
+      on_cards_{.gradient = gradient_.segments[0].terms[0].gradient, .before = before_, .measures = needs_norms()} {
+  make_room([&] { return node.new_vector(); });
+  on_cards_.after = after_;
   if (on_cards_.gradient.mirror() == nullptr) {
     staged_ = node.pool.take(node.checked.size);
     on_cards_.gradient = node.new_vector();
   }
-  const auto& rule = dynamic_cast<const BuiltInRule&>(*node.checked.rule);
+  const auto rule = std::dynamic_pointer_cast<const BuiltInRule>(node.checked.rule_with(step_.hyperparameters));
   for (const ParameterGroup& group : node.checked.groups) {
     on_cards_.formulas.push_back(
-        rule.formula(step_.lr * group.lr_scale, group.weight_decay.value_or(step_.weight_decay), step_.update_count));
+        rule->formula(step_.lr * group.lr_scale, group.weight_decay.value_or(step_.weight_decay), step_.update_count));
   }
 }
 

@@ -10,6 +10,7 @@ namespace troupe {
 /// Owns progress and membership: hands out work, commits steps, and takes the one decision to stop.
 std::shared_ptr<Actor> make_sync_coordinator(const Casting& casting);
 std::shared_ptr<Actor> make_server_coordinator(const Casting& casting);
+std::shared_ptr<Actor> make_population_coordinator(const Casting& casting);
 
 /// Stands for its node: joins the cluster, passes on the host's requests, and ends the `others` with the run.
 std::shared_ptr<Actor> make_member(const Casting& casting, std::vector<ActorId> others);
@@ -41,6 +42,12 @@ std::shared_ptr<Actor> make_reader(const Casting& casting);
 /// A trainer that pulls its weights from the shards, and pushes to them.
 std::shared_ptr<Actor> make_shard_trainer(const Casting& casting, WorkerId worker, ActorId feeder,
                                           WorkerId feeder_worker);
+
+/// Owns the node's copies of a population's states.
+std::shared_ptr<Actor> make_vault(const Casting& casting);
+
+/// Owns the member that the trainer of the same index works for, and applies its steps.
+std::shared_ptr<Actor> make_coach(const Casting& casting);
 
 /// Puts one node's actors for the job's topology on the stage.
 void wire(Stage& stage, const std::shared_ptr<const Node>& node);

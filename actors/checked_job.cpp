@@ -7,6 +7,7 @@
 #include <cmath>
 #include <set>
 
+#include "actors/population/checks.hpp"
 #include "actors/server/checks.hpp"
 #include "actors/server/live_tables.hpp"
 #include "core/check.hpp"
@@ -14,7 +15,7 @@
 #include "core/tensors.hpp"
 #include "core/text.hpp"
 #include "core/vector_math.hpp"
-#include "models/schedules.hpp"
+#include "models/population/ensemble.hpp"
 #include "storage/checkpoint.hpp"
 
 namespace troupe {
@@ -26,6 +27,13 @@ void check_model(CheckedJob& checked) {
   require(checked.job.model != nullptr, "the job has no model");
   checked.model = checked.job.model();
   require(checked.model != nullptr, "the job's model factory returned nothing");
+  const Weights& init = checked.job.init;
+  if (const std::size_t size = ensemble_size(init);
+      size > 0 && checked.model->spec().tensors.size() < init.tensors().size()) {
+    require(checked.job.steps == 0, "model.init is an ensemble, which can only be evaluated, with steps = 0");
+    checked.job.model = [one = checked.job.model, size] { return ensemble_of(one(), size); };
+    checked.model = checked.job.model();
+  }
   checked.spec = checked.model->spec();
   checked.tensors = std::make_shared<const std::vector<Tensor>>(checked.spec.tensors);
   checked.size = total_size(*checked.tensors);
@@ -41,11 +49,27 @@ void check_model(CheckedJob& checked) {
 
   checked.metrics = checked.spec.metrics;
   checked.metrics.insert(checked.metrics.end(), checked.job.metrics.begin(), checked.job.metrics.end());
-  names = {"loss", "train_loss", "samples", "step", "epoch", "event"};
+  names = {"loss", "train_loss", "samples", "step", "epoch", "event", "member", "records", "leaderboard"};
+  for (const auto& [name, higher_is_better] : checked.spec.scores)
+    require(names.insert(name).second, "the score name \"{}\" is already in use", name);
   for (const auto& metric : checked.metrics) {
     require(metric != nullptr, "the job has a null metric");
     require(names.insert(metric->name()).second, "the metric name \"{}\" is already in use", metric->name());
     checked.shared_settings["metrics"] += metric->name() + " ";
+  }
+}
+
+void check_policies(CheckedJob& checked) {
+  const std::vector<Tensor>& tensors = *checked.tensors;
+  if (!checked.spec.policies.empty()) checked.policy_of.resize(tensors.size());
+  for (const std::string& policy : checked.spec.policies) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      if (!tensors[i].name.starts_with(policy + ".")) continue;
+      require(std::exchange(checked.policy_of[i], policy).empty(), "the tensor \"{}\" is of two policies",
+              tensors[i].name);
+    }
+    require(std::ranges::count(checked.policy_of, policy) > 0, "no tensor's name begins with the policy \"{}.\"",
+            policy);
   }
 }
 
@@ -81,14 +105,7 @@ void check_optimizer(CheckedJob& checked) {
   checked.blocks = blocks_of(*checked.tensors, checked.rule->needs_whole_tensors() ? checked.size : largest_block);
   add_under(settings, "optimizer", checked.rule->settings());
   add_under(settings, "schedule", schedule_settings(job.schedule, job.warmup));
-  for (const auto& [name, value] : job.hyperparameters) {
-    require(!name.starts_with("optimizer."), "hyperparameters: the name \"{}\" is reserved", name);
-  }
-  const Hyperparameters hyperparameters = checked.hyperparameters();
-  for (const auto& [name, value] : hyperparameters) {
-    check_change(hyperparameters, name, value);
-    settings[job.hyperparameters.contains(name) ? "hyperparameters." + name : name] = fmt::to_string(value);
-  }
+  check_tunables(checked);
   for (const auto& [key, value] :
        {std::pair{"optimizer.clip_norm", job.clip.norm}, {"optimizer.clip_value", job.clip.value}}) {
     require_at_least_zero(key, value);
@@ -131,6 +148,8 @@ void check_steps(CheckedJob& checked) {
   const std::uint64_t asked = std::visit([](const auto& topology) { return topology.portions; }, job.topology);
   require(asked <= job.batch, "topology.portions is {}, more than the batch of {}", asked, job.batch);
   checked.portions = asked > 0 ? asked : std::clamp<std::uint64_t>(std::bit_floor(job.batch / 32), 1, 16);
+  checked.computes_gradients = job.learn;
+  if (!job.learn) checked.shared_settings["learn"] = "false";
   if (!job.train && job.steps != 0) checked.model->check({});
   checked.shared_settings.insert({{"seed", fmt::to_string(job.seed)},
                                   {"batch", fmt::to_string(job.batch)},
@@ -191,6 +210,7 @@ void add_under(Settings& settings, std::string_view prefix, const Settings& adde
 
 CheckedJob::CheckedJob(Job unchecked) : job(std::move(unchecked)) {
   check_model(*this);
+  check_policies(*this);
   check_data(*this, Split::train, "data.train");
   check_data(*this, Split::validation, "data.validation");
   check_data(*this, Split::test, "data.test");
@@ -198,6 +218,7 @@ CheckedJob::CheckedJob(Job unchecked) : job(std::move(unchecked)) {
   check_groups(*this);
   check_steps(*this);
   check_parameter_server(*this);
+  check_population(*this);
   check_listeners(*this);
   check_starting_point(*this);
   // A run may go on in another precision, as it may on another device.
@@ -218,22 +239,30 @@ Weights CheckedJob::as_weights(const Floats& values, std::uint64_t step, bool be
   return weights_of(tensors, values, step).with_tables(live_tables ? view_of(live_tables, best) : nullptr);
 }
 
-Hyperparameters CheckedJob::hyperparameters() const {
-  Hyperparameters all = job.hyperparameters;
-  std::visit(
-      [&](const auto& optimizer) {
-        all[lr_name] = optimizer.lr;
-        all[weight_decay_name] = optimizer.weight_decay;
-      },
-      job.optimizer);
-  return all;
+std::map<std::string, bool> CheckedJob::reported() const {
+  std::map<std::string, bool> names = {{"train_loss", false}};
+  for (const auto& [name, higher_is_better] : spec.scores) names["train_" + name] = higher_is_better;
+  if (!job.validation && !stream) return names;
+  names["loss"] = false;
+  names.insert(spec.scores.begin(), spec.scores.end());
+  for (const auto& metric : metrics) names[metric->name()] = metric->higher_is_better();
+  return names;
 }
 
-void check_change(const Hyperparameters& known, const std::string& name, double value) {
-  require(known.contains(name), "\"{}\" is not {}, {} or one of the job's hyperparameters", name, lr_name,
-          weight_decay_name);
-  require(std::isfinite(value), "{} must be finite", name);
-  if (name.starts_with("optimizer.")) require_at_least_zero(name, value);
+Records CheckedJob::all_records(Records recorded) const {
+  for (const auto& [name, higher_is_better] : spec.scores) recorded.try_emplace(name);
+  return recorded;
+}
+
+std::vector<double> CheckedJob::policy_scales(const Tally& training) const {
+  std::vector<double> scales;
+  for (std::size_t i = 0; computes_gradients && i < policy_of.size(); ++i) {
+    const auto own = training.policy_weights.find(policy_of[i]);
+    const double weight = own == training.policy_weights.end() ? 0 : own->second;
+    const double scale = weight > 0 ? formula::mean_scale(weight) / formula::mean_scale(training.weight) : 0;
+    scales.push_back(policy_of[i].empty() ? 1 : scale);
+  }
+  return scales;
 }
 
 Settings describe(const Job& job) { return CheckedJob(job).saved_settings; }

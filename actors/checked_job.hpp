@@ -3,9 +3,10 @@
 #include <array>
 #include <memory>
 
-#include "comm/messages.hpp"
+#include "comm/shard_messages.hpp"
 #include "models/blocks.hpp"
 #include "models/row_rules.hpp"
+#include "models/schedules.hpp"
 #include "storage/sample_queue.hpp"
 #include "troupe/job.hpp"
 
@@ -19,6 +20,15 @@ struct CheckedTable {
   RowRule rule;
 };
 
+/// With its defaults filled in.
+struct CheckedPopulation : Population {
+  /// Null under evolution strategies.
+  std::shared_ptr<const SelectionRule> rule{};
+  bool higher_is_better = false;
+  bool ranks_by_validation = false;
+  std::uint32_t ensemble = 0;
+};
+
 /// A job that has been found valid, with what follows from it. Nothing in it changes during a run.
 struct CheckedJob {
   /// Throws InputError.
@@ -29,8 +39,20 @@ struct CheckedJob {
   [[nodiscard]] bool scores_stream() const { return stream && !job.validation; }
   [[nodiscard]] bool has_listener(const std::string& name) const;
   [[nodiscard]] Weights as_weights(const Floats& values, std::uint64_t step, bool best = false) const;
-  /// With the values that a run starts from.
-  [[nodiscard]] Hyperparameters hyperparameters() const;
+  /// What evaluations report, and for each whether higher is better.
+  [[nodiscard]] std::map<std::string, bool> reported() const;
+  /// With those of the model's scores that it has not recorded, empty.
+  [[nodiscard]] Records all_records(Records recorded) const;
+  /// For each tensor, how much more its gradient counts than the batch's weight says: 0 for a policy that was not
+  /// used. It is empty for a model without policies.
+  [[nodiscard]] std::vector<double> policy_scales(const Tally& training) const;
+
+  // These take the values that differ from the job's.
+
+  [[nodiscard]] Rates rates(const Hyperparameters& changes, const SchedulePosition& position) const;
+  /// What a pass gets: the host's own, and any other changes but those in the rates.
+  [[nodiscard]] Hyperparameters for_passes(Hyperparameters changes) const;
+  [[nodiscard]] std::shared_ptr<const Rule> rule_with(const Hyperparameters& changes) const;
 
   Job job;
   /// Only for its const functions: each trainer makes its own.
@@ -39,7 +61,9 @@ struct CheckedJob {
   std::shared_ptr<const std::vector<Tensor>> tensors;
   std::size_t size = 0;
   Metrics metrics;
-  std::unique_ptr<const Rule> rule;
+  std::shared_ptr<const Rule> rule;
+  /// All that can be changed, with the values that a run starts from.
+  Hyperparameters tunables;
   std::vector<Block> blocks;
   /// The job's, and then one for all other tensors.
   std::vector<ParameterGroup> groups;
@@ -48,6 +72,12 @@ struct CheckedJob {
   std::uint64_t portions = 1;
   /// Nothing under other topologies.
   std::optional<ParameterServer> server;
+  std::optional<CheckedPopulation> population;
+  /// Its members are the portions of a step of sync averaging.
+  std::optional<CheckedPopulation> evolution;
+  bool computes_gradients = true;
+  /// For each tensor, or empty for a model without policies.
+  std::vector<std::string> policy_of;
   std::vector<CheckedTable> tables;
   /// Null without tables.
   std::shared_ptr<LiveTables> live_tables;
@@ -63,12 +93,18 @@ struct CheckedJob {
   Settings saved_settings;
 };
 
+inline double scale_of(std::span<const double> policy_scales, std::size_t tensor) {
+  return tensor < policy_scales.size() ? policy_scales[tensor] : 1;
+}
+
 void require_at_least_zero(std::string_view key, double value);
 void add_under(Settings& settings, std::string_view prefix, const Settings& added);
 
 constexpr const char* lr_name = "optimizer.lr";
 constexpr const char* weight_decay_name = "optimizer.weight_decay";
 
+/// Fills `tunables`, and checks the job's `changes`.
+void check_tunables(CheckedJob& checked);
 /// Throws InputError unless `name` is one of `known` and can take the value.
 void check_change(const Hyperparameters& known, const std::string& name, double value);
 

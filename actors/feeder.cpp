@@ -99,7 +99,9 @@ class Feeder final : public Actor {
     const Holding& holding = checked().holdings.at(static_cast<std::size_t>(portion.split));
     // Local samples of the same index are different samples, so they get different draws.
     const std::uint64_t owner = data->is_local() ? holding.key : 0;
-    const auto random = [&](Draw purpose) { return random_for(job().seed, purpose).fork(owner).fork(portion.epoch); };
+    const auto random = [&](Draw purpose) {
+      return random_for(portion.members_seed.value_or(job().seed), purpose).fork(owner).fork(portion.epoch);
+    };
 
     indices_.clear();
     for (std::uint64_t position = portion.samples.begin; position < portion.samples.end; ++position)

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "actors/update.hpp"
@@ -8,8 +9,11 @@ namespace troupe {
 
 HostUpdate::HostUpdate(const Node& node, Step step, Averaged gradient, ModelState before)
     : PendingUpdate(node, std::move(step), std::move(gradient), std::move(before)),
+      rule_(node.checked.rule_with(step_.hyperparameters)),
       scale_(formula::mean_scale(gradient_.training.weight)),
+      policy_scales_(node.checked.policy_scales(gradient_.training)),
       squares_(needs_norms() ? node.checked.blocks.size() : 0) {
+  make_room([&] { return node.pool.take(node.checked.size); });
   finite_ = gradient_.training.has_finite_loss();
 }
 
@@ -38,7 +42,7 @@ void HostUpdate::measure(Range range) {
   for_each_block(range, [&](std::size_t index, const Block& block, std::span<float> gradient) {
     if (!(*node_.checked.tensors)[block.tensor].trained) return;
     sum(block.range, gradient);
-    squares_[index] = sum_of_squares(gradient);
+    squares_[index] = sum_of_squares(gradient) * std::pow(scale_of(policy_scales_, block.tensor), 2);
   });
 }
 
@@ -59,17 +63,17 @@ void HostUpdate::apply(Range range) {
     const Change weights = change(before_.weights, after_.weights);
     std::ranges::transform(before_.slots, after_.slots, slots.begin(), change);
     const Tensor& tensor = (*checked.tensors)[block.tensor];
-    if (!tensor.trained) {
+    if (!tensor.trained || scale_of(policy_scales_, block.tensor) == 0) {
       std::copy_n(weights.before, block.range.size(), weights.after);
-      for (const Change& slot : slots) std::fill_n(slot.after, block.range.size(), 0.0F);
+      for (const Change& slot : slots) std::copy_n(slot.before, block.range.size(), slot.after);
       return;
     }
     MeanGradient gradient = addends(block.range, scratch);
-    gradient.scale = static_cast<float>(scale_);
+    gradient.scale = static_cast<float>(scale_ * scale_of(policy_scales_, block.tensor));
     if (checked.job.clip.value > 0) gradient.bound = static_cast<float>(checked.job.clip.value);
     const ParameterGroup& group = checked.groups[checked.group_of[block.tensor]];
     const double decay = group.weight_decay.value_or(step_.weight_decay);
-    if (!checked.rule->apply({tensor, gradient, weights, slots, step_.lr * group.lr_scale, decay, step_.update_count}))
+    if (!rule_->apply({tensor, gradient, weights, slots, step_.lr * group.lr_scale, decay, step_.update_count}))
       finite_ = false;
   });
 }
@@ -77,6 +81,16 @@ void HostUpdate::apply(Range range) {
 void HostUpdate::update_untrained_state() {
   node_.checked.model->update_state(after_.weights.span(), gradient_.training.sums);
   finite_ = all_finite(after_.weights.span());
+}
+
+void HostUpdate::complete() {
+  const Range all{0, node_.checked.size};
+  if (needs_norms()) {
+    measure(all);
+    finish_measuring();
+  }
+  apply(all);
+  if (finite_ && node_.checked.spec.statistics > 0) update_untrained_state();
 }
 
 }  // namespace troupe

@@ -18,6 +18,12 @@ class Hearing final : public Control {
 
   void hear(const Event& event) {
     Listener& listener = *checked_.job.listeners[verdict_.listener];
+    is_members_ = std::visit(
+        [](const auto& each) {
+          if constexpr (requires { each.member; }) return each.member.has_value();
+          return false;
+        },
+        event);
     validating_ = std::holds_alternative<ValidationEvent>(event);
     std::visit(Overloaded{[&](const StartEvent& start) { listener.on_start(start, *this); },
                           [&](const StepEvent& step) { listener.on_step(step, *this); },
@@ -30,12 +36,17 @@ class Hearing final : public Control {
   Verdict& verdict() { return verdict_; }
 
   void stop(Stop why) override {
-    if (why.detail.empty()) why.detail = fmt::format("the listener \"{}\" asked for it", spec().name);
-    if (!verdict_.stop) verdict_.stop = std::move(why);
+    if (!verdict_.stop) verdict_.stop = explained(std::move(why));
+  }
+
+  void stop_member(std::uint32_t member, Stop why) override {
+    require_deciding("stop_member");
+    require(checked_.population && member < checked_.population->members, "stop_member: there is no member {}", member);
+    verdict_.stopped_members.try_emplace(member, explained(std::move(why)));
   }
 
   void set(const std::string& name, double value) override {
-    check_change(checked_.hyperparameters(), name, value);
+    check_change(checked_.tunables, name, value);
     verdict_.changes[name] = value;
   }
 
@@ -50,7 +61,8 @@ class Hearing final : public Control {
   void save(std::function<void(const Checkpoint&)> write, TableSaves tables) override {
     require_deciding("save");
     require(checked_.tables.empty() || !tables.folder.empty(), "save: the model has tables, whose rows need a folder");
-    verdict_.saves.push_back({std::move(write), std::move(tables)});
+    verdict_.saves.push_back(
+        {std::move(write), std::move(tables), is_members_ ? std::optional(verdict_.listener) : std::nullopt});
   }
 
   std::map<std::string, double>& state() override {
@@ -61,6 +73,11 @@ class Hearing final : public Control {
  private:
   [[nodiscard]] const ListenerSpec& spec() const { return checked_.listeners[verdict_.listener]; }
 
+  [[nodiscard]] Stop explained(Stop why) const {
+    if (why.detail.empty()) why.detail = fmt::format("the listener \"{}\" asked for it", spec().name);
+    return why;
+  }
+
   void require_deciding(std::string_view function) const {
     require(spec().mode == ListenerMode::decide, "{}: only a deciding listener can call it", function);
   }
@@ -69,6 +86,7 @@ class Hearing final : public Control {
   Verdict verdict_;
   std::stop_token stop_;
   bool validating_ = false;
+  bool is_members_ = false;
 };
 
 std::uint64_t step_of(const Event& event) {

@@ -21,6 +21,7 @@ struct Portion {
   Range samples{};
   /// For errors.
   std::uint64_t step = 0;
+  std::optional<std::uint64_t> members_seed{};
 
   bool operator==(const Portion&) const = default;
 };
@@ -103,6 +104,8 @@ struct Donate {
 struct Save {
   std::function<void(const Checkpoint&)> write{};
   TableSaves tables{};
+  /// A population's members have many events in a round, which would all save the same. A listener's last one counts.
+  std::optional<std::uint32_t> once_for_listener{};
 };
 
 /// What a listener asked for. A deciding one answers every event with this, and a watching one only the last.
@@ -115,6 +118,13 @@ struct Verdict {
   std::vector<Save> saves{};
   ListenerState state{};
   std::uint64_t dropped_events = 0;
+  std::map<std::uint32_t, Stop> stopped_members{};
+};
+
+/// From a vault to a coach, which answers LegReport. It replaces any earlier one, and without a leg it is a rest.
+struct Coaching {
+  std::optional<Leg> leg{};
+  MemberState from{};
 };
 
 struct LinkUp {
@@ -146,7 +156,7 @@ struct Continuation {
 };
 
 using LocalMessage = std::variant<Fetch, Fed, Work, Computed, Averaged, FirstState, Donate, Verdict, LinkUp, LinkDown,
-                                  StreamChanged, Query, Retire, Retired, Continuation>;
+                                  StreamChanged, Query, Coaching, Retire, Retired, Continuation>;
 
 struct Envelope {
   NodeId from = 0;

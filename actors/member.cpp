@@ -127,7 +127,7 @@ class Member final : public Actor {
                 address,
                 checked().shared_settings,
                 checked().holdings,
-                placement.serves && checked().server};
+                (placement.serves && checked().server) || checked().population};
     if (checked().stream) hello.data[0] = stream_holding();
     for (std::size_t split = 0; split < hello.data.size() && placement.trainers == 0; ++split) {
       if (checked().local.at(split)) hello.data.at(split) = {};

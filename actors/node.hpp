@@ -1,8 +1,7 @@
 #pragma once
 
-#include <mutex>
-
 #include "actors/checked_job.hpp"
+#include "actors/showcase.hpp"
 #include "core/log.hpp"
 #include "models/card.hpp"
 
@@ -34,41 +33,6 @@ struct Placement {
   [[nodiscard]] Seconds query_timeout() const { return 3 * failure_timeout; }
   /// A node without trainers still applies every step.
   [[nodiscard]] std::uint32_t compute_threads() const { return std::max(trainers, 1U); }
-};
-
-/// The committed weights, which the replica puts up for any thread to take.
-class Showcase {
- public:
-  void show(Weights latest, Weights best) {
-    const std::scoped_lock lock(mutex_);
-    latest_ = std::move(latest);
-    best_ = std::move(best);
-    pulled_ = {};
-  }
-  /// What a trainer has pulled from the shards, between the times that the whole state is shown.
-  void show_pulled(Weights pulled) {
-    const std::scoped_lock lock(mutex_);
-    if (pulled.step() > pulled_.step()) pulled_ = std::move(pulled);
-  }
-  [[nodiscard]] Weights newest() const {
-    const std::scoped_lock lock(mutex_);
-    return pulled_.step() > latest_.step() ? pulled_ : latest_;
-  }
-  [[nodiscard]] Weights latest() const {
-    const std::scoped_lock lock(mutex_);
-    return latest_;
-  }
-  /// The best, or else the latest.
-  [[nodiscard]] Weights model() const {
-    const std::scoped_lock lock(mutex_);
-    return best_.empty() ? latest_ : best_;
-  }
-
- private:
-  mutable std::mutex mutex_;
-  Weights latest_;
-  Weights best_;
-  Weights pulled_;
 };
 
 /// What the actors of one run on one node share.

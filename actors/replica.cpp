@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "actors/cast.hpp"
+#include "actors/population/evolution.hpp"
 #include "actors/tree.hpp"
 #include "actors/update.hpp"
 #include "actors/workbench.hpp"
@@ -61,6 +62,11 @@ class Replica final : public Actor {
   void on(Averaged& averaged) {
     if (averaged.round != round_) return;
     update_began_ = stage().now();
+    if (checked().evolution) return evolve(std::move(averaged));
+    if (!checked().computes_gradients) {
+      update_ = std::make_shared<NoUpdate>(node(), step_, std::move(averaged), state_);
+      return conclude();
+    }
     node().cards.empty() ? update_on_host(std::move(averaged)) : update_on_cards(std::move(averaged));
   }
 
@@ -142,8 +148,17 @@ class Replica final : public Actor {
     };
   }
 
+  void evolve(Averaged scores) {
+    const auto estimate = std::make_shared<GradientEstimate>(node(), step_.work.step, std::move(scores));
+    if (const std::optional<Stop> why = estimate->failure()) return tell({Role::member}, StopRequest{*why});
+    offload_parts(
+        checked().size, step_.work.step, [estimate](Range range) { estimate->compute(range); },
+        unless_given_up([this, estimate] { update_on_host(estimate->gradient()); }));
+  }
+
+  // If the node has cards, its state was mirrored from the host's memory, and is still there.
   void update_on_host(Averaged averaged) {
-    const auto update = std::make_shared<HostUpdate>(node(), step_, std::move(averaged), state_);
+    const auto update = std::make_shared<HostUpdate>(node(), step_, std::move(averaged), state_.on_host());
     update_ = update;
     const auto apply = [this, update] {
       offload_parts(
@@ -160,7 +175,7 @@ class Replica final : public Actor {
   }
 
   void check(const std::shared_ptr<HostUpdate>& update) {
-    if (!update->is_finite() || checked().spec.statistics == 0) return conclude();
+    if (!update->is_finite() || checked().spec.statistics == 0 || checked().evolution) return conclude();
     offload({.step = step_.work.step,
              .work = [update] { update->update_untrained_state(); },
              .done = unless_given_up([this] { conclude(); })});

@@ -71,7 +71,10 @@ std::vector<std::span<const Term>> largest_subtrees(std::span<const Term> terms,
 }
 
 void merge(Term& left, const Term& right, Card* card) {
-  if (right.gradient.mirror() != nullptr) {
+  // A member that threw gave no gradient.
+  if (left.gradient.empty() || right.gradient.empty()) {
+    left.gradient = {};
+  } else if (right.gradient.mirror() != nullptr) {
     card->add(left.gradient, right.gradient);
   } else {
     add(left.gradient.data(), right.gradient.data(), left.gradient.span());

@@ -14,8 +14,11 @@ namespace troupe {
 PendingUpdate::PendingUpdate(const Node& node, Step step, Averaged gradient, ModelState before)
     : node_(node), step_(std::move(step)), gradient_(std::move(gradient)), before_(std::move(before)), after_(before_) {
   after_.step = step_.work.step;
-  after_.weights = node.new_vector();
-  for (Floats& slot : after_.slots) slot = node.new_vector();
+}
+
+void PendingUpdate::make_room(const std::function<Floats()>& new_vector) {
+  after_.weights = new_vector();
+  for (Floats& slot : after_.slots) slot = new_vector();
 }
 
 bool PendingUpdate::needs_norms() const { return step_.wants_norms || node_.checked.job.clip.norm > 0; }
@@ -39,6 +42,8 @@ void PendingUpdate::note_norms(std::span<const double> squares) {
 }
 
 NonFinite PendingUpdate::blame() const {
+  if (node_.checked.evolution && !gradient_.training.has_finite_loss())
+    return {.actor = "every member", .value = "score"};
   NonFinite fault{.actor = "optimizer", .value = "update"};
   std::uint32_t culprit = std::numeric_limits<std::uint32_t>::max();
   for (const Computed& part : gradient_.parts) {

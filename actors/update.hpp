@@ -26,6 +26,7 @@ class PendingUpdate {
 
   /// Of a gradient that is in the host's memory.
   void sum(Range range, std::span<float> into) const;
+  void make_room(const std::function<Floats()>& new_vector);
   /// From the sum of squares of each block.
   void note_norms(std::span<const double> squares);
 
@@ -40,6 +41,15 @@ class PendingUpdate {
   std::map<std::string, double> norms_;
 };
 
+/// The step of a job that does not learn.
+class NoUpdate : public PendingUpdate {
+ public:
+  NoUpdate(const Node& node, Step step, Averaged scores, ModelState before)
+      : PendingUpdate(node, std::move(step), std::move(scores), std::move(before)) {
+    finite_ = gradient_.training.has_finite_loss();
+  }
+};
+
 /// Threads share it by ranges of the vector.
 class HostUpdate : public PendingUpdate {
  public:
@@ -51,6 +61,8 @@ class HostUpdate : public PendingUpdate {
   void apply(Range range);
   /// After `apply` has covered the vector.
   void update_untrained_state();
+  /// All of the above, on one thread.
+  void complete();
 
  private:
   /// Calls `visit(index, block, scratch)` for each block that begins in the range.
@@ -59,7 +71,9 @@ class HostUpdate : public PendingUpdate {
   /// Leaves the last addition undone where it can.
   [[nodiscard]] MeanGradient addends(Range range, std::span<float> scratch) const;
 
+  std::shared_ptr<const Rule> rule_;
   double scale_;
+  std::vector<double> policy_scales_;
   std::vector<double> squares_;
 };
 

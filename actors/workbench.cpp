@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "actors/population/evolution.hpp"
 #include "core/check.hpp"
 #include "core/seeds.hpp"
+#include "core/threads.hpp"
 #include "core/vector_math.hpp"
 #include "storage/checkpoint.hpp"
 
@@ -21,10 +23,17 @@ double weight_of(const Batch& batch) {
   return sum;
 }
 
+void refuse_changed_layers(const Hyperparameters& changes) {
+  for (const auto& [name, value] : changes)
+    require(!name.starts_with("model."), "{} can be changed only on the CPU", name);
+}
+
 }  // namespace
 
 Portion portion_of(const Assignment& work, std::uint64_t index) {
-  return {work.split, work.epoch, work.samples.part(index - work.cut.begin, work.cut.size()), work.step};
+  const Range samples =
+      work.cut.size() == 0 ? work.samples : work.samples.part(index - work.cut.begin, work.cut.size());
+  return {work.split, work.epoch, samples, work.step, work.members_seed};
 }
 
 std::vector<Work> share_among_trainers(const Work& whole, std::uint32_t trainers, std::uint32_t first_trainer) {
@@ -45,6 +54,11 @@ ModelState first_state(const Node& node) {
     if (!checked.has_listener(saved.progress.best_kept_by)) state.best = {};
     return state;
   }
+  return fresh_state(node, checked.job.seed);
+}
+
+ModelState fresh_state(const Node& node, std::uint64_t seed) {
+  const CheckedJob& checked = node.checked;
   const auto zeros = [&] {
     Floats vector = node.pool.take(checked.size);
     std::ranges::fill(vector.span(), 0.0F);
@@ -52,7 +66,7 @@ ModelState first_state(const Node& node) {
   };
   ModelState state{.weights = zeros()};
   std::generate_n(std::back_inserter(state.slots), checked.rule->slot_count(), zeros);
-  Random random = random_for(checked.job.seed, Draw::first_weights);
+  Random random = random_for(seed, Draw::first_weights);
   if (checked.job.init.empty()) checked.model->initialize(state.weights.span(), random);
   std::ranges::copy(checked.job.init.values(), state.weights.data());
   require(all_finite(state.weights.span()), "its first weights hold a non-finite value");
@@ -60,42 +74,77 @@ ModelState first_state(const Node& node) {
 }
 
 Term Workbench::compute(const Inputs& inputs) {
-  if (!model_ && card_ == nullptr) model_ = node_.checked.job.model();
+  if (node_.checked.evolution && inputs.work.split == Split::train) {
+    // All members meet the same random numbers, so that only their weights tell them apart.
+    Term term = contain(inputs, perturbed(node_, inputs.weights, inputs.work.step, inputs.portion), 0);
+    term.training = as_fitness(node_.checked, std::move(term.training), inputs.portion);
+    return term;
+  }
+  return inputs.work.members_seed ? contain(inputs, inputs.weights, inputs.portion)
+                                  : compute_with(inputs, inputs.weights, inputs.portion);
+}
+
+Term Workbench::contain(const Inputs& inputs, const Floats& weights, std::uint64_t random_key) {
+  try {
+    return compute_with(inputs, weights, random_key);
+  } catch (const InputError&) {
+    throw;
+  } catch (...) {
+    // It may be in no state to serve the next member.
+    model_.reset();
+    const std::string message = current_exception_message();
+    return {.portions = {inputs.portion, inputs.portion + 1},
+            .training = {.exception = message.empty() ? "an exception" : message}};
+  }
+}
+
+Term Workbench::compute_with(const Inputs& inputs, const Floats& weights, std::uint64_t random_key) {
+  const CheckedJob& checked = node_.checked;
+  if (!model_ && card_ == nullptr) model_ = checked.job.model();
   // If the call overruns, the run ends without it, and this keeps the model alive.
   const std::shared_ptr<Model> model = model_;
   require(model != nullptr || card_ != nullptr, "the job's model factory returned nothing");
+  if (card_ != nullptr) refuse_changed_layers(inputs.hyperparameters);
 
   const Batch& batch = *inputs.fed.batch;
-  const Floats& weights = inputs.weights;
   const Assignment& work = inputs.work;
   const auto pass_for = [&](Draw purpose, std::uint64_t key) {
-    return Pass{.weights = card_ != nullptr ? std::span<float>() : weights.span(),
-                .batch = batch,
-                .training = purpose == Draw::training,
-                .step = work.step,
-                .random = random_for(node_.checked.job.seed, purpose).fork(key).fork(inputs.portion),
-                .stop = inputs.stop,
-                .hyperparameters = inputs.hyperparameters,
-                .rows = inputs.rows,
-                .weight = weight_of(batch)};
+    Pass pass{.weights = card_ != nullptr ? std::span<float>() : weights.span(),
+              .batch = batch,
+              .training = purpose == Draw::training && checked.computes_gradients,
+              .step = work.step,
+              .random = random_for(work.members_seed.value_or(checked.job.seed), purpose).fork(key).fork(random_key),
+              .stop = inputs.stop,
+              .hyperparameters = inputs.hyperparameters,
+              .rows = inputs.rows,
+              .weight = weight_of(batch)};
+    for (const std::string& policy : checked.spec.policies) pass.policy_weights[policy] = pass.weight;
+    return pass;
+  };
+  const auto score = [&](Pass& pass) {
+    return card_ != nullptr ? card_->score(pass, *inputs.fed.staged, weights) : model->score(pass);
   };
   Term term{.portions = {inputs.portion, inputs.portion + 1}};
   // Scoring draws the same numbers at every step, so that equal weights get equal scores.
-  if (work.split != Split::train || node_.checked.scores_stream()) {
-    Pass pass = pass_for(Draw::scoring, 0);
-    term.scoring =
-        tally_scores(pass, card_ != nullptr ? card_->score(pass, *inputs.fed.staged, weights) : model->score(pass));
+  if (work.split != Split::train || checked.scores_stream()) {
+    Pass pass = pass_for(Draw::scoring, work.split == Split::test ? 1 : 0);
+    term.scoring = tally_scores(pass, score(pass));
     // A model may score by computing its gradient.
     for (const Floats& gradient : inputs.row_gradients) std::ranges::fill(gradient.span(), 0.0F);
   }
-  if (work.split == Split::train) {
-    Pass pass = pass_for(Draw::training, work.step);
+  if (work.split != Split::train) return term;
+  Pass pass = pass_for(Draw::training, work.step);
+  if (checked.computes_gradients) {
     term.gradient = node_.new_vector();
     card_ != nullptr ? card_->compute_gradient(pass, *inputs.fed.staged, weights, term.gradient)
                      : train(*model, pass, term);
-    term.training.samples = batch.size();
-    term.training.weight = pass.weight;
+  } else {
+    term.training.loss = score(pass);
   }
+  term.training.samples = batch.size();
+  term.training.weight = pass.weight;
+  term.training.records = std::move(pass.records);
+  term.training.policy_weights = std::move(pass.policy_weights);
   return term;
 }
 
@@ -107,7 +156,7 @@ void Workbench::train(Model& model, Pass& pass, Term& term) const {
 }
 
 Tally Workbench::tally_scores(const Pass& pass, double loss) const {
-  Tally tally{.samples = pass.batch.size(), .loss = loss};
+  Tally tally{.samples = pass.batch.size(), .loss = loss, .records = pass.records};
   tally.weight = pass.weight;
   require(node_.checked.metrics.empty() || !pass.outputs.empty(),
           "the job has metrics, but the model's score() left pass.outputs empty");

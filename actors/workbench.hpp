@@ -16,6 +16,8 @@ std::vector<Work> share_among_trainers(const Work& whole, std::uint32_t trainers
 /// What a run starts from: its checkpoint's state, the job's first weights, or the model's own. It is not for a
 /// handler.
 ModelState first_state(const Node& node);
+/// The job's first weights, or the model's own from that seed.
+ModelState fresh_state(const Node& node, std::uint64_t seed);
 
 /// A trainer's model, on the CPU or on its card. It is used only on the trainer's thread.
 class Workbench {
@@ -37,11 +39,14 @@ class Workbench {
 
   /// Null on the CPU.
   [[nodiscard]] Card* card() const { return card_; }
-  /// Scores the portion, or computes its gradient, or both for a stream.
+  /// Scores the portion, or computes its gradient, or both for a stream. What a member of a population throws, apart
+  /// from InputError, comes back in the training tally.
   Term compute(const Inputs& inputs);
   void close();
 
  private:
+  Term compute_with(const Inputs& inputs, const Floats& weights, std::uint64_t random_key);
+  Term contain(const Inputs& inputs, const Floats& weights, std::uint64_t random_key);
   void train(Model& model, Pass& pass, Term& term) const;
   [[nodiscard]] Tally tally_scores(const Pass& pass, double loss) const;
 

@@ -54,6 +54,7 @@ std::vector<std::uint32_t> share_of(const std::vector<std::uint32_t>& cards, Mac
 std::shared_ptr<const CardJob> card_job(const CheckedJob& checked, Exchange exchange) {
   require(dynamic_cast<const BuiltInRule*>(checked.rule.get()) != nullptr, "a custom optimizer runs only on the CPU");
   require(checked.tables.empty(), "a model with tables runs only on the CPU");
+  require(checked.spec.policies.empty(), "a model with policies runs only on the CPU");
   const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get());
   const auto* own = dynamic_cast<const CudaModel*>(checked.model.get());
   return std::make_shared<const CardJob>(
@@ -96,8 +97,11 @@ void place_on_devices(const RuntimeOptions& options, MachineShare share, Placeme
 void equip(Node& node) {
   const Placement& placement = node.placement;
   constexpr std::array exchanges = {"host", "nccl", "nccl-bf16"};
-  require(!node.checked.server || placement.exchange == Exchange::host,
-          "the parameter server stages tensors through the host, and cannot use NCCL");
+  const Job& whole = node.checked.job;
+  require(placement.exchange == Exchange::host || (std::holds_alternative<Sync>(whole.topology) && whole.learn),
+          "NCCL is only for the gradients of sync averaging");
+  require(placement.exchange == Exchange::host || node.checked.spec.scores.empty(),
+          "NCCL does not carry a model's records");
   node.checked.shared_settings["exchange"] = exchanges.at(static_cast<std::size_t>(placement.exchange));
   if (placement.cards.empty()) {
     if (node.checked.job.precision != Precision::float32 && placement.trainers > 0)

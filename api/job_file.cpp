@@ -155,6 +155,28 @@ Job JobFile::job_for_evaluating(Weights weights) const {
   return job;
 }
 
+std::string JobFile::text_of_replay(const Job& replayed) const {
+  toml::table root = toml::parse(parsed_->text);
+  const auto whole = [](std::uint64_t number) { return static_cast<std::int64_t>(number); };
+  root.erase("epochs");
+  root.insert_or_assign("seed", whole(replayed.seed));
+  root.insert_or_assign("steps", whole(replayed.steps.value()));
+  root.insert_or_assign("topology", toml::table{{"portions", whole(std::get<Sync>(replayed.topology).portions)}});
+  if (const auto* cosine = std::get_if<Cosine>(&replayed.schedule))
+    root["schedule"].as_table()->insert_or_assign("steps", whole(cosine->steps));
+  // It would choose a model of its own.
+  if (toml::table* listeners = root["listeners"].as_table()) listeners->erase("early_stopping");
+  toml::table changes;
+  for (const auto& [step, values] : replayed.changes) {
+    toml::table& own = *changes.emplace<toml::table>(fmt::to_string(step)).first->second.as_table();
+    for (const auto& [name, value] : values) own.insert(name, value);
+  }
+  root.insert_or_assign("changes", std::move(changes));
+  std::ostringstream written;
+  written << root << '\n';
+  return written.str();
+}
+
 Data JobFile::read_inputs(const fs::path& file) const { return parsed_->keys.data.inputs(file); }
 
 ModelFactory JobFile::model(const Schema& schema) const { return parsed_->keys.model(schema); }

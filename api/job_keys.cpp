@@ -61,26 +61,6 @@ TableOptions read_table(const Section& table) {
   return options;
 }
 
-Topology read_topology(const Section& topology) {
-  if (topology.choice("type", {"sync", "parameter_server"}, "sync") == "sync") {
-    if (topology.has("mode")) topology.refuse("mode", "is only for the type parameter_server");
-    topology.allow({"type", "portions"});
-    Sync sync;
-    topology.read("portions", sync.portions);
-    return sync;
-  }
-  topology.allow({"type", "mode", "staleness", "portions", "period", "elasticity", "in_flight"});
-  const Section::Names modes = {"async", "bounded", "sync", "geo", "elastic"};
-  ParameterServer server{static_cast<ParameterServer::Mode>(
-      std::ranges::find(modes, topology.choice("mode", modes, "async")) - modes.begin())};
-  topology.read("staleness", server.staleness);
-  topology.read("portions", server.portions);
-  topology.read("period", server.period);
-  topology.read("elasticity", server.elasticity);
-  topology.read("in_flight", server.in_flight);
-  return server;
-}
-
 void read_optimizer(const Section& optimizer, Job& job) {
   if (optimizer.has("type") && optimizer.required<std::string>("type") == "row_adagrad")
     optimizer.refuse("type", "can be row_adagrad only under [tables.NAME]");
@@ -156,7 +136,9 @@ void read_listeners(const Section& listeners, JobKeys& keys) {
   if (const auto section = listener_section(listeners, "checkpoint", true)) {
     section->allow({"every_steps", "every_seconds", "keep", "best", "whole_every"});
     CheckpointOptions& options = keys.checkpoints.emplace();
-    if (keys.early_stopping && keys.early_stopping->metric != "loss") options.best = keys.early_stopping->metric;
+    if (keys.early_stopping && keys.early_stopping->metric != "loss" &&
+        !std::holds_alternative<Population>(keys.job.topology))
+      options.best = keys.early_stopping->metric;
     section->read("every_steps", options.every_steps);
     section->read("every_seconds", options.every_seconds);
     section->read("keep", options.keep);
@@ -172,8 +154,8 @@ void read_listeners(const Section& listeners, JobKeys& keys) {
 }  // namespace
 
 JobKeys read_job_keys(const Section& root) {
-  root.allow({"seed", "epochs", "steps", "batch", "precision", "data", "validation", "model", "optimizer", "schedule",
-              "topology", "tables", "listeners"});
+  root.allow({"seed", "epochs", "steps", "batch", "precision", "learn", "changes", "data", "validation", "model",
+              "optimizer", "schedule", "topology", "tables", "listeners"});
   JobKeys keys;
   Job& job = keys.job;
   job.listeners.clear();
@@ -181,6 +163,7 @@ JobKeys read_job_keys(const Section& root) {
   root.read("epochs", job.epochs);
   root.read("steps", job.steps);
   root.read("batch", job.batch);
+  root.read("learn", job.learn);
   const std::string_view precision = root.choice("precision", {"float32", "tf32", "bf16"}, "float32");
   if (precision == "tf32") job.precision = Precision::tf32;
   if (precision == "bf16") job.precision = Precision::bf16;
@@ -189,7 +172,8 @@ JobKeys read_job_keys(const Section& root) {
   validation.allow({"every_steps"});
   validation.read("every_steps", job.validate_every);
 
-  job.topology = read_topology(root.section("topology"));
+  job.topology = read_topology_keys(root.section("topology"));
+  job.changes = read_changes(root.section("changes"));
   const Section tables = root.section("tables");
   for (const std::string_view name : tables.keys()) job.tables[std::string(name)] = read_table(tables.section(name));
 

@@ -51,6 +51,8 @@ inline constexpr std::array path_keys = {"data.train.inputs",
                                          "model.init"};
 
 JobKeys read_job_keys(const Section& root);
+Topology read_topology_keys(const Section& topology);
+std::map<std::uint64_t, Hyperparameters> read_changes(const Section& changes);
 DataKeys read_data_keys(const Section& data, bool binary_labels);
 std::function<ModelFactory(const Schema&)> read_model_keys(const Section& model);
 

@@ -53,4 +53,6 @@ void Run::set(const std::string& name, double value) const {
 
 Weights Run::snapshot() const { return state_->showcase->newest(); }
 
+Follower Run::follow() const { return Follower(state_->showcase->follow()); }
+
 }  // namespace troupe

@@ -9,7 +9,7 @@ namespace troupe {
 /// What a host's handle keeps. It may outlive the runtime.
 struct Run::State {
   std::shared_ptr<LiveStage> stage;
-  std::shared_ptr<const Showcase> showcase;
+  std::shared_ptr<Showcase> showcase;
   Hyperparameters hyperparameters;
 };
 

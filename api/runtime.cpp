@@ -97,7 +97,7 @@ Run Runtime::start(Job job) {
   constexpr std::size_t most_floats_of_rows = std::size_t{1} << 31U;
   stage->open(node->pool, largest_letter + (checked.tables.empty() ? 0 : most_floats_of_rows));
   state.stages.push_back(stage);
-  return Run(std::make_shared<Run::State>(stage, node->showcase, checked.hyperparameters()));
+  return Run(std::make_shared<Run::State>(stage, node->showcase, checked.tunables));
 }
 
 bool Runtime::is_coordinator() const { return state_->setup.placement.join.empty(); }

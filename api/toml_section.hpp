@@ -20,6 +20,7 @@ class Section {
   /// Refuses any other key, naming the nearest of these.
   void allow(const Names& keys) const;
   [[nodiscard]] bool has(std::string_view key) const { return find(key) != nullptr; }
+  [[nodiscard]] bool has_table(std::string_view key) const { return has(key) && find(key)->is_table(); }
   [[nodiscard]] Names keys() const;
   [[nodiscard]] bool is_present() const { return table_ != nullptr; }
 

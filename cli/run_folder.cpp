@@ -58,11 +58,15 @@ void RunFolder::write(const Result& result) const {
     fs::remove(path_ / "metrics.jsonl");
     return;
   }
-  const fs::path partial = path_ / "result.json.partial";
-  if (!(std::ofstream(partial) << to_json(result) << '\n' << std::flush)) {
+  write("result.json", to_json(result) + '\n');
+}
+
+void RunFolder::write(const std::string& name, const std::string& text) const {
+  const fs::path partial = path_ / (name + ".partial");
+  if (!(std::ofstream(partial) << text << std::flush)) {
     throw std::system_error(errno, std::generic_category(), "cannot write " + partial.string());
   }
-  fs::rename(partial, path_ / "result.json");
+  fs::rename(partial, path_ / name);
 }
 
 }  // namespace troupe::cli

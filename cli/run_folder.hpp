@@ -20,6 +20,7 @@ class RunFolder {
   /// Nothing if the run was stopped before its first checkpoint, and must start again.
   [[nodiscard]] std::optional<Checkpoint> checkpoint_to_resume() const;
   void write(const Result& result) const;
+  void write(const std::string& name, const std::string& text) const;
 
  private:
   std::filesystem::path path_;

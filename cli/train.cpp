@@ -110,7 +110,7 @@ int train(Arguments arguments) {
 
   catch_interrupts();
   std::list<Child> children;
-  const Run run = runtime.start(std::move(job));
+  const Run run = runtime.start(job);
   while (children.size() + 1 < arguments.processes)
     children.emplace_back(local_node(arguments, children.size() + 1, runtime.address()));
   const Result result = wait_for_end(run, [&] {
@@ -122,6 +122,9 @@ int train(Arguments arguments) {
   });
   const int status = conclude(result);
   if (watch->started()) folder.write(result);
+  if (!result.lineage.empty() && job.learn &&
+      !std::holds_alternative<Truncation>(std::get<Population>(job.topology).strategy))
+    folder.write("replay.toml", file.text_of_replay(replay(job, result)));
   const auto deadline = std::chrono::steady_clock::now() + (watch->started() ? 2s : 0s);
   for (Child& child : children) child.wait_until(deadline);
   return status;

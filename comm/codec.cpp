@@ -11,30 +11,32 @@ namespace troupe {
 static void serialize(Archive auto& /*archive*/, KeepBest& /*message*/) {}
 static void serialize(Archive auto& /*archive*/, LeaveRequest& /*message*/) {}
 
-static void serialize(Archive auto& archive, Stop& stop) {
-  archive(stop.reason, stop.detail, stop.actor, stop.step, stop.bad_input);
+static void serialize(Archive auto& archive, Standing& standing) {
+  archive(standing.member, standing.settings, standing.score, standing.evaluation, standing.stopped, standing.lineage);
 }
 
 static void serialize(Archive auto& archive, NonFinite& fault) { archive(fault.actor, fault.value, fault.in_a_row); }
 
 static void serialize(Archive auto& archive, StartEvent& event) {
-  archive(event.step, event.epoch, event.total_steps, event.metrics);
+  archive(event.step, event.epoch, event.total_steps, event.metrics, event.members);
 }
 
 static void serialize(Archive auto& archive, StepEvent& event) {
   archive(event.step, event.epoch, event.samples, event.loss, event.lr, event.skipped, event.compute_seconds,
           event.exchange_seconds, event.wait_seconds, event.nodes, event.bytes_sent, event.elapsed_seconds,
-          event.gradient_norms, event.staleness);
+          event.gradient_norms, event.staleness, event.records, event.member);
 }
 
-static void serialize(Archive auto& archive, ValidationEvent& event) { archive(event.evaluation); }
+static void serialize(Archive auto& archive, ValidationEvent& event) { archive(event.evaluation, event.leaderboard); }
 
-static void serialize(Archive auto& archive, EpochEvent& event) { archive(event.epoch, event.step, event.train_loss); }
+static void serialize(Archive auto& archive, EpochEvent& event) {
+  archive(event.epoch, event.step, event.train_loss, event.member);
+}
 
 static void serialize(Archive auto& archive, Result& result) {
   archive(result.stop, result.steps, result.epochs, result.samples, result.skipped_steps, result.skipped_samples,
           result.lost_samples, result.lost_updates, result.repeated_steps, result.dropped_events, result.train_seconds,
-          result.validation, result.test, result.best, result.evaluations);
+          result.validation, result.test, result.best, result.evaluations, result.leaderboard, result.lineage);
 }
 
 Parcel encode(const Letter& letter) { return pack(letter.to, letter.message); }

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "comm/messages.hpp"
+#include "comm/population_messages.hpp"
 #include "comm/shard_messages.hpp"
 #include "core/parcel.hpp"
 
@@ -12,7 +13,8 @@ using WireMessage =
     std::variant<Hello, Roster, Ready, StateCopy, LostPeer, LeaveRequest, Supply, Step, Contribution, ReducedSlice,
                  StepReport, Commit, Evaluate, EvaluationReport, KeepBest, Announce, StopRequest, PauseRequest,
                  SetRequest, Finish, GroupName, BrokenExchange, Ticket, TicketReport, Pull, Pulled, Push, Pushed, Apply,
-                 Release, Survey, Arrange, Move, Shipment, Receipt, ShardLayout, Gather, SaveRows, Tidy, Answer>;
+                 Release, Survey, Arrange, Move, Shipment, Receipt, ShardLayout, Gather, SaveRows, Tidy, Answer, Leg,
+                 LegReport, Obtain, Obtained, Borrow, Lent, Retain, Show>;
 
 struct Letter {
   ActorId to{};

@@ -16,7 +16,7 @@
 
 namespace troupe {
 
-enum class Role : std::uint8_t { coordinator, member, replica, averager, trainer, feeder, listener, shard };
+enum class Role : std::uint8_t { coordinator, member, replica, averager, trainer, feeder, listener, shard, coach };
 
 /// An actor on some node.
 struct ActorId {
@@ -49,7 +49,7 @@ struct Hello {
   std::string address{};
   Settings settings{};
   std::array<Holding, 3> data{};
-  /// It can hold parameter shards.
+  /// It can hold parameter shards, or the states of a population.
   bool serves = false;
 
   void serialize(auto& archive) { archive(rank, trainers, address, settings, data, serves); }
@@ -110,6 +110,7 @@ struct Supply {
 // Rounds. Each has a number that is never used again, so a message from one that was given up is dropped.
 
 /// A node's work in a round: `samples` are cut evenly into the portions `cut`, and it computes `mine` of those.
+/// With no cut, each portion has all the samples.
 struct Assignment {
   Split split = Split::train;
   std::uint64_t step = 0;
@@ -120,9 +121,11 @@ struct Assignment {
   Range mine{};
   /// Of the whole round, on all nodes.
   std::uint64_t portions = 0;
+  /// In place of the job's, for a member of a population.
+  std::optional<std::uint64_t> members_seed{};
 
   bool operator==(const Assignment&) const = default;
-  void serialize(auto& archive) { archive(split, step, epoch, samples, cut, mine, portions); }
+  void serialize(auto& archive) { archive(split, step, epoch, samples, cut, mine, portions, members_seed); }
 };
 
 struct Step {

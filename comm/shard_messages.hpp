@@ -136,8 +136,10 @@ struct ShardUpdate {
   Range steps{};
   double scale = 1;
   Rates rates{};
+  /// See CheckedJob::policy_scales.
+  std::vector<double> policy_scales{};
 
-  void serialize(auto& archive) { archive(kind, tickets, weights, steps, scale, rates); }
+  void serialize(auto& archive) { archive(kind, tickets, weights, steps, scale, rates, policy_scales); }
 };
 
 /// A link in the one chain of changes that all copies of all shards go through.

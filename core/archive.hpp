@@ -111,10 +111,23 @@ inline void load(Reader& reader, Floats& tensor) {
   tensor = present ? reader.detach() : Floats();
 }
 
+void serialize(Archive auto& archive, Summary& summary) {
+  archive(summary.count, summary.sum, summary.min, summary.max);
+}
+
 void serialize(Archive auto& archive, Scores& scores) { archive(scores.samples, scores.values); }
 
 void serialize(Archive auto& archive, Evaluation& evaluation) {
-  archive(evaluation.step, evaluation.epoch, evaluation.train_loss, evaluation.validation);
+  archive(evaluation.step, evaluation.epoch, evaluation.train_loss, evaluation.validation, evaluation.records,
+          evaluation.member);
+}
+
+void serialize(Archive auto& archive, Stop& stop) {
+  archive(stop.reason, stop.detail, stop.actor, stop.step, stop.bad_input);
+}
+
+void serialize(Archive auto& archive, Stretch& stretch) {
+  archive(stretch.member, stretch.step, stretch.seed, stretch.settings, stretch.noise);
 }
 
 template <class... Values>

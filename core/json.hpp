@@ -17,15 +17,35 @@ inline Json json_of(const Scores& scores) {
   return json;
 }
 
+inline Json json_of(const Records& records) {
+  Json json = Json::object();
+  for (const auto& [name, each] : records)
+    json[name] = {
+        {"count", each.count}, {"sum", each.sum}, {"mean", each.mean()}, {"min", each.min}, {"max", each.max}};
+  return json;
+}
+
 inline Json json_of(const Evaluation& evaluation) {
   Json json = {{"step", evaluation.step}, {"epoch", evaluation.epoch}, {"train_loss", evaluation.train_loss}};
   if (evaluation.validation.samples > 0) json.update(json_of(evaluation.validation));
+  if (!evaluation.records.empty()) json["records"] = json_of(evaluation.records);
+  if (evaluation.member) json["member"] = *evaluation.member;
   return json;
 }
 
 inline Json json_of(const Stop& stop) {
   Json json = {{"reason", to_string(stop.reason)}, {"detail", stop.detail}};
   if (!stop.actor.empty()) json.update({{"actor", stop.actor}, {"step", stop.step}});
+  return json;
+}
+
+inline Json json_of(const Standing& standing) {
+  Json json = {{"member", standing.member},
+               {"name", name_of(standing)},
+               {"score", standing.score},
+               {"settings", standing.settings}};
+  json.update(json_of(standing.evaluation));
+  if (standing.stopped) json["stopped"] = json_of(*standing.stopped);
   return json;
 }
 

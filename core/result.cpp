@@ -23,7 +23,26 @@ double Scores::operator[](std::string_view name) const {
 }
 
 double Evaluation::operator[](std::string_view name) const {
-  return name == "train_loss" ? train_loss : validation[name];
+  constexpr std::string_view prefix = "train_";
+  if (name == "train_loss") return train_loss;
+  const auto record = name.starts_with(prefix) ? records.find(std::string(name.substr(prefix.size()))) : records.end();
+  return record != records.end() ? record->second.mean() : validation[name];
+}
+
+std::string name_of(const Standing& standing) {
+  std::string name = fmt::to_string(standing.member);
+  for (const auto& [key, value] : standing.settings) name += fmt::format(" {}={:.4g}", key, value);
+  return name;
+}
+
+static Json json_of(const std::vector<Stretch>& lineage) {
+  Json json = Json::array();
+  for (const Stretch& stretch : lineage) {
+    json.push_back(
+        {{"member", stretch.member}, {"step", stretch.step}, {"seed", stretch.seed}, {"settings", stretch.settings}});
+    if (stretch.noise > 0) json.back()["noise"] = stretch.noise;
+  }
+  return json;
 }
 
 std::string to_json(const Scores& scores) { return to_line(json_of(scores)); }
@@ -43,6 +62,9 @@ std::string to_json(const Result& result) {
   if (result.validation) json["validation"] = json_of(*result.validation);
   if (result.test) json["test"] = json_of(*result.test);
   if (result.best) json["best"] = json_of(*result.best);
+  if (!result.lineage.empty()) json["lineage"] = json_of(result.lineage);
+  for (const Standing& standing : result.leaderboard)
+    json["leaderboard"].emplace_back(json_of(standing))["lineage"] = json_of(standing.lineage);
   json["evaluations"] = Json::array();
   for (const Evaluation& evaluation : result.evaluations) json["evaluations"].push_back(json_of(evaluation));
   return json.dump(2, ' ', false, Json::error_handler_t::replace);

@@ -7,7 +7,17 @@
 namespace troupe {
 
 /// The independent streams that follow from a job's seed. Their numbers are part of every job's result.
-enum class Draw : std::uint8_t { first_weights = 1, order = 2, samples = 3, training = 4, scoring = 5, first_rows = 6 };
+enum class Draw : std::uint8_t {
+  first_weights = 1,
+  order = 2,
+  samples = 3,
+  training = 4,
+  scoring = 5,
+  first_rows = 6,
+  members = 7,
+  selection = 8,
+  noise = 9,
+};
 
 inline Random random_for(std::uint64_t seed, Draw purpose) {
   return Random(seed).fork(static_cast<std::uint64_t>(purpose));

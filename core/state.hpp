@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/floats.hpp"
+#include "troupe/metric.hpp"
 
 namespace troupe {
 
@@ -36,6 +37,15 @@ struct ModelState {
   void serialize(auto& archive) { archive(step, weights, slots, best, best_step); }
 };
 
+/// What a member of a population goes on from.
+struct MemberState {
+  ModelState state{};
+  /// Without skipped steps.
+  std::uint64_t updates = 0;
+
+  void serialize(auto& archive) { archive(state, updates); }
+};
+
 /// A loss and other sums over some samples.
 struct Tally {
   std::uint64_t samples = 0;
@@ -43,6 +53,10 @@ struct Tally {
   double loss = 0;
   /// The model's statistics when training, and the metrics' sums when scoring.
   std::vector<double> sums{};
+  Records records{};
+  std::map<std::string, double> policy_weights{};
+  /// The first that a member of a population threw.
+  std::string exception{};
 
   Tally& operator+=(const Tally& other) {
     samples += other.samples;
@@ -50,12 +64,17 @@ struct Tally {
     loss += other.loss;
     if (sums.size() < other.sums.size()) sums.resize(other.sums.size());
     for (std::size_t i = 0; i < other.sums.size(); ++i) sums[i] += other.sums[i];
+    for (const auto& [name, summary] : other.records) records[name].add(summary);
+    for (const auto& [name, more] : other.policy_weights) policy_weights[name] += more;
+    if (exception.empty()) exception = other.exception;
     return *this;
   }
+  /// What listeners hear of.
+  [[nodiscard]] Tally without_sums() const { return {samples, weight, loss, {}, records, policy_weights}; }
   [[nodiscard]] bool has_finite_loss() const { return std::isfinite(loss) && std::isfinite(weight); }
   [[nodiscard]] double mean_loss() const { return loss / weight; }
 
-  void serialize(auto& archive) { archive(samples, weight, loss, sums); }
+  void serialize(auto& archive) { archive(samples, weight, loss, sums, records, policy_weights, exception); }
 };
 
 }  // namespace troupe

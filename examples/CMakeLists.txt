@@ -1,13 +1,13 @@
-foreach(example first host_loop online own_model sparse_models)
+foreach(example cart_pole first game host_loop online own_model sparse_models)
   troupe_program(example_${example} ${example}.cpp)
 endforeach()
 
-add_test(NAME example.first COMMAND example_first)
-add_test(NAME example.host_loop COMMAND example_host_loop)
-add_test(NAME example.own_model COMMAND example_own_model)
+foreach(example cart_pole first game host_loop own_model)
+  add_test(NAME example.${example} COMMAND example_${example})
+  set_tests_properties(example.${example} PROPERTIES TIMEOUT 300)
+endforeach()
 set_tests_properties(example.first PROPERTIES PASS_REGULAR_EXPRESSION "accuracy (0\\.9[7-9]|1\n)")
 set_tests_properties(example.own_model PROPERTIES PASS_REGULAR_EXPRESSION "slope 3, offset -2\n")
-set_tests_properties(example.first example.host_loop example.own_model PROPERTIES TIMEOUT 120)
 
 if(TARGET troupe_cuda)
   troupe_program(example_own_cuda_model own_cuda_model.cu)

@@ -18,7 +18,8 @@ class Checkpoints final : public Listener {
   [[nodiscard]] ListenerSpec spec() const override { return {.name = "checkpoints"}; }
 
   void on_start(const StartEvent& event, Control& control) override {
-    if (!best_metric().empty() && (options_.best || event.metrics.contains("loss"))) {
+    // A population's would bring every member to the coordinator, after nearly every round.
+    if (!best_metric().empty() && (options_.best || (event.metrics.contains("loss") && event.members == 0))) {
       BestScore(best_metric(), control).start(event);
     }
     control.state()["saved_at"] = 0;

@@ -30,7 +30,10 @@ class EarlyStopping final : public Listener {
   }
 
   void on_step(const StepEvent& event, Control& control) override {
-    if (options_.max_loss && !event.skipped) {
+    if (options_.max_loss && !event.skipped && event.member) {
+      if (event.loss > *options_.max_loss)
+        control.stop_member(*event.member, {StopReason::early_stopping, above_limit(event.loss)});
+    } else if (options_.max_loss && !event.skipped) {
       control.state()["last_loss"] = event.loss;
       check_loss(control);
     }
@@ -74,9 +77,11 @@ class EarlyStopping final : public Listener {
 
   void check_loss(Control& control) const {
     const double loss = control.state()["last_loss"];
-    if (options_.max_loss && loss > *options_.max_loss) {
-      stop_early(control, fmt::format("a step's loss of {:g} is above {:g}", loss, *options_.max_loss));
-    }
+    if (options_.max_loss && loss > *options_.max_loss) stop_early(control, above_limit(loss));
+  }
+
+  [[nodiscard]] std::string above_limit(double loss) const {
+    return fmt::format("a step's loss of {:g} is above {:g}", loss, options_.max_loss.value());
   }
 
   void check_epochs(std::uint64_t epochs, Control& control) const {

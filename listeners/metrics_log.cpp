@@ -53,6 +53,8 @@ class MetricsLog final : public Listener {
                  {"bytes_sent", event.bytes_sent},
                  {"staleness", event.staleness}};
     if (event.skipped) line["skipped"] = {{"actor", event.skipped->actor}, {"value", event.skipped->value}};
+    if (event.member) line["member"] = *event.member;
+    if (!event.records.empty()) line["records"] = json_of(event.records);
     if (options_.gradient_norms) line["gradient_norms"] = event.gradient_norms;
     write(line);
   }
@@ -60,11 +62,14 @@ class MetricsLog final : public Listener {
   void on_validation(const ValidationEvent& event, Control& /*control*/) override {
     Json line = {{"event", "validation"}};
     line.update(json_of(event.evaluation));
+    for (const Standing& standing : event.leaderboard) line["leaderboard"].push_back(json_of(standing));
     write(line);
   }
 
   void on_epoch(const EpochEvent& event, Control& /*control*/) override {
-    write({{"event", "epoch"}, {"step", event.step}, {"epoch", event.epoch}, {"train_loss", event.train_loss}});
+    Json line = {{"event", "epoch"}, {"step", event.step}, {"epoch", event.epoch}, {"train_loss", event.train_loss}};
+    if (event.member) line["member"] = *event.member;
+    write(line);
   }
 
   void on_end(const Result& result, Control& /*control*/) override {

@@ -17,7 +17,8 @@ class NanStop final : public Listener {
     const NonFinite& fault = *event.skipped;
     std::string detail = fmt::format("{} gave a non-finite {} in step {}", fault.actor, fault.value, event.step);
     if (fault.in_a_row > 1) detail += fmt::format(", after {} in a row", counted(fault.in_a_row - 1, "bad step"));
-    control.stop({.reason = StopReason::non_finite, .detail = detail, .actor = fault.actor, .step = event.step});
+    const Stop why{.reason = StopReason::non_finite, .detail = detail, .actor = fault.actor, .step = event.step};
+    event.member ? control.stop_member(*event.member, why) : control.stop(why);
   }
 
  private:

@@ -39,7 +39,7 @@ class ProgressBar final : public Listener {
     recent_.seconds += event.compute_seconds + event.exchange_seconds + event.wait_seconds;
     recent_.loss += event.loss * static_cast<double>(event.samples);
     const double period = on_terminal_ ? 0.1 : 5;
-    if (event.elapsed_seconds - shown_at_ < period && event.step != total_steps_) return;
+    if (event.elapsed_seconds - shown_at_ < period && (event.step != total_steps_ || event.member)) return;
     shown_at_ = event.elapsed_seconds;
     const std::string status = status_text(event);
     recent_ = {};
@@ -50,6 +50,7 @@ class ProgressBar final : public Listener {
     const Evaluation& evaluation = event.evaluation;
     std::string line =
         fmt::format("epoch {}  step {}  train_loss {:.4g}", evaluation.epoch, evaluation.step, evaluation.train_loss);
+    if (!event.leaderboard.empty()) line += fmt::format("  leader {}", name_of(event.leaderboard[0]));
     if (evaluation.validation.samples > 0) line += "  validation:";
     for (const auto& [name, value] : evaluation.validation.values) line += fmt::format(" {} {:.4g}", name, value);
     print(line + "\n");

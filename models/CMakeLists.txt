@@ -3,6 +3,8 @@ troupe_folder(models
           schedules.cpp
           cpu/fast.cpp cpu/matrix_passes.cpp cpu/reference.cpp
           layers/batch_norm.cpp layers/conv2d.cpp layers/elementwise.cpp layers/linear.cpp layers/pooling.cpp
+          policies/policy_gradient.cpp policies/policy_network.cpp policies/simulator.cpp
+          population/ensemble.cpp population/noise.cpp population/search.cpp population/strategies.cpp
           sparse/bags.cpp sparse/deepwalk.cpp sparse/graph_sage.cpp
   USES troupe_core Eigen3::Eigen)
 target_compile_definitions(troupe_models PRIVATE EIGEN_DONT_PARALLELIZE)

@@ -66,6 +66,8 @@ class BuiltInLayer : public Layer {
  public:
   /// After `build`.
   [[nodiscard]] virtual Operation operation() const = 0;
+  /// A setting "p" that may change between steps, or null.
+  [[nodiscard]] virtual double* tunable() { return nullptr; }
 };
 
 class BuiltInLoss : public Loss {

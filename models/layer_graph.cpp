@@ -63,6 +63,9 @@ LayerGraph::Value LayerGraph::add(const std::string& name, const LayerFactory& m
     const LayerSpec built = layer->build(input.shape);
     require(element_count(built.output) > 0, "its output shape {} is empty", to_text(built.output));
     spec_.settings[fmt::format("layers[{}]", name)] = fmt::format("{} -> {}", built.description, to_text(built.output));
+    auto* built_in = dynamic_cast<BuiltInLayer*>(layer.get());
+    if (double* value = built_in != nullptr ? built_in->tunable() : nullptr)
+      tunables_.push_back({fmt::format("model.layers[{}].p", name), value, *value});
     return add_stage(name, std::move(layer), built, in_layout(std::move(input), built.layout));
   } catch (const InputError& error) {
     reject("model.layers[{}]: {}", name, error.what());
@@ -157,8 +160,18 @@ void LayerGraph::predict(Pass& pass) {
 
 double LayerGraph::score(Pass& pass) {
   predict(pass);
-  std::vector<float> unused_gradient(pass.outputs.size());
-  return apply_loss(pass.outputs, pass.batch, unused_gradient);
+  return loss_of(pass.outputs, pass.batch);
+}
+
+double LayerGraph::loss_of(std::span<const float> outputs, const Batch& batch) {
+  std::vector<float> unused_gradient(outputs.size());
+  return apply_loss(outputs, batch, unused_gradient);
+}
+
+Hyperparameters LayerGraph::tunables() const {
+  Hyperparameters values;
+  for (const Tunable& tunable : tunables_) values[tunable.name] = tunable.usual;
+  return values;
 }
 
 double LayerGraph::gradient(Pass& pass, std::span<float> gradient) {
@@ -206,6 +219,8 @@ void LayerGraph::add_to_gradient(std::size_t value, std::vector<float> part, std
 
 std::span<const float> LayerGraph::forward(const Pass& pass) {
   check_input(pass.batch);
+  for (const auto& [name, value, usual] : tunables_)
+    *value = pass.hyperparameters.contains(name) ? pass.hyperparameters.at(name) : usual;
   const std::span<const float> first = input_of(pass);
   const auto value = [&](std::size_t index) -> std::span<const float> {
     return index == 0 ? first : stages_[index - 1].pass.output;

@@ -29,6 +29,10 @@ class LayerGraph : public Model {
 
   /// Throws InputError if a layer or the loss is the host's own.
   [[nodiscard]] Blueprint blueprint() const;
+  /// The layers' settings that a pass's hyperparameters can override.
+  [[nodiscard]] Hyperparameters tunables() const;
+  /// Summed over the batch.
+  double loss_of(std::span<const float> outputs, const Batch& batch);
 
   [[nodiscard]] ModelSpec spec() const override { return spec_; }
   void check(const Schema& schema) const override;
@@ -58,6 +62,12 @@ class LayerGraph : public Model {
     LayerPass pass{};
   };
 
+  struct Tunable {
+    std::string name;
+    double* value;
+    double usual;
+  };
+
   Value add_stage(const std::string& name, std::unique_ptr<Layer> layer, const LayerSpec& built, const Value& input);
   Value in_layout(Value value, Layout wanted);
   std::span<const float> forward(const Pass& pass);
@@ -70,6 +80,7 @@ class LayerGraph : public Model {
   std::shared_ptr<const Loss> loss_;
   ModelSpec spec_;
   std::vector<Stage> stages_;
+  std::vector<Tunable> tunables_;
   /// For each value, whether any weights come before it.
   std::vector<bool> needs_gradient_ = {false};
   std::vector<float> losses_;

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "core/tensors.hpp"
+#include "models/population/ensemble.hpp"
 #include "troupe/cuda.hpp"
 #include "troupe/error.hpp"
 
@@ -29,6 +30,8 @@ void CudaModel::update_state(std::span<float> /*weights*/, std::span<const doubl
 
 std::vector<float> predict(Model& model, const Weights& weights, const Batch& batch) {
   const ModelSpec spec = model.spec();
+  if (const std::size_t size = ensemble_size(weights); size > 0 && spec.tensors.size() < weights.tensors().size())
+    return predict(*ensemble_of({std::shared_ptr<Model>(), &model}, size), weights, batch);
   const Weights in_order = arranged(weights, spec.tensors);
   require_same_tables(weights, spec.tables);
   std::vector<std::vector<std::uint64_t>> keys(spec.tables.size());

@@ -4,6 +4,7 @@
 
 #include "core/saved_tables.hpp"
 #include "core/state.hpp"
+#include "storage/pedigree.hpp"
 #include "storage/progress.hpp"
 #include "troupe/checkpoint.hpp"
 
@@ -16,6 +17,9 @@ struct Checkpoint::Contents {
   ModelState state{};
   /// With no parts for a model without tables.
   SavedTables tables{};
+  /// Of a population, whose leader is `state`.
+  Pedigree pedigree{};
+  std::map<Spot, MemberState> member_states{};
 };
 
 /// Waits for any vectors that are on a card.

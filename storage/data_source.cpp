@@ -41,6 +41,17 @@ std::uint64_t DataSource::fingerprint() const {
   return hash.value();
 }
 
+Data episodes(std::uint64_t count) {
+  struct Episodes final : DataSource {
+    explicit Episodes(std::uint64_t given) : count(given) {}
+    [[nodiscard]] Schema schema() const override { return {}; }
+    [[nodiscard]] std::uint64_t size() const override { return count; }
+    void read(const Selection& /*selection*/, Batch& /*batch*/) const override {}
+    std::uint64_t count;
+  };
+  return std::make_shared<Episodes>(count);
+}
+
 Data local(Data data) {
   require(data != nullptr, "local: there is no data");
   return data->is_local() ? data : std::make_shared<LocalData>(std::move(data));

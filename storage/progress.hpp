@@ -43,6 +43,7 @@ struct Progress {
   /// Applied steps, which drive the schedule and the optimizer.
   std::uint64_t updates = 0;
   std::uint64_t samples = 0;
+  std::uint64_t skipped_steps = 0;
   std::uint64_t skipped_samples = 0;
   std::uint64_t skipped_in_a_row = 0;
   std::uint64_t lost_samples = 0;
@@ -56,6 +57,8 @@ struct Progress {
   std::uint64_t epochs_announced = 0;
   Tally epoch_loss{};
   Tally loss_since_evaluation{};
+  /// In a population: whose that is.
+  std::optional<std::uint32_t> leader{};
   /// The scores of a stream's current window.
   Tally window{};
 
@@ -67,9 +70,9 @@ struct Progress {
   Hyperparameters changes{};
 
   void serialize(auto& archive) {
-    archive(run, servers, step, updates, samples, skipped_samples, skipped_in_a_row, lost_samples, lost_updates,
-            repeated_steps, train_seconds, data, evaluation_due, epochs_announced, epoch_loss, loss_since_evaluation,
-            window, evaluations, best, best_kept_by, listeners, changes);
+    archive(run, servers, step, updates, samples, skipped_steps, skipped_samples, skipped_in_a_row, lost_samples,
+            lost_updates, repeated_steps, train_seconds, data, evaluation_due, epochs_announced, epoch_loss,
+            loss_since_evaluation, leader, window, evaluations, best, best_kept_by, listeners, changes);
   }
 };
 

@@ -201,9 +201,26 @@ Weights load_weights(const std::filesystem::path& file) {
                                            : std::make_shared<StoredTables>(parse_manifest(header.manifest, file)));
 }
 
-std::filesystem::path tables_folder_for(const std::filesystem::path& file) {
+static std::filesystem::path beside(const std::filesystem::path& file, const char* suffix) {
   const std::filesystem::path whole = std::filesystem::absolute(file);
-  return (file.extension() == ".safetensors" ? whole.parent_path() / file.stem() : whole).string() + ".tables";
+  return (file.extension() == ".safetensors" ? whole.parent_path() / file.stem() : whole).string() + suffix;
+}
+
+std::filesystem::path tables_folder_for(const std::filesystem::path& file) { return beside(file, ".tables"); }
+
+void save_members(const Result& result, const std::filesystem::path& model_file) {
+  if (!result.ensemble.empty()) save_weights(result.ensemble, beside(model_file, ".ensemble.safetensors"));
+  const std::filesystem::path folder = beside(model_file, ".members");
+  for (const Standing& standing : result.leaderboard) {
+    const std::filesystem::path file = folder / fmt::format("{}.safetensors", standing.member);
+    if (standing.weights.empty()) {
+      // It may have been among the best when the run ended before.
+      std::filesystem::remove(file);
+    } else {
+      std::filesystem::create_directories(folder);
+      save_weights(standing.weights, file);
+    }
+  }
 }
 
 void save_weights_with(const Weights& weights, const SavedTables& rows, const std::filesystem::path& file) {

@@ -13,6 +13,7 @@ troupe_warnings(troupe_shared_tests)
 # Linked with the folders' objects, so that it can reach what the library hides.
 add_executable(troupe_tests
   actors/averaging_test.cpp actors/elastic_test.cpp actors/every_topology_test.cpp actors/parameter_server_test.cpp
+  actors/population_faults_test.cpp actors/population_test.cpp actors/simulator_test.cpp
   actors/table_saves_test.cpp actors/tables_test.cpp actors/tree_test.cpp
   api/environment_test.cpp api/host_test.cpp api/job_test.cpp
   comm/link_test.cpp
@@ -20,8 +21,8 @@ add_executable(troupe_tests
   gpu/pretended_card.cpp gpu/pretended_nccl.cpp gpu/pretended_test.cpp
   listeners/listeners_test.cpp
   models/blueprint_test.cpp models/formulas_test.cpp models/gradients_test.cpp models/kernels_test.cpp
-  models/sparse_models_test.cpp
-  simulation/shards_test.cpp simulation/simulation_test.cpp simulation/world.cpp
+  models/sparse_models_test.cpp models/strategies_test.cpp
+  simulation/population_test.cpp simulation/shards_test.cpp simulation/simulation_test.cpp simulation/world.cpp
   storage/readers_test.cpp storage/saved_files_test.cpp storage/text_test.cpp)
 target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests rapidcheck)
 set_source_files_properties(simulation/simulation_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)

@@ -128,7 +128,8 @@ bool Coordinator::begin_training() {
   const Progress& progress = ledger_.progress();
   node().log.info("{} at step {}, with {} on {}", progress.step > 0 || job().resume ? "resuming" : "starting",
                   progress.step, counted(trainers, "trainer"), counted(members().entries().size(), "node"));
-  const bool is_in_step = !checked().server || checked().server->mode == ParameterServer::Mode::sync;
+  const bool is_in_step = std::holds_alternative<Sync>(job().topology) ||
+                          (checked().server && checked().server->mode == ParameterServer::Mode::sync);
   if (is_in_step && trainers > checked().portions && job().steps != 0) {
     node().log.warn("a batch has {}, which leaves {}; raise topology.portions to use them",
                     counted(checked().portions, "portion"), counted(trainers - checked().portions, "spare trainer"));
@@ -178,11 +179,14 @@ bool Coordinator::evaluate(Purpose purpose) {
   if (purpose != Purpose::comparison) training_since_.reset();
   if (!has_reached(Goal::state)) return work_towards(Goal::state);
   const Progress& progress = ledger_.progress();
+  if (auto scores = purpose == Purpose::validation ? known_scores() : std::nullopt)
+    return announce_evaluation(std::move(*scores));
   const Split split = purpose == Purpose::test ? Split::test : Split::validation;
   Deal deal = purpose == Purpose::comparison ? dealer_.nothing() : dealer_.evaluation(split, progress.step);
-  Evaluate message{.round = new_number(),
-                   .best_weights = purpose == Purpose::test && progress.best,
-                   .hyperparameters = ledger_.hosts_hyperparameters()};
+  Evaluate message{.round = new_number(), .best_weights = purpose == Purpose::test && progress.best};
+  Hyperparameters settings = own_settings(message.best_weights);
+  settings.insert(progress.changes.begin(), progress.changes.end());
+  message.hyperparameters = checked().for_passes(std::move(settings));
   for (const auto& [peer, hand] : deal.hands) {
     message.work = hand;
     tell(peer, Role::replica, message);
@@ -217,10 +221,16 @@ void Coordinator::finish_evaluation() {
                [this, scores, number = scoring_->round] {
                  if (!scoring_ || scoring_->round != number) return;
                  if (scoring_->purpose == Purpose::test) test_ = *scores;
-                 if (scoring_->purpose == Purpose::validation) announce(ledger_.record_evaluation(*scores));
+                 if (scoring_->purpose == Purpose::validation) announce_evaluation(*scores);
                  scoring_.reset();
                  advance();
                }});
+}
+
+bool Coordinator::announce_evaluation(Scores scores) {
+  ValidationEvent event = ledger_.record_evaluation(std::move(scores));
+  event.leaderboard = leaderboard();
+  return announce(event);
 }
 
 // Listeners
@@ -238,7 +248,13 @@ void Coordinator::follow(Verdict& verdict) {
   if (verdict.threw || phase_ == Phase::telling_watchers) return;
   ledger_.record_verdict(verdict);
   if (verdict.keep_as_best) keep_best();
-  std::ranges::move(verdict.saves, std::back_inserter(saves_));
+  for (const auto& [member, why] : verdict.stopped_members) stop_member(member, why);
+  for (Save& asked : verdict.saves) {
+    std::erase_if(saves_, [&](const Save& earlier) {
+      return asked.once_for_listener && earlier.once_for_listener == asked.once_for_listener;
+    });
+    saves_.push_back(std::move(asked));
+  }
 }
 
 // Saving
@@ -291,9 +307,10 @@ bool Coordinator::save_model() {
   if (!is_wanted || tables.tables != checked().spec.tables) return true;
   write(
       "saving the model",
-      [model = result().model, tables, file = job().model_file] {
+      [ended = result(), tables, file = job().model_file] {
         std::filesystem::create_directories(std::filesystem::absolute(file).parent_path());
-        save_weights_with(model, tables, file);
+        save_weights_with(ended.model, tables, file);
+        save_members(ended, file);
       },
       [this, tables] { after_saving(tables, std::numeric_limits<std::uint64_t>::max(), true); });
   return true;
@@ -326,12 +343,14 @@ Result Coordinator::result() const {
   Result result = ledger_.result(*stop_);
   result.test = test_;
   result.dropped_events = dropped_events_;
+  complete(result);
   return result;
 }
 
 bool Coordinator::wind_up() {
   if (phase_ <= Phase::training) {
     if (phase_ == Phase::training && !has_reached(Goal::state)) return work_towards(Goal::state);
+    before_the_end();
     if (phase_ == Phase::training) announce(result());
     phase_ = Phase::telling_deciders;
   } else if (phase_ == Phase::telling_deciders) {
@@ -341,11 +360,12 @@ bool Coordinator::wind_up() {
     audience_.tell_watchers_the_end(result());
     phase_ = Phase::telling_watchers;
   } else {
+    const Result ended = result();
     for (const Membership::Entry& entry : members().entries()) {
       // A node that came too late to get the state has no model to go with the result.
       const Stop too_late{.reason = StopReason::failed,
                           .detail = "the run ended before this node could take part: " + stop_->detail};
-      tell(entry.peer.id, Role::member, Finish{entry.has_state ? result() : Result{.stop = too_late}});
+      tell(entry.peer.id, Role::member, Finish{entry.has_state ? ended : Result{.stop = too_late}});
     }
     phase_ = Phase::over;
   }

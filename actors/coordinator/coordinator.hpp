@@ -54,6 +54,14 @@ class Coordinator : public Actor {
   virtual void before_last_evaluation() {}
   virtual Checkpoint take_checkpoint() = 0;
   [[nodiscard]] virtual SavedTables models_tables() const { return {}; }
+  virtual void stop_member(std::uint32_t /*member*/, const Stop& /*why*/) {}
+  /// The latest weights' validation scores, if they need not be computed.
+  [[nodiscard]] virtual std::optional<Scores> known_scores() const { return std::nullopt; }
+  /// What the latest or the best weights are scored with, beside the run's own changes.
+  [[nodiscard]] virtual Hyperparameters own_settings(bool /*of_best*/) const { return {}; }
+  [[nodiscard]] virtual std::vector<Standing> leaderboard() const { return {}; }
+  virtual void before_the_end() {}
+  virtual void complete(Result& /*result*/) const {}
   virtual void after_saving(const SavedTables& /*tables*/, std::uint64_t /*step*/, bool /*is_model*/) {}
 
   // What it can use.
@@ -67,6 +75,7 @@ class Coordinator : public Actor {
   [[nodiscard]] Membership::Entry& from() { return *members().find(sender()); }
   [[nodiscard]] const Save& next_save() const { return saves_.front(); }
   [[nodiscard]] bool is_aborted() const { return aborted_; }
+  [[nodiscard]] const std::optional<Stop>& stopping() const { return stop_; }
   [[nodiscard]] bool is_ending() const { return aborted_ || phase_ > Phase::training; }
   [[nodiscard]] std::optional<std::uint64_t> compared_at() const { return compared_at_; }
   /// Numbers that are never used again, not even by a later coordinator.
@@ -111,6 +120,7 @@ class Coordinator : public Actor {
   bool begin_training();
   [[nodiscard]] std::optional<Stop> limit_reached() const;
   void finish_evaluation();
+  bool announce_evaluation(Scores scores);
   void follow(Verdict& verdict);
   bool save();
   bool save_model();

@@ -88,6 +88,25 @@ std::vector<std::uint64_t> share_portions(std::uint64_t portions, const std::vec
   return fastest.counts;
 }
 
+Assignment whole_evaluation(const CheckedJob& checked, Split split, std::uint64_t step) {
+  const Range samples = checked.holdings.at(static_cast<std::size_t>(split)).samples;
+  const Range portions{0, divide_up(samples.size(), divide_up(checked.job.batch, checked.portions))};
+  return {split, step, 0, samples, portions, portions, portions.size()};
+}
+
+std::uint64_t steps_in_an_epoch(const CheckedJob& checked) {
+  return checked.job.train ? divide_up(checked.holdings[0].samples.size(), checked.job.batch)
+                           : std::numeric_limits<std::uint64_t>::max();
+}
+
+Assignment whole_step(const CheckedJob& checked, std::uint64_t step) {
+  const std::uint64_t begin = (step - 1) % steps_in_an_epoch(checked) * checked.job.batch;
+  const std::uint64_t end = begin + checked.job.batch;
+  const Range samples{begin, checked.job.train ? std::min(end, checked.holdings[0].samples.end) : end};
+  const Range portions{0, std::min(checked.portions, samples.size())};
+  return {Split::train, step, (step - 1) / steps_in_an_epoch(checked), samples, portions, portions, portions.size()};
+}
+
 Assignment Deal::hand_of(NodeId node) const {
   const auto found = std::ranges::find(hands, node, &std::pair<NodeId, Assignment>::first);
   return found == hands.end() ? Assignment{} : found->second;
@@ -125,12 +144,14 @@ bool Dealer::is_complete() const {
                              [](const Membership::Entry& entry) { return entry.data[0].complete; });
 }
 
-std::uint64_t Dealer::total_steps() const {
-  const Job& job = checked_.job;
+std::uint64_t Dealer::total_steps() const { return total_steps_of(checked_, samples_left({})); }
+
+std::uint64_t total_steps_of(const CheckedJob& checked, std::uint64_t samples) {
+  const Job& job = checked.job;
   constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
   std::uint64_t steps = job.steps.value_or(unlimited);
   if (job.epochs) {
-    const std::uint64_t each = divide_up(samples_left({}), job.batch);
+    const std::uint64_t each = divide_up(samples, job.batch);
     if (each == 0 || *job.epochs <= unlimited / each) steps = std::min(steps, *job.epochs * each);
   }
   return steps == unlimited ? 0 : steps;
@@ -161,7 +182,7 @@ Deal Dealer::step(std::uint64_t step, const DataPosition& position) {
   } else {
     const std::uint64_t begin = unused(membership_.entries().front(), position)[0].begin;
     pattern.samples = {begin, after.used[0] = begin + size};
-    pattern.portions = std::min(checked_.portions, size);
+    pattern.portions = checked_.evolution ? checked_.evolution->members : std::min(checked_.portions, size);
     deal = deal_shared(pattern);
   }
   deal.samples = size;
@@ -190,8 +211,7 @@ Deal Dealer::evaluation(Split split, std::uint64_t step) {
   for (const Membership::Entry& entry : membership_.entries())
     samples.push_back(entry.data.at(static_cast<std::size_t>(split)).samples);
   if (is_local(split)) return deal_local({.split = split, .step = step}, samples);
-  const std::uint64_t portions = divide_up(samples[0].size(), divide_up(checked_.job.batch, checked_.portions));
-  return deal_shared({.split = split, .step = step, .samples = samples[0], .portions = portions});
+  return deal_shared(whole_evaluation(checked_, split, step));
 }
 
 Deal Dealer::nothing() const {
@@ -213,7 +233,8 @@ Deal Dealer::deal_shared(Assignment whole) {
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](std::size_t node) { return counts[node]; });
   Deal deal;
-  whole.cut = {0, whole.portions};
+  whole.mine = {};
+  if (!checked_.evolution || whole.split != Split::train) whole.cut = {0, whole.portions};
   for (const std::size_t node : order) {
     whole.mine = {whole.mine.end, whole.mine.end + counts[node]};
     deal.hands.emplace_back(entries[node].peer.id, whole);

@@ -33,6 +33,16 @@ struct Capacity {
 /// time, because it can then add them all up before it sends anything.
 std::vector<std::uint64_t> share_portions(std::uint64_t portions, const std::vector<Capacity>& nodes);
 
+/// With so many samples in an epoch. 0 where it is not known.
+std::uint64_t total_steps_of(const CheckedJob& checked, std::uint64_t samples);
+
+// For replayable data, as if one trainer had all the portions.
+
+Assignment whole_step(const CheckedJob& checked, std::uint64_t step);
+Assignment whole_evaluation(const CheckedJob& checked, Split split, std::uint64_t step);
+/// A job without data has one endless epoch.
+std::uint64_t steps_in_an_epoch(const CheckedJob& checked);
+
 /// Cuts the data into portions and deals them to the nodes. For replayable data the cut follows from the job alone.
 class Dealer {
  public:

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/text.hpp"
-#include "models/schedules.hpp"
 #include "storage/checkpoint.hpp"
 
 namespace troupe {
@@ -14,42 +13,55 @@ constexpr std::size_t most_evaluations = 10000;
 }  // namespace
 
 Ledger::Ledger(const CheckedJob& checked) : checked_(checked) {
-  if (!checked.job.resume) return;
+  if (!checked.job.resume) {
+    make_scheduled_changes();
+    return;
+  }
   progress_ = checked.job.resume->contents().progress;
   if (!checked.has_listener(progress_.best_kept_by)) progress_.best.reset();
   // A stream's samples were in the memory of the process that has gone.
   if (checked.stream) progress_.data = {.epoch = progress_.data.epoch};
 }
 
-Hyperparameters Ledger::hyperparameters() const {
-  Hyperparameters values = progress_.changes;
-  values.merge(checked_.hyperparameters());
-  return values;
+void Ledger::make_scheduled_changes() {
+  const auto due = checked_.job.changes.find(progress_.step);
+  if (due == checked_.job.changes.end()) return;
+  for (const auto& [name, value] : due->second) change(name, value);
 }
 
 Rates Ledger::rates(std::uint64_t total_steps, std::uint64_t ahead) const {
-  const Job& job = checked_.job;
-  const Hyperparameters values = hyperparameters();
-  const double scale =
-      rate_scale(job.schedule, job.warmup, {progress_.updates + ahead, progress_.data.epoch, total_steps});
-  return {values.at(lr_name) * scale, values.at(weight_decay_name), scale, progress_.updates + ahead + 1};
+  return checked_.rates(progress_.changes, {progress_.updates + ahead, progress_.data.epoch, total_steps});
 }
 
-Hyperparameters Ledger::hosts_hyperparameters() const {
-  Hyperparameters values = hyperparameters();
-  values.erase(lr_name);
-  values.erase(weight_decay_name);
-  return values;
+void Ledger::record_round(const TakenRound& round) {
+  progress_.updates = progress_.step += round.steps;
+  progress_.epochs_announced = progress_.data.epoch = round.epoch;
+  progress_.samples += round.samples;
+  progress_.skipped_steps += round.skipped_steps;
+  progress_.skipped_samples += round.skipped_samples;
+  progress_.train_seconds += round.seconds;
+  progress_.evaluation_due = round.is_evaluated;
+}
+
+void Ledger::follow_leader(const Entrant& leader, ModelState state) {
+  progress_.leader = leader.evaluation.member;
+  progress_.loss_since_evaluation = leader.interval_loss;
+  state_.step = leader.evaluation.step;
+  state_.weights = std::move(state.weights);
+  state_.slots = std::move(state.slots);
 }
 
 StepEvent Ledger::record_step(TakenStep step) {
   StepEvent& event = step.event;
-  const Tally loss{.samples = event.samples, .weight = step.training.weight, .loss = step.training.loss};
+  Tally loss = step.training.without_sums();
+  loss.samples = event.samples;
+  event.records = loss.records;
   event.step = ++progress_.step;
   event.epoch = progress_.data.epoch + 1;
   event.loss = loss.weight == 0 ? loss.loss : loss.mean_loss();
   if (event.skipped) {
     event.skipped->in_a_row = ++progress_.skipped_in_a_row;
+    ++progress_.skipped_steps;
     progress_.skipped_samples += event.samples;
   } else {
     ++progress_.updates;
@@ -67,6 +79,7 @@ StepEvent Ledger::record_step(TakenStep step) {
     progress_.evaluation_due = progress_.loss_since_evaluation.samples >= checked_.stream->options().window;
   }
   move_to(std::move(step.after));
+  make_scheduled_changes();
   return std::move(event);
 }
 
@@ -99,10 +112,13 @@ ValidationEvent Ledger::record_evaluation(Scores scores) {
   progress_.evaluation_due = false;
   progress_.window = {};
   if (progress_.evaluations.size() == most_evaluations) progress_.evaluations.erase(progress_.evaluations.begin());
+  const Tally trained = std::exchange(progress_.loss_since_evaluation, {});
   progress_.evaluations.push_back({.step = progress_.step,
                                    .epoch = progress_.data.epoch,
-                                   .train_loss = std::exchange(progress_.loss_since_evaluation, {}).mean_loss(),
-                                   .validation = std::move(scores)});
+                                   .train_loss = trained.mean_loss(),
+                                   .validation = std::move(scores),
+                                   .records = checked_.all_records(trained.records),
+                                   .member = progress_.leader});
   return {progress_.evaluations.back(), checked_.as_weights(state_.weights, progress_.step)};
 }
 
@@ -145,15 +161,14 @@ Scores scores_of(const CheckedJob& checked, const Tally& scored) {
     scores.values[metric->name()] = metric->value(std::span(sums).subspan(offset, metric->sum_count()));
     offset += metric->sum_count();
   }
+  for (const auto& [name, summary] : checked.all_records(scored.records))
+    scores.values.try_emplace(name, summary.mean());
   return scores;
 }
 
 StartEvent Ledger::start_event(std::uint64_t total_steps) const {
-  StartEvent event{progress_.step, progress_.data.epoch, total_steps, {{"train_loss", false}}};
-  if (!checked_.job.validation && !checked_.stream) return event;
-  event.metrics["loss"] = false;
-  for (const auto& metric : checked_.metrics) event.metrics[metric->name()] = metric->higher_is_better();
-  return event;
+  return {progress_.step, progress_.data.epoch, total_steps, checked_.reported(),
+          checked_.population ? checked_.population->members : 0};
 }
 
 Result Ledger::result(const Stop& stop) const {
@@ -161,7 +176,7 @@ Result Ledger::result(const Stop& stop) const {
                 .steps = progress_.step,
                 .epochs = progress_.data.epoch,
                 .samples = progress_.samples,
-                .skipped_steps = progress_.step - progress_.updates,
+                .skipped_steps = progress_.skipped_steps,
                 .skipped_samples = progress_.skipped_samples,
                 .lost_samples = progress_.lost_samples,
                 .lost_updates = progress_.lost_updates,

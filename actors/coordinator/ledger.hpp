@@ -5,6 +5,7 @@
 #include "actors/checked_job.hpp"
 #include "actors/coordinator/dealer.hpp"
 #include "actors/mail.hpp"
+#include "storage/pedigree.hpp"
 
 namespace troupe {
 
@@ -18,6 +19,18 @@ struct TakenStep {
   double seconds = 0;
 };
 
+/// The steps that all members of a population have taken side by side.
+struct TakenRound {
+  std::uint64_t steps = 0;
+  /// Epochs completed after it.
+  std::uint64_t epoch = 0;
+  std::uint64_t samples = 0;
+  std::uint64_t skipped_steps = 0;
+  std::uint64_t skipped_samples = 0;
+  double seconds = 0;
+  bool is_evaluated = false;
+};
+
 /// The coordinator's books: what has been committed, and what follows from it.
 class Ledger {
  public:
@@ -25,16 +38,16 @@ class Ledger {
 
   [[nodiscard]] const Progress& progress() const { return progress_; }
   [[nodiscard]] const ModelState& state() const { return state_; }
-  /// With the changes made during the run.
-  [[nodiscard]] Hyperparameters hyperparameters() const;
 
   void set_state(ModelState state) { state_ = std::move(state); }
   /// For the update that comes so many after the next.
   [[nodiscard]] Rates rates(std::uint64_t total_steps, std::uint64_t ahead = 0) const;
-  /// Without the optimizer's.
-  [[nodiscard]] Hyperparameters hosts_hyperparameters() const;
+  [[nodiscard]] Hyperparameters hosts_hyperparameters() const { return checked_.for_passes(progress_.changes); }
   /// Returns the event, completed.
   StepEvent record_step(TakenStep step);
+  void record_round(const TakenRound& round);
+  /// Evaluations are of this member from now on.
+  void follow_leader(const Entrant& leader, ModelState state);
   /// What the next evaluation reports: the samples that were just scored or, for a stream, its window.
   [[nodiscard]] Tally tally_to_report(const Tally& scored) const {
     return checked_.scores_stream() ? progress_.window : scored;
@@ -69,6 +82,8 @@ class Ledger {
   void adopt(Progress summary);
 
  private:
+  void make_scheduled_changes();
+
   const CheckedJob& checked_;
   Progress progress_;
   ModelState state_;

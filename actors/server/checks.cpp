@@ -16,6 +16,7 @@ using Mode = ParameterServer::Mode;
 void check_mode(CheckedJob& checked, ParameterServer server) {
   constexpr std::array names = {"async", "bounded", "sync", "geo", "elastic"};
   Settings settings = {{"type", "parameter_server"}, {"mode", names.at(static_cast<std::size_t>(server.mode))}};
+  require(checked.job.learn, "learn = false is not for the parameter server; to only evaluate, set steps = 0");
   require(server.period > 0 && server.period <= 65536, "topology.period must be from 1 to 65536");
   require(server.elasticity > 0 && server.elasticity <= 1, "topology.elasticity must be above 0 and at most 1");
   require(server.in_flight <= 64, "topology.in_flight must be at most 64");

@@ -180,6 +180,7 @@ Journal::Entry Dispatcher::entry_for(const Order& order, std::uint64_t step, std
     update.kind = ShardUpdate::Kind::skip;
   } else {
     update.scale = formula::mean_scale(entry.steps[0].training.weight);
+    update.policy_scales = checked_.policy_scales(entry.steps[0].training);
   }
   return entry;
 }

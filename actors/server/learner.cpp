@@ -52,7 +52,7 @@ std::optional<Parameters> Learner::attempt(const Lesson& lesson, std::size_t ste
     bad = "gradient";
   if (bad == nullptr && !put_untrained_state(weights.dense, term)) bad = "untrained state";
 
-  result.training = {term.training.samples, term.training.weight, term.training.loss};
+  result.training = term.training.without_sums();
   result.scoring = std::move(term.scoring);
   gradient.dense = term.gradient;
   if (bad == nullptr) return gradient;
@@ -113,10 +113,12 @@ Attempt Learner::step_locally(const Lesson& lesson, std::size_t step) {
   const std::optional<Parameters> gradient = attempt(lesson, step, needs, own(needs), result);
   if (!gradient) return result;
   const Push push = needs.push_to(0, *gradient);
-  if (lesson.ticket.measures) result.squares = copy_->measure(push);
+  const std::vector<double> policy_scales = node_.checked.policy_scales(result.training);
+  if (lesson.ticket.measures) result.squares = copy_->measure(push, policy_scales);
   ShardUpdate update{.steps = {local_updates_, local_updates_ + 1},
                      .scale = gradient_scale(node_.checked, result.training.weight, result.squares),
-                     .rates = lesson.ticket.rates.at(step)};
+                     .rates = lesson.ticket.rates.at(step),
+                     .policy_scales = policy_scales};
   update.rates.count = update.steps.end;
   if (copy_->update(push, update)) {
     ++local_updates_;

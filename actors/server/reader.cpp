@@ -1,12 +1,11 @@
-// Stands in for a replica on a node that has none: it fetches the dense weights when the coordinator says, has the
-// trainers score them, and looks rows up for the host.
+// Fetches the dense weights from the shards when the coordinator says, and looks rows up for the host.
 
 #include <algorithm>
 
 #include "actors/cast.hpp"
+#include "actors/scorer.hpp"
 #include "actors/server/live_tables.hpp"
 #include "actors/server/parameters.hpp"
-#include "actors/workbench.hpp"
 
 namespace troupe {
 namespace {
@@ -25,20 +24,11 @@ ModelState joined_state(const std::vector<Pulled>& slices, const FloatPool& pool
   return state;
 }
 
-class ShardReaderActor final : public Actor {
+class ShardReaderActor final : public Scorer {
  public:
-  explicit ShardReaderActor(const Casting& casting) : Actor(casting, "model") {}
+  explicit ShardReaderActor(const Casting& casting) : Scorer(casting) {}
 
-  void start() override {
-    if (stage().node() != coordinator_node) return;
-    const auto first = std::make_shared<ModelState>();
-    offload({.work = [this, first] { *first = first_state(node()); },
-             .done = [this, first] { tell({Role::coordinator}, FirstState{std::move(*first)}); }});
-  }
-
-  void on(Roster& roster) {
-    first_trainer_ = std::ranges::find(roster.peers, stage().node(), &Peer::id)->first_trainer;
-  }
+  using Scorer::on;
 
   // A newcomer gets its weights from the shards.
   void on(Donate& donate) { tell(donate.to, Role::member, StateCopy{donate.generation}); }
@@ -60,7 +50,7 @@ class ShardReaderActor final : public Actor {
               .dense = gather.best_step ? Pull::Dense::with_best : Pull::Dense::weights};
     if (stage().node() == coordinator_node) pull.dense = Pull::Dense::whole_state;
     for (; pull.shard < layout_.shards(); ++pull.shard)
-      tell(reader_of(layout_.holders[pull.shard], stage().node(), first_trainer_ + pull.shard), Role::shard, pull);
+      tell(reader_of(layout_.holders[pull.shard], stage().node(), first_trainer() + pull.shard), Role::shard, pull);
   }
 
   void on(Query& query) {
@@ -82,29 +72,6 @@ class ShardReaderActor final : public Actor {
     if (--awaited_slices_ == 0) finish_gathering();
   }
 
-  void on(Evaluate& evaluate) {
-    evaluation_ = {.round = evaluate.round};
-    const Work whole{.round = evaluate.round,
-                     .now = evaluate.work,
-                     .weights = (evaluate.best_weights ? state_.best : state_.weights).mirrored(node().cards.size()),
-                     .hyperparameters = evaluate.hyperparameters,
-                     .reply_to = id(),
-                     .best_rows = evaluate.best_weights};
-    awaited_trainers_ = 0;
-    for (Work& work : share_among_trainers(whole, node().placement.trainers, first_trainer_))
-      tell({Role::trainer, awaited_trainers_++}, std::move(work));
-    report_if_done();
-  }
-
-  void on(Computed& computed) {
-    if (computed.round != evaluation_.round) return;
-    std::ranges::move(computed.terms, std::back_inserter(evaluation_.terms));
-    --awaited_trainers_;
-    report_if_done();
-  }
-
-  void on(Retire& /*retire*/) { retire_after({}); }
-
  private:
   struct Asked {
     Query query;
@@ -120,13 +87,11 @@ class ShardReaderActor final : public Actor {
     const auto state = std::make_shared<ModelState>();
     const auto show = [this, state, request = gather_request_] {
       if (request != gather_request_) return;
-      state_ = std::move(*state);
-      state_.step = gather_.step;
-      state_.best_step = gather_.best_step.value_or(0);
-      if (!gather_.best_step) state_.best = {};
-      node().showcase->show(checked().as_weights(state_.weights, state_.step),
-                            gather_.best_step ? checked().as_weights(state_.best, state_.best_step, true) : Weights());
-      tell(coordinator_node, Role::coordinator, Answer{.round = gather_.round, .state = state_});
+      state->step = gather_.step;
+      state->best_step = gather_.best_step.value_or(0);
+      if (!gather_.best_step) state->best = {};
+      adopt(*state);
+      tell(coordinator_node, Role::coordinator, Answer{.round = gather_.round, .state = std::move(*state)});
     };
     offload({.worker = {ThreadRole::shard},
              .kind = TaskKind::write,
@@ -136,10 +101,6 @@ class ShardReaderActor final : public Actor {
                  [this](const TaskOutcome& outcome) {
                    tell(coordinator_node, Role::coordinator, Answer{.failure = failure(0, outcome)});
                  }});
-  }
-
-  void report_if_done() {
-    if (awaited_trainers_ == 0) tell(coordinator_node, Role::coordinator, std::move(evaluation_));
   }
 
   // The coordinator may be away, so nobody says which holders are still there: a query tries each in turn.
@@ -192,17 +153,12 @@ class ShardReaderActor final : public Actor {
   }
 
   ShardLayout layout_;
-  std::uint32_t first_trainer_ = 0;
   std::uint64_t last_request_ = 0;
 
   Gather gather_;
   std::uint64_t gather_request_ = 0;
   std::vector<Pulled> slices_;
   std::size_t awaited_slices_ = 0;
-  ModelState state_;
-
-  EvaluationReport evaluation_;
-  std::uint32_t awaited_trainers_ = 0;
 
   std::map<std::uint64_t, Asked> queries_;
   /// By shard.

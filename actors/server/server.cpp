@@ -224,7 +224,8 @@ class Server final : public Actor {
              answer.squares.resize(pushes.size());
              for (std::size_t i = 0; i < pushes.size(); ++i) {
                if (!pushes[i].empty())
-                 answer.squares[i] = shard->measure(shard->merge(pushes[i], commit->updates[i].weights));
+                 answer.squares[i] = shard->measure(shard->merge(pushes[i], commit->updates[i].weights),
+                                                    commit->updates[i].policy_scales);
              }
            });
   }

@@ -1,6 +1,7 @@
 #include "actors/server/shard.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/check.hpp"
@@ -141,11 +142,12 @@ Push Shard::merge(const std::vector<Push>& pushes, std::span<const double> weigh
   return sum;
 }
 
-std::vector<double> Shard::measure(const Push& push) const {
+std::vector<double> Shard::measure(const Push& push, std::span<const double> policy_scales) const {
   const std::vector<Tensor>& tensors = *node_.checked.tensors;
   std::vector<double> squares(tensors.size());
   for_each_block([&](std::size_t tensor, Range range) {
-    if (tensors[tensor].trained) squares[tensor] += sum_of_squares(range.of(push.dense.span()));
+    if (tensors[tensor].trained)
+      squares[tensor] += sum_of_squares(range.of(push.dense.span())) * std::pow(scale_of(policy_scales, tensor), 2);
   });
   for (const PushedRows& rows : push.tables) squares.push_back(sum_of_squares(rows.values.span()));
   return squares;
@@ -176,16 +178,17 @@ std::optional<ModelState> Shard::step_dense(const Floats& values, const ShardUpd
     const Change weights = change(before.weights, after.weights);
     std::ranges::transform(before.slots, after.slots, slots.begin(), change);
     const Tensor& tensor = (*checked.tensors)[number];
-    if (!tensor.trained) {
-      std::ranges::copy(range.of(values.span()), weights.after);
-      for (const Change& slot : slots) std::fill_n(slot.after, range.size(), 0.0F);
+    const double scale = update.scale * scale_of(update.policy_scales, number);
+    if (!tensor.trained || scale_of(update.policy_scales, number) == 0) {
+      std::ranges::copy(range.of((tensor.trained ? before.weights : values).span()), weights.after);
+      for (const Change& slot : slots) std::copy_n(slot.before, range.size(), slot.after);
       return;
     }
     const ParameterGroup& group = checked.groups[checked.group_of[number]];
     const Rates& rates = update.rates;
     is_finite &=
-        checked.rule->apply({tensor, mean_of(range.of(values.span()), update.scale), weights, slots,
-                             rates.lr * group.lr_scale, group.weight_decay.value_or(rates.weight_decay), rates.count});
+        checked.rule->apply({tensor, mean_of(range.of(values.span()), scale), weights, slots, rates.lr * group.lr_scale,
+                             group.weight_decay.value_or(rates.weight_decay), rates.count});
   });
   return is_finite ? std::optional(after) : std::nullopt;
 }

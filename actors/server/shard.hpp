@@ -21,7 +21,7 @@ class Shard {
   /// The sum of the pushes, in their order.
   [[nodiscard]] Push merge(const std::vector<Push>& pushes, std::span<const double> weights) const;
   /// The sums of squares of a gradient, by tensor and then by table.
-  [[nodiscard]] std::vector<double> measure(const Push& push) const;
+  [[nodiscard]] std::vector<double> measure(const Push& push, std::span<const double> policy_scales) const;
   /// Returns false, and changes nothing, if a value would not be finite.
   bool update(const Push& push, const ShardUpdate& update);
   /// Moves on by these steps: caps the tables, and shrinks those that are due.

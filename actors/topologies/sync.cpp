@@ -18,12 +18,7 @@ void wire_sync(const Spawner& spawner) {
   std::vector<ActorId> computing = {
       spawner.spawn({Role::replica}, make_replica),
       spawner.spawn({Role::averager}, spawner.node->nccl != nullptr ? make_nccl_averager : make_averager)};
-  for (std::uint32_t i = 0; i < spawner.node->placement.trainers; ++i) {
-    const ActorId trainer{Role::trainer, i};
-    const ActorId feeder{Role::feeder, i};
-    computing.push_back(spawner.spawn(trainer, make_trainer, WorkerId{ThreadRole::trainer, i}, feeder));
-    computing.push_back(spawner.spawn(feeder, make_feeder, spawner.feeder_thread(i), trainer));
-  }
+  for (std::uint32_t i = 0; i < spawner.node->placement.trainers; ++i) spawner.spawn_trainer(i, computing);
   // Training waits for a deciding listener, so the first trainer's thread is free, and already awake.
   spawner.spawn_listeners({ThreadRole::trainer, 0});
   if (spawner.coordinates()) spawner.spawn({Role::coordinator}, make_sync_coordinator);

@@ -18,11 +18,14 @@ struct Spawner {
   [[nodiscard]] bool coordinates() const { return stage.node() == coordinator_node; }
   /// Without threads of their own, feeders use their trainers'.
   [[nodiscard]] WorkerId feeder_thread(std::uint32_t trainer) const;
+  /// With its feeder. Both are added to `spawned`.
+  void spawn_trainer(std::uint32_t index, std::vector<ActorId>& spawned) const;
   /// Deciding listeners share one thread.
   void spawn_listeners(WorkerId for_deciding) const;
 };
 
 void wire_sync(const Spawner& spawner);
 void wire_parameter_server(const Spawner& spawner);
+void wire_population(const Spawner& spawner);
 
 }  // namespace troupe

@@ -100,6 +100,9 @@ TROUPE_API Data read_multislot(const std::filesystem::path& path, const SlotOpti
 /// that is not declared is passed over.
 TROUPE_API Data read_slot_values(const std::filesystem::path& path, const SlotOptions& options);
 
+/// So many samples with no columns: the validation or test data of a model that makes its own.
+TROUPE_API Data episodes(std::uint64_t count);
+
 /// Marks data as this node's own: nodes compare only its schema, and an epoch covers the samples of all of them.
 TROUPE_API Data local(Data data);
 

@@ -13,6 +13,7 @@
 #include "troupe/listeners.hpp"
 #include "troupe/model.hpp"
 #include "troupe/optimizer.hpp"
+#include "troupe/population.hpp"
 
 namespace troupe {
 
@@ -49,7 +50,7 @@ struct ParameterServer {
   std::uint32_t in_flight = 0;
 };
 
-using Topology = std::variant<Sync, ParameterServer>;
+using Topology = std::variant<Sync, ParameterServer, Population>;
 
 /// Every so many steps, multiplies each row's count of sightings by `decay`, and drops rows that are rare or old.
 struct Shrink {
@@ -101,6 +102,9 @@ struct Job {
   /// Steps between validations; 0 means after each epoch. There is also one at the end.
   std::uint64_t validate_every = 0;
 
+  /// Without it, steps only score their batches and are logged: a test mode, mostly for simulators.
+  bool learn = true;
+
   Precision precision = Precision::float32;
 
   Optimizer optimizer = Adam{};
@@ -110,6 +114,8 @@ struct Job {
   Warmup warmup{};
   /// The host's own, which models read from `Pass` and which `Run::set` can change.
   Hyperparameters hyperparameters{};
+  /// Values that are set, as by `Run::set`, after so many steps.
+  std::map<std::uint64_t, Hyperparameters> changes{};
 
   /// For the model's tables, by name.
   std::map<std::string, TableOptions> tables{};
@@ -131,5 +137,9 @@ struct Job {
 
 /// The settings that nodes and checkpoints are compared by. Throws InputError if the job is not valid.
 TROUPE_API Settings describe(const Job& job);
+
+/// A job without listeners that trains a population's model again under sync averaging, to the same bits, with the
+/// settings of its lineage. Throws InputError if the model did not come from gradients alone.
+TROUPE_API Job replay(Job population, const Result& result);
 
 }  // namespace troupe

@@ -29,6 +29,9 @@ class TROUPE_API JobFile {
   /// A job that only scores `weights` on the validation data.
   [[nodiscard]] Job job_for_evaluating(Weights weights) const;
 
+  /// The text of a job file for what `troupe::replay` made of this one's job.
+  [[nodiscard]] std::string text_of_replay(const Job& replayed) const;
+
   /// Samples without labels, from a file in the job's data format.
   [[nodiscard]] Data read_inputs(const std::filesystem::path& file) const;
   /// The model, for samples with those columns.

@@ -20,11 +20,13 @@ struct StartEvent {
   std::uint64_t total_steps = 0;
   /// What evaluations will report, and for each whether higher is better.
   std::map<std::string, bool> metrics{};
+  /// Of a population. Its steps and epochs are then each member's own.
+  std::uint32_t members = 0;
 };
 
 /// Why a step was not applied.
 struct NonFinite {
-  /// "trainer 2", or "optimizer" when finite gradients overflowed.
+  /// "trainer 2", "member 5", or "optimizer" when finite gradients overflowed.
   std::string actor{};
   /// "loss", "gradient", "untrained state" or "update".
   std::string value{};
@@ -54,12 +56,16 @@ struct StepEvent {
   std::map<std::string, double> gradient_norms{};
   /// Under the parameter server: the steps that the shards took between this one's pull and its push.
   std::uint64_t staleness = 0;
+  Records records{};
+  std::optional<std::uint32_t> member{};
 };
 
 struct ValidationEvent {
   Evaluation evaluation{};
   /// The weights that were scored, however far the run has gone since. Their tables are live.
   Weights weights{};
+  /// In a population, the best first. The evaluation and the weights are the first's.
+  std::vector<Standing> leaderboard{};
 };
 
 struct EpochEvent {
@@ -67,6 +73,7 @@ struct EpochEvent {
   std::uint64_t epoch = 0;
   std::uint64_t step = 0;
   double train_loss = 0;
+  std::optional<std::uint32_t> member{};
 };
 
 /// What a listener can do to its run, during one event.
@@ -76,13 +83,15 @@ class TROUPE_API Control {
 
   /// The first reason stands, unless a graver one follows: cancelled, then non_finite, then failed.
   virtual void stop(Stop why) = 0;
-  /// Changes "optimizer.lr", "optimizer.weight_decay" or one of the job's hyperparameters.
+  /// As `Run::set`.
   virtual void set(const std::string& name, double value) = 0;
   /// Requested when the run is cancelled or fails. A long call should then return.
   [[nodiscard]] virtual std::stop_token stop_token() const = 0;
 
   // The rest is for deciding listeners.
 
+  /// Ranks a member of a population last. It trains no further, unless the strategy replaces it.
+  virtual void stop_member(std::uint32_t member, Stop why) = 0;
   /// During `on_validation`: makes the scored weights the run's model.
   virtual void keep_as_best() = 0;
   /// Takes a checkpoint before the next step, and hands it to `write` on another thread. If that throws, the run

@@ -43,7 +43,8 @@ struct CheckpointOptions {
   double every_seconds = 600;
   /// How many step-N.ckpt files stay; 0 keeps all.
   std::uint64_t keep = 3;
-  /// The metric that chooses best.ckpt. Unset, it is "loss" if that is reported; empty, there is no such file.
+  /// The metric that chooses best.ckpt. Unset, it is "loss" if that is reported, except in a population; empty, there
+  /// is no such file.
   std::optional<std::string> best{};
   /// Every so many checkpoints have all rows of the tables, and those between only the rows that changed.
   std::uint64_t whole_every = 1;

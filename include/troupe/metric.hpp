@@ -1,5 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -8,6 +12,24 @@
 #include "troupe/batch.hpp"
 
 namespace troupe {
+
+/// Of some numbers. A counter is its `sum`.
+struct Summary {
+  std::uint64_t count = 0;
+  double sum = 0;
+  double min = std::numeric_limits<double>::infinity();
+  double max = -std::numeric_limits<double>::infinity();
+
+  void add(double value) { add({1, value, value, value}); }
+  void add(const Summary& other) {
+    *this = {count + other.count, sum + other.sum, std::min(min, other.min), std::max(max, other.max)};
+  }
+  [[nodiscard]] double mean() const { return sum / static_cast<double>(count); }
+  bool operator==(const Summary&) const = default;
+};
+
+/// What a model has recorded, by name.
+using Records = std::map<std::string, Summary>;
 
 /// A score made of sums, so that any split of the samples gives the same value. Several threads call it at once.
 class TROUPE_API Metric {

@@ -33,6 +33,11 @@ struct ModelSpec {
   Settings settings{};
   /// A model with tables needs the parameter server, and `Model::name_keys`.
   std::vector<Table> tables{};
+  /// The records that can stop a run or rank a population, and for each whether higher is better. In training, the
+  /// mean of the record NAME is reported as "train_NAME".
+  std::map<std::string, bool> scores{};
+  /// Parts that not every portion uses. The policy NAME has the tensors whose names begin with "NAME.".
+  std::vector<std::string> policies{};
 };
 
 /// The rows that a batch needs of one table.
@@ -73,6 +78,10 @@ struct Pass {
   std::span<double> statistics{};
   /// For `score` and `predict` to fill, one sample after another. Metrics read it.
   std::vector<float> outputs{};
+  /// For counters and statistics, which are merged over all portions: `pass.records["return"].add(9)`.
+  Records records{};
+  /// As `weight`, for each of the model's policies. One that no portion counts for is left as it is by the step.
+  std::map<std::string, double> policy_weights{};
 };
 
 /// Each trainer has a model of its own, which it makes, calls and destroys on one thread. The weights are the

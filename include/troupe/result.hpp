@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "troupe/weights.hpp"
+#include "troupe/model.hpp"
 
 namespace troupe {
 
@@ -44,10 +44,43 @@ struct TROUPE_API Evaluation {
   double train_loss = 0;
   /// Empty if the job has no validation data.
   Scores validation{};
+  /// Of the steps since the evaluation before.
+  Records records{};
+  /// In a population: whose these are.
+  std::optional<std::uint32_t> member{};
 
-  /// "train_loss", or one of the validation scores.
+  /// "train_loss", "train_" and a record's name for its mean, or one of the validation scores.
   [[nodiscard]] double operator[](std::string_view name) const;
 };
+
+/// A part of the way that some weights have come in a population. It lasts until the next one begins.
+struct Stretch {
+  std::uint32_t member = 0;
+  /// The steps before it.
+  std::uint64_t step = 0;
+  /// A copy keeps its donor's.
+  std::uint64_t seed = 0;
+  Hyperparameters settings{};
+  /// The deviation of the noise that was added to the weights as it began.
+  double noise = 0;
+};
+
+/// A member of a population, after a round.
+struct Standing {
+  std::uint32_t member = 0;
+  Hyperparameters settings{};
+  /// Of the population's metric.
+  double score = 0;
+  Evaluation evaluation{};
+  /// Why it has stopped, if it has.
+  std::optional<Stop> stopped{};
+  /// Only in a result: its last 1,000 stretches and, on the coordinator, its weights if the population keeps them.
+  std::vector<Stretch> lineage{};
+  Weights weights{};
+};
+
+/// Its number and its settings: "3 optimizer.lr=0.01".
+TROUPE_API std::string name_of(const Standing& standing);
 
 /// Every node that stays to the end gets the same result. One that does not gets only `stop`, `steps` and `model`.
 struct Result {
@@ -82,6 +115,13 @@ struct Result {
   std::optional<Evaluation> best{};
   /// The latest 10,000.
   std::vector<Evaluation> evaluations{};
+
+  /// A population's members after its last round, the best first. `model` was the first of its round.
+  std::vector<Standing> leaderboard{};
+  /// All of `model`'s.
+  std::vector<Stretch> lineage{};
+  /// On the coordinator, if the population makes one. `predict` takes it, and so does a job with no steps as `init`.
+  Weights ensemble{};
 
   /// Whether the run finished or stopped early.
   [[nodiscard]] bool ok() const {

@@ -95,6 +95,25 @@ struct RuntimeOptions {
   std::function<void(ThreadRole, std::uint32_t index)> on_thread_start{};
 };
 
+/// One thread's view of a run's latest weights, for a loop that must not wait. It may outlive the run.
+class TROUPE_API Follower {
+ public:
+  Follower(Follower&&) noexcept = default;
+  Follower& operator=(Follower&&) noexcept = default;
+  ~Follower() = default;
+
+  /// As `Run::snapshot`, with no lock, and without allocating or freeing. They are valid until the next call.
+  [[nodiscard]] const Weights& latest() noexcept;
+
+  struct Slots;
+
+ private:
+  friend class Run;
+  explicit Follower(std::shared_ptr<Slots> slots) : slots_(std::move(slots)) {}
+
+  std::shared_ptr<Slots> slots_;
+};
+
 /// A running job. Any thread on any node may call it. Destroying it calls `leave` and waits.
 class TROUPE_API Run {
  public:
@@ -113,12 +132,14 @@ class TROUPE_API Run {
   /// Holds the run after the step in progress.
   void pause() const;
   void unpause() const;
-  /// Changes "optimizer.lr", "optimizer.weight_decay" or one of the job's hyperparameters, from the next step on.
+  /// From the next step on, changes one of the job's hyperparameters, a dropout's "model.layers[2].p", or "optimizer."
+  /// and lr or weight_decay. Apart from the parameter server, there are also momentum, beta1, beta2 and eps.
   void set(const std::string& name, double value) const;
   /// The weights after the latest step, with no copy and no wait. Empty until the run has its first ones.
   /// Under the parameter server, they are the latest that this node has pulled: for its trainers, for a validation or,
   /// on a node without trainers, up to ten times a second while its tables are being read.
   [[nodiscard]] Weights snapshot() const;
+  [[nodiscard]] Follower follow() const;
 
  private:
   friend class Runtime;

@@ -9,5 +9,6 @@
 #include "troupe/layers.hpp"
 #include "troupe/listeners.hpp"
 #include "troupe/runtime.hpp"
+#include "troupe/simulator.hpp"
 #include "troupe/sparse_models.hpp"
 // IWYU pragma: end_exports

@@ -38,6 +38,7 @@ class Dropout final : public BuiltInLayer {
     return {.output = input, .description = fmt::format("dropout p={}", probability_), .layout = Layout::any};
   }
   [[nodiscard]] Operation operation() const override { return dropout(); }
+  [[nodiscard]] double* tunable() override { return &probability_; }
   void forward(const LayerPass& pass) override { mask(pass, pass.input, pass.output); }
   void backward(const LayerPass& pass, const LayerGradients& gradients) override {
     mask(pass, gradients.output, gradients.input);

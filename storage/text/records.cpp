@@ -63,7 +63,7 @@ struct StoredField {
   const std::byte* values = nullptr;
 };
 
-struct Records final : DataSource {
+struct ParsedSamples final : DataSource {
   [[nodiscard]] Schema schema() const override { return columns; }
   [[nodiscard]] std::uint64_t size() const override { return count; }
   [[nodiscard]] std::uint64_t fingerprint() const override { return hash; }
@@ -157,7 +157,7 @@ void RecordWriter::end_sample() {
 }
 
 Data RecordWriter::finish() {
-  const auto data = std::make_shared<Records>();
+  const auto data = std::make_shared<ParsedSamples>();
   data->columns = schema_;
   data->count = offsets_.size() / sizeof(std::uint64_t);
   data->hash = hash_.value();

@@ -40,7 +40,7 @@ TEST(Run, IsWatchedPausedChangedAndStoppedFromAnyNode) {
   worker.set("direction", -1);
   ASSERT_TRUE(eventually([&] { return coordinator.snapshot()["w"][0] < 0; }));
   EXPECT_EQ(early["w"][0], early.step());
-  EXPECT_THAT(refusal([&] { worker.set("dirction", 1); }), HasSubstr("\"dirction\" is not"));
+  EXPECT_THAT(refusal([&] { worker.set("dirction", 1); }), HasSubstr("\"dirction\" cannot be changed"));
 
   worker.stop();
   EXPECT_EQ(coordinator.wait().stop.reason, StopReason::cancelled);

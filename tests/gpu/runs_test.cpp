@@ -196,6 +196,20 @@ TEST_F(OnCards, TheParameterServerTrainsAsOnTheCpu) {
   }
 }
 
+TEST_F(OnCards, APopulationTrainsAsOnTheCpu) {
+  Job job = smooth_job();
+  job.topology =
+      Population{.members = 3, .interval = 4, .search = {{"optimizer.lr", {1e-3, 0.1, true}}}, .portions = 2};
+  const Result found = run_on_gpu(job, {2, 1});
+  ASSERT_TRUE(found.ok()) << found.stop.detail;
+  EXPECT_EQ(to_vector(run_on_gpu(replay(job, found)).model.values()), to_vector(found.model.values()));
+  expect_as_on_the_cpu(replay(job, found), run_on_gpu(replay(job, found)));
+
+  job.steps = 1;
+  job.topology = Population{.strategy = Evolution{0.1}, .members = 4};
+  expect_as_on_the_cpu(job, run_on_gpu(job, {2, 1}));
+}
+
 TEST_F(OnCards, NcclAveragesOverAllOfThem) {
   const Nodes all = {cuda_cards()};
   std::cout << "NCCL ranks: " << all[0] << '\n';

@@ -261,7 +261,7 @@ TEST(Simulation, ASlowNodeGetsFewerPortions) {
 }
 
 TEST(Simulation, ANodeSendsAboutTwiceTheModelHoweverManyThereAre) {
-  constexpr std::size_t size = 50000;
+  constexpr std::size_t size = 100000;
   constexpr std::uint64_t steps = 4;
   for (const std::uint32_t nodes : {2, 4, 8, 32}) {
     World world(nodes);

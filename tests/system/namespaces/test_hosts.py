@@ -78,6 +78,20 @@ def test_the_example():
     assert json.loads(printed)["validation"]["accuracy"] > 0.75
 
 
+def test_both_listeners_act_on_a_population_on_three_hosts():
+    changes = ["strategy=grid", "members=4", "interval=20", 'search={"optimizer.lr"=[1e-4, 1e-3, 1e-2, 1e30]}']
+    options = [
+        *(f"--set=topology.{change}" for change in changes),
+        "--set=listeners.early_stopping={metric='accuracy', target=0.8}",
+    ]
+    result = json.loads(subprocess.check_output([ROOT / "examples/three_hosts.sh", "pbt", *options], text=True))
+    assert result["stop"]["reason"] == "early_stopping"
+    assert result["validation"]["accuracy"] >= 0.8
+    assert [standing.get("stopped", {}).get("reason") for standing in result["leaderboard"]] == [None] * 3 + [
+        "non_finite"
+    ]
+
+
 def on_servers_and_trainers(*arguments, status=0):
     done = subprocess.run(
         [ROOT / "examples/servers_and_trainers.sh", *arguments], capture_output=True, text=True, timeout=300

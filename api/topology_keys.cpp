@@ -1,0 +1,128 @@
+#include <algorithm>
+#include <charconv>
+
+#include "api/job_keys.hpp"
+
+namespace troupe {
+namespace {
+
+ParameterServer read_parameter_server(const Section& topology) {
+  topology.allow({"type", "mode", "staleness", "portions", "period", "elasticity", "in_flight"});
+  const Section::Names modes = {"async", "bounded", "sync", "geo", "elastic"};
+  ParameterServer server{static_cast<ParameterServer::Mode>(
+      std::ranges::find(modes, topology.choice("mode", modes, "async")) - modes.begin())};
+  topology.read("staleness", server.staleness);
+  topology.read("portions", server.portions);
+  topology.read("period", server.period);
+  topology.read("elasticity", server.elasticity);
+  topology.read("in_flight", server.in_flight);
+  return server;
+}
+
+/// Calls `visit` with each setting's full name, and its table and key. A name with dots need not be quoted, though it
+/// then makes tables within tables.
+void for_each_setting(const Section& table, const std::string& prefix,
+                      const std::function<void(const std::string&, const Section&, std::string_view)>& visit) {
+  for (const std::string_view key : table.keys()) {
+    const std::string name = prefix + std::string(key);
+    const auto is_own = [&](const char* field) { return table.section(key).has(field); };
+    const bool is_prefix = table.has_table(key) && !table.section(key).keys().empty() &&
+                           std::ranges::none_of(std::array{"min", "max", "scale", "integer", "values"}, is_own);
+    is_prefix ? for_each_setting(table.section(key), name + ".", visit) : visit(name, table, key);
+  }
+}
+
+Dimension read_dimension(const Section& table, std::string_view key) {
+  Dimension dimension;
+  if (!table.has_table(key) || table.section(key).has("values")) {
+    if (table.has_table(key)) table.section(key).allow({"values"});
+    table.has_table(key) ? table.section(key).read("values", dimension.values) : table.read(key, dimension.values);
+    if (dimension.values.empty()) table.refuse(key, "must list at least one value");
+    return dimension;
+  }
+  const Section range = table.section(key);
+  range.allow({"min", "max", "scale", "integer", "values"});
+  dimension = {range.required<double>("min"), range.required<double>("max"),
+               range.choice("scale", {"linear", "log"}, "linear") == "log"};
+  range.read("integer", dimension.integer);
+  return dimension;
+}
+
+Strategy read_strategy(const Section& topology) {
+  const auto allow = [&](Section::Names own) {
+    own.insert(own.end(), {"type", "strategy", "members", "interval", "metric", "search", "keep", "portions"});
+    topology.allow(own);
+  };
+  const std::string_view name = topology.choice("strategy", {"pbt", "truncation", "es", "restarts", "grid"}, "pbt");
+  if (name == "pbt") {
+    allow({"share", "redraw"});
+    Pbt pbt;
+    topology.read("share", pbt.share);
+    topology.read("redraw", pbt.redraw);
+    return pbt;
+  }
+  if (name == "truncation") {
+    allow({"replaced", "deviation", "start_apart"});
+    Truncation truncation;
+    topology.read("replaced", truncation.replaced);
+    topology.read("deviation", truncation.deviation);
+    topology.read("start_apart", truncation.start_apart);
+    return truncation;
+  }
+  if (name == "es") {
+    allow({"deviation"});
+    Evolution evolution;
+    topology.read("deviation", evolution.deviation);
+    return evolution;
+  }
+  allow(name == "grid" ? Section::Names{} : Section::Names{"ensemble"});
+  Restarts restarts;
+  topology.read("ensemble", restarts.ensemble);
+  return name == "grid" ? Strategy(Grid{}) : restarts;
+}
+
+Population read_population(const Section& topology) {
+  Population population{read_strategy(topology)};
+  topology.read("members", population.members);
+  if (topology.has("members") && population.members == 0) topology.refuse("members", "must be above 0");
+  topology.read("interval", population.interval);
+  topology.read("metric", population.metric);
+  topology.read("keep", population.keep);
+  topology.read("portions", population.portions);
+  for_each_setting(topology.section("search"), "",
+                   [&](const std::string& name, const Section& table, std::string_view key) {
+                     population.search[name] = read_dimension(table, key);
+                   });
+  return population;
+}
+
+}  // namespace
+
+Topology read_topology_keys(const Section& topology) {
+  const std::string_view type = topology.choice("type", {"sync", "parameter_server", "population"}, "sync");
+  if (type == "parameter_server") return read_parameter_server(topology);
+  if (type == "population") return read_population(topology);
+  if (topology.has("mode")) topology.refuse("mode", "is only for the type parameter_server");
+  if (topology.has("strategy")) topology.refuse("strategy", "is only for the type population");
+  topology.allow({"type", "portions"});
+  Sync sync;
+  topology.read("portions", sync.portions);
+  return sync;
+}
+
+std::map<std::uint64_t, Hyperparameters> read_changes(const Section& changes) {
+  std::map<std::uint64_t, Hyperparameters> read;
+  for (const std::string_view word : changes.keys()) {
+    std::uint64_t step = 0;
+    const auto parsed = std::from_chars(word.data(), word.data() + word.size(), step);
+    if (parsed.ec != std::errc() || parsed.ptr != word.data() + word.size())
+      changes.refuse(word, "must be a number of steps");
+    for_each_setting(changes.section(word), "",
+                     [&](const std::string& name, const Section& table, std::string_view key) {
+                       read[step][name] = table.required<double>(key);
+                     });
+  }
+  return read;
+}
+
+}  // namespace troupe

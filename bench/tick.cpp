@@ -1,0 +1,77 @@
+// Times the ticks of examples/game.hpp, with and without training, and counts their allocations and locks.
+// It fails if there are any. Usage: bench_tick [TICKS]
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <iostream>
+#include <thread>
+#include <tuple>
+
+#include "../examples/game.hpp"
+
+namespace {
+
+// NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables): the C library's functions take no context
+thread_local std::uint64_t heap_calls = 0;
+thread_local std::uint64_t locks = 0;
+// NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
+
+using Clock = std::chrono::steady_clock;
+
+/// Returns the allocations and locks of the acting.
+std::uint64_t measure(const char* what, std::size_t ticks, bool trains) {
+  using namespace std::chrono_literals;
+  const auto moves = troupe::stream(troupe::move_schema(Game::policies()), {.capacity = 4096});
+  troupe::Runtime runtime({.trainers = 1});
+  const troupe::Run run = runtime.start(Game::job(moves));
+  troupe::Follower follower = run.follow();
+  while (follower.latest().empty()) std::this_thread::yield();
+
+  Game game;
+  std::vector<double> microseconds(ticks);
+  std::uint64_t forbidden = 0;
+  for (double& taken : microseconds) {
+    const auto began = Clock::now();
+    const std::uint64_t before = heap_calls + locks;
+    game.tick(follower.latest());
+    forbidden += heap_calls + locks - before;
+    if (trains && game.trajectory() != nullptr) std::ignore = moves->push(*game.trajectory());
+    taken = std::chrono::duration<double, std::micro>(Clock::now() - began).count();
+  }
+  std::ranges::sort(microseconds);
+  std::cout << "| " << what << " | " << microseconds[ticks / 2] << " | " << microseconds[ticks * 99 / 100] << " | "
+            << microseconds[ticks * 999 / 1000] << " | " << follower.latest().step() << " | " << forbidden << " |\n";
+  return forbidden;
+}
+
+}  // namespace
+
+// These stand in for the C library's, in all of the process.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+extern "C" {
+void* __libc_malloc(std::size_t size);
+void* __libc_memalign(std::size_t alignment, std::size_t size);
+void __libc_free(void* memory);
+
+void* malloc(std::size_t size) noexcept { return ++heap_calls, __libc_malloc(size); }
+void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
+  return ++heap_calls, __libc_memalign(alignment, size);
+}
+void free(void* memory) noexcept { ++heap_calls, __libc_free(memory); }
+
+int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
+  static const auto real = reinterpret_cast<int (*)(pthread_mutex_t*)>(dlsym(RTLD_NEXT, "pthread_mutex_lock"));
+  return ++locks, real(mutex);
+}
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+
+int main(int count, char** arguments) {
+  const std::size_t ticks = std::max<std::size_t>(count > 1 ? std::strtoull(arguments[1], nullptr, 10) : 2'000'000, 1);
+  std::cout << "| Microseconds a tick | Median | p99 | p99.9 | Steps trained | Allocations and locks in acting "
+               "|\n|---|---|---|---|---|---|\n";
+  const std::uint64_t forbidden = measure("without training", ticks, false) + measure("with training", ticks, true);
+  // Starting a run does both, so zeros here would mean that nothing was being counted.
+  return forbidden == 0 && heap_calls > 0 && locks > 0 ? 0 : 1;
+}

@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <cmath>
+#include <deque>
+#include <numeric>
+
+#include "core/check.hpp"
+#include "models/policies/policy_network.hpp"
+
+namespace troupe {
+namespace {
+
+class Participant final : public Agent {
+ public:
+  Participant(PolicyNetwork& network, const Pass& pass, Random random)
+      : network_(network), pass_(pass), random_(random) {}
+
+  std::size_t act(std::span<const float> observation) override {
+    const std::span<const float> logits = outputs(observation);
+    if (!pass_.training) return static_cast<std::size_t>(std::ranges::max_element(logits) - logits.begin());
+    moves_.inputs.insert(moves_.inputs.end(), observation.begin(), observation.end());
+    moves_.advantages.push_back(0);
+    return static_cast<std::size_t>(moves_.actions.emplace_back(draw_action(logits, random_)));
+  }
+
+  std::span<const float> outputs(std::span<const float> observation) override {
+    if (pass_.stop.stop_requested()) throw Error("the run is ending");
+    return network_.outputs(network_.range().of(pass_.weights), observation);
+  }
+
+  void reward(double amount) override {
+    total_ += amount;
+    if (!moves_.advantages.empty()) moves_.advantages.back() += static_cast<float>(amount);
+  }
+
+  [[nodiscard]] const PolicyNetwork& network() const { return network_; }
+  [[nodiscard]] double total() const { return total_; }
+
+  /// Each with its discounted return.
+  void hand_over(float discount, Moves& all) {
+    std::vector<float>& rewards = moves_.advantages;
+    for (std::size_t i = rewards.size(); i-- > 1;) rewards[i - 1] += discount * rewards[i];
+    std::ranges::copy(moves_.inputs, std::back_inserter(all.inputs));
+    std::ranges::copy(moves_.actions, std::back_inserter(all.actions));
+    std::ranges::copy(rewards, std::back_inserter(all.advantages));
+  }
+
+ private:
+  PolicyNetwork& network_;
+  const Pass& pass_;
+  Random random_;
+  Moves moves_;
+  double total_ = 0;
+};
+
+class Playing final : public Episode {
+ public:
+  Playing(std::vector<PolicyNetwork>& networks, Pass& pass, Random random)
+      : networks_(networks), pass_(pass), random_(random) {}
+
+  // Agents draw apart from the environment, so that it goes the same way for all who act alike.
+  Agent& add_agent(std::string_view policy) override {
+    const auto network = std::ranges::find(networks_, policy, &PolicyNetwork::name);
+    require(network != networks_.end(), "add_agent: there is no policy \"{}\"", policy);
+    return agents_.emplace_back(*network, pass_, random_.fork(agents_.size()));
+  }
+  Random& random() override { return random_; }
+  [[nodiscard]] const Hyperparameters& hyperparameters() const override { return pass_.hyperparameters; }
+  void record(const std::string& name, double value) override { pass_.records[name].add(value); }
+
+  std::deque<Participant>& agents() { return agents_; }
+
+ private:
+  std::vector<PolicyNetwork>& networks_;
+  Pass& pass_;
+  Random random_;
+  std::deque<Participant> agents_;
+};
+
+void standardize(std::vector<float>& values) {
+  const auto count = static_cast<double>(values.size());
+  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
+  double squares = 0;
+  for (const float value : values) squares += (value - mean) * (value - mean);
+  for (float& value : values) value = static_cast<float>((value - mean) / (std::sqrt(squares / count) + 1e-8));
+}
+
+class Simulator final : public PolicyModel {
+ public:
+  explicit Simulator(const SimulatorOptions& options)
+      : PolicyModel(options.policies, options.entropy), options_(options) {
+    require(options.play != nullptr, "simulator: it has nothing to play");
+    require(options.discount >= 0 && options.discount <= 1, "simulator: the discount must be from 0 to 1");
+  }
+
+  [[nodiscard]] ModelSpec spec() const override {
+    ModelSpec spec = PolicyModel::spec();
+    spec.settings["discount"] = fmt::to_string(options_.discount);
+    spec.scores = {{"return", true}};
+    for (std::size_t i = 0; spec.policies.size() > 1 && i < spec.policies.size(); ++i)
+      spec.scores[spec.policies[i] + ".return"] = true;
+    return spec;
+  }
+
+  double gradient(Pass& pass, std::span<float> gradient) override {
+    std::map<std::string, Moves> moves;
+    for (auto& [name, weight] : pass.policy_weights) weight = 0;
+    double loss = 0;
+    for (std::size_t episode = 0; episode < pass.batch.size(); ++episode) loss -= play(pass, episode, moves);
+    for (PolicyNetwork& network : networks()) {
+      standardize(moves[network.name()].advantages);
+      network.learn(pass, moves[network.name()], gradient);
+    }
+    return loss;
+  }
+
+ private:
+  /// Returns the agents' mean return.
+  double play(Pass& pass, std::size_t number, std::map<std::string, Moves>& moves) {
+    Playing episode(networks(), pass, pass.random.fork(number));
+    options_.play(episode);
+    require(!episode.agents().empty(), "simulator: an episode added no agent");
+    Summary returns;
+    for (Participant& agent : episode.agents()) {
+      const std::string& name = agent.network().name();
+      returns.add(agent.total());
+      if (networks().size() > 1) pass.records[name + ".return"].add(agent.total());
+      agent.hand_over(static_cast<float>(options_.discount), moves[name]);
+      ++pass.policy_weights[name];
+    }
+    pass.records["return"].add(returns.mean());
+    return returns.mean();
+  }
+
+  SimulatorOptions options_;
+};
+
+}  // namespace
+
+ModelFactory simulator(SimulatorOptions options) {
+  return [options = std::move(options)] { return std::make_unique<Simulator>(options); };
+}
+
+}  // namespace troupe
