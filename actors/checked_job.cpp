@@ -28,8 +28,7 @@ void check_model(CheckedJob& checked) {
   checked.model = checked.job.model();
   require(checked.model != nullptr, "the job's model factory returned nothing");
   const Weights& init = checked.job.init;
-  if (const std::size_t size = ensemble_size(init);
-      size > 0 && checked.model->spec().tensors.size() < init.tensors().size()) {
+  if (const std::size_t size = ensemble_size(init); size > 0) {
     require(checked.job.steps == 0, "model.init is an ensemble, which can only be evaluated, with steps = 0");
     checked.job.model = [one = checked.job.model, size] { return ensemble_of(one(), size); };
     checked.model = checked.job.model();

@@ -10,7 +10,7 @@ class Scorer : public Actor {
  public:
   void start() override;
   void on(Roster& roster);
-  void on(Evaluate& evaluate);
+  virtual void on(Evaluate& evaluate);
   void on(Computed& computed);
   void on(Retire& /*retire*/) { retire_after({}); }
 

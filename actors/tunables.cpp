@@ -56,6 +56,8 @@ void check_tunables(CheckedJob& checked) {
 }
 
 void check_change(const Hyperparameters& known, const std::string& name, double value) {
+  require(known.contains(name) || name != "optimizer.momentum",
+          "{} can be changed only under sgd with a momentum above 0, and not under the parameter server", name);
   require(known.contains(name), "\"{}\" cannot be changed; this job can change {}", name,
           fmt::join(std::views::keys(known), ", "));
   require(std::isfinite(value), "{} must be finite", name);

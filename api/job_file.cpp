@@ -1,11 +1,10 @@
 #include "troupe/job_file.hpp"
 
 #include <algorithm>
-#include <charconv>
-#include <ranges>
 #include <sstream>
 
 #include "api/job_keys.hpp"
+#include "api/overrides.hpp"
 #include "core/check.hpp"
 #include "storage/input_file.hpp"
 
@@ -16,16 +15,6 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t most_bytes = 1U << 20U;
 
-// toml++ limits the nesting of values, but not of dotted keys, and recurses over both.
-void require_shallow_keys(std::string_view text, std::string_view name) {
-  constexpr std::ptrdiff_t most_dots = 256;
-  std::ptrdiff_t dots = 0;
-  for (const char letter : text) {
-    if (letter == '\n' || letter == ',') dots = 0;
-    if (letter == '.' && ++dots > most_dots) reject("{}: a key has more than {} parts", name, most_dots);
-  }
-}
-
 toml::table parse_toml(std::string_view text, const std::string& name) {
   require(text.size() <= most_bytes, "{}: a job file can have at most 1 MiB", name);
   require_shallow_keys(text, name);
@@ -34,46 +23,6 @@ toml::table parse_toml(std::string_view text, const std::string& name) {
   } catch (const toml::parse_error& error) {
     reject("{}:{}:{}: {}", name, error.source().begin.line, error.source().begin.column, error.description());
   }
-}
-
-/// A table whose key "value" holds the text as TOML or, if it is not valid TOML, as a string.
-toml::table parse_value(const std::string& text) {
-  try {
-    toml::table parsed = toml::parse("value = " + text);
-    if (parsed.size() == 1) return parsed;
-  } catch (const toml::parse_error&) {  // NOLINT(bugprone-empty-catch): it is a string
-  }
-  return toml::table{{"value", text}};
-}
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
-}
-
-void apply_override(toml::table& root, std::string_view assignment) {
-  const std::size_t equals = assignment.find('=');
-  require(equals != std::string_view::npos, "the override \"{}\" is not of the form KEY=VALUE", assignment);
-  require_shallow_keys(assignment, "an override");
-  const std::string_view key = trimmed(assignment.substr(0, equals));
-  const toml::path path(key);
-  require(!path.empty() && path[path.size() - 1].type() == toml::path_component_type::key,
-          "the override's key \"{}\" is not valid", key);
-  toml::node* parent = &root;
-  for (std::size_t i = 0; i + 1 < path.size() && parent != nullptr; ++i) {
-    if (path[i].type() == toml::path_component_type::array_index) {
-      parent = parent->is_array() ? parent->as_array()->get(path[i].index()) : nullptr;
-    } else if (toml::table* table = parent->as_table()) {
-      // Setting an option of a listener that was just `true` or `false` turns it on.
-      if ((*table)[path[i].key()].is_boolean()) table->erase(path[i].key());
-      parent = &table->emplace<toml::table>(path[i].key()).first->second;
-    } else {
-      parent = nullptr;
-    }
-  }
-  require(parent != nullptr && parent->is_table(), "cannot set {}: the job has no table {}", key, path.parent().str());
-  parent->as_table()->insert_or_assign(path[path.size() - 1].key(),
-                                       *parse_value(std::string(trimmed(assignment.substr(equals + 1)))).get("value"));
 }
 
 void anchor_paths(toml::table& root, const fs::path& folder) {
@@ -89,6 +38,7 @@ Data read(const std::function<Data()>& split) { return split ? split() : nullptr
 struct JobFile::Parsed {
   Parsed(toml::table root, const fs::path& folder, const std::vector<std::string>& overrides) {
     anchor_paths(root, folder);
+    join_setting_names(root);
     for (const std::string& assignment : overrides) apply_override(root, assignment);
     anchor_paths(root, fs::current_path());
     keys = read_job_keys(Section(&root));

@@ -19,19 +19,6 @@ ParameterServer read_parameter_server(const Section& topology) {
   return server;
 }
 
-/// Calls `visit` with each setting's full name, and its table and key. A name with dots need not be quoted, though it
-/// then makes tables within tables.
-void for_each_setting(const Section& table, const std::string& prefix,
-                      const std::function<void(const std::string&, const Section&, std::string_view)>& visit) {
-  for (const std::string_view key : table.keys()) {
-    const std::string name = prefix + std::string(key);
-    const auto is_own = [&](const char* field) { return table.section(key).has(field); };
-    const bool is_prefix = table.has_table(key) && !table.section(key).keys().empty() &&
-                           std::ranges::none_of(std::array{"min", "max", "scale", "integer", "values"}, is_own);
-    is_prefix ? for_each_setting(table.section(key), name + ".", visit) : visit(name, table, key);
-  }
-}
-
 Dimension read_dimension(const Section& table, std::string_view key) {
   Dimension dimension;
   if (!table.has_table(key) || table.section(key).has("values")) {
@@ -41,6 +28,7 @@ Dimension read_dimension(const Section& table, std::string_view key) {
     return dimension;
   }
   const Section range = table.section(key);
+  if (range.has("log")) range.refuse("log", "is written scale = \"log\"");
   range.allow({"min", "max", "scale", "integer", "values"});
   dimension = {range.required<double>("min"), range.required<double>("max"),
                range.choice("scale", {"linear", "log"}, "linear") == "log"};
@@ -54,6 +42,7 @@ Strategy read_strategy(const Section& topology) {
     topology.allow(own);
   };
   const std::string_view name = topology.choice("strategy", {"pbt", "truncation", "es", "restarts", "grid"}, "pbt");
+  if (name != "restarts" && topology.has("ensemble")) topology.refuse("ensemble", "is only for the strategy restarts");
   if (name == "pbt") {
     allow({"share", "redraw"});
     Pbt pbt;
@@ -89,10 +78,8 @@ Population read_population(const Section& topology) {
   topology.read("metric", population.metric);
   topology.read("keep", population.keep);
   topology.read("portions", population.portions);
-  for_each_setting(topology.section("search"), "",
-                   [&](const std::string& name, const Section& table, std::string_view key) {
-                     population.search[name] = read_dimension(table, key);
-                   });
+  const Section search = topology.section("search");
+  for (const std::string_view name : search.keys()) population.search[std::string(name)] = read_dimension(search, name);
   return population;
 }
 
@@ -117,10 +104,8 @@ std::map<std::uint64_t, Hyperparameters> read_changes(const Section& changes) {
     const auto parsed = std::from_chars(word.data(), word.data() + word.size(), step);
     if (parsed.ec != std::errc() || parsed.ptr != word.data() + word.size())
       changes.refuse(word, "must be a number of steps");
-    for_each_setting(changes.section(word), "",
-                     [&](const std::string& name, const Section& table, std::string_view key) {
-                       read[step][name] = table.required<double>(key);
-                     });
+    const Section values = changes.section(word);
+    for (const std::string_view name : values.keys()) read[step][std::string(name)] = values.required<double>(name);
   }
   return read;
 }

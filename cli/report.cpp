@@ -15,8 +15,7 @@ void say(std::string_view line) {
 
 int conclude(const Result& result) {
   std::string line = fmt::format("{}: {}", to_string(result.stop.reason), result.stop.detail);
-  if (!result.leaderboard.empty() && !result.leaderboard[0].stopped)
-    line += fmt::format("; the last round's leader is member {}", name_of(result.leaderboard[0]));
+  if (!result.lineage.empty()) line += fmt::format("; the winner is member {}", result.lineage.back().member);
   if (result.best) line += fmt::format("; the best model is from step {}", result.best->step);
   if (result.lost_samples > 0) line += fmt::format("; samples lost with their nodes: {}", result.lost_samples);
   if (result.lost_updates > 0) line += fmt::format("; updates lost with their shards: {}", result.lost_updates);

@@ -30,7 +30,8 @@ void CudaModel::update_state(std::span<float> /*weights*/, std::span<const doubl
 
 std::vector<float> predict(Model& model, const Weights& weights, const Batch& batch) {
   const ModelSpec spec = model.spec();
-  if (const std::size_t size = ensemble_size(weights); size > 0 && spec.tensors.size() < weights.tensors().size())
+  if (const std::size_t size = ensemble_size(weights);
+      size > 0 && !spec.tensors.empty() && !spec.tensors[0].name.starts_with("ensemble."))
     return predict(*ensemble_of({std::shared_ptr<Model>(), &model}, size), weights, batch);
   const Weights in_order = arranged(weights, spec.tensors);
   require_same_tables(weights, spec.tables);

@@ -209,7 +209,9 @@ static std::filesystem::path beside(const std::filesystem::path& file, const cha
 std::filesystem::path tables_folder_for(const std::filesystem::path& file) { return beside(file, ".tables"); }
 
 void save_members(const Result& result, const std::filesystem::path& model_file) {
-  if (!result.ensemble.empty()) save_weights(result.ensemble, beside(model_file, ".ensemble.safetensors"));
+  if (result.leaderboard.empty()) return;
+  const std::filesystem::path ensemble = beside(model_file, ".ensemble.safetensors");
+  result.ensemble.empty() ? void(std::filesystem::remove(ensemble)) : save_weights(result.ensemble, ensemble);
   const std::filesystem::path folder = beside(model_file, ".members");
   for (const Standing& standing : result.leaderboard) {
     const std::filesystem::path file = folder / fmt::format("{}.safetensors", standing.member);

@@ -76,6 +76,7 @@ class Coordinator : public Actor {
   [[nodiscard]] const Save& next_save() const { return saves_.front(); }
   [[nodiscard]] bool is_aborted() const { return aborted_; }
   [[nodiscard]] const std::optional<Stop>& stopping() const { return stop_; }
+  [[nodiscard]] bool has_announced_the_end() const { return phase_ > Phase::training; }
   [[nodiscard]] bool is_ending() const { return aborted_ || phase_ > Phase::training; }
   [[nodiscard]] std::optional<std::uint64_t> compared_at() const { return compared_at_; }
   /// Numbers that are never used again, not even by a later coordinator.

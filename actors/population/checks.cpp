@@ -33,6 +33,7 @@ void check_members(CheckedPopulation& population) {
   constexpr std::uint32_t most = 100'000;
   const bool is_grid = std::holds_alternative<Grid>(population.strategy);
   if (is_grid) {
+    require(!population.search.empty(), "topology.search: a grid needs at least one setting");
     const std::uint64_t size = grid_size(population.search);
     require(size <= most, "topology.search: the grid has more than {} combinations", most);
     require(population.members == 0 || population.members == size,
@@ -62,6 +63,7 @@ void check_metric(const CheckedJob& checked, CheckedPopulation& population, bool
 Settings check_evolution(const CheckedPopulation& population) {
   const double deviation = std::get<Evolution>(population.strategy).deviation;
   require(deviation > 0 && std::isfinite(deviation), "topology.deviation must be finite and above 0");
+  require(population.members <= 10'000, "topology.members must be at most 10000 under es");
   require(population.members % 2 == 0, "topology.members must be even under es, whose members come in mirrored pairs");
   require(!population.ranks_by_validation,
           "topology.metric: es ranks by each step's batch, so its metric begins with train_");
@@ -79,11 +81,18 @@ void check_population(CheckedJob& checked) {
   require(std::ranges::count(checked.local, true) == 0,
           "any node may get any member of a population, so its data cannot be local or a stream");
   CheckedPopulation population{*given, make_selection_rule(given->strategy)};
+  // Or else all members would soon be copies of one.
+  if (const double lr = checked.tunables.at(lr_name);
+      std::holds_alternative<Pbt>(given->strategy) && given->search.empty() && lr > 0)
+    population.search[lr_name] = {lr / 10, lr * 10, true};
   Settings settings = {{"type", "population"}};
   for (const auto& [name, dimension] : population.search)
     settings["search." + name] = check_dimension(checked, name, dimension);
   const bool uses_gradients = population.rule && population.rule->uses_gradients();
   checked.computes_gradients &= uses_gradients;
+  for (const auto& [name, dimension] : population.search)
+    require(uses_gradients || !name.starts_with("optimizer."), "topology.search: {} does nothing under this strategy",
+            name);
   check_members(population);
   check_metric(checked, population, uses_gradients);
   settings.insert({{"members", fmt::to_string(population.members)}, {"metric", population.metric}});

@@ -68,7 +68,7 @@ class PopulationCoordinator final : public Coordinator {
 
   [[nodiscard]] bool has_reached(Goal goal) const override {
     if (has_given_up_) return true;
-    if (told_ || !is_shown_) return false;
+    if (told_ || !is_ranked_ || !is_shown_) return false;
     if (goal == Goal::steady) return true;
     const auto is_here = [this](Spot spot) { return registry_.is_on(spot, coordinator_node); };
     return !round_ && !is_selecting_ && (is_aborted() || !registry_.has_legs_out()) &&
@@ -78,6 +78,7 @@ class PopulationCoordinator final : public Coordinator {
   bool work_towards(Goal goal) override {
     if (is_ending() && !doorkeeper().assemble(true)) return false;
     if (told_) return tell_next_event();
+    if (!is_ranked_) return rank_members();
     if (!is_shown_) return show_leader();
     if (round_ || is_selecting_) {
       round_.reset();
@@ -101,7 +102,7 @@ class PopulationCoordinator final : public Coordinator {
   }
 
   bool bring(Spot spot, NodeId to) {
-    if (registry_.is_held(spot) || !(is_aborted() || members().trainers() == 0)) return registry_.bring(spot, to);
+    if (registry_.is_held(spot) || (!is_aborted() && members().trainers() > 0)) return registry_.bring(spot, to);
     give_up({.reason = StopReason::failed,
              .detail = "a member was lost as the run ended, so its last checkpoint is an earlier one"});
     return false;
@@ -157,8 +158,14 @@ class PopulationCoordinator final : public Coordinator {
     }
     told_.reset();
     event_step_ = ledger().progress().step;
+    return rank_members();
+  }
+
+  bool rank_members() {
     ranked_ = standings_of(checked(), pedigree_.members);
-    is_shown_ = stop_if_none_is_left();
+    is_ranked_ = true;
+    stop_if_none_is_left();
+    is_shown_ = has_failed(ranked_[0]);
     if (!is_shown_) pedigree_.leader = pedigree_.members[ranked_[0].member];
     drop_spare_states();
     return true;
@@ -189,7 +196,8 @@ class PopulationCoordinator final : public Coordinator {
   // Listeners
 
   void stop_member(std::uint32_t member, const Stop& why) override {
-    if (member >= pedigree_.members.size() || pedigree_.members[member].stopped) return;
+    if (member >= pedigree_.members.size() || pedigree_.members[member].stopped || has_announced_the_end()) return;
+    is_ranked_ = false;
     Stop& stopped = pedigree_.members[member].stopped.emplace(why);
     if (stopped.actor.empty()) stopped.actor = fmt::format("member {}", member);
     if (stopped.step == 0) stopped.step = event_step_;
@@ -197,12 +205,15 @@ class PopulationCoordinator final : public Coordinator {
   }
 
   bool stop_if_none_is_left() {
-    const std::vector<Entrant>& all = pedigree_.members;
-    if (all.empty() || !std::ranges::all_of(all, [](const Entrant& member) { return member.stopped.has_value(); }))
-      return false;
-    Stop last = *std::ranges::max_element(all, {}, [](const Entrant& member) { return member.stopped->step; })->stopped;
-    last.detail = "every member has stopped, the last because " + last.detail;
-    stop(last);
+    if (ranked_.empty() || !ranked_[0].stopped) return false;
+    const Standing& first = ranked_[0];
+    Stop why =
+        *(has_failed(first)
+              ? std::ranges::max_element(ranked_, {}, [](const Standing& each) { return each.stopped->step; })->stopped
+              : first.stopped);
+    why.detail =
+        fmt::format("every member has stopped, the {} because {}", has_failed(first) ? "last" : "best", why.detail);
+    stop(why);
     return true;
   }
 
@@ -253,18 +264,22 @@ class PopulationCoordinator final : public Coordinator {
     constexpr std::size_t most_stretches = 1000;
     result.lineage = pedigree_.lineage(spot_of_model(result.best.has_value()), std::numeric_limits<std::size_t>::max());
     result.leaderboard = ranked_;
+    // The last evaluation may have made a listener stop the member that it was of.
+    if (!result.best && result.validation && pedigree_.leader &&
+        result.evaluations.back().member != pedigree_.leader->evaluation.member)
+      result.validation = known_scores();
     std::vector<Weights> ensemble;
     for (std::size_t place = 0; place < ranked_.size(); ++place) {
       Standing& standing = result.leaderboard[place];
       const Entrant& member = pedigree_.members[standing.member];
-      standing.stopped = member.stopped;
       standing.lineage = pedigree_.lineage(member.at, most_stretches);
       if (member.at.branch == 0 || !registry_.is_on(member.at, coordinator_node)) continue;
       const Weights weights = checked().as_weights(registry_.own(member.at).state.weights, member.evaluation.step);
       if (place < population_.keep) standing.weights = weights;
-      if (place < population_.ensemble && is_fit(standing)) ensemble.push_back(weights);
+      if (place < population_.ensemble && !has_failed(standing) && std::isfinite(standing.score))
+        ensemble.push_back(weights);
     }
-    if (ensemble.size() > 1) result.ensemble = join_ensemble(ensemble);
+    if (!ensemble.empty()) result.ensemble = join_ensemble(ensemble);
   }
 
   const CheckedPopulation& population_;
@@ -276,8 +291,8 @@ class PopulationCoordinator final : public Coordinator {
   /// Committed, and being told to the listeners.
   std::unique_ptr<Round> told_;
   std::uint64_t event_step_ = 0;
-  /// As they were once the listeners had heard the last round's steps.
   std::vector<Standing> ranked_;
+  bool is_ranked_ = true;
   /// Whether all nodes have the leader's weights.
   bool is_shown_ = true;
   bool has_given_up_ = false;

@@ -144,7 +144,7 @@ bool Registry::is_on(Spot spot, NodeId node) const {
   return spot.branch == 0 || (state != states_.end() && state->second.holders.contains(node));
 }
 
-Whereabouts Registry::whereabouts(const State& state, NodeId asker) const {
+Whereabouts Registry::whereabouts(const State& state, NodeId asker) {
   std::vector<NodeId> holders(state.holders.begin(), state.holders.end());
   if (holders.size() > 1) std::erase(holders, coordinator_node);
   return {state.number, holders[(state.number + asker) % holders.size()]};

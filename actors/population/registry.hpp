@@ -81,7 +81,7 @@ class Registry {
   bool secure(State& state);
   void let_leavers_go();
   void tell_leg(std::uint64_t number, const Out& out) const;
-  [[nodiscard]] Whereabouts whereabouts(const State& state, NodeId asker) const;
+  [[nodiscard]] static Whereabouts whereabouts(const State& state, NodeId asker);
   /// The first leg on the way to a lost state.
   [[nodiscard]] Route way_to(Spot lost) const;
 

@@ -61,7 +61,7 @@ std::vector<Starter> select(const CheckedJob& checked, const std::vector<Entrant
     require_at_least_zero("the selection rule's noise", noise);
     check_settings(checked, settings);
     starters[member] = {members[donor], noise};
-    starters[member].entrant.settings = std::move(settings);
+    for (const auto& [name, value] : settings) starters[member].entrant.settings[name] = value;
   }
   for (Starter& starter : starters) starter.entrant.interval_loss = {};
   return starters;

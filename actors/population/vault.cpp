@@ -38,7 +38,7 @@ class Vault final : public Scorer {
   }
 
   // It takes the trainers from any legs, which the coordinator has given up by now.
-  void on(Evaluate& evaluate) {
+  void on(Evaluate& evaluate) override {
     for (std::uint32_t i = 0; i < seats_.size(); ++i) {
       seats_[i] = {};
       tell({Role::coach, i}, Coaching{});

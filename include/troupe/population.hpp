@@ -12,7 +12,7 @@
 
 namespace troupe {
 
-/// The values that one setting may take: those from `min` to `max`, or else those listed.
+/// The values that one setting may take: those from `min` to `max`, or those listed if there are any.
 struct TROUPE_API Dimension {
   double min = 0;
   double max = 0;
@@ -29,6 +29,7 @@ struct TROUPE_API Dimension {
 using SearchSpace = std::map<std::string, Dimension>;
 
 /// The worst members copy a random one of the best, with its optimizer's state, and change its settings.
+/// With no search, that is the learning rate, from a tenth of the job's to ten times it.
 struct Pbt {
   /// Of the members, at each end.
   double share = 0.25;
@@ -70,9 +71,10 @@ class TROUPE_API SelectionRule {
 
   struct Replacement {
     std::uint32_t member = 0;
-    /// Whose weights and optimizer state it takes, as they were scored. It may be the member itself, but not one that
-    /// has stopped.
+    /// Whose weights, optimizer state, seed and settings it takes, as they were scored. It may be the member itself,
+    /// but not one that has stopped.
     std::uint32_t donor = 0;
+    /// Those that differ from the donor's.
     Hyperparameters settings{};
     /// The deviation of noise to add to the weights.
     double noise = 0;

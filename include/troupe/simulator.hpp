@@ -50,6 +50,8 @@ struct SimulatorOptions {
   std::vector<Policy> policies{};
   /// Plays one episode to its end. Several threads call it at once.
   std::function<void(Episode&)> play{};
+  /// Your own records that should be metrics too, and for each whether higher is better.
+  std::map<std::string, bool> scores{};
   double discount = 0.99;
   /// The reward for keeping a policy's actions varied.
   double entropy = 0;

@@ -130,6 +130,7 @@ Player& Player::operator=(Player&& other) noexcept = default;
 Player::~Player() = default;
 
 std::span<const float> Player::outputs(const Weights& weights, std::span<const float> observation) {
+  require(!weights.empty(), "the weights are empty, as a run's are until it has its first");
   const auto own = std::ranges::search(weights.tensors(), network_->spec().tensors);
   require(!own.empty(), "the weights lack the tensors of the policy \"{}\"", network_->name());
   std::size_t offset = 0;

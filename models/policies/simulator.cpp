@@ -15,16 +15,18 @@ class Participant final : public Agent {
       : network_(network), pass_(pass), random_(random) {}
 
   std::size_t act(std::span<const float> observation) override {
-    const std::span<const float> logits = outputs(observation);
+    const std::span<const float> logits = compute(observation);
     if (!pass_.training) return static_cast<std::size_t>(std::ranges::max_element(logits) - logits.begin());
     moves_.inputs.insert(moves_.inputs.end(), observation.begin(), observation.end());
     moves_.advantages.push_back(0);
     return static_cast<std::size_t>(moves_.actions.emplace_back(draw_action(logits, random_)));
   }
 
+  // Other agents share the network's buffer.
   std::span<const float> outputs(std::span<const float> observation) override {
-    if (pass_.stop.stop_requested()) throw Error("the run is ending");
-    return network_.outputs(network_.range().of(pass_.weights), observation);
+    const std::span<const float> shared = compute(observation);
+    outputs_.assign(shared.begin(), shared.end());
+    return outputs_;
   }
 
   void reward(double amount) override {
@@ -37,6 +39,9 @@ class Participant final : public Agent {
 
   /// Each with its discounted return.
   void hand_over(float discount, Moves& all) {
+    require(!pass_.training || outputs_.empty() || !moves_.actions.empty(),
+            "simulator: a gradient comes only from `act`; an agent that uses `outputs` alone needs Evolution or "
+            "Truncation");
     std::vector<float>& rewards = moves_.advantages;
     for (std::size_t i = rewards.size(); i-- > 1;) rewards[i - 1] += discount * rewards[i];
     std::ranges::copy(moves_.inputs, std::back_inserter(all.inputs));
@@ -45,10 +50,16 @@ class Participant final : public Agent {
   }
 
  private:
+  std::span<const float> compute(std::span<const float> observation) {
+    if (pass_.stop.stop_requested()) throw Error("the run is ending");
+    return network_.outputs(network_.range().of(pass_.weights), observation);
+  }
+
   PolicyNetwork& network_;
   const Pass& pass_;
   Random random_;
   Moves moves_;
+  std::vector<float> outputs_;
   double total_ = 0;
 };
 
@@ -77,6 +88,8 @@ class Playing final : public Episode {
 };
 
 void standardize(std::vector<float>& values) {
+  // One value would always become 0.
+  if (values.size() < 2) return;
   const auto count = static_cast<double>(values.size());
   const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
   double squares = 0;
@@ -95,7 +108,8 @@ class Simulator final : public PolicyModel {
   [[nodiscard]] ModelSpec spec() const override {
     ModelSpec spec = PolicyModel::spec();
     spec.settings["discount"] = fmt::to_string(options_.discount);
-    spec.scores = {{"return", true}};
+    spec.scores = options_.scores;
+    spec.scores["return"] = true;
     for (std::size_t i = 0; spec.policies.size() > 1 && i < spec.policies.size(); ++i)
       spec.scores[spec.policies[i] + ".return"] = true;
     return spec;

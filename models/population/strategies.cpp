@@ -148,11 +148,17 @@ std::uint64_t grid_size(const SearchSpace& space) {
 
 bool is_fit(const Standing& standing) { return !standing.stopped && std::isfinite(standing.score); }
 
+bool has_failed(const Standing& standing) {
+  return standing.stopped &&
+         (standing.stopped->reason == StopReason::non_finite || standing.stopped->reason == StopReason::failed);
+}
+
 void rank(std::vector<Standing>& standings, bool higher_is_better) {
   std::ranges::sort(standings, {}, [&](const Standing& standing) {
     const bool is_finite = std::isfinite(standing.score);
     const double cost = higher_is_better ? -standing.score : standing.score;
-    return std::tuple(standing.stopped.has_value(), !is_finite, is_finite ? cost : 0, standing.member);
+    return std::tuple(has_failed(standing), standing.stopped.has_value(), !is_finite, is_finite ? cost : 0,
+                      standing.member);
   });
 }
 

@@ -30,7 +30,7 @@ class PopulationFaults : public testing::TestWithParam<Nodes> {
   static Job scored_job(const std::vector<double>& scores) {
     Job job = counting_job(scores);
     job.steps = scores.size();
-    job.topology = Population{.members = 3, .interval = 1};
+    job.topology = Population{.strategy = Restarts{}, .members = 3, .interval = 1};
     return job;
   }
 
@@ -66,12 +66,35 @@ TEST_P(PopulationFaults, AListenerStopsOneMemberOrAllAtTheEndOfTheRound) {
   for (const Standing& standing : stopped.leaderboard) EXPECT_EQ(standing.evaluation.step, 4);
 }
 
+TEST_P(PopulationFaults, MembersThatAreAllStoppedEarlyStillHaveAWinner) {
+  Job job = faulty_job(nan_loss, 9);
+  add_hooks(job).validation = [](const ValidationEvent& event, Control& control) {
+    control.stop_member(event.leaderboard[0].member, {StopReason::early_stopping, "it is good enough"});
+  };
+  const Result in_turn = cluster.run(job);
+  EXPECT_EQ(in_turn.stop.detail, "every member has stopped, the best because it is good enough");
+  EXPECT_EQ(in_turn.leaderboard.at(0).member, 2);
+  EXPECT_EQ(in_turn.model["w"][0], 2);
+  EXPECT_EQ(in_turn.validation.value()["loss"], -2);
+
+  job.steps = 2;
+  const Result at_the_end = cluster.run(job);
+  EXPECT_EQ(at_the_end.leaderboard.at(0).member, 1);
+  EXPECT_EQ(at_the_end.lineage.at(0).member, 1);
+  EXPECT_EQ(at_the_end.validation.value()["loss"], -1);
+
+  job.listeners = {early_stopping({.max_loss = -5})};
+  const Result at_once = cluster.run(job);
+  EXPECT_EQ(at_once.stop.reason, StopReason::early_stopping);
+  EXPECT_EQ(at_once.model["w"][0], 2);
+}
+
 TEST_P(PopulationFaults, AListenerHearsEachMembersEpochsAndOneEnd) {
   for (const ListenerMode mode : {ListenerMode::decide, ListenerMode::watch, ListenerMode::watch_on_every_node}) {
     std::vector<std::string> heard(GetParam().size());
     cluster.run([&](std::size_t node) {
       Job job = counting_job();
-      job.topology = Population{.members = 2};
+      job.topology = Population{.strategy = Restarts{}, .members = 2};
       job.epochs = 3;
       job.batch = 40;
       Hooks& hooks = add_hooks(job, mode);

@@ -69,6 +69,21 @@ TEST(Simulator, TheTestModeLogsWithoutLearningAndTestEpisodesAreFresh) {
   EXPECT_EQ(watched.evaluations.back().records.at("dice").count, 20 * 32);
 }
 
+TEST(Simulator, AgentsKeepTheirOwnOutputsWhichGiveNoGradient) {
+  Job job = bandit_job();
+  job.model =
+      simulator({.policies = two_policies(),
+                 .play =
+                     [](Episode& episode) {
+                       const std::span<const float> one = episode.add_agent("red").outputs(std::array{1.0F});
+                       episode.record("gap", std::abs(one[0] - episode.add_agent("red").outputs(std::array{-1.0F})[0]));
+                     },
+                 .scores = {{"gap", true}}});
+  EXPECT_THAT(run(job).stop.detail, HasSubstr("needs Evolution or Truncation"));
+  job.topology = Population{.strategy = Evolution{}, .metric = "train_gap"};
+  EXPECT_GT(run(job).validation.value()["gap"], 3);
+}
+
 /// Every portion's mean gradient is -1 for "a", but only the portion with sample 0 uses "b", and none uses "c".
 class ThreePolicies final : public Model {
  public:
@@ -88,7 +103,7 @@ class ThreePolicies final : public Model {
 TEST(Policies, EachIsAveragedOverThePortionsThatUsedIt) {
   for (const Topology& topology :
        {Topology(Sync{4}), Topology(ParameterServer{.mode = ParameterServer::Mode::sync, .portions = 4}),
-        Topology(Population{.members = 1, .portions = 4})}) {
+        Topology(Population{.strategy = Restarts{}, .members = 1, .portions = 4})}) {
     const Job job{.model = [] { return std::make_unique<ThreePolicies>(); },
                   .train = numbered(32),
                   .steps = 2,

@@ -1,0 +1,116 @@
+#include "api/overrides.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/check.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::array<std::string_view, 5> fields_of_a_range = {"min", "max", "scale", "integer", "values"};
+
+/// A table whose key "value" holds the text as TOML or, if it is not valid TOML, as a string.
+toml::table parse_value(const std::string& text) {
+  try {
+    toml::table parsed = toml::parse("value = " + text);
+    if (parsed.size() == 1) return parsed;
+  } catch (const toml::parse_error&) {  // NOLINT(bugprone-empty-catch): it is a string
+  }
+  return toml::table{{"value", text}};
+}
+
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  return text.substr(0, text.find_last_not_of(' ') + 1);
+}
+
+void add_settings(const toml::table& table, const std::string& prefix, toml::table& joined) {
+  for (const auto& [key, value] : table) {
+    const std::string name = prefix + std::string(key.str());
+    const toml::table* inner = value.as_table();
+    if (inner != nullptr && !inner->empty() &&
+        std::ranges::none_of(fields_of_a_range, [&](std::string_view field) { return inner->contains(field); })) {
+      add_settings(*inner, name + ".", joined);
+    } else {
+      require(joined.insert(name, value).second, "the setting {} is given twice", name);
+    }
+  }
+}
+
+void join_names_in(toml::table* table) {
+  if (table == nullptr) return;
+  const auto is_joined = [](const auto& entry) {
+    const toml::table* inner = entry.second.as_table();
+    return inner == nullptr ||
+           std::ranges::any_of(fields_of_a_range, [&](std::string_view field) { return inner->contains(field); });
+  };
+  // Copies forget the lines that errors name.
+  if (std::all_of(table->cbegin(), table->cend(), is_joined)) return;
+  toml::table joined;
+  add_settings(*table, "", joined);
+  *table = std::move(joined);
+}
+
+toml::path path_of(std::string_view key) {
+  constexpr std::string_view search = "topology.search.";
+  std::size_t start = std::string_view::npos;
+  if (key.starts_with(search)) start = search.size() - 1;
+  if (key.starts_with("changes.")) start = key.find('.', key.find('.') + 1);
+  if (start == std::string_view::npos) return toml::path(key);
+  std::string name(key.substr(start + 1));
+  std::erase_if(name, [](char letter) { return letter == '"' || letter == '\''; });
+  const std::size_t dot = name.rfind('.');
+  const bool has_field = dot != std::string::npos && std::ranges::count(fields_of_a_range, name.substr(dot + 1)) > 0;
+  // The name's place is held by a plain key, as the parser would cut it up.
+  toml::path path(fmt::format("{}.name{}", key.substr(0, start), has_field ? name.substr(dot) : ""));
+  path[path.size() - (has_field ? 2 : 1)] = std::string_view(name).substr(0, has_field ? dot : name.size());
+  return path;
+}
+
+}  // namespace
+
+// toml++ limits the nesting of values, but not of dotted keys, and recurses over both.
+void require_shallow_keys(std::string_view text, std::string_view name) {
+  constexpr std::ptrdiff_t most_dots = 256;
+  std::ptrdiff_t dots = 0;
+  for (const char letter : text) {
+    if (letter == '\n' || letter == ',') dots = 0;
+    if (letter == '.' && ++dots > most_dots) reject("{}: a key has more than {} parts", name, most_dots);
+  }
+}
+
+void join_setting_names(toml::table& root) {
+  join_names_in(root["topology"]["search"].as_table());
+  if (toml::table* changes = root["changes"].as_table()) {
+    for (auto&& [step, values] : *changes) join_names_in(values.as_table());
+  }
+}
+
+void apply_override(toml::table& root, std::string_view assignment) {
+  const std::size_t equals = assignment.find('=');
+  require(equals != std::string_view::npos, "the override \"{}\" is not of the form KEY=VALUE", assignment);
+  require_shallow_keys(assignment, "an override");
+  const std::string_view key = trimmed(assignment.substr(0, equals));
+  const toml::path path = path_of(key);
+  require(!path.empty() && path[path.size() - 1].type() == toml::path_component_type::key,
+          "the override's key \"{}\" is not valid", key);
+  toml::node* parent = &root;
+  for (std::size_t i = 0; i + 1 < path.size() && parent != nullptr; ++i) {
+    if (path[i].type() == toml::path_component_type::array_index) {
+      parent = parent->is_array() ? parent->as_array()->get(path[i].index()) : nullptr;
+    } else if (toml::table* table = parent->as_table()) {
+      // Setting an option of a listener that was just `true` or `false` turns it on.
+      if ((*table)[path[i].key()].is_boolean()) table->erase(path[i].key());
+      parent = &table->emplace<toml::table>(path[i].key()).first->second;
+    } else {
+      parent = nullptr;
+    }
+  }
+  require(parent != nullptr && parent->is_table(), "cannot set {}: the job has no table {}", key, path.parent().str());
+  parent->as_table()->insert_or_assign(path[path.size() - 1].key(),
+                                       *parse_value(std::string(trimmed(assignment.substr(equals + 1)))).get("value"));
+  join_setting_names(root);
+}
+
+}  // namespace troupe
