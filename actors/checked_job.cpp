@@ -78,6 +78,7 @@ void check_data(CheckedJob& checked, Split split, const std::string& key) {
   const auto index = static_cast<std::size_t>(split);
   const Schema& schema = checked.schemas.at(index) = Batch(data->schema()).schema();
   checked.local.at(index) = data->is_local();
+  std::ranges::move(data->unreadable(), std::back_inserter(checked.unreadable));
   try {
     checked.model->check(schema);
   } catch (const InputError& error) {

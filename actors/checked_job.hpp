@@ -84,6 +84,7 @@ struct CheckedJob {
   std::array<Schema, 3> schemas;
   std::array<Holding, 3> holdings;
   std::array<bool, 3> local{};
+  std::vector<std::string> unreadable;
   std::shared_ptr<SampleQueue> stream;
   /// With names made unique.
   std::vector<ListenerSpec> listeners;

@@ -1,5 +1,5 @@
 troupe_folder(api
-  SOURCES cluster_setup.cpp data_keys.cpp devices.cpp environment.cpp job_file.cpp job_keys.cpp model_keys.cpp overrides.cpp run.cpp
+  SOURCES cluster_setup.cpp data_keys.cpp devices.cpp environment.cpp image_keys.cpp job_file.cpp job_keys.cpp layer_keys.cpp model_keys.cpp overrides.cpp run.cpp
           runtime.cpp toml_section.cpp topology_keys.cpp
   USES troupe_core tomlplusplus::tomlplusplus)
 set_source_files_properties(runtime.cpp PROPERTIES COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")

@@ -137,8 +137,9 @@ DataKeys read_neighbourhoods(const Section& data, bool binary_labels) {
 
 DataKeys read_format(const Section& data, bool binary_labels) {
   if (!data.has("format")) allow(data, {"train", "validation", "test"});
-  const std::string_view format =
-      data.choice("format", {"idx", "npy", "libsvm", "multislot", "slot_values", "walks", "graph"});
+  const std::string_view format = data.choice("format", {"idx", "npy", "libsvm", "multislot", "slot_values", "walks",
+                                                         "graph", "images", "cifar10", "cifar100"});
+  if (format == "images" || format.starts_with("cifar")) return read_image_keys(data, format);
   if (format == "idx" || format == "npy") return read_arrays(data, format == "idx" ? read_idx : read_npy);
   if (format == "walks") return read_walks(data);
   if (format == "graph") return read_neighbourhoods(data, binary_labels);

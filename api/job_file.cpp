@@ -7,6 +7,7 @@
 #include "api/overrides.hpp"
 #include "core/check.hpp"
 #include "storage/input_file.hpp"
+#include "troupe/network.hpp"
 
 namespace troupe {
 namespace {
@@ -79,6 +80,7 @@ Job JobFile::job(const fs::path& out) const {
   Job job = job_for_joining();
   job.model_file = out / "model.safetensors";
   if (keys.init) job.init = load_weights(*keys.init);
+  if (!keys.fresh.empty()) job.init = with_fresh_tensors(job.init, *job.model(), keys.fresh, job.seed);
   if (keys.nan_stop) job.listeners.push_back(nan_stop(*keys.nan_stop));
   if (keys.early_stopping) job.listeners.push_back(early_stopping(*keys.early_stopping));
   if (keys.checkpoints) {

@@ -169,7 +169,8 @@ JobKeys read_job_keys(const Section& root) {
   if (precision == "bf16") job.precision = Precision::bf16;
 
   const Section validation = root.section("validation");
-  validation.allow({"every_steps"});
+  validation.allow({"every_steps", "top_k"});
+  if (validation.has("top_k")) job.metrics.push_back(top_k_accuracy(validation.required<std::size_t>("top_k")));
   validation.read("every_steps", job.validate_every);
 
   job.topology = read_topology_keys(root.section("topology"));
@@ -181,6 +182,8 @@ JobKeys read_job_keys(const Section& root) {
   const Section data = root.section("data");
   keys.model = read_model_keys(model);
   model.read("init", keys.init);
+  model.read("fresh", keys.fresh);
+  if (model.has("fresh") && !keys.init) model.refuse("fresh", "is only for a model with an init");
   const std::string_view loss = model.choice("loss", {"cross_entropy", "logistic", "mse"}, "logistic");
   keys.data = read_data_keys(data, loss == "logistic");
   data.read("shuffle", job.shuffle);

@@ -19,6 +19,15 @@ struct DataKeys {
   std::function<Data(const std::filesystem::path&)> inputs{};
 };
 
+struct LayerKeys {
+  std::string name{};
+  /// Null for a sum or a concatenation.
+  LayerFactory layer{};
+  bool is_sum = false;
+  /// 0 is the input, and i + 1 layer i.
+  std::vector<std::size_t> from{};
+};
+
 /// What a job file says, before any other file is opened.
 struct JobKeys {
   /// Without the model, the data and the listeners.
@@ -27,6 +36,7 @@ struct JobKeys {
   DataKeys data{};
   std::function<ModelFactory(const Schema&)> model{};
   std::optional<std::string> init{};
+  std::vector<std::string> fresh{};
 
   std::optional<NanStopOptions> nan_stop{};
   std::optional<EarlyStoppingOptions> early_stopping{};
@@ -53,6 +63,9 @@ inline constexpr std::array path_keys = {"data.train.inputs",
 JobKeys read_job_keys(const Section& root);
 Topology read_topology_keys(const Section& topology);
 std::map<std::uint64_t, Hyperparameters> read_changes(const Section& changes);
+std::vector<LayerKeys> read_layer_keys(const Section& model);
+ModelFactory network_of(std::vector<LayerKeys> layers, Shape input, std::shared_ptr<const Loss> loss);
+DataKeys read_image_keys(const Section& data, std::string_view format);
 DataKeys read_data_keys(const Section& data, bool binary_labels);
 std::function<ModelFactory(const Schema&)> read_model_keys(const Section& model);
 

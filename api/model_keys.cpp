@@ -3,6 +3,7 @@
 #include "api/job_keys.hpp"
 #include "core/check.hpp"
 #include "core/text.hpp"
+#include "troupe/network.hpp"
 #include "troupe/sparse_models.hpp"
 
 namespace troupe {
@@ -10,55 +11,19 @@ namespace {
 
 using ModelFor = std::function<ModelFactory(const Schema&)>;
 
-LayerFactory read_layer(const Section& layer) {
-  if (!layer.has("type")) layer.allow({"type", "out", "bias", "kernel", "stride", "padding", "momentum", "eps", "p"});
-  const std::string_view type = layer.choice("type", {"linear", "conv2d", "max_pool2d", "avg_pool2d", "batch_norm",
-                                                      "dropout", "relu", "tanh", "sigmoid", "flatten"});
-  if (type == "linear") {
-    layer.allow({"type", "out", "bias"});
-    bool bias = true;
-    layer.read("bias", bias);
-    return linear(layer.required<std::size_t>("out"), bias);
-  }
-  if (type == "conv2d") {
-    layer.allow({"type", "out", "kernel", "stride", "padding", "bias"});
-    Conv2dOptions options{layer.required<std::size_t>("out"), layer.required<std::size_t>("kernel")};
-    layer.read("stride", options.stride);
-    layer.read("padding", options.padding);
-    layer.read("bias", options.bias);
-    return conv2d(options);
-  }
-  if (type.ends_with("pool2d")) {
-    layer.allow({"type", "kernel", "stride", "padding"});
-    Pool2dOptions options{layer.required<std::size_t>("kernel")};
-    layer.read("stride", options.stride);
-    layer.read("padding", options.padding);
-    return type == "max_pool2d" ? max_pool2d(options) : avg_pool2d(options);
-  }
-  if (type == "batch_norm") {
-    layer.allow({"type", "momentum", "eps"});
-    BatchNormOptions options;
-    layer.read("momentum", options.momentum);
-    layer.read("eps", options.eps);
-    return batch_norm(options);
-  }
-  if (type == "dropout") {
-    layer.allow({"type", "p"});
-    double probability = 0.5;
-    layer.read("p", probability);
-    return dropout(probability);
-  }
-  layer.allow({"type"});
-  if (type == "relu") return relu();
-  if (type == "tanh") return tanh();
-  return type == "sigmoid" ? sigmoid() : flatten();
+void allow(const Section& model, Section::Names own) {
+  own.insert(own.end(), {"preset", "init", "fresh", "frozen"});
+  model.allow(own);
 }
 
-std::vector<LayerFactory> read_layers(const Section& model) {
-  std::vector<LayerFactory> layers;
-  for (const Section& layer : model.sections("layers")) layers.push_back(read_layer(layer));
-  if (layers.empty()) model.refuse("layers", "must list at least one layer, unless there is a preset");
-  return layers;
+std::vector<LayerFactory> read_chain(const Section& model) {
+  std::vector<LayerFactory> chain;
+  for (const LayerKeys& keys : read_layer_keys(model)) {
+    if (keys.from != std::vector{chain.size()} || keys.name != std::to_string(chain.size()))
+      model.refuse("layers", "must be one chain, without names, in this preset");
+    chain.push_back(keys.layer);
+  }
+  return chain;
 }
 
 std::shared_ptr<const Loss> read_loss(const Section& model, std::string_view fallback = "") {
@@ -82,18 +47,18 @@ Shape input_shape(const Schema& schema) {
 }
 
 ModelFor read_click_model(const Section& model) {
-  model.allow({"preset", "init", "loss", "width", "initial_range", "layers"});
+  allow(model, {"loss", "width", "initial_range", "layers"});
   ClickModelOptions options{.loss = read_loss(model, "logistic")};
   double range = options.initial_range;
   model.read("width", options.width);
   model.read("initial_range", range);
   options.initial_range = static_cast<float>(range);
-  if (model.has("layers")) options.layers = read_layers(model);
+  if (model.has("layers")) options.layers = read_chain(model);
   return [options](const Schema& schema) { return click_model(schema, options); };
 }
 
 ModelFor read_deepwalk(const Section& model) {
-  model.allow({"preset", "init", "width", "window", "negatives", "shared"});
+  allow(model, {"width", "window", "negatives", "shared"});
   DeepWalkOptions options;
   model.read("width", options.width);
   model.read("window", options.window);
@@ -103,7 +68,7 @@ ModelFor read_deepwalk(const Section& model) {
 }
 
 ModelFor read_graph_sage(const Section& model) {
-  model.allow({"preset", "init", "loss", "classes", "width", "dropout"});
+  allow(model, {"loss", "classes", "width", "dropout"});
   GraphSageOptions options{.classes = read_classes(model, model.required<std::size_t>("classes")),
                            .loss = read_loss(model, "cross_entropy")};
   model.read("width", options.width);
@@ -111,27 +76,37 @@ ModelFor read_graph_sage(const Section& model) {
   return [options](const Schema& schema) { return graph_sage(input_shape(schema), options); };
 }
 
-}  // namespace
-
-ModelFor read_model_keys(const Section& model) {
+ModelFor read_unfrozen(const Section& model) {
   if (!model.has("preset")) {
     if (model.has("classes")) model.refuse("classes", "is only for a preset");
-    model.allow({"layers", "preset", "loss", "init"});
-    return [layers = read_layers(model), loss = read_loss(model)](const Schema& schema) {
-      return sequential(input_shape(schema), layers, loss);
+    allow(model, {"layers", "loss"});
+    return [layers = read_layer_keys(model), loss = read_loss(model)](const Schema& schema) {
+      return network_of(layers, input_shape(schema), loss);
     };
   }
-  const std::string name(model.choice(
-      "preset", {"resnet18", "resnet50", "resnet152", "sparse_linear", "click", "deepwalk", "graph_sage"}));
+  const std::string name(model.choice("preset", {"cifar10", "alexnet", "vgg16", "googlenet", "resnet18", "resnet50",
+                                                 "resnet152", "sparse_linear", "click", "deepwalk", "graph_sage"}));
   if (name == "click") return read_click_model(model);
   if (model.has("layers")) model.refuse("layers", "cannot stand beside a preset");
   if (name == "deepwalk") return read_deepwalk(model);
   if (name == "graph_sage") return read_graph_sage(model);
-  model.allow({"preset", "init", "loss", "classes"});
+  allow(model, {"loss", "classes"});
   const bool is_linear = name == "sparse_linear";
-  return [=, classes = read_classes(model, is_linear ? 1 : 1000),
-          loss = read_loss(model, is_linear ? "logistic" : "")](const Schema& schema) {
+  std::size_t usual_classes = name == "cifar10" ? 10 : 1000;
+  if (is_linear) usual_classes = 1;
+  return [=, classes = read_classes(model, usual_classes),
+          loss = read_loss(model, is_linear ? "logistic" : "cross_entropy")](const Schema& schema) {
     return is_linear ? sparse_linear(schema, loss, classes) : preset(name, input_shape(schema), classes, loss);
+  };
+}
+
+}  // namespace
+
+ModelFor read_model_keys(const Section& model) {
+  ModelFor unfrozen = read_unfrozen(model);
+  if (!model.has("frozen")) return unfrozen;
+  return [unfrozen, patterns = model.required<std::vector<std::string>>("frozen")](const Schema& schema) {
+    return frozen(unfrozen(schema), patterns);
   };
 }
 

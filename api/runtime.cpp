@@ -63,6 +63,7 @@ Run Runtime::start(Job job) {
   const auto node = std::make_shared<Node>(CheckedJob(std::move(job)), state.setup.placement, state.log);
   equip(*node);
   const CheckedJob& checked = node->checked;
+  for (const std::string& cause : checked.unreadable) state.log.warn("left out {}", cause);
   if (state.setup.placement.trainers == 0 && std::ranges::count(checked.local, true) > 0) {
     require(state.setup.role == NodeRole::server, "a node with local data needs a trainer");
     state.log.info("this node is a server, so its local data is not used");

@@ -21,6 +21,7 @@ class Section {
   void allow(const Names& keys) const;
   [[nodiscard]] bool has(std::string_view key) const { return find(key) != nullptr; }
   [[nodiscard]] bool has_table(std::string_view key) const { return has(key) && find(key)->is_table(); }
+  [[nodiscard]] bool has_list(std::string_view key) const { return has(key) && find(key)->is_array(); }
   [[nodiscard]] Names keys() const;
   [[nodiscard]] bool is_present() const { return table_ != nullptr; }
 

@@ -17,6 +17,8 @@ int conclude(const Result& result) {
   std::string line = fmt::format("{}: {}", to_string(result.stop.reason), result.stop.detail);
   if (!result.lineage.empty()) line += fmt::format("; the winner is member {}", result.lineage.back().member);
   if (result.best) line += fmt::format("; the best model is from step {}", result.best->step);
+  if (result.unreadable_samples > 0)
+    line += fmt::format("; unreadable samples left out: {}", result.unreadable_samples);
   if (result.lost_samples > 0) line += fmt::format("; samples lost with their nodes: {}", result.lost_samples);
   if (result.lost_updates > 0) line += fmt::format("; updates lost with their shards: {}", result.lost_updates);
   if (result.skipped_steps > 0) line += fmt::format("; steps skipped as non-finite: {}", result.skipped_steps);

@@ -54,6 +54,7 @@ std::string to_json(const Result& result) {
                {"samples", result.samples},
                {"skipped_steps", result.skipped_steps},
                {"skipped_samples", result.skipped_samples},
+               {"unreadable_samples", result.unreadable_samples},
                {"lost_samples", result.lost_samples},
                {"lost_updates", result.lost_updates},
                {"repeated_steps", result.repeated_steps},

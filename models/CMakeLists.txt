@@ -1,10 +1,12 @@
 troupe_folder(models
-  SOURCES blocks.cpp blueprint.cpp layer_graph.cpp losses.cpp metrics.cpp model.cpp presets.cpp row_rules.cpp rules.cpp
-          schedules.cpp
-          cpu/fast.cpp cpu/matrix_passes.cpp cpu/reference.cpp
-          layers/batch_norm.cpp layers/conv2d.cpp layers/elementwise.cpp layers/linear.cpp layers/pooling.cpp
+  SOURCES blocks.cpp blueprint.cpp fine_tuning.cpp heads.cpp layer_graph.cpp layer_passes.cpp losses.cpp metrics.cpp
+          model.cpp row_rules.cpp rules.cpp schedules.cpp
+          cpu/fast.cpp cpu/grouped_convolution.cpp cpu/matrix_passes.cpp cpu/reference.cpp
+          layers/adaptive_pooling.cpp layers/batch_norm.cpp layers/conv2d.cpp layers/elementwise.cpp layers/linear.cpp
+          layers/local_response_norm.cpp layers/pooling.cpp
           policies/policy_gradient.cpp policies/policy_network.cpp policies/simulator.cpp
           population/ensemble.cpp population/noise.cpp population/search.cpp population/strategies.cpp
+          presets/googlenet.cpp presets/preset.cpp presets/resnet.cpp
           sparse/bags.cpp sparse/deepwalk.cpp sparse/graph_sage.cpp
   USES troupe_core Eigen3::Eigen)
 target_compile_definitions(troupe_models PRIVATE EIGEN_DONT_PARALLELIZE)

@@ -1,11 +1,11 @@
 #include "models/layer_graph.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/check.hpp"
 #include "core/tensors.hpp"
 #include "core/text.hpp"
-#include "core/vector_math.hpp"
 #include "models/cpu/kernels.hpp"
 
 namespace troupe {
@@ -36,24 +36,26 @@ class Relayout final : public BuiltInLayer {
   std::size_t columns_ = 0;
 };
 
-/// Grows but never shrinks, so that portions of different sizes do not clear it again.
-std::span<float> room_in(std::vector<float>& buffer, std::size_t size) {
-  if (buffer.size() < size) buffer.resize(size);
-  return std::span(buffer).first(size);
-}
-
-void throw_if_stopped(const Pass& pass) {
-  if (pass.stop.stop_requested()) throw Error("the run is ending");
-}
-
 }  // namespace
 
-LayerGraph::LayerGraph(const Shape& input, std::shared_ptr<const Loss> loss) : input_(input), loss_(std::move(loss)) {
-  require(loss_ != nullptr, "the model has no loss");
-  require(element_count(input) > 0, "the model's input shape {} is empty", to_text(input));
-  spec_.metrics = loss_->metrics();
-  spec_.overwrites_gradient = true;
-  spec_.settings["loss"] = loss_->name();
+std::vector<std::size_t> LayerGraph::Stage::sources() const {
+  std::vector<std::size_t> values;
+  std::ranges::transform(parts, std::back_inserter(values), &Part::value);
+  if (parts.empty() && column.empty()) values.push_back(wiring.input);
+  if (wiring.addend) values.push_back(*wiring.addend);
+  return values;
+}
+
+LayerGraph::LayerGraph(const Shape& shape, std::shared_ptr<const Loss> loss) : LayerGraph() {
+  loss_ = std::move(loss);
+  LayerGraph::input("input", shape);
+}
+
+LayerGraph::Value LayerGraph::input(const std::string& column, const Shape& shape) {
+  require(element_count(shape) > 0, "the model's input shape {} is empty", to_text(shape));
+  inputs_.push_back({column, ColumnType::dense, shape});
+  if (inputs_.size() == 1) return input();
+  return add_stage({.name = column, .layer = nullptr, .wiring = {}, .column = column}, {.output = shape}, {});
 }
 
 LayerGraph::Value LayerGraph::add(const std::string& name, const LayerFactory& make_layer, Value input) {
@@ -66,7 +68,7 @@ LayerGraph::Value LayerGraph::add(const std::string& name, const LayerFactory& m
     auto* built_in = dynamic_cast<BuiltInLayer*>(layer.get());
     if (double* value = built_in != nullptr ? built_in->tunable() : nullptr)
       tunables_.push_back({fmt::format("model.layers[{}].p", name), value, *value});
-    return add_stage(name, std::move(layer), built, in_layout(std::move(input), built.layout));
+    return add_stage({name, std::move(layer), {}}, built, in_layout(std::move(input), built.layout));
   } catch (const InputError& error) {
     reject("model.layers[{}]: {}", name, error.what());
   }
@@ -74,28 +76,80 @@ LayerGraph::Value LayerGraph::add(const std::string& name, const LayerFactory& m
 
 LayerGraph::Value LayerGraph::sum(const Value& left, Value right) {
   require(left.shape == right.shape, "the model adds shapes {} and {}", to_text(left.shape), to_text(right.shape));
-  const std::size_t addend = in_layout(std::move(right), left.layout).index;
-  Value result = add_stage("sum", nullptr, {.output = left.shape, .layout = Layout::any}, left);
-  stages_.back().wiring.addend = addend;
-  if (needs_gradient_[addend]) needs_gradient_.back() = true;
-  return result;
+  return add_stage({"sum", nullptr, {.addend = in_layout(std::move(right), left.layout).index}},
+                   {.output = left.shape, .layout = Layout::any}, left);
 }
 
-void LayerGraph::finish(Value output) { output_ = in_layout(std::move(output), Layout::channels_first).shape; }
-
-LayerGraph::Value LayerGraph::add_stage(const std::string& name, std::unique_ptr<Layer> layer, const LayerSpec& built,
-                                        const Value& input) {
-  const std::size_t offset = total_size(spec_.tensors);
-  const Wiring wiring{.input = input.index,
-                      .output_size = element_count(built.output),
-                      .weights = {offset, offset + total_size(built.tensors)},
-                      .statistics = {spec_.statistics, spec_.statistics + built.statistics}};
-  stages_.push_back({name, std::move(layer), wiring});
-  needs_gradient_.push_back(needs_gradient_[input.index] || wiring.weights.size() > 0);
-  spec_.statistics = wiring.statistics.end;
-  for (const Tensor& tensor : built.tensors) {
-    spec_.tensors.push_back({fmt::format("{}.{}", name, tensor.name), tensor.shape, tensor.trained});
+LayerGraph::Value LayerGraph::concat(std::vector<Value> parts) {
+  require(!parts.empty(), "the model concatenates nothing");
+  Stage stage{"concat", nullptr, {}};
+  Shape joined;
+  for (Value& part : parts) {
+    // A sample of one number is a vector of one.
+    if (part.shape.empty()) part.shape = {1};
+    require(std::ranges::equal(part.shape | std::views::drop(1), parts[0].shape | std::views::drop(1)),
+            "the model concatenates shapes {} and {}, which differ beyond the first dimension", to_text(parts[0].shape),
+            to_text(part.shape));
+    const std::size_t before = joined.empty() ? 0 : joined[0];
+    (joined = part.shape)[0] += before;
+    stage.parts.push_back({in_layout(part, Layout::channels_last).index, {before, joined[0]}});
   }
+  return add_stage(std::move(stage), {.output = joined, .layout = Layout::channels_last}, {});
+}
+
+void LayerGraph::output(Value value, OutputOptions options) {
+  const Head& head = heads_.emplace_back(in_layout(std::move(value), Layout::channels_first), std::move(options));
+  std::string& losses = spec_.settings[head.options().auxiliary ? "auxiliary_loss" : "loss"];
+  losses += (losses.empty() ? "" : " + ") + head.description();
+  if (head.options().auxiliary) return;
+  output_width_ += head.width();
+  spec_.metrics.clear();
+  Range own;
+  for (const Head& each : heads_) {
+    if (each.options().auxiliary) continue;
+    own = {own.end, own.end + each.width()};
+    std::ranges::move(each.metrics(own, output_width_), std::back_inserter(spec_.metrics));
+  }
+  for (std::vector open = {head.value()}; !open.empty();) {
+    const std::size_t needed = open.back();
+    open.pop_back();
+    if (needed > 0 && std::exchange(stages_[needed - 1].is_auxiliary, false))
+      std::ranges::copy(stages_[needed - 1].sources(), std::back_inserter(open));
+  }
+}
+
+void LayerGraph::freeze(const std::function<bool(const Tensor&)>& matches) {
+  for (std::size_t i = 0; i < stages_.size(); ++i) {
+    Stage& stage = stages_[i];
+    const std::span<Tensor> own = stage.tensors.of(std::span(spec_.tensors));
+    stage.is_frozen |= std::ranges::any_of(own, matches);
+    for (Tensor& tensor : own) tensor.trained &= !stage.is_frozen;
+    needs_gradient_[i + 1] = has_gradient(stage);
+  }
+}
+
+bool LayerGraph::has_gradient(const Stage& stage) const {
+  return (stage.wiring.weights.size() > 0 && !stage.is_frozen) ||
+         std::ranges::any_of(stage.sources(), [this](std::size_t value) { return needs_gradient_.at(value); });
+}
+
+LayerGraph::Value LayerGraph::add_stage(Stage stage, const LayerSpec& built, const Value& input) {
+  require(!inputs_.empty(), "the model has no input");
+  const std::size_t offset = total_size(spec_.tensors);
+  stage.wiring = {.input = input.index,
+                  .addend = stage.wiring.addend,
+                  .output_size = element_count(built.output),
+                  .weights = {offset, offset + total_size(built.tensors)},
+                  .statistics = {spec_.statistics, spec_.statistics + built.statistics}};
+  stage.tensors = {spec_.tensors.size(), spec_.tensors.size() + built.tensors.size()};
+  spec_.statistics = stage.wiring.statistics.end;
+  for (const Tensor& tensor : built.tensors)
+    spec_.tensors.push_back({fmt::format("{}.{}", stage.name, tensor.name), tensor.shape, tensor.trained});
+  // Graphs of the same layers may differ in what each takes.
+  if (const std::vector sources = stage.sources(); sources != std::vector{stages_.size()})
+    spec_.settings["branches"] += fmt::format("{}{}<{} ", stages_.size() + 1, stage.column, fmt::join(sources, ","));
+  needs_gradient_.push_back(has_gradient(stage));
+  stages_.push_back(std::move(stage));
   return {stages_.size(), built.output, built.layout == Layout::any ? input.layout : built.layout};
 }
 
@@ -106,12 +160,22 @@ LayerGraph::Value LayerGraph::in_layout(Value value, Layout wanted) {
   if (layouts_coincide) return value;
   auto relayout = std::make_unique<Relayout>(wanted);
   const LayerSpec built = relayout->build(shape);
-  return add_stage("relayout", std::move(relayout), built, value);
+  return add_stage({"relayout", std::move(relayout), {}}, built, value);
 }
 
 Blueprint LayerGraph::blueprint() const {
-  Blueprint plan{.values = {{element_count(input_)}}, .loss = std::dynamic_pointer_cast<const BuiltInLoss>(loss_)};
-  require(plan.loss != nullptr, "the loss \"{}\" runs only on the CPU; for a GPU, write a CudaModel", loss_->name());
+  const OutputOptions& only = heads_.at(0).options();
+  const bool is_plain = heads_.size() == 1 && heads_[0].description() == only.loss->name() && inputs_.size() == 1 &&
+                        inputs_[0].name == "input" && std::ranges::none_of(stages_, [](const Stage& stage) {
+                          return stage.is_auxiliary || stage.is_frozen || !stage.parts.empty();
+                        });
+  require(is_plain,
+          "a network with concatenation, frozen or unused layers, or other inputs and outputs than \"input\" and "
+          "\"target\" runs only on the CPU");
+  Blueprint plan{.values = {{element_count(inputs_[0].shape)}},
+                 .loss = std::dynamic_pointer_cast<const BuiltInLoss>(only.loss)};
+  require(plan.loss != nullptr, "the loss \"{}\" runs only on the CPU; for a GPU, write a CudaModel",
+          only.loss->name());
   for (const Stage& stage : stages_) {
     const auto* built_in = dynamic_cast<const BuiltInLayer*>(stage.layer.get());
     require(built_in != nullptr || !stage.layer, "model.layers[{}] runs only on the CPU; for a GPU, write a CudaModel",
@@ -126,147 +190,44 @@ Blueprint LayerGraph::blueprint() const {
   return plan;
 }
 
-void LayerGraph::check(const Schema& schema) const {
-  check_input(Batch(schema));
-  loss_->check(output_, schema);
-}
-
-void LayerGraph::check_input(const Batch& batch) const {
-  const Column* column = batch.find("input");
-  const bool is_one_number = column != nullptr && element_count(column->shape) == 1 && element_count(input_) == 1;
-  if (column == nullptr || column->type != ColumnType::dense || (column->shape != input_ && !is_one_number)) {
-    reject("the model needs a dense column \"input\" of shape {}, but the data has {}", to_text(input_),
-           to_text(batch.schema()));
-  }
-}
-
-void LayerGraph::initialize(std::span<float> weights, Random& random) const {
-  for (const Stage& stage : stages_) {
-    if (stage.layer) stage.layer->initialize(stage.wiring.weights.of(weights), random);
-  }
-}
-
-void LayerGraph::update_state(std::span<float> weights, std::span<const double> statistics) const {
-  for (const Stage& stage : stages_) {
-    if (stage.layer)
-      stage.layer->update_state(stage.wiring.weights.of(weights), stage.wiring.statistics.of(statistics));
-  }
-}
-
-void LayerGraph::predict(Pass& pass) {
-  const std::span<const float> outputs = forward(pass);
-  pass.outputs.assign(outputs.begin(), outputs.end());
-}
-
-double LayerGraph::score(Pass& pass) {
-  predict(pass);
-  return loss_of(pass.outputs, pass.batch);
-}
-
-double LayerGraph::loss_of(std::span<const float> outputs, const Batch& batch) {
-  std::vector<float> unused_gradient(outputs.size());
-  return apply_loss(outputs, batch, unused_gradient);
-}
-
 Hyperparameters LayerGraph::tunables() const {
   Hyperparameters values;
   for (const Tunable& tunable : tunables_) values[tunable.name] = tunable.usual;
   return values;
 }
 
-double LayerGraph::gradient(Pass& pass, std::span<float> gradient) {
-  const std::span<const float> outputs = forward(pass);
-  if (!gradients_.empty() && !gradients_[0].empty()) spare_buffers_.push_back(std::move(gradients_[0]));
-  gradients_.assign(stages_.size() + 1, {});
-  gradients_.back() = spare_buffer(outputs.size());
-  const double loss = apply_loss(outputs, pass.batch, std::span(gradients_.back()).first(outputs.size()));
+void LayerGraph::check(const Schema& schema) const {
+  check_input(Batch(schema));
+  for (const Head& head : heads_) head.check(schema);
+}
 
-  for (std::size_t value = stages_.size(); value > 0; --value) {
-    if (!needs_gradient_[value]) continue;
-    throw_if_stopped(pass);
-    const auto& [name, layer, wiring, output, layer_pass] = stages_[value - 1];
-    std::vector<float> by_output = std::move(gradients_[value]);
-    const std::size_t size = layer_pass.input.size();
-    std::vector<float> by_input = spare_buffer(needs_gradient_[wiring.input] || !layer ? size : 0);
-    if (layer) {
-      layer->backward(layer_pass, {.output = std::span(by_output).first(layer_pass.output.size()),
-                                   .input = std::span(by_input).first(needs_gradient_[wiring.input] ? size : 0),
-                                   .weights = wiring.weights.of(gradient)});
-      spare_buffers_.push_back(std::move(by_output));
-    } else {
-      std::copy_n(by_output.begin(), size, by_input.begin());
-      add_to_gradient(*wiring.addend, std::move(by_output), size);
-    }
-    add_to_gradient(wiring.input, std::move(by_input), size);
+void LayerGraph::check_input(const Batch& batch) const {
+  for (const auto& [name, type, shape] : inputs_) {
+    const Column* column = batch.find(name);
+    const bool is_one_number = column != nullptr && element_count(column->shape) == 1 && element_count(shape) == 1;
+    if (column == nullptr || column->type != type || (column->shape != shape && !is_one_number))
+      reject("the model needs a dense column \"{}\" of shape {}, but the data has {}", name, to_text(shape),
+             to_text(batch.schema()));
   }
-  return loss;
-}
-
-std::vector<float> LayerGraph::spare_buffer(std::size_t size) {
-  if (spare_buffers_.empty()) spare_buffers_.emplace_back();
-  std::vector<float> buffer = std::move(spare_buffers_.back());
-  spare_buffers_.pop_back();
-  room_in(buffer, size);
-  return buffer;
-}
-
-void LayerGraph::add_to_gradient(std::size_t value, std::vector<float> part, std::size_t size) {
-  std::vector<float>& whole = gradients_[value];
-  if (needs_gradient_[value] && whole.empty()) return whole.swap(part);
-  if (needs_gradient_[value]) troupe::add(whole.data(), part.data(), std::span(whole).first(size));
-  spare_buffers_.push_back(std::move(part));
-}
-
-std::span<const float> LayerGraph::forward(const Pass& pass) {
-  check_input(pass.batch);
-  for (const auto& [name, value, usual] : tunables_)
-    *value = pass.hyperparameters.contains(name) ? pass.hyperparameters.at(name) : usual;
-  const std::span<const float> first = input_of(pass);
-  const auto value = [&](std::size_t index) -> std::span<const float> {
-    return index == 0 ? first : stages_[index - 1].pass.output;
-  };
-  for (std::size_t i = 0; i < stages_.size(); ++i) {
-    throw_if_stopped(pass);
-    Stage& stage = stages_[i];
-    stage.pass = {.samples = pass.batch.size(),
-                  .training = pass.training,
-                  .weights = stage.wiring.weights.of(pass.weights),
-                  .input = value(stage.wiring.input),
-                  .output = room_in(stage.output, pass.batch.size() * stage.wiring.output_size),
-                  .random = pass.random.fork(i),
-                  .statistics = stage.wiring.statistics.of(pass.statistics)};
-    if (stage.layer) {
-      stage.layer->forward(stage.pass);
-    } else {
-      troupe::add(stage.pass.input.data(), value(*stage.wiring.addend).data(), stage.pass.output);
-    }
-  }
-  return value(stages_.size());
-}
-
-/// Returns the weighted sum of the losses, and writes its derivative by the outputs.
-double LayerGraph::apply_loss(std::span<const float> outputs, const Batch& batch, std::span<float> gradient) {
-  const std::span<float> losses = room_in(losses_, batch.size());
-  std::ranges::fill(gradient, 0.0F);
-  loss_->compute(outputs, batch, losses, gradient);
-  const std::span<const float> weights = batch.weights();
-  const std::size_t width = element_count(output_);
-  double total = 0;
-  for (std::size_t sample = 0; sample < losses.size(); ++sample) {
-    const float weight = weights.empty() ? 1 : weights[sample];
-    total += double{weight} * losses[sample];
-    for (float& value : gradient.subspan(sample * width, width)) value *= weight;
-  }
-  return total;
 }
 
 ModelFactory sequential(Shape input, std::vector<LayerFactory> layers, std::shared_ptr<const Loss> loss) {
   return [input = std::move(input), layers = std::move(layers), loss = std::move(loss)] {
-    auto network = std::make_unique<LayerGraph>(input, loss);
-    LayerGraph::Value value = network->input();
-    for (std::size_t i = 0; i < layers.size(); ++i) value = network->add(fmt::to_string(i), layers[i], value);
-    network->finish(value);
-    return network;
+    auto graph = std::make_unique<LayerGraph>(input, loss);
+    LayerGraph::Value value = graph->input();
+    for (std::size_t i = 0; i < layers.size(); ++i) value = graph->add(fmt::to_string(i), layers[i], value);
+    graph->finish(value);
+    return graph;
+  };
+}
+
+ModelFactory network(std::function<void(Network&)> build) {
+  require(build != nullptr, "network: it has nothing to build with");
+  return [build = std::move(build)] {
+    auto graph = std::make_unique<LayerGraph>();
+    build(*graph);
+    require(graph->has_output(), "the network needs an output that is not auxiliary");
+    return graph;
   };
 }
 

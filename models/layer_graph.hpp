@@ -5,33 +5,34 @@
 #include <vector>
 
 #include "models/blueprint.hpp"
+#include "models/heads.hpp"
 
 namespace troupe {
 
-/// The model behind `sequential` and the presets: layers that each take earlier values, and a loss on the last.
-class LayerGraph : public Model {
+/// The model behind `sequential`, `network` and the presets: stages that each take earlier values, and losses on some.
+/// layer_graph.cpp builds it, and layer_passes.cpp runs it.
+class LayerGraph : public Model, public Network {
  public:
-  /// What a layer gave.
-  struct Value {
-    std::size_t index = 0;
-    Shape shape{};
-    Layout layout = Layout::channels_first;
-  };
+  LayerGraph() { spec_.overwrites_gradient = true; }
+  /// With the one input "input", and the loss for `finish`.
+  LayerGraph(const Shape& shape, std::shared_ptr<const Loss> loss);
 
-  LayerGraph(const Shape& input, std::shared_ptr<const Loss> loss);
+  [[nodiscard]] Value input() const { return {.shape = inputs_.at(0).shape}; }
+  Value input(const std::string& column, const Shape& shape) final;
+  Value add(const std::string& name, const LayerFactory& make_layer, Value input) final;
+  Value sum(const Value& left, Value right) final;
+  Value concat(std::vector<Value> parts) final;
+  void output(Value value, OutputOptions options) final;
+  void finish(Value value) { output(std::move(value), {loss_}); }
+  /// After the outputs.
+  void freeze(const std::function<bool(const Tensor&)>& matches);
 
-  [[nodiscard]] Value input() const { return {.shape = input_}; }
-  /// The name goes before those of the layer's tensors.
-  Value add(const std::string& name, const LayerFactory& make_layer, Value input);
-  Value sum(const Value& left, Value right);
-  /// Comes last, with the last value.
-  void finish(Value output);
-
-  /// Throws InputError if a layer or the loss is the host's own.
+  [[nodiscard]] bool has_output() const { return output_width_ > 0; }
+  /// Throws InputError if any part has no GPU path.
   [[nodiscard]] Blueprint blueprint() const;
   /// The layers' settings that a pass's hyperparameters can override.
   [[nodiscard]] Hyperparameters tunables() const;
-  /// Summed over the batch.
+  /// Of what `predict` gave, summed over the batch.
   double loss_of(std::span<const float> outputs, const Batch& batch);
 
   [[nodiscard]] ModelSpec spec() const override { return spec_; }
@@ -48,18 +49,32 @@ class LayerGraph : public Model {
   /// Comes before any layer is added.
   void want_input_gradient() { needs_gradient_[0] = true; }
   virtual void check_input(const Batch& batch) const;
-  virtual std::span<const float> input_of(const Pass& pass) { return pass.batch.dense("input"); }
+  virtual std::span<const float> input_of(const Pass& pass) { return pass.batch.dense(inputs_[0].name); }
   /// After `gradient`. It may be longer than the input.
   [[nodiscard]] std::span<const float> input_gradient() const { return gradients_[0]; }
 
  private:
+  /// A value in a concatenation, and the channels that it becomes.
+  struct Part {
+    std::size_t value;
+    Range channels;
+  };
+
+  /// A layer, a sum, a concatenation or a further input.
   struct Stage {
     std::string name;
-    /// Null for a sum.
     std::unique_ptr<Layer> layer;
     Wiring wiring;
+    std::vector<Part> parts{};
+    std::string column{};
+    Range tensors{};
+    bool is_frozen = false;
+    /// No output but an auxiliary one depends on it.
+    bool is_auxiliary = true;
     std::vector<float> output{};
     LayerPass pass{};
+
+    [[nodiscard]] std::vector<std::size_t> sources() const;
   };
 
   struct Tunable {
@@ -68,22 +83,28 @@ class LayerGraph : public Model {
     double usual;
   };
 
-  Value add_stage(const std::string& name, std::unique_ptr<Layer> layer, const LayerSpec& built, const Value& input);
+  Value add_stage(Stage stage, const LayerSpec& built, const Value& input);
   Value in_layout(Value value, Layout wanted);
-  std::span<const float> forward(const Pass& pass);
-  double apply_loss(std::span<const float> outputs, const Batch& batch, std::span<float> gradient);
+  [[nodiscard]] bool has_gradient(const Stage& stage) const;
+
+  void forward(const Pass& pass);
+  void forward(Stage& stage, const Pass& pass);
+  void backward(const Stage& stage, std::vector<float> by_output, std::span<float> gradient);
+  [[nodiscard]] std::span<const float> values_of(std::size_t value) const;
   std::vector<float> spare_buffer(std::size_t size);
   void add_to_gradient(std::size_t value, std::vector<float> part, std::size_t size);
 
-  Shape input_;
-  Shape output_;
+  Schema inputs_;
   std::shared_ptr<const Loss> loss_;
   ModelSpec spec_;
   std::vector<Stage> stages_;
+  std::vector<Head> heads_;
+  std::size_t output_width_ = 0;
   std::vector<Tunable> tunables_;
-  /// For each value, whether any weights come before it.
+  /// For each value, whether any trained weights come before it.
   std::vector<bool> needs_gradient_ = {false};
-  std::vector<float> losses_;
+
+  std::span<const float> first_input_;
   /// By value, during a backward pass.
   std::vector<std::vector<float>> gradients_;
   std::vector<std::vector<float>> spare_buffers_;

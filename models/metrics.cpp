@@ -30,6 +30,35 @@ class Accuracy final : public Metric {
   }
 };
 
+class TopKAccuracy final : public Metric {
+ public:
+  explicit TopKAccuracy(std::size_t k) : k_(k) { require(k > 0, "top_k must be at least 1"); }
+
+  [[nodiscard]] std::string name() const override { return fmt::format("top{}_accuracy", k_); }
+
+  void add(std::span<const float> outputs, const Batch& batch, std::span<double> sums) const override {
+    const Targets targets(batch);
+    require(outputs.size() > targets.size() && outputs.size() % targets.size() == 0,
+            "{}: it needs an output for each class", name());
+    const std::size_t classes = outputs.size() / targets.size();
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      require(targets[i] >= 0 && targets[i] < static_cast<double>(classes), "{}: the label {} is not a class", name(),
+              targets[i]);
+      const std::span<const float> scores = outputs.subspan(i * classes, classes);
+      const auto right = static_cast<std::size_t>(targets[i]);
+      // As for accuracy, the first of equals wins.
+      std::size_t ahead = 0;
+      for (std::size_t other = 0; other < classes; ++other)
+        ahead += scores[other] > scores[right] || (scores[other] == scores[right] && other < right) ? 1 : 0;
+      if (ahead < k_ && !std::isnan(scores[right])) sums[0] += targets.weight(i);
+      sums[1] += targets.weight(i);
+    }
+  }
+
+ private:
+  std::size_t k_;
+};
+
 /// Its sums are the negative and the positive weight in each bin of the logit.
 class Auc final : public Metric {
  public:
@@ -74,6 +103,7 @@ class Auc final : public Metric {
 }  // namespace
 
 std::shared_ptr<const Metric> accuracy() { return std::make_shared<Accuracy>(); }
+std::shared_ptr<const Metric> top_k_accuracy(std::size_t k) { return std::make_shared<TopKAccuracy>(k); }
 std::shared_ptr<const Metric> auc() { return std::make_shared<Auc>(); }
 
 }  // namespace troupe

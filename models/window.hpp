@@ -12,9 +12,17 @@ struct Window {
   std::size_t kernel = 0;
   std::size_t stride = 1;
   std::size_t padding = 0;
+  /// A last window may hang over the edge, if it begins in the image.
+  bool ceil_mode = false;
 
-  [[nodiscard]] std::size_t out_height() const { return ((height + (2 * padding) - kernel) / stride) + 1; }
-  [[nodiscard]] std::size_t out_width() const { return ((width + (2 * padding) - kernel) / stride) + 1; }
+  [[nodiscard]] std::size_t out_height() const { return positions(height); }
+  [[nodiscard]] std::size_t out_width() const { return positions(width); }
+
+  [[nodiscard]] std::size_t positions(std::size_t length) const {
+    const std::size_t room = length + (2 * padding) - kernel;
+    const std::size_t whole = (room / stride) + 1;
+    return whole + (ceil_mode && room % stride != 0 && whole * stride < length + padding ? 1 : 0);
+  }
 
   /// Calls `visit(tap, pixel)` for each tap of the window at an output pixel that is not in the padding.
   template <class Visit>

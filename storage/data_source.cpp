@@ -16,6 +16,7 @@ class LocalData final : public DataSource {
   void read(const Selection& selection, Batch& batch) const override { data_->read(selection, batch); }
   [[nodiscard]] std::uint64_t fingerprint() const override { return data_->fingerprint(); }
   [[nodiscard]] bool is_local() const override { return true; }
+  [[nodiscard]] std::vector<std::string> unreadable() const override { return data_->unreadable(); }
 
  private:
   Data data_;

@@ -21,9 +21,9 @@ add_executable(troupe_tests
   gpu/pretended_card.cpp gpu/pretended_nccl.cpp gpu/pretended_test.cpp
   listeners/listeners_test.cpp
   models/blueprint_test.cpp models/formulas_test.cpp models/gradients_test.cpp models/kernels_test.cpp
-  models/sparse_models_test.cpp models/strategies_test.cpp
+  models/network_test.cpp models/sparse_models_test.cpp models/strategies_test.cpp
   simulation/population_test.cpp simulation/shards_test.cpp simulation/simulation_test.cpp simulation/world.cpp
-  storage/readers_test.cpp storage/saved_files_test.cpp storage/text_test.cpp)
+  storage/cifar_test.cpp storage/readers_test.cpp storage/saved_files_test.cpp storage/text_test.cpp)
 target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests rapidcheck)
 set_source_files_properties(simulation/simulation_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 troupe_warnings(troupe_tests)

@@ -178,6 +178,7 @@ Result Ledger::result(const Stop& stop) const {
                 .samples = progress_.samples,
                 .skipped_steps = progress_.skipped_steps,
                 .skipped_samples = progress_.skipped_samples,
+                .unreadable_samples = checked_.unreadable.size(),
                 .lost_samples = progress_.lost_samples,
                 .lost_updates = progress_.lost_updates,
                 .repeated_steps = progress_.repeated_steps,

@@ -43,6 +43,8 @@ class TROUPE_API DataSource {
   [[nodiscard]] virtual std::uint64_t fingerprint() const;
   /// Whether each node has samples of its own. If not, every node has the same ones.
   [[nodiscard]] virtual bool is_local() const { return false; }
+  /// A sentence for each sample that it has left out because it could not be read. The run logs and counts them.
+  [[nodiscard]] virtual std::vector<std::string> unreadable() const { return {}; }
 };
 
 using Data = std::shared_ptr<const DataSource>;

@@ -69,6 +69,8 @@ struct Conv2dOptions {
   std::size_t stride = 1;
   std::size_t padding = 0;
   bool bias = true;
+  /// Each group of outputs sees only its own share of the input's channels.
+  std::size_t groups = 1;
 };
 
 struct Pool2dOptions {
@@ -76,6 +78,15 @@ struct Pool2dOptions {
   /// 0 means the kernel's size.
   std::size_t stride = 0;
   std::size_t padding = 0;
+  /// For max pooling: a last window may hang over the edge.
+  bool ceil_mode = false;
+};
+
+struct LocalResponseNormOptions {
+  std::size_t size = 5;
+  double alpha = 1e-4;
+  double beta = 0.75;
+  double k = 1;
 };
 
 struct BatchNormOptions {
@@ -88,6 +99,9 @@ TROUPE_API LayerFactory linear(std::size_t out, bool bias = true);
 TROUPE_API LayerFactory conv2d(Conv2dOptions options);
 TROUPE_API LayerFactory max_pool2d(Pool2dOptions options);
 TROUPE_API LayerFactory avg_pool2d(Pool2dOptions options);
+/// To `size` x `size`, from an image of any size.
+TROUPE_API LayerFactory adaptive_avg_pool2d(std::size_t size);
+TROUPE_API LayerFactory local_response_norm(LocalResponseNormOptions options = {});
 /// Over the first dimension of a sample. It trains on each portion's statistics.
 TROUPE_API LayerFactory batch_norm(BatchNormOptions options = {});
 TROUPE_API LayerFactory dropout(double probability = 0.5);
@@ -99,7 +113,8 @@ TROUPE_API LayerFactory flatten();
 /// A model that passes the column "input", of the given shape, through the layers and into the loss.
 TROUPE_API ModelFactory sequential(Shape input, std::vector<LayerFactory> layers, std::shared_ptr<const Loss> loss);
 
-/// One of torchvision's networks, with its tensor names: "resnet18", "resnet50" or "resnet152".
+/// "cifar10", or one of torchvision's networks, with its tensor names: "alexnet", "vgg16", "googlenet", "resnet18",
+/// "resnet50" or "resnet152".
 TROUPE_API ModelFactory preset(const std::string& name, Shape input, std::size_t classes,
                                std::shared_ptr<const Loss> loss);
 

@@ -50,6 +50,8 @@ using Metrics = std::vector<std::shared_ptr<const Metric>>;
 /// The share of samples whose highest output is the target class. Where there are as many targets as outputs,
 /// the share of outputs that are positive just when their target is above 0.5.
 TROUPE_API std::shared_ptr<const Metric> accuracy();
+/// The share of samples whose target class is among the `k` highest outputs. For 5, its name is "top5_accuracy".
+TROUPE_API std::shared_ptr<const Metric> top_k_accuracy(std::size_t k);
 /// The area under the ROC curve of logits, from a histogram of 8,192 bins.
 TROUPE_API std::shared_ptr<const Metric> auc();
 

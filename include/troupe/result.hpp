@@ -94,6 +94,8 @@ struct Result {
   /// Steps that met a non-finite value and were not applied, and their samples.
   std::uint64_t skipped_steps = 0;
   std::uint64_t skipped_samples = 0;
+  /// Those that the coordinator's data left out, over all splits.
+  std::uint64_t unreadable_samples = 0;
   /// Samples of local data that were not trained on because their node was lost.
   std::uint64_t lost_samples = 0;
   /// Updates that shards forgot, because they lost their last copy and returned to a checkpoint.

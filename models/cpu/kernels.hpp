@@ -51,6 +51,18 @@ Kernels dense_kernels();
 /// What the layers use: the dense kernels, and those that skip zeros where there are many.
 Kernels fast_kernels();
 
+/// Its weights are [out, in / groups, kernel, kernel].
+std::unique_ptr<Convolution> grouped_convolution(const Kernels& kernels, Window window, std::size_t out_channels,
+                                                 std::size_t groups);
+
+/// Rows that begin `stride` floats apart.
+template <class Float>
+struct Strided {
+  Float* first;
+  std::size_t stride;
+};
+
+void copy_rows(std::size_t rows, std::size_t width, Strided<const float> from, Strided<float> to);
 /// Transposes each of `count` matrices of rows x columns.
 void transpose(std::size_t count, std::size_t rows, std::size_t columns, const float* from, float* to);
 /// Sums each column of a row-major matrix.

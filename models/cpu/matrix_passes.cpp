@@ -30,4 +30,9 @@ TROUPE_VECTORIZED void add_to_rows(std::size_t rows, std::size_t columns, const 
   }
 }
 
+void copy_rows(std::size_t rows, std::size_t width, Strided<const float> from, Strided<float> to) {
+  for (std::size_t row = 0; row < rows; ++row)
+    std::copy_n(from.first + (row * from.stride), width, to.first + (row * to.stride));
+}
+
 }  // namespace troupe

@@ -201,7 +201,7 @@ Convolutions::Plan Convolutions::make_plan(Wanted wanted, const operation::Convo
 
 void Convolutions::run(Wanted wanted, const operation::Convolution& layer, std::size_t samples,
                        const Operands& operands, const MemoryPool& workspaces) {
-  const auto [channels, height, width, kernel, stride, padding] = layer.window;
+  const auto [channels, height, width, kernel, stride, padding, ceil_mode] = layer.window;
   const std::array key = {
       static_cast<std::size_t>(wanted), samples, layer.out, channels, height, width, kernel, stride, padding};
   auto plan = plans_.find(key);

@@ -8,11 +8,13 @@ class Conv2d final : public BuiltInLayer {
   explicit Conv2d(Conv2dOptions options) : options_(options) {}
 
   LayerSpec build(const Shape& input) override {
-    const auto [out, kernel, stride, padding, bias] = options_;
+    const auto [out, kernel, stride, padding, bias, groups] = options_;
     require(out > 0, "conv2d: out must be above 0");
     window_ = window_over("conv2d", input, kernel, stride, padding);
+    require(groups > 0 && out % groups == 0 && input[0] % groups == 0,
+            "conv2d: groups must divide both out and the input's {} channels", input[0]);
     LayerSpec spec{.output = {out, window_.out_height(), window_.out_width()},
-                   .tensors = {{"weight", {out, window_.channels, kernel, kernel}}},
+                   .tensors = {{"weight", {out, window_.channels / groups, kernel, kernel}}},
                    .description = fmt::format("conv2d stride={} padding={}", stride, padding),
                    .layout = Layout::channels_last};
     if (bias) spec.tensors.push_back({"bias", {out}});
@@ -20,15 +22,16 @@ class Conv2d final : public BuiltInLayer {
   }
 
   [[nodiscard]] Operation operation() const override {
+    require(options_.groups == 1, "a convolution with groups runs only on the CPU");
     return operation::Convolution{window_, options_.out, options_.bias};
   }
 
   void initialize(std::span<float> weights, Random& random) const override {
-    initialize_by_fan_in(weights, window_.channels * window_.kernel * window_.kernel, random);
+    initialize_by_fan_in(weights, window_.channels / options_.groups * window_.kernel * window_.kernel, random);
   }
 
   void forward(const LayerPass& pass) override {
-    if (!convolution_) convolution_ = fast_kernels().convolution(window_, options_.out);
+    if (!convolution_) convolution_ = grouped_convolution(fast_kernels(), window_, options_.out, options_.groups);
     const float* bias = options_.bias ? pass.weights.last(options_.out).data() : nullptr;
     convolution_->forward(pass.samples, pass.input.data(), pass.weights.data(), bias, pass.output.data());
   }

@@ -50,14 +50,16 @@ class Pooling : public BuiltInLayer {
   Pooling(const char* name, Pool2dOptions options) : name_(name), options_(options) {}
 
   LayerSpec build(const Shape& input) final {
-    const auto [kernel, stride, padding] = options_;
+    const auto [kernel, stride, padding, ceil_mode] = options_;
     window_ = window_over(name_, input, kernel, stride == 0 ? kernel : stride, padding);
     require(padding <= kernel / 2, "{}: its padding must be at most half of its kernel", name_);
+    window_.ceil_mode = ceil_mode;
     const Shape output = {window_.channels, window_.out_height(), window_.out_width()};
     in_size_ = element_count(input);
     out_size_ = element_count(output);
     return {.output = output,
-            .description = fmt::format("{} kernel={} stride={} padding={}", name_, kernel, window_.stride, padding),
+            .description = fmt::format("{} kernel={} stride={} padding={}{}", name_, kernel, window_.stride, padding,
+                                       ceil_mode ? " ceil_mode" : ""),
             .layout = Layout::channels_last};
   }
 
@@ -84,7 +86,10 @@ class MaxPool2d final : public Pooling {
  public:
   explicit MaxPool2d(Pool2dOptions options) : Pooling("max_pool2d", options) {}
 
-  [[nodiscard]] Operation operation() const override { return operation::MaxPool{window_}; }
+  [[nodiscard]] Operation operation() const override {
+    require(!window_.ceil_mode, "ceil_mode runs only on the CPU");
+    return operation::MaxPool{window_};
+  }
 
   void forward(const LayerPass& pass) override {
     winners_.resize(pass.output.size());
@@ -110,7 +115,9 @@ class MaxPool2d final : public Pooling {
 /// Padding counts as zeros, as it does by default in PyTorch.
 class AvgPool2d final : public Pooling {
  public:
-  explicit AvgPool2d(Pool2dOptions options) : Pooling("avg_pool2d", options) {}
+  explicit AvgPool2d(Pool2dOptions options) : Pooling("avg_pool2d", options) {
+    require(!options.ceil_mode, "avg_pool2d: ceil_mode is only for max_pool2d");
+  }
 
   [[nodiscard]] Operation operation() const override { return operation::AveragePool{window_}; }
 

@@ -30,7 +30,9 @@ TEST(Population, EndsInTheSameBitsOnAnyPlacement) {
   for (const Strategy& strategy : {Strategy(Pbt{}), Strategy(Truncation{}), Strategy(Restarts{})}) {
     Job job = pbt_job();
     job.test = job.validation;
-    std::get<Population>(job.topology).strategy = strategy;
+    auto& population = std::get<Population>(job.topology);
+    population.strategy = strategy;
+    if (std::holds_alternative<Truncation>(strategy)) population.search.clear();
     const Result alone = run(job, {1});
     EXPECT_EQ(alone.samples, 5 * 3 * 203);
     for (const Nodes& nodes : {Nodes{3}, Nodes{0, 1, 2}, Nodes{1, 7}})

@@ -69,15 +69,20 @@ TEST_P(EveryLayer, PassesANanOn) {
 
 INSTANTIATE_TEST_SUITE_P(
     Layers, EveryLayer,
-    testing::Values(Case{"linear", {5}, linear(4)}, Case{"linear_on_rows", {2, 3}, linear(4, false)},
-                    Case{"conv2d", {2, 5, 4}, conv2d({.out = 3, .kernel = 3, .padding = 1})},
-                    Case{"conv2d_strided", {2, 5, 6}, conv2d({.out = 2, .kernel = 2, .stride = 2, .bias = false})},
-                    Case{"max_pool2d", {2, 5, 4}, max_pool2d({2})},
-                    Case{"max_pool2d_overlapping", {2, 5, 5}, max_pool2d({3, 2, 1})},
-                    Case{"avg_pool2d", {2, 5, 5}, avg_pool2d({3, 2, 1})}, Case{"batch_norm", {3, 2, 2}, batch_norm()},
-                    Case{"batch_norm_on_vectors", {40}, batch_norm({.eps = 0.1})}, Case{"dropout", {20}, dropout(0.3)},
-                    Case{"relu", {9}, relu()}, Case{"tanh", {40}, tanh()}, Case{"sigmoid", {40}, sigmoid()},
-                    Case{"flatten", {2, 3}, flatten()}),
+    testing::Values(
+        Case{"linear", {5}, linear(4)}, Case{"linear_on_rows", {2, 3}, linear(4, false)},
+        Case{"conv2d", {2, 5, 4}, conv2d({.out = 3, .kernel = 3, .padding = 1})},
+        Case{"conv2d_strided", {2, 5, 6}, conv2d({.out = 2, .kernel = 2, .stride = 2, .bias = false})},
+        Case{"max_pool2d", {2, 5, 4}, max_pool2d({2})},
+        Case{"max_pool2d_overlapping", {2, 5, 5}, max_pool2d({3, 2, 1})},
+        Case{"avg_pool2d", {2, 5, 5}, avg_pool2d({3, 2, 1})}, Case{"batch_norm", {3, 2, 2}, batch_norm()},
+        Case{"batch_norm_on_vectors", {40}, batch_norm({.eps = 0.1})}, Case{"dropout", {20}, dropout(0.3)},
+        Case{"relu", {9}, relu()}, Case{"tanh", {40}, tanh()}, Case{"sigmoid", {40}, sigmoid()},
+        Case{"flatten", {2, 3}, flatten()},
+        Case{"conv2d_grouped", {4, 4, 3}, conv2d({.out = 6, .kernel = 3, .padding = 1, .groups = 2})},
+        Case{"max_pool2d_over_the_edge", {2, 6, 5}, max_pool2d({.kernel = 3, .stride = 2, .ceil_mode = true})},
+        Case{"adaptive_avg_pool2d", {2, 5, 2}, adaptive_avg_pool2d(3)},
+        Case{"local_response_norm", {6, 2, 2}, local_response_norm({.size = 4, .alpha = 3})}),
     [](const auto& each) { return each.param.name; });
 
 TEST(Sequential, HasTheGradientOfEachWeightedLossAcrossLayouts) {

@@ -23,6 +23,7 @@ class Company {
     const std::array<Strategy, 4> strategies = {Pbt{}, Truncation{}, Restarts{2}, Evolution{}};
     Population population{.strategy = strategies.at(kind), .members = 6};
     if (kind != 3) population = {population.strategy, 6, 3, "", {{"optimizer.lr", {0.01, 0.1}}}, 2, 2};
+    if (kind == 1) population.search.clear();
     job_ = {.model = model_of(wander, 20),
             .train = numbered(10),
             .validation = numbered(3),

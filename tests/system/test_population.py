@@ -56,7 +56,9 @@ def test_the_winner_is_replayed_with_its_schedule_and_its_best_step(job, tmp_pat
 @pytest.mark.parametrize("in_file", ['"optimizer.lr"', "optimizer.lr"])
 @pytest.mark.parametrize("in_set", ['"optimizer.lr"', "optimizer.lr"])
 def test_a_searched_name_is_one_key_with_or_without_quotes(job, in_file, in_set):
-    job.write_text(job.read_text() + f"type = 'population'\n[topology.search]\n{in_file} = {{ min = 0.1, max = 0.9 }}\n")
+    job.write_text(
+        job.read_text() + f"type = 'population'\n[topology.search]\n{in_file} = {{ min = 0.1, max = 0.9 }}\n"
+    )
     for change, expected in [("=[1, 2]", "one of 1, 2"), (".max=0.5", "a number from 0.1 to 0.5")]:
         printed = troupe("inspect", job, "--json", f"--set=topology.search.{in_set}{change}").stdout
         assert json.loads(printed)["settings"]["topology.search.optimizer.lr"] == expected

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-import torchvision
 from safetensors.numpy import load_file, save_file
 from support import events_in, sets, train
 from torch import nn
@@ -34,6 +33,12 @@ NETWORKS = {
         ],
         *[conv(8, 16, 3, padding=1), RELU, ('{type="max_pool2d",kernel=2}', lambda: nn.MaxPool2d(2))],
         *[conv(16, 5, 2, stride=2, padding=1), ('{type="sigmoid"}', nn.Sigmoid), FLATTEN, linear(20, 3)],
+    ],
+    "grouped": [
+        ('{type="conv2d",out=8,kernel=3,padding=1,groups=2}', lambda: nn.Conv2d(2, 8, 3, padding=1, groups=2)),
+        ('{type="local_response_norm",size=4,alpha=2}', lambda: nn.LocalResponseNorm(4, alpha=2)),
+        ('{type="max_pool2d",kernel=3,stride=2,ceil_mode=true}', lambda: nn.MaxPool2d(3, 2, ceil_mode=True)),
+        *[('{type="adaptive_avg_pool2d",size=2}', lambda: nn.AdaptiveAvgPool2d(2)), FLATTEN, linear(32, 3)],
     ],
     "batch_norm": [
         *[conv(2, 6, 3, bias=False), ('{type="batch_norm"}', lambda: nn.BatchNorm2d(6)), RELU],
@@ -174,34 +179,3 @@ def test_losses(job, name, loss):
     for labels in job.parent.glob("*_y.npy"):
         np.save(labels, np.eye(3, dtype=np.float32)[np.load(labels)])
     compare(job, "mlp", [*SGD, f"model.loss={name}"], plain(torch.optim.SGD, lr=0.1), 1e-6, loss=loss)
-
-
-@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
-def test_a_preset_has_the_tensors_and_the_gradient_of_torchvisions(tmp_path, name):
-    torch.manual_seed(0)
-    model = getattr(torchvision.models, name)(num_classes=7)
-    # Without this, an untrained network this deep magnifies rounding too much for any comparison.
-    for key, parameter in model.named_parameters():
-        if key.endswith("bn3.weight"):
-            nn.init.constant_(parameter, 0.1)
-    start = {key: value.numpy().copy() for key, value in model.state_dict().items()}
-    inputs, labels = torch.randn(6, 3, 64, 40), torch.randint(7, (6,))
-    save_file(start, tmp_path / "init.safetensors")
-    np.save(tmp_path / "x.npy", inputs.numpy())
-    np.save(tmp_path / "y.npy", labels.numpy())
-    (tmp_path / "job.toml").write_text(f"""
-        steps = 1
-        batch = 6
-        data = {{ format = "npy", train = {{ inputs = "x.npy", labels = "y.npy" }} }}
-        model = {{ preset = "{name}", classes = 7, loss = "cross_entropy", init = "init.safetensors" }}
-        optimizer = {{ type = "sgd", lr = 1 }}
-        listeners.checkpoint = false
-    """)
-    train(tmp_path / "job.toml", tmp_path / "run")
-
-    functional.cross_entropy(model(inputs), labels).backward()
-    torch.optim.SGD(model.parameters(), lr=1).step()
-    found = load_file(tmp_path / "run" / "model.safetensors")
-    assert found.keys() == start.keys()
-    for key, expected in model.state_dict().items():
-        assert np.linalg.norm(found[key] - expected.numpy()) < 0.02 * np.linalg.norm(start[key] - expected.numpy()), key

@@ -1,8 +1,7 @@
 #include <array>
-#include <cmath>
 
-#include "models/layer_graph.hpp"
 #include "models/layers/common.hpp"
+#include "models/presets/preset.hpp"
 
 namespace troupe {
 namespace {
@@ -16,10 +15,10 @@ struct ResNetPlan {
 constexpr std::array resnets = {ResNetPlan{"resnet18", {2, 2, 2, 2}, false}, ResNetPlan{"resnet50", {3, 4, 6, 3}, true},
                                 ResNetPlan{"resnet152", {3, 8, 36, 3}, true}};
 
-class ResNet final : public LayerGraph {
+class ResNet final : public Preset {
  public:
   ResNet(const ResNetPlan& plan, const Shape& shape, std::size_t classes, std::shared_ptr<const Loss> loss)
-      : LayerGraph(shape, std::move(loss)) {
+      : Preset(shape, std::move(loss), {.convolutions = Start::by_fan_out}) {
     Value value = add("relu", relu(), convolve("conv1", "bn1", {64, 7, 2}, input()));
     value = add("maxpool", max_pool2d({3, 2, 1}), value);
     for (std::size_t level = 0; level < plan.blocks.size(); ++level) {
@@ -29,20 +28,6 @@ class ResNet final : public LayerGraph {
       }
     }
     finish(add("fc", linear(classes), add("avgpool", channel_means(), value)));
-  }
-
-  /// Convolutions start as He's normal, by their fan-out.
-  void initialize(std::span<float> weights, Random& random) const override {
-    LayerGraph::initialize(weights, random);
-    for (const Tensor& tensor : spec().tensors) {
-      const std::size_t size = element_count(tensor.shape);
-      if (tensor.shape.size() == 4) {
-        const std::size_t fan_out = size / tensor.shape[1];
-        const float deviation = std::sqrt(2 / static_cast<float>(fan_out));
-        for (float& weight : weights.first(size)) weight = deviation * random.normal();
-      }
-      weights = weights.subspan(size);
-    }
   }
 
  private:
@@ -71,12 +56,10 @@ class ResNet final : public LayerGraph {
 
 }  // namespace
 
-ModelFactory preset(const std::string& name, Shape input, std::size_t classes, std::shared_ptr<const Loss> loss) {
+std::unique_ptr<Model> make_resnet(std::string_view name, const Shape& input, std::size_t classes,
+                                   std::shared_ptr<const Loss> loss) {
   const auto* plan = std::ranges::find(resnets, name, &ResNetPlan::name);
-  require(plan != resnets.end(), "there is no preset \"{}\"; there are resnet18, resnet50 and resnet152", name);
-  return [plan, input = std::move(input), classes, loss = std::move(loss)] {
-    return std::make_unique<ResNet>(*plan, input, classes, loss);
-  };
+  return plan == resnets.end() ? nullptr : std::make_unique<ResNet>(*plan, input, classes, std::move(loss));
 }
 
 }  // namespace troupe

@@ -1,0 +1,105 @@
+#include "models/heads.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/check.hpp"
+#include "core/text.hpp"
+#include "models/cpu/kernels.hpp"
+
+namespace troupe {
+namespace {
+
+/// That column as "target", and the samples' weights.
+Schema schema_for(const std::string& target, const Schema& schema) {
+  const auto found = std::ranges::find(schema, target, &Column::name);
+  require(found != schema.end() && found->type != ColumnType::keys,
+          "an output needs the column \"{}\", but the data has {}", target, to_text(schema));
+  Schema own = {{"target", found->type, found->shape}};
+  std::ranges::copy_if(schema, std::back_inserter(own), [](const Column& column) { return column.name == "weight"; });
+  return own;
+}
+
+/// Losses and metrics read the column "target".
+void with_target(const std::string& target, const Batch& batch, const std::function<void(const Batch&)>& use) {
+  if (target == "target") return use(batch);
+  Batch own(schema_for(target, batch.schema()), batch.size());
+  if (own.schema()[0].type == ColumnType::dense) {
+    std::ranges::copy(batch.dense(target), own.dense("target").begin());
+  } else {
+    std::ranges::copy(batch.integers(target), own.integers("target").begin());
+  }
+  if (!batch.weights().empty()) std::ranges::copy(batch.weights(), own.dense("weight").begin());
+  use(own);
+}
+
+class HeadsMetric final : public Metric {
+ public:
+  HeadsMetric(std::shared_ptr<const Metric> metric, std::string target, Range own, bool is_alone)
+      : metric_(std::move(metric)), target_(std::move(target)), own_(own), is_alone_(is_alone) {}
+
+  [[nodiscard]] std::string name() const override {
+    return is_alone_ ? metric_->name() : target_ + "." + metric_->name();
+  }
+  [[nodiscard]] bool higher_is_better() const override { return metric_->higher_is_better(); }
+  [[nodiscard]] std::size_t sum_count() const override { return metric_->sum_count(); }
+  [[nodiscard]] double value(std::span<const double> sums) const override { return metric_->value(sums); }
+  void add(std::span<const float> outputs, const Batch& batch, std::span<double> sums) const override {
+    with_target(target_, batch,
+                [&](const Batch& own) { metric_->add(outputs_at(own_, outputs, batch.size()), own, sums); });
+  }
+
+ private:
+  std::shared_ptr<const Metric> metric_;
+  std::string target_;
+  Range own_;
+  bool is_alone_;
+};
+
+}  // namespace
+
+std::vector<float> outputs_at(Range own, std::span<const float> outputs, std::size_t samples) {
+  std::vector<float> part(samples * own.size());
+  copy_rows(samples, own.size(), {outputs.data() + own.begin, outputs.size() / samples}, {part.data(), own.size()});
+  return part;
+}
+
+Head::Head(Network::Value value, OutputOptions options) : value_(std::move(value)), options_(std::move(options)) {
+  require(options_.loss != nullptr, "the model has no loss");
+  require(options_.weight >= 0 && std::isfinite(options_.weight), "an output's weight must be finite and at least 0");
+}
+
+std::string Head::description() const {
+  const auto& [loss, target, weight, auxiliary] = options_;
+  return target == "target" && weight == 1 ? loss->name()
+                                           : fmt::format("{} times {} of {}", weight, loss->name(), target);
+}
+
+void Head::check(const Schema& schema) const {
+  options_.loss->check(value_.shape, options_.target == "target" ? schema : schema_for(options_.target, schema));
+}
+
+double Head::apply_loss(std::span<const float> outputs, const Batch& batch, std::span<float> gradient) {
+  losses_.resize(batch.size());
+  std::ranges::fill(gradient, 0.0F);
+  with_target(options_.target, batch,
+              [&](const Batch& own) { options_.loss->compute(outputs, own, losses_, gradient); });
+  const std::span<const float> weights = batch.weights();
+  const std::size_t each = width();
+  double total = 0;
+  for (std::size_t sample = 0; sample < losses_.size(); ++sample) {
+    const float weight = static_cast<float>(options_.weight) * (weights.empty() ? 1 : weights[sample]);
+    total += double{weight} * losses_[sample];
+    for (float& slope : gradient.subspan(sample * each, each)) slope *= weight;
+  }
+  return total;
+}
+
+Metrics Head::metrics(Range own, std::size_t all) const {
+  Metrics metrics = options_.loss->metrics();
+  if (own.size() == all && options_.target == "target") return metrics;
+  for (auto& metric : metrics) metric = std::make_shared<HeadsMetric>(metric, options_.target, own, own.size() == all);
+  return metrics;
+}
+
+}  // namespace troupe

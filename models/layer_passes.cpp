@@ -1,0 +1,163 @@
+#include <algorithm>
+
+#include "core/vector_math.hpp"
+#include "models/cpu/kernels.hpp"
+#include "models/layer_graph.hpp"
+#include "troupe/error.hpp"
+
+namespace troupe {
+namespace {
+
+/// Grows but never shrinks, so that portions of different sizes do not clear it again.
+std::span<float> room_in(std::vector<float>& buffer, std::size_t size) {
+  if (buffer.size() < size) buffer.resize(size);
+  return std::span(buffer).first(size);
+}
+
+void throw_if_stopped(const Pass& pass) {
+  if (pass.stop.stop_requested()) throw Error("the run is ending");
+}
+
+}  // namespace
+
+void LayerGraph::initialize(std::span<float> weights, Random& random) const {
+  for (const Stage& stage : stages_) {
+    if (stage.layer) stage.layer->initialize(stage.wiring.weights.of(weights), random);
+  }
+}
+
+void LayerGraph::update_state(std::span<float> weights, std::span<const double> statistics) const {
+  for (const Stage& stage : stages_) {
+    if (stage.layer && !stage.is_frozen)
+      stage.layer->update_state(stage.wiring.weights.of(weights), stage.wiring.statistics.of(statistics));
+  }
+}
+
+void LayerGraph::predict(Pass& pass) {
+  forward(pass);
+  pass.outputs.resize(pass.batch.size() * output_width_);
+  float* place = pass.outputs.data();
+  for (const Head& head : heads_) {
+    if (head.options().auxiliary) continue;
+    copy_rows(pass.batch.size(), head.width(), {values_of(head.value()).data(), head.width()}, {place, output_width_});
+    place += head.width();
+  }
+}
+
+double LayerGraph::score(Pass& pass) {
+  predict(pass);
+  return loss_of(pass.outputs, pass.batch);
+}
+
+double LayerGraph::loss_of(std::span<const float> outputs, const Batch& batch) {
+  double loss = 0;
+  Range own;
+  for (Head& head : heads_) {
+    if (head.options().auxiliary) continue;
+    own = {own.end, own.end + head.width()};
+    std::vector<float> unused_gradient(batch.size() * head.width());
+    loss += head.apply_loss(outputs_at(own, outputs, batch.size()), batch, unused_gradient);
+  }
+  return loss;
+}
+
+double LayerGraph::gradient(Pass& pass, std::span<float> gradient) {
+  forward(pass);
+  if (!gradients_.empty() && !gradients_[0].empty()) spare_buffers_.push_back(std::move(gradients_[0]));
+  gradients_.assign(stages_.size() + 1, {});
+  double loss = 0;
+  for (Head& head : heads_) {
+    if (head.options().auxiliary && !pass.training) continue;
+    const std::span<const float> outputs = values_of(head.value());
+    std::vector<float> by_outputs = spare_buffer(outputs.size());
+    loss += head.apply_loss(outputs, pass.batch, std::span(by_outputs).first(outputs.size()));
+    add_to_gradient(head.value(), std::move(by_outputs), outputs.size());
+  }
+  for (std::size_t value = stages_.size(); value > 0; --value) {
+    throw_if_stopped(pass);
+    const Stage& stage = stages_[value - 1];
+    if (gradients_[value].empty()) {
+      std::ranges::fill(stage.wiring.weights.of(gradient), 0.0F);
+    } else {
+      backward(stage, std::move(gradients_[value]), gradient);
+    }
+  }
+  return loss;
+}
+
+void LayerGraph::backward(const Stage& stage, std::vector<float> by_output, std::span<float> gradient) {
+  const Wiring& wiring = stage.wiring;
+  for (const auto& [value, channels] : stage.parts) {
+    const std::size_t size = values_of(value).size();
+    std::vector<float> by_part = spare_buffer(size);
+    copy_rows(size / channels.size(), channels.size(),
+              {by_output.data() + channels.begin, stage.parts.back().channels.end}, {by_part.data(), channels.size()});
+    add_to_gradient(value, std::move(by_part), size);
+  }
+  if (!stage.parts.empty()) return spare_buffers_.push_back(std::move(by_output));
+
+  const std::size_t size = stage.pass.input.size();
+  std::vector<float> by_input = spare_buffer(needs_gradient_[wiring.input] || !stage.layer ? size : 0);
+  if (stage.layer) {
+    stage.layer->backward(stage.pass, {.output = std::span(by_output).first(stage.pass.output.size()),
+                                       .input = std::span(by_input).first(needs_gradient_[wiring.input] ? size : 0),
+                                       .weights = wiring.weights.of(gradient)});
+    spare_buffers_.push_back(std::move(by_output));
+  } else {
+    std::copy_n(by_output.begin(), size, by_input.begin());
+    add_to_gradient(wiring.addend.value(), std::move(by_output), size);
+  }
+  add_to_gradient(wiring.input, std::move(by_input), size);
+}
+
+std::vector<float> LayerGraph::spare_buffer(std::size_t size) {
+  if (spare_buffers_.empty()) spare_buffers_.emplace_back();
+  std::vector<float> buffer = std::move(spare_buffers_.back());
+  spare_buffers_.pop_back();
+  room_in(buffer, size);
+  return buffer;
+}
+
+void LayerGraph::add_to_gradient(std::size_t value, std::vector<float> part, std::size_t size) {
+  std::vector<float>& whole = gradients_[value];
+  if (needs_gradient_[value] && whole.empty()) return whole.swap(part);
+  if (needs_gradient_[value]) troupe::add(whole.data(), part.data(), std::span(whole).first(size));
+  spare_buffers_.push_back(std::move(part));
+}
+
+std::span<const float> LayerGraph::values_of(std::size_t value) const {
+  return value == 0 ? first_input_ : stages_[value - 1].pass.output;
+}
+
+void LayerGraph::forward(const Pass& pass) {
+  check_input(pass.batch);
+  for (const auto& [name, value, usual] : tunables_)
+    *value = pass.hyperparameters.contains(name) ? pass.hyperparameters.at(name) : usual;
+  first_input_ = input_of(pass);
+  for (std::size_t i = 0; i < stages_.size(); ++i) {
+    throw_if_stopped(pass);
+    Stage& stage = stages_[i];
+    if (stage.is_auxiliary && !pass.training) continue;
+    stage.pass = {.samples = pass.batch.size(),
+                  .training = pass.training && !stage.is_frozen,
+                  .weights = stage.wiring.weights.of(pass.weights),
+                  .input = values_of(stage.wiring.input),
+                  .output = room_in(stage.output, pass.batch.size() * stage.wiring.output_size),
+                  .random = pass.random.fork(i),
+                  .statistics = stage.wiring.statistics.of(pass.statistics)};
+    forward(stage, pass);
+  }
+}
+
+void LayerGraph::forward(Stage& stage, const Pass& pass) {
+  const std::span<float> output = stage.pass.output;
+  if (stage.layer) stage.layer->forward(stage.pass);
+  if (stage.wiring.addend) troupe::add(stage.pass.input.data(), values_of(*stage.wiring.addend).data(), output);
+  if (!stage.column.empty()) std::ranges::copy(pass.batch.dense(stage.column), output.begin());
+  for (const auto& [value, channels] : stage.parts) {
+    copy_rows(values_of(value).size() / channels.size(), channels.size(), {values_of(value).data(), channels.size()},
+              {output.data() + channels.begin, stage.parts.back().channels.end});
+  }
+}
+
+}  // namespace troupe
