@@ -100,16 +100,20 @@ void add_images(const fs::path& root, const fs::path& folder, std::int64_t label
   std::ranges::sort(entries.begin() + first, entries.end(), {}, &Entry::name);
 }
 
+constexpr const char* separators = " \t,;";
+
+std::string_view unquoted(std::string_view cell) {
+  return cell.size() > 2 && cell.starts_with('"') && cell.ends_with('"') ? cell.substr(1, cell.size() - 2) : cell;
+}
+
 Entry parse_entry(std::string_view line) {
-  constexpr const char* separators = " \t,;";
   const std::size_t cut = line.find_last_of(separators);
   require(cut != std::string_view::npos, "expected a path and a class's number, but found {}", quoted_word(line));
-  const auto label = static_cast<std::int64_t>(parse_key(line.substr(cut + 1), "a class's number"));
+  const auto label = static_cast<std::int64_t>(parse_key(unquoted(line.substr(cut + 1)), "a class's number"));
   require(label >= 0, "a class's number cannot be {}", label);
   std::string_view name = line.substr(0, line.find_last_not_of(separators, cut) + 1);
   name.remove_prefix(std::min(name.find_first_not_of(" \t"), name.size()));
-  if (name.size() > 2 && name.starts_with('"') && name.ends_with('"')) name = name.substr(1, name.size() - 2);
-  return {std::string(name), label};
+  return {std::string(unquoted(name)), label};
 }
 
 }  // namespace
@@ -144,6 +148,8 @@ Data read_image_list(const fs::path& list, const ImageOptions& options) {
   std::vector<Entry> entries;
   bool is_first = true;
   for_each_line(list, [&](std::string_view line) {
+    line = line.substr(0, line.find_last_not_of(separators) + 1);
+    if (line.empty()) return;
     // A header has no file's extension, and does not end in a number.
     const bool is_header = std::exchange(is_first, false) && line.find('.') == std::string_view::npos &&
                            !std::isdigit(line.back(), std::locale::classic());

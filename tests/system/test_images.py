@@ -81,7 +81,7 @@ def test_a_folder_and_a_list_train_alike_on_any_placement(job, tmp_path):
         for label, folder in enumerate(folders)
         for file in sorted(folder.glob("*/[0-9]*"))
     ]
-    (tmp_path / "list.csv").write_text("\r\n".join(["file,label", *lines]))
+    (tmp_path / "list.csv").write_text("\r\n".join(["file,label", *lines[:-1], lines[-1][:-1] + '"2",', ",,"]))
     train(job, tmp_path / "list", f"--set=data.train={tmp_path}/list.csv", "--processes=2", "--feeders=2")
     assert model_in(tmp_path / "list") == model_in(tmp_path / "folder")
 

@@ -58,8 +58,6 @@ def test_a_preset_has_the_logits_and_the_gradient_of_torchvisions(tmp_path, name
         # Without this, an untrained network this deep magnifies rounding too much for any comparison.
         if key.endswith("bn3.weight"):
             nn.init.constant_(parameter, 0.1)
-        if ".bn." in key:
-            nn.init.constant_(parameter, 1 if key.endswith("bias") else 0.3)
         # And without this, the logits hardly depend on the input.
         if parameter.dim() > 1:
             nn.init.kaiming_normal_(parameter)
@@ -70,6 +68,12 @@ def test_a_preset_has_the_logits_and_the_gradient_of_torchvisions(tmp_path, name
     assert expected.std(0).max() > 0.01
     np.testing.assert_allclose(logits_of(tmp_path), expected, rtol=0, atol=1e-3)
 
+    if name == "googlenet":
+        # Away from the kinks, at which rounding alone changes PyTorch's own gradient by 2%.
+        for key, parameter in model.named_parameters():
+            if ".bn." in key:
+                nn.init.constant_(parameter, 1 if key.endswith("bias") else 0.3)
+        start = write_job(tmp_path, name, model, inputs, labels)
     dropouts = {key: module for key, module in model.named_modules() if isinstance(module, nn.Dropout)}
     for dropout in dropouts.values():
         dropout.p = 0
