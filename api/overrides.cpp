@@ -25,13 +25,18 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(' ') + 1);
 }
 
+/// Whether it is a table that an unquoted name has made.
+bool is_prefix(const toml::node& value) {
+  const toml::table* inner = value.as_table();
+  return inner != nullptr && !inner->empty() &&
+         std::ranges::none_of(fields_of_a_range, [&](std::string_view field) { return inner->contains(field); });
+}
+
 void add_settings(const toml::table& table, const std::string& prefix, toml::table& joined) {
   for (const auto& [key, value] : table) {
     const std::string name = prefix + std::string(key.str());
-    const toml::table* inner = value.as_table();
-    if (inner != nullptr && !inner->empty() &&
-        std::ranges::none_of(fields_of_a_range, [&](std::string_view field) { return inner->contains(field); })) {
-      add_settings(*inner, name + ".", joined);
+    if (is_prefix(value)) {
+      add_settings(*value.as_table(), name + ".", joined);
     } else {
       require(joined.insert(name, value).second, "the setting {} is given twice", name);
     }
@@ -40,13 +45,10 @@ void add_settings(const toml::table& table, const std::string& prefix, toml::tab
 
 void join_names_in(toml::table* table) {
   if (table == nullptr) return;
-  const auto is_joined = [](const auto& entry) {
-    const toml::table* inner = entry.second.as_table();
-    return inner == nullptr ||
-           std::ranges::any_of(fields_of_a_range, [&](std::string_view field) { return inner->contains(field); });
-  };
+  bool is_joined = true;
+  for (const auto& [key, value] : *table) is_joined &= !is_prefix(value);
   // Copies forget the lines that errors name.
-  if (std::all_of(table->cbegin(), table->cend(), is_joined)) return;
+  if (is_joined) return;
   toml::table joined;
   add_settings(*table, "", joined);
   *table = std::move(joined);

@@ -56,8 +56,8 @@ class LayerGraph : public Model, public Network {
  private:
   /// A value in a concatenation, and the channels that it becomes.
   struct Part {
-    std::size_t value;
-    Range channels;
+    std::size_t value = 0;
+    Range channels{};
   };
 
   /// A layer, a sum, a concatenation or a further input.
