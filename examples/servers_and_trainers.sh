@@ -11,7 +11,7 @@ cd "$(mktemp -d /run/lab/run-XXX)"
 kill_on_the_way() {
   until grep -qs '"step":100,' out/metrics.jsonl; do sleep 0.01; done
   for pid in $(ip netns pids host2) $(ip netns pids host4); do
-    if grep -qsx troupe "/proc/$pid/comm"; then kill -KILL "$pid" || true; fi
+    if grep -qsx troupe "/proc/$pid/comm"; then kill -KILL "$pid" 2>/dev/null || true; fi
   done
 }
 if [[ ${1:-} == --kill ]]; then

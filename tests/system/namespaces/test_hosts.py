@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -103,7 +104,8 @@ def on_servers_and_trainers(*arguments, status=0):
 
 def test_the_parameter_server_survives_a_server_and_a_trainer():
     result, logs = on_servers_and_trainers("--kill", "--set=epochs=6", "--set=listeners.early_stopping.metric=auc")
-    assert logs.count("[0 host1] troupe: lost node") == 2
+    # Another node may find that one has gone before the coordinator does.
+    assert sorted(re.findall(r"\[0 host1\] troupe: (?:lost|dropped) node (\d)", logs)) == ["1", "3"]
     assert (result["samples"], result["lost_updates"]) == (6 * 40000, 0)
     assert result["validation"]["auc"] > 0.8
 
