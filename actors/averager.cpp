@@ -1,5 +1,6 @@
 // An all-reduce in two hops. Each node sums its own portions and sends every other node that node's slice; each
 // sums its slice over all portions and sends it to all. A node sends and receives about twice the model.
+// The vector goes bucket by bucket, each as soon as the node's trainers have completed it.
 
 #include <algorithm>
 #include <map>
@@ -7,15 +8,27 @@
 #include "actors/cast.hpp"
 #include "actors/tree.hpp"
 #include "actors/update.hpp"
+#include "core/halves.hpp"
 #include "troupe/error.hpp"
 
 namespace troupe {
 namespace {
 
+/// Adds while the trainers' threads are in their backward passes.
+constexpr WorkerId early_sums_thread{ThreadRole::network, 1};
+
 std::uint64_t portions_in(const std::vector<Term>& terms) {
   std::uint64_t count = 0;
   for (const Term& term : terms) count += term.portions.size();
   return count;
+}
+
+/// The range begins at an even element.
+Term part_of(const Term& term, Range range, bool with_tallies) {
+  Term part = with_tallies ? term : Term{term.portions, {}, {}, {}, term.rounding, term.is_packed};
+  part.gradient = term.is_packed ? term.gradient.slice(packed_size(range.begin), packed_size(range.end))
+                                 : term.gradient.slice(range.begin, range.end);
+  return part;
 }
 
 class Averager final : public Actor {
@@ -38,26 +51,34 @@ class Averager final : public Actor {
     collect();
   }
 
+  void on(Advanced& advanced) {
+    if (!is_current(advanced.round)) return;
+    round_->trainers[advanced.local_trainer] = std::move(advanced);
+    share_complete_buckets();
+  }
+
   void on(Computed& computed) {
     if (!is_current(computed.round)) return;
     const bool has_partners = round_->step.nodes.size() > 1 || node().cards.size() > 1;
     if (has_partners && computed.terms[0].gradient.mirror() != nullptr) return bring_to_host(std::move(computed));
-    round_->own.insert(round_->own.end(), computed.terms.begin(), computed.terms.end());
+    round_->trainers[computed.local_trainer] = {.terms = computed.terms, .buckets = checked().buckets.size()};
     round_->parts.push_back(std::move(computed));
-    if (portions_in(round_->own) == round_->step.work.mine.size()) share_own_terms();
+    round_->own_done_at = stage().now();
+    share_complete_buckets();
   }
 
   // Another node may be a step ahead of this one's coordinator link, so these wait in the inbox.
 
   void on(Contribution& contribution) {
     if (contribution.round < latest_round_) return;
-    std::ranges::move(contribution.terms, std::back_inserter(inbox_[contribution.round].contributed));
+    std::ranges::move(contribution.terms,
+                      std::back_inserter(inbox_[contribution.round].contributed[contribution.bucket]));
     collect();
   }
 
   void on(ReducedSlice& reduced) {
     if (reduced.round < latest_round_) return;
-    inbox_[reduced.round].reduced[reduced.slice] = std::move(reduced.sum);
+    inbox_[reduced.round].reduced[{reduced.bucket, reduced.slice}] = std::move(reduced.sum);
     collect();
   }
 
@@ -65,23 +86,27 @@ class Averager final : public Actor {
   struct Round {
     Step step;
     Time own_done_at;
+    std::map<std::uint32_t, Advanced> trainers{};
     std::vector<Computed> parts{};
-    std::vector<Term> own{};
+    std::uint32_t shared_buckets = 0;
     std::uint64_t bytes_sent = 0;
   };
 
   struct Inbox {
-    std::vector<Term> contributed;
-    std::map<std::uint32_t, Term> reduced;
+    /// By bucket, and then by slice.
+    std::map<std::uint32_t, std::vector<Term>> contributed;
+    std::map<std::pair<std::uint32_t, std::uint32_t>, Term> reduced;
   };
 
   void receive(Envelope& envelope) override { dispatch(*this, envelope); }
 
   [[nodiscard]] bool is_current(std::uint64_t round) const { return round_ && round_->step.round == round; }
+  [[nodiscard]] std::uint32_t last_bucket() const { return static_cast<std::uint32_t>(checked().buckets.size() - 1); }
 
-  [[nodiscard]] Range slice(std::uint32_t index) const {
+  /// From the bucket's beginning.
+  [[nodiscard]] Range slice(std::uint32_t bucket, std::uint32_t index) const {
     constexpr std::size_t floats_in_a_cache_line = 16;
-    const std::size_t size = checked().computes_gradients ? checked().size : 0;
+    const std::size_t size = checked().buckets.at(bucket).size();
     const Range lines =
         Range{0, (size + floats_in_a_cache_line - 1) / floats_in_a_cache_line}.part(index, round_->step.slices);
     return {std::min(lines.begin * floats_in_a_cache_line, size), std::min(lines.end * floats_in_a_cache_line, size)};
@@ -99,18 +124,29 @@ class Averager final : public Actor {
                  }});
   }
 
-  void share_own_terms() {
-    round_->own_done_at = stage().now();
-    put_in_order(round_->own, round_->step.work.mine);
-    if (round_->step.nodes.size() == 1) return deliver({{{0, checked().size}, round_->own}}, sum_tallies(round_->own));
+  void share_complete_buckets() {
+    std::vector<Term> own;
+    std::size_t complete = checked().buckets.size();
+    for (const auto& [index, trainer] : round_->trainers) {
+      own.insert(own.end(), trainer.terms.begin(), trainer.terms.end());
+      complete = std::min(complete, trainer.buckets);
+    }
+    if (portions_in(own) < round_->step.work.mine.size()) return;
+    put_in_order(own, round_->step.work.mine);
+    if (round_->step.nodes.size() == 1) return deliver({{{0, checked().buckets[0].end}, own}}, sum_tallies(own));
+    const std::size_t first = std::exchange(round_->shared_buckets, static_cast<std::uint32_t>(complete));
+    for (std::size_t bucket = first; bucket < complete; ++bucket) share(own, static_cast<std::uint32_t>(bucket));
+  }
 
-    sum_subtrees(round_->own, [this](const std::vector<Term>& sums) {
+  void share(std::vector<Term> terms, std::uint32_t bucket) {
+    const Range range = checked().buckets[bucket];
+    for (Term& term : terms) term = part_of(term, range, bucket == last_bucket());
+    sum_subtrees(std::move(terms), range.size(), [this, bucket](const std::vector<Term>& sums) {
       for (std::uint32_t index = 0; index < round_->step.slices; ++index) {
-        Contribution contribution{.round = round_->step.round};
+        Contribution contribution{round_->step.round, bucket};
         for (const Term& sum : sums) {
-          Term& part = contribution.terms.emplace_back(index == 0 ? sum : Term{.portions = sum.portions});
-          part.gradient = sum.gradient.slice(slice(index).begin, slice(index).end);
-          count_bytes(round_->step.nodes[index], part);
+          contribution.terms.push_back(part_of(sum, slice(bucket, index), index == 0));
+          count_bytes(round_->step.nodes[index], contribution.terms.back());
         }
         tell(round_->step.nodes[index], Role::averager, std::move(contribution));
       }
@@ -121,25 +157,30 @@ class Averager final : public Actor {
     if (!round_ || round_->step.nodes.size() == 1) return;
     const Step& step = round_->step;
     Inbox& inbox = inbox_[step.round];
-    if (portions_in(inbox.contributed) == step.work.portions) reduce(std::exchange(inbox.contributed, {}));
-    if (inbox.reduced.size() < step.slices) return;
-    std::vector<Segment> segments;
-    for (std::uint32_t index = 0; index < step.slices; ++index) {
-      segments.push_back({slice(index), {inbox.reduced[index]}});
-      require_slice(segments.back().terms, index);
+    for (auto& [bucket, terms] : inbox.contributed) {
+      if (portions_in(terms) == step.work.portions) reduce(std::exchange(terms, {}), bucket);
     }
-    deliver(std::move(segments), std::move(inbox.reduced[0]));
+    if (inbox.reduced.size() < step.slices * checked().buckets.size()) return;
+    std::vector<Segment> segments;
+    for (const auto& [place, term] : inbox.reduced) {
+      const Range part = slice(place.first, place.second);
+      const std::size_t begin = checked().buckets[place.first].begin;
+      segments.push_back({{begin + part.begin, begin + part.end}, {term}});
+      require_size(segments.back().terms, part.size());
+    }
+    deliver(std::move(segments), std::move(inbox.reduced.at({last_bucket(), 0})));
   }
 
-  void reduce(std::vector<Term> terms) {
+  void reduce(std::vector<Term> terms, std::uint32_t bucket) {
     const Step& step = round_->step;
     const auto index = static_cast<std::uint32_t>(std::ranges::find(step.nodes, stage().node()) - step.nodes.begin());
+    const std::size_t size = slice(bucket, index).size();
     put_in_order(terms, {0, step.work.portions});
-    require_slice(terms, index);
-    sum_subtrees(std::move(terms), [this, index](const std::vector<Term>& sums) {
+    require_size(terms, size);
+    sum_subtrees(std::move(terms), size, [this, bucket, index](const std::vector<Term>& sums) {
       for (const NodeId peer : round_->step.nodes) {
         count_bytes(peer, sums[0]);
-        tell(peer, Role::averager, ReducedSlice{round_->step.round, index, sums[0]});
+        tell(peer, Role::averager, ReducedSlice{round_->step.round, bucket, index, sums[0]});
       }
     });
   }
@@ -148,32 +189,49 @@ class Averager final : public Actor {
     if (to != stage().node()) round_->bytes_sent += term.gradient.span().size_bytes();
   }
 
-  void require_slice(const std::vector<Term>& terms, std::uint32_t index) const {
+  static void require_size(const std::vector<Term>& terms, std::size_t size) {
     for (const Term& term : terms) {
-      if (term.gradient.size() != slice(index).size()) throw Error("a node sent a slice of the wrong size");
+      if (term.gradient.size() != (term.is_packed ? packed_size(size) : size))
+        throw Error("a node sent a slice of the wrong size");
     }
   }
 
-  /// Adds the terms up as far as the tree allows. `done` is not called if the round is given up meanwhile.
-  void sum_subtrees(std::vector<Term> terms, const std::function<void(const std::vector<Term>&)>& done) {
+  /// Adds the terms up as far as the tree allows, into the form that they travel in. `done` is not called if the round
+  /// is given up meanwhile.
+  void sum_subtrees(std::vector<Term> terms, std::size_t size,
+                    const std::function<void(const std::vector<Term>&)>& done) {
     const auto held = std::make_shared<const std::vector<Term>>(std::move(terms));
     const std::vector<std::span<const Term>> groups = largest_subtrees(*held, round_->step.work.portions);
-    if (groups.size() == held->size()) return done(*held);
-    const std::size_t size = held->front().gradient.size();
+    const bool packs = checked().compression != Compression::none;
+    if (groups.size() == held->size() && !packs) return done(*held);
     const auto sums = std::make_shared<std::vector<Term>>();
     for (const auto group : groups) {
-      sums->push_back(sum_tallies(group));
-      sums->back().gradient = group.size() == 1 ? group[0].gradient : node().pool.take(size);
+      Term& sum = sums->emplace_back(sum_tallies(group));
+      sum.gradient =
+          group.size() == 1 && !packs ? group[0].gradient : node().pool.take(packs ? packed_size(size) : size);
+      sum.rounding = checked().compression;
+      sum.is_packed = packs;
+      // An odd count leaves half a float unwritten.
+      if (packs && size > 0) sum.gradient.span().back() = 0;
     }
-    const auto add_range = [held, groups, sums](Range range) {
+    const auto add_range = [held, groups, sums, packs](Range range) {
       for (std::size_t i = 0; i < groups.size(); ++i) {
-        if (groups[i].size() > 1)
-          sum_gradients(groups[i], range.begin, (*sums)[i].gradient.span().subspan(range.begin, range.size()));
+        if (packs) {
+          pack_sum(groups[i], range, (*sums)[i].gradient);
+        } else if (groups[i].size() > 1) {
+          sum_gradients(groups[i], range.begin, range.of((*sums)[i].gradient.span()));
+        }
       }
     };
-    offload_parts(size, round_->step.work.step, add_range, [this, round = round_->step.round, sums, done] {
+    const auto go_on = [this, round = round_->step.round, sums, done] {
       if (is_current(round)) done(*sums);
-    });
+    };
+    const std::uint64_t step = round_->step.work.step;
+    if (round_->shared_buckets > last_bucket()) return offload_parts(size, step, add_range, go_on);
+    offload({.worker = early_sums_thread,
+             .step = step,
+             .work = [add_range, size] { add_range({0, size}); },
+             .done = go_on});
   }
 
   void deliver(std::vector<Segment> segments, Term total) {

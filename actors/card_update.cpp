@@ -1,17 +1,13 @@
 #include <thread>
 
 #include "actors/update.hpp"
+#include "actors/workbench.hpp"
 #include "core/threads.hpp"
 
 namespace troupe {
 
 void download(const Node& node, Computed& computed) {
-  for (Term& term : computed.terms) {
-    if (term.gradient.mirror() == nullptr) continue;
-    const Floats values = node.pool.take(node.checked.size);
-    node.cards[computed.local_trainer]->download(term.gradient, values.span(), term.training);
-    term.gradient = values;
-  }
+  for (Term& term : computed.terms) Workbench(node, computed.local_trainer).download(term);
 }
 
 CardUpdate::CardUpdate(const Node& node, Step step, Averaged gradient, ModelState before)

@@ -9,6 +9,7 @@ namespace troupe {
 
 /// Owns progress and membership: hands out work, commits steps, and takes the one decision to stop.
 std::shared_ptr<Actor> make_sync_coordinator(const Casting& casting);
+std::shared_ptr<Actor> make_local_coordinator(const Casting& casting);
 std::shared_ptr<Actor> make_server_coordinator(const Casting& casting);
 std::shared_ptr<Actor> make_population_coordinator(const Casting& casting);
 
@@ -16,7 +17,10 @@ std::shared_ptr<Actor> make_population_coordinator(const Casting& casting);
 std::shared_ptr<Actor> make_member(const Casting& casting, std::vector<ActorId> others);
 
 /// Owns the node's weights and optimizer state. Shares each round among the trainers and applies its gradient.
-std::shared_ptr<Actor> make_replica(const Casting& casting);
+std::shared_ptr<Actor> make_sync_replica(const Casting& casting);
+
+/// Owns the node's weights, and takes its share of the replicas that step alone through each round.
+std::shared_ptr<Actor> make_local_replica(const Casting& casting);
 
 /// Sums the trainers' gradients in a fixed order, with the averagers of the other nodes.
 std::shared_ptr<Actor> make_averager(const Casting& casting);

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <set>
 
+#include "actors/local/checks.hpp"
 #include "actors/population/checks.hpp"
 #include "actors/server/checks.hpp"
 #include "actors/server/live_tables.hpp"
@@ -102,6 +103,7 @@ void check_optimizer(CheckedJob& checked) {
   const Job& job = checked.job;
   Settings& settings = checked.shared_settings;
   checked.rule = make_rule(job.optimizer);
+  checked.slots = checked.rule->slot_count();
   checked.blocks = blocks_of(*checked.tensors, checked.rule->needs_whole_tensors() ? checked.size : largest_block);
   add_under(settings, "optimizer", checked.rule->settings());
   add_under(settings, "schedule", schedule_settings(job.schedule, job.warmup));
@@ -145,7 +147,12 @@ void check_steps(CheckedJob& checked) {
   const Job& job = checked.job;
   require(job.batch > 0 && job.batch <= largest_batch, "batch must be from 1 to {}", largest_batch);
   require(!job.epochs || (job.train && !checked.stream), "epochs needs training data that is not a stream; use steps");
-  const std::uint64_t asked = std::visit([](const auto& topology) { return topology.portions; }, job.topology);
+  const std::uint64_t asked = std::visit(
+      [](const auto& topology) -> std::uint64_t {
+        if constexpr (requires { topology.portions; }) return topology.portions;
+        return 1;
+      },
+      job.topology);
   require(asked <= job.batch, "topology.portions is {}, more than the batch of {}", asked, job.batch);
   checked.portions = asked > 0 ? asked : std::clamp<std::uint64_t>(std::bit_floor(job.batch / 32), 1, 16);
   checked.computes_gradients = job.learn;
@@ -157,6 +164,19 @@ void check_steps(CheckedJob& checked) {
                                   {"validation.every_steps", fmt::to_string(job.validate_every)},
                                   {"topology.type", "sync"},
                                   {"topology.portions", fmt::to_string(checked.portions)}});
+}
+
+void check_exchange(CheckedJob& checked) {
+  // Smaller buckets would cost more in messages than they hide.
+  constexpr std::size_t least_in_a_bucket = std::size_t{1} << 18U;
+  constexpr std::size_t most_buckets = 32;
+  checked.buckets = checked.computes_gradients
+                        ? buckets_of(*checked.tensors, std::max(least_in_a_bucket, checked.size / most_buckets))
+                        : std::vector<Range>(1);
+  const auto* sync = std::get_if<Sync>(&checked.job.topology);
+  if (sync == nullptr || sync->compression == Compression::none || !checked.computes_gradients) return;
+  checked.compression = sync->compression;
+  checked.shared_settings["topology.compression"] = sync->compression == Compression::fp16 ? "fp16" : "bf16";
 }
 
 void check_listeners(CheckedJob& checked) {
@@ -192,7 +212,7 @@ void check_starting_point(CheckedJob& checked) {
     expected["data.validation"] = checked.saved_settings["data.validation"];
   const auto differs = difference(checked.saved_settings, "this job", expected, "the checkpoint");
   require(!differs, "cannot resume from a checkpoint of another job: {}", differs.value_or(""));
-  require(saved.tensors == *checked.tensors && saved.state.slots.size() == checked.rule->slot_count(),
+  require(saved.tensors == *checked.tensors && saved.state.slots.size() == checked.slots,
           "cannot resume: the checkpoint has the model's tensors in another order");
   require(saved.tables.tables == checked.spec.tables,
           "cannot resume: the checkpoint has the model's tables in another order");
@@ -219,6 +239,8 @@ CheckedJob::CheckedJob(Job unchecked) : job(std::move(unchecked)) {
   check_steps(*this);
   check_parameter_server(*this);
   check_population(*this);
+  check_exchange(*this);
+  check_replicas(*this);
   check_listeners(*this);
   check_starting_point(*this);
   // A run may go on in another precision, as it may on another device.

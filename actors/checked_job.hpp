@@ -29,6 +29,27 @@ struct CheckedPopulation : Population {
   std::uint32_t ensemble = 0;
 };
 
+enum class Travels : std::uint8_t { mean, gossip, signs };
+
+/// The topologies whose replicas step alone, as one.
+struct CheckedReplicas {
+  Travels travels = Travels::mean;
+  std::uint32_t count = 0;
+  /// The most steps of one replica in a round.
+  std::uint64_t period = 1;
+  /// Each replica gets one run of a round's batches, and does not take turns.
+  bool takes_runs = false;
+  /// How many of the optimizer's vectors are averaged: all or none.
+  std::size_t averaged_slots = 0;
+  // The state's last slot is the outer momentum, or else the weights whose passes are averaged.
+  std::optional<OuterOptimizer> outer{};
+  bool averages_passes = false;
+  double probability = 0;
+  float first_threshold = 0;
+
+  [[nodiscard]] bool keep_states() const { return travels != Travels::mean; }
+};
+
 /// A job that has been found valid, with what follows from it. Nothing in it changes during a run.
 struct CheckedJob {
   /// Throws InputError.
@@ -70,7 +91,13 @@ struct CheckedJob {
   /// For each tensor.
   std::vector<std::size_t> group_of;
   std::uint64_t portions = 1;
+  /// The vectors that the state has beside the weights.
+  std::size_t slots = 0;
+  /// What averagers sum, in the order in which it is sent.
+  std::vector<Range> buckets;
+  Compression compression = Compression::none;
   /// Nothing under other topologies.
+  std::optional<CheckedReplicas> replicas;
   std::optional<ParameterServer> server;
   std::optional<CheckedPopulation> population;
   /// Its members are the portions of a step of sync averaging.

@@ -30,7 +30,9 @@ void HostUpdate::for_each_block(Range range, Visit visit) const {
 
 MeanGradient HostUpdate::addends(Range range, std::span<float> scratch) const {
   for (const Segment& segment : gradient_.segments) {
-    if (range.begin < segment.range.begin || range.end > segment.range.end || segment.terms.size() > 2) continue;
+    if (range.begin < segment.range.begin || range.end > segment.range.end || segment.terms.size() > 2 ||
+        segment.terms[0].rounding != Compression::none)
+      continue;
     const auto part = [&](const Term& term) { return term.gradient.data() + (range.begin - segment.range.begin); };
     return {part(segment.terms[0]), segment.terms.size() == 2 ? part(segment.terms[1]) : nullptr, range.size()};
   }
@@ -91,6 +93,19 @@ void HostUpdate::complete() {
   }
   apply(all);
   if (finite_ && node_.checked.spec.statistics > 0) update_untrained_state();
+}
+
+LegStep step_alone(const Node& node, Computed computed, const Step& step, MemberState& state) {
+  download(node, computed);
+  const Term whole = computed.terms.at(0);
+  HostUpdate update(
+      node, step,
+      {.segments = {{{0, node.checked.size}, {whole}}}, .training = whole.training, .parts = {std::move(computed)}},
+      state.state);
+  update.complete();
+  if (!update.is_finite()) return {whole.training, step.lr, update.blame(), update.norms()};
+  state = {update.after(), state.updates + 1};
+  return {whole.training, step.lr, std::nullopt, update.norms()};
 }
 
 }  // namespace troupe

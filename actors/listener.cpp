@@ -18,12 +18,13 @@ class Hearing final : public Control {
 
   void hear(const Event& event) {
     Listener& listener = *checked_.job.listeners[verdict_.listener];
-    is_members_ = std::visit(
-        [](const auto& each) {
-          if constexpr (requires { each.member; }) return each.member.has_value();
-          return false;
-        },
-        event);
+    is_one_of_a_round_ = (checked_.replicas && std::holds_alternative<StepEvent>(event)) ||
+                         std::visit(
+                             [](const auto& each) {
+                               if constexpr (requires { each.member; }) return each.member.has_value();
+                               return false;
+                             },
+                             event);
     validating_ = std::holds_alternative<ValidationEvent>(event);
     std::visit(Overloaded{[&](const StartEvent& start) { listener.on_start(start, *this); },
                           [&](const StepEvent& step) { listener.on_step(step, *this); },
@@ -62,7 +63,7 @@ class Hearing final : public Control {
     require_deciding("save");
     require(checked_.tables.empty() || !tables.folder.empty(), "save: the model has tables, whose rows need a folder");
     verdict_.saves.push_back(
-        {std::move(write), std::move(tables), is_members_ ? std::optional(verdict_.listener) : std::nullopt});
+        {std::move(write), std::move(tables), is_one_of_a_round_ ? std::optional(verdict_.listener) : std::nullopt});
   }
 
   std::map<std::string, double>& state() override {
@@ -86,7 +87,7 @@ class Hearing final : public Control {
   Verdict verdict_;
   std::stop_token stop_;
   bool validating_ = false;
-  bool is_members_ = false;
+  bool is_one_of_a_round_ = false;
 };
 
 std::uint64_t step_of(const Event& event) {

@@ -55,6 +55,16 @@ struct Work {
   std::optional<ActorId> reply_to{};
   /// Of the tables.
   bool best_rows = false;
+  /// The trainer sends Advanced as the buckets of its last portion become complete.
+  bool reports_buckets = false;
+};
+
+/// The terms that a trainer will answer with, of which so many buckets are complete. Their tallies are not.
+struct Advanced {
+  std::uint64_t round = 0;
+  std::uint32_t local_trainer = 0;
+  std::vector<Term> terms{};
+  std::size_t buckets = 0;
 };
 
 struct Computed {
@@ -104,7 +114,7 @@ struct Donate {
 struct Save {
   std::function<void(const Checkpoint&)> write{};
   TableSaves tables{};
-  /// A population's members have many events in a round, which would all save the same. A listener's last one counts.
+  /// Members and replicas have many events in a round, which would all save the same. A listener's last one counts.
   std::optional<std::uint32_t> once_for_listener{};
 };
 
@@ -155,8 +165,8 @@ struct Continuation {
   std::function<void()> run{};
 };
 
-using LocalMessage = std::variant<Fetch, Fed, Work, Computed, Averaged, FirstState, Donate, Verdict, LinkUp, LinkDown,
-                                  StreamChanged, Query, Coaching, Retire, Retired, Continuation>;
+using LocalMessage = std::variant<Fetch, Fed, Work, Advanced, Computed, Averaged, FirstState, Donate, Verdict, LinkUp,
+                                  LinkDown, StreamChanged, Query, Coaching, Retire, Retired, Continuation>;
 
 struct Envelope {
   NodeId from = 0;

@@ -90,12 +90,28 @@ class Trainer final : public Actor {
 
   void compute(Round& round, const Fed& fed, const std::stop_token& stop) {
     const Assignment& work = round.work.now;
-    Term term = bench_.compute({work, round.portion, fed, round.work.weights, round.work.hyperparameters, stop});
+    Workbench::Inputs inputs{work, round.portion, fed, round.work.weights, round.work.hyperparameters, stop};
+    if (round.work.reports_buckets && round.portion + 1 == work.mine.end) return compute_in_stages(round, inputs);
+    Term term = bench_.compute(inputs);
     if (node().nccl == nullptr || work.split != Split::train)
       return push_and_merge(round.terms, std::move(term), work.portions, bench_.card());
     // NCCL keeps to no tree, and adds the last gradient bucket by bucket, while the card is still computing the rest.
     if (round.terms.empty() || round.portion + 1 == work.mine.end) return round.terms.push_back(std::move(term));
     merge(round.terms[0], term, bench_.card());
+  }
+
+  /// The term is not merged into the earlier ones, which the averager is reading.
+  void compute_in_stages(Round& round, Workbench::Inputs& inputs) {
+    // The last bucket waits for the tallies.
+    BucketProgress progress(std::span(checked().buckets).first(checked().buckets.size() - 1));
+    inputs.advanced = [&](const Term& term, std::size_t offset) {
+      const Range reached = progress.reach(offset);
+      if (reached.size() == 0) return;
+      Advanced advanced{round.work.round, id().index, round.terms, reached.end};
+      advanced.terms.push_back(term);
+      stage().post({Role::averager}, {stage().node(), std::move(advanced)});
+    };
+    round.terms.push_back(bench_.compute(inputs));
   }
 
   WorkerId worker_;

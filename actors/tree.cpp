@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 
+#include "core/halves.hpp"
 #include "core/vector_math.hpp"
 #include "models/card.hpp"
 #include "troupe/error.hpp"
@@ -24,14 +25,24 @@ std::pair<std::span<const Term>, std::span<const Term>> children(std::span<const
   return {terms.first(left), terms.subspan(left)};
 }
 
-/// Returns the sum of one block: in `scratch`, or where it lies if there is only one term.
+/// Returns the sum of one block: in `scratch`, or where it lies if that is what it is.
 const float* sum_block(std::span<const Term> terms, std::size_t offset, std::span<float> scratch) {
-  if (terms.size() == 1) return terms[0].gradient.data() + offset;
-  const auto [left, right] = children(terms);
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): it is written before it is read
-  std::array<float, block_size> right_scratch;
-  add(sum_block(left, offset, scratch), sum_block(right, offset, std::span(right_scratch).first(scratch.size())),
-      scratch);
+  const Term& first = terms[0];
+  const float* sum = scratch.data();
+  if (terms.size() > 1) {
+    const auto [left, right] = children(terms);
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): it is written before it is read
+    std::array<float, block_size> right_scratch;
+    add(sum_block(left, offset, scratch), sum_block(right, offset, std::span(right_scratch).first(scratch.size())),
+        scratch);
+  } else if (first.is_packed) {
+    unpack_halves(first.rounding, first.gradient.data(), offset, scratch);
+    return sum;
+  } else {
+    sum = first.gradient.data() + offset;
+  }
+  if (first.rounding == Compression::none) return sum;
+  round_to(first.rounding, sum, scratch);
   return scratch.data();
 }
 
@@ -76,6 +87,10 @@ void merge(Term& left, const Term& right, Card* card) {
     left.gradient = {};
   } else if (right.gradient.mirror() != nullptr) {
     card->add(left.gradient, right.gradient);
+  } else if (left.rounding != Compression::none) {
+    const std::array both = {Term{{0, 1}, left.gradient, {}, {}, left.rounding},
+                             Term{{1, 2}, right.gradient, {}, {}, left.rounding}};
+    sum_gradients(both, 0, left.gradient.span());
   } else {
     add(left.gradient.data(), right.gradient.data(), left.gradient.span());
   }
@@ -104,6 +119,24 @@ void sum_gradients(std::span<const Term> terms, std::size_t offset, std::span<fl
     const std::span<float> block = sum.subspan(done, std::min(block_size, sum.size() - done));
     const float* result = sum_block(terms, offset + done, block);
     if (result != block.data()) std::copy_n(result, block.size(), block.data());
+  }
+}
+
+void pack_sum(std::span<const Term> terms, Range range, const Floats& packed) {
+  std::array<float, block_size> scratch{};
+  for (std::size_t offset = range.begin; offset < range.end; offset += block_size) {
+    const std::size_t size = std::min(block_size, range.end - offset);
+    pack_halves(terms[0].rounding, {sum_block(terms, offset, std::span(scratch).first(size)), size}, packed.data(),
+                offset);
+  }
+}
+
+void sum_segments(std::span<const Segment> segments, Range range, std::span<float> sum) {
+  for (const Segment& segment : segments) {
+    const std::size_t begin = std::max(range.begin, segment.range.begin);
+    const std::size_t end = std::min(range.end, segment.range.end);
+    if (begin < end)
+      sum_gradients(segment.terms, begin - segment.range.begin, sum.subspan(begin - range.begin, end - begin));
   }
 }
 

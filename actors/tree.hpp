@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "comm/messages.hpp"
+#include "actors/mail.hpp"
 
 namespace troupe {
 
@@ -25,7 +25,6 @@ std::vector<std::span<const Term>> largest_subtrees(std::span<const Term> terms,
 void merge(Term& left, const Term& right, Card* card);
 
 /// Appends a term, and adds it into those before it as far as they complete a subtree.
-
 void push_and_merge(std::vector<Term>& stack, Term term, std::uint64_t total, Card* card = nullptr);
 
 // These take the terms of one subtree, in order.
@@ -34,5 +33,10 @@ void push_and_merge(std::vector<Term>& stack, Term term, std::uint64_t total, Ca
 Term sum_tallies(std::span<const Term> terms);
 /// Writes the elements of the gradient's sum from `offset` on.
 void sum_gradients(std::span<const Term> terms, std::size_t offset, std::span<float> sum);
+/// Writes a range of that sum, in the terms' 16 bits, to its place in `packed`.
+void pack_sum(std::span<const Term> terms, Range range, const Floats& packed);
+
+/// Writes a range of the vector that the segments add up to.
+void sum_segments(std::span<const Segment> segments, Range range, std::span<float> sum);
 
 }  // namespace troupe

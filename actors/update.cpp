@@ -23,14 +23,7 @@ void PendingUpdate::make_room(const std::function<Floats()>& new_vector) {
 
 bool PendingUpdate::needs_norms() const { return step_.wants_norms || node_.checked.job.clip.norm > 0; }
 
-void PendingUpdate::sum(Range range, std::span<float> into) const {
-  for (const Segment& segment : gradient_.segments) {
-    const std::size_t begin = std::max(range.begin, segment.range.begin);
-    const std::size_t end = std::min(range.end, segment.range.end);
-    if (begin < end)
-      sum_gradients(segment.terms, begin - segment.range.begin, into.subspan(begin - range.begin, end - begin));
-  }
-}
+void PendingUpdate::sum(Range range, std::span<float> into) const { sum_segments(gradient_.segments, range, into); }
 
 void PendingUpdate::note_norms(std::span<const double> squares) {
   if (!step_.wants_norms) return;

@@ -94,6 +94,10 @@ class CardUpdate : public PendingUpdate {
   Floats staged_;
 };
 
+/// A step that a member or a replica takes by itself, on the calling thread, from what one trainer has computed.
+/// `state` moves on unless the step has a fault, which names the trainer or the optimizer.
+LegStep step_alone(const Node& node, Computed computed, const Step& step, MemberState& state);
+
 /// Brings a trainer's terms from its card into the host's memory. It waits.
 void download(const Node& node, Computed& computed);
 

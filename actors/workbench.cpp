@@ -57,15 +57,21 @@ ModelState first_state(const Node& node) {
   return fresh_state(node, checked.job.seed);
 }
 
+Floats zeros(const Node& node) {
+  Floats vector = node.pool.take(node.checked.size);
+  std::ranges::fill(vector.span(), 0.0F);
+  return vector;
+}
+
+std::vector<Floats> zeroed_slots(const Node& node, std::size_t count) {
+  std::vector<Floats> slots;
+  std::generate_n(std::back_inserter(slots), count, [&] { return zeros(node); });
+  return slots;
+}
+
 ModelState fresh_state(const Node& node, std::uint64_t seed) {
   const CheckedJob& checked = node.checked;
-  const auto zeros = [&] {
-    Floats vector = node.pool.take(checked.size);
-    std::ranges::fill(vector.span(), 0.0F);
-    return vector;
-  };
-  ModelState state{.weights = zeros()};
-  std::generate_n(std::back_inserter(state.slots), checked.rule->slot_count(), zeros);
+  ModelState state{.weights = zeros(node), .slots = zeroed_slots(node, checked.slots)};
   Random random = random_for(seed, Draw::first_weights);
   if (checked.job.init.empty()) checked.model->initialize(state.weights.span(), random);
   std::ranges::copy(checked.job.init.values(), state.weights.data());
@@ -117,6 +123,7 @@ Term Workbench::compute_with(const Inputs& inputs, const Floats& weights, std::u
               .stop = inputs.stop,
               .hyperparameters = inputs.hyperparameters,
               .rows = inputs.rows,
+              .precision = checked.job.precision,
               .weight = weight_of(batch)};
     for (const std::string& policy : checked.spec.policies) pass.policy_weights[policy] = pass.weight;
     return pass;
@@ -136,8 +143,9 @@ Term Workbench::compute_with(const Inputs& inputs, const Floats& weights, std::u
   Pass pass = pass_for(Draw::training, work.step);
   if (checked.computes_gradients) {
     term.gradient = node_.new_vector();
+    term.rounding = checked.compression;
     card_ != nullptr ? card_->compute_gradient(pass, *inputs.fed.staged, weights, term.gradient)
-                     : train(*model, pass, term);
+                     : train(*model, inputs, pass, term);
   } else {
     term.training.loss = score(pass);
   }
@@ -145,14 +153,18 @@ Term Workbench::compute_with(const Inputs& inputs, const Floats& weights, std::u
   term.training.weight = pass.weight;
   term.training.records = std::move(pass.records);
   term.training.policy_weights = std::move(pass.policy_weights);
+  // A card would add without rounding.
+  if (term.rounding != Compression::none) download(term);
   return term;
 }
 
-void Workbench::train(Model& model, Pass& pass, Term& term) const {
+void Workbench::train(Model& model, const Inputs& inputs, Pass& pass, Term& term) const {
   if (!node_.checked.spec.overwrites_gradient) std::ranges::fill(term.gradient.span(), 0.0F);
   term.training.sums.resize(node_.checked.spec.statistics);
   pass.statistics = term.training.sums;
-  term.training.loss = model.gradient(pass, term.gradient.span());
+  const auto complete = [&](std::size_t offset) { inputs.advanced(term, offset); };
+  term.training.loss = inputs.advanced ? model.gradient_in_stages(pass, term.gradient.span(), complete)
+                                       : model.gradient(pass, term.gradient.span());
 }
 
 Tally Workbench::tally_scores(const Pass& pass, double loss) const {
@@ -165,6 +177,12 @@ Tally Workbench::tally_scores(const Pass& pass, double loss) const {
     metric->add(pass.outputs, pass.batch, std::span(tally.sums).last(metric->sum_count()));
   }
   return tally;
+}
+
+void Workbench::download(Term& term) const {
+  if (term.gradient.mirror() == nullptr) return;
+  const Floats on_card = std::exchange(term.gradient, node_.pool.take(node_.checked.size));
+  card_->download(on_card, term.gradient.span(), term.training);
 }
 
 void Workbench::close() {

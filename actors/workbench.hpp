@@ -13,6 +13,10 @@ Portion portion_of(const Assignment& work, std::uint64_t index);
 /// A run of the node's portions for each trainer that gets any.
 std::vector<Work> share_among_trainers(const Work& whole, std::uint32_t trainers, std::uint32_t first_trainer);
 
+/// As long as the weights, in the host's memory.
+Floats zeros(const Node& node);
+std::vector<Floats> zeroed_slots(const Node& node, std::size_t count);
+
 /// What a run starts from: its checkpoint's state, the job's first weights, or the model's own. It is not for a
 /// handler.
 ModelState first_state(const Node& node);
@@ -32,6 +36,8 @@ class Workbench {
     std::span<const Rows> rows{};
     /// What `rows` point into. They must be zeroed.
     std::span<const Floats> row_gradients{};
+    /// Hears that a term's gradient is complete from an offset on.
+    std::function<void(const Term&, std::size_t)> advanced{};
   };
 
   Workbench(const Node& node, std::uint32_t trainer)
@@ -42,12 +48,14 @@ class Workbench {
   /// Scores the portion, or computes its gradient, or both for a stream. What a member of a population throws, apart
   /// from InputError, comes back in the training tally.
   Term compute(const Inputs& inputs);
+  /// Brings a term that is on the card into the host's memory. It waits.
+  void download(Term& term) const;
   void close();
 
  private:
   Term compute_with(const Inputs& inputs, const Floats& weights, std::uint64_t random_key);
   Term contain(const Inputs& inputs, const Floats& weights, std::uint64_t random_key);
-  void train(Model& model, Pass& pass, Term& term) const;
+  void train(Model& model, const Inputs& inputs, Pass& pass, Term& term) const;
   [[nodiscard]] Tally tally_scores(const Pass& pass, double loss) const;
 
   const Node& node_;

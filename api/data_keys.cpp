@@ -137,16 +137,17 @@ DataKeys read_neighbourhoods(const Section& data, bool binary_labels) {
 
 DataKeys read_format(const Section& data, bool binary_labels) {
   if (!data.has("format")) allow(data, {"train", "validation", "test"});
-  const std::string_view format = data.choice("format", {"idx", "npy", "libsvm", "multislot", "slot_values", "walks",
-                                                         "graph", "images", "cifar10", "cifar100"});
+  const std::string_view format = data.choice("format", {"idx", "npy", "libsvm", "rankings", "multislot", "slot_values",
+                                                         "walks", "graph", "images", "cifar10", "cifar100"});
   if (format == "images" || format.starts_with("cifar")) return read_image_keys(data, format);
   if (format == "idx" || format == "npy") return read_arrays(data, format == "idx" ? read_idx : read_npy);
   if (format == "walks") return read_walks(data);
   if (format == "graph") return read_neighbourhoods(data, binary_labels);
-  if (format != "libsvm")
+  if (format == "multislot" || format == "slot_values")
     return read_text(data, format == "multislot" ? read_multislot : read_slot_values, read_slot_options(data));
   allow(data, {"train", "validation", "test", "features", "first_index"});
-  return read_text(data, read_libsvm, read_libsvm_options(data, binary_labels));
+  if (format == "rankings" && !data.has("features")) data.refuse("features", "must say how many features there are");
+  return read_text(data, format == "libsvm" ? read_libsvm : read_rankings, read_libsvm_options(data, binary_labels));
 }
 
 }  // namespace

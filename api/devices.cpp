@@ -9,6 +9,7 @@
 #include "core/check.hpp"
 #include "core/text.hpp"
 #include "core/threads.hpp"
+#include "models/cpu/kernels.hpp"
 #include "models/layer_graph.hpp"
 
 namespace troupe {
@@ -102,16 +103,19 @@ void equip(Node& node) {
           "NCCL is only for the gradients of sync averaging");
   require(placement.exchange == Exchange::host || node.checked.spec.scores.empty(),
           "NCCL does not carry a model's records");
+  require(placement.exchange == Exchange::host || node.checked.compression == Compression::none,
+          "topology.compression is not for NCCL, whose own 16 bits are the exchange nccl-bf16");
   node.checked.shared_settings["exchange"] = exchanges.at(static_cast<std::size_t>(placement.exchange));
   if (placement.cards.empty()) {
-    if (node.checked.job.precision != Precision::float32 && placement.trainers > 0)
-      node.log.warn("the job's precision applies only to GPUs; this node computes in float32");
+    if (placement.trainers > 0 && whole.precision != Precision::float32 &&
+        (whole.precision != Precision::bf16 || !has_bf16()))
+      node.log.warn("this node's processor lacks the job's precision, and computes in float32");
     return;
   }
   const std::shared_ptr<const CardJob> job = card_job(node.checked, placement.exchange);
   for (const std::uint32_t ordinal : placement.cards)
     node.cards.push_back(load_cuda().make(job, ordinal, node.cards.size()));
-  node.runs_ahead = job->is_replayable;
+  node.runs_ahead = job->is_replayable && node.checked.compression == Compression::none;
   if (placement.exchange != Exchange::host) node.nccl = &load_nccl();
 }
 

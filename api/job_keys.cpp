@@ -180,7 +180,7 @@ JobKeys read_job_keys(const Section& root) {
 
   const Section model = root.section("model");
   const Section data = root.section("data");
-  keys.model = read_model_keys(model);
+  keys.model = read_model_keys(model, data);
   model.read("init", keys.init);
   model.read("fresh", keys.fresh);
   if (model.has("fresh") && !keys.init) model.refuse("fresh", "is only for a model with an init");

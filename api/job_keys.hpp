@@ -67,6 +67,6 @@ std::vector<LayerKeys> read_layer_keys(const Section& model);
 ModelFactory network_of(std::vector<LayerKeys> layers, Shape input, std::shared_ptr<const Loss> loss);
 DataKeys read_image_keys(const Section& data, std::string_view format);
 DataKeys read_data_keys(const Section& data, bool binary_labels);
-std::function<ModelFactory(const Schema&)> read_model_keys(const Section& model);
+std::function<ModelFactory(const Schema&)> read_model_keys(const Section& model, const Section& data);
 
 }  // namespace troupe

@@ -76,7 +76,7 @@ ModelFor read_graph_sage(const Section& model) {
   return [options](const Schema& schema) { return graph_sage(input_shape(schema), options); };
 }
 
-ModelFor read_unfrozen(const Section& model) {
+ModelFor read_unfrozen(const Section& model, const Section& data) {
   if (!model.has("preset")) {
     if (model.has("classes")) model.refuse("classes", "is only for a preset");
     allow(model, {"layers", "loss"});
@@ -84,12 +84,17 @@ ModelFor read_unfrozen(const Section& model) {
       return network_of(layers, input_shape(schema), loss);
     };
   }
-  const std::string name(model.choice("preset", {"cifar10", "alexnet", "vgg16", "googlenet", "resnet18", "resnet50",
-                                                 "resnet152", "sparse_linear", "click", "deepwalk", "graph_sage"}));
+  const std::string name(
+      model.choice("preset", {"cifar10", "alexnet", "vgg16", "googlenet", "resnet18", "resnet50", "resnet152",
+                              "sparse_linear", "click", "deepwalk", "graph_sage", "ranking_perceptron"}));
   if (name == "click") return read_click_model(model);
   if (model.has("layers")) model.refuse("layers", "cannot stand beside a preset");
   if (name == "deepwalk") return read_deepwalk(model);
   if (name == "graph_sage") return read_graph_sage(model);
+  if (name == "ranking_perceptron") {
+    allow(model, {});
+    return [features = data.required<std::size_t>("features")](const Schema&) { return ranking_perceptron(features); };
+  }
   allow(model, {"loss", "classes"});
   const bool is_linear = name == "sparse_linear";
   std::size_t usual_classes = name == "cifar10" ? 10 : 1000;
@@ -102,8 +107,8 @@ ModelFor read_unfrozen(const Section& model) {
 
 }  // namespace
 
-ModelFor read_model_keys(const Section& model) {
-  ModelFor unfrozen = read_unfrozen(model);
+ModelFor read_model_keys(const Section& model, const Section& data) {
+  ModelFor unfrozen = read_unfrozen(model, data);
   if (!model.has("frozen")) return unfrozen;
   return [unfrozen, patterns = model.required<std::vector<std::string>>("frozen")](const Schema& schema) {
     return frozen(unfrozen(schema), patterns);

@@ -93,8 +93,10 @@ Run Runtime::start(Job job) {
   }
   wire(*stage, node);
   // A copy of the state, or a slice of two terms for each level of the tree.
-  const std::size_t largest_letter =
-      checked.size * std::max<std::size_t>(checked.rule->slot_count() + 2, (2 * std::bit_width(checked.portions)) + 2);
+  const std::uint64_t portions = checked.replicas ? checked.replicas->count : checked.portions;
+  const std::size_t summed = checked.replicas ? checked.buckets[0].size() : checked.size;
+  const std::size_t largest_letter = std::max<std::size_t>(checked.size * (checked.rule->slot_count() + 3),
+                                                           summed * ((2 * std::bit_width(portions)) + 2));
   constexpr std::size_t most_floats_of_rows = std::size_t{1} << 31U;
   stage->open(node->pool, largest_letter + (checked.tables.empty() ? 0 : most_floats_of_rows));
   state.stages.push_back(stage);

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 
@@ -83,18 +85,75 @@ Population read_population(const Section& topology) {
   return population;
 }
 
+LocalSgd read_local_sgd(const Section& topology) {
+  topology.allow({"type", "replicas", "period", "average_optimizer_state", "outer"});
+  LocalSgd local;
+  topology.read("replicas", local.replicas);
+  topology.read("period", local.period);
+  topology.read("average_optimizer_state", local.average_optimizer_state);
+  if (const std::optional<bool> on = topology.as_switch("outer")) {
+    if (*on) local.outer.emplace();
+  } else if (const Section outer = topology.section("outer"); outer.is_present()) {
+    outer.allow({"lr", "momentum"});
+    outer.read("lr", local.outer.emplace().lr);
+    outer.read("momentum", local.outer->momentum);
+  }
+  return local;
+}
+
+Mixing read_mixing(const Section& topology) {
+  topology.allow({"type", "parts", "average_optimizer_state", "average_passes"});
+  Mixing mixing;
+  topology.read("parts", mixing.parts);
+  topology.read("average_optimizer_state", mixing.average_optimizer_state);
+  topology.read("average_passes", mixing.average_passes);
+  return mixing;
+}
+
+Gossip read_gossip(const Section& topology) {
+  topology.allow({"type", "replicas", "probability"});
+  Gossip gossip;
+  topology.read("replicas", gossip.replicas);
+  topology.read("probability", gossip.probability);
+  return gossip;
+}
+
+ThresholdSharing read_threshold_sharing(const Section& topology) {
+  topology.allow({"type", "replicas", "threshold"});
+  ThresholdSharing sharing;
+  topology.read("replicas", sharing.replicas);
+  topology.read("threshold", sharing.threshold);
+  return sharing;
+}
+
+Sync read_sync(const Section& topology) {
+  if (topology.has("mode")) topology.refuse("mode", "is only for the type parameter_server");
+  if (topology.has("strategy")) topology.refuse("strategy", "is only for the type population");
+  if (topology.has("replicas")) topology.refuse("replicas", "is only for the types local_sgd, gossip and threshold");
+  topology.allow({"type", "portions", "compression"});
+  if (topology.has("compression") && topology.required<std::string>("compression") == "threshold")
+    topology.refuse("compression", "cannot be threshold, which is a type of topology");
+  const Section::Names types = {"none", "fp16", "bf16"};
+  Sync sync{.compression = static_cast<Compression>(
+                std::ranges::find(types, topology.choice("compression", types, "none")) - types.begin())};
+  topology.read("portions", sync.portions);
+  return sync;
+}
+
 }  // namespace
 
 Topology read_topology_keys(const Section& topology) {
-  const std::string_view type = topology.choice("type", {"sync", "parameter_server", "population"}, "sync");
+  const std::string_view type = topology.choice(
+      "type", {"sync", "local_sgd", "mixing", "gossip", "threshold", "parameter_server", "population"}, "sync");
   if (type == "parameter_server") return read_parameter_server(topology);
   if (type == "population") return read_population(topology);
-  if (topology.has("mode")) topology.refuse("mode", "is only for the type parameter_server");
-  if (topology.has("strategy")) topology.refuse("strategy", "is only for the type population");
-  topology.allow({"type", "portions"});
-  Sync sync;
-  topology.read("portions", sync.portions);
-  return sync;
+  if (type == "sync") return read_sync(topology);
+  if (topology.has("portions"))
+    topology.refuse("portions", fmt::format("is not for {}, whose replicas take whole batches", type));
+  if (type == "local_sgd") return read_local_sgd(topology);
+  if (type == "mixing") return read_mixing(topology);
+  if (type == "gossip") return read_gossip(topology);
+  return read_threshold_sharing(topology);
 }
 
 std::map<std::uint64_t, Hyperparameters> read_changes(const Section& changes) {

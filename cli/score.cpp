@@ -41,7 +41,7 @@ int predict(const Arguments& arguments) {
   const Data inputs = file.read_inputs(arguments.input);
   Batch batch(inputs->schema());
   const std::unique_ptr<Model> model = file.model(batch.schema())();
-  const std::string loss = arguments.raw_outputs ? "" : model->spec().settings.at("loss");
+  const std::string loss = arguments.raw_outputs ? "" : model->spec().settings["loss"];
 
   for (std::uint64_t first = 0; first < inputs->size(); first += batch_size) {
     std::vector<std::uint64_t> indices(std::min(batch_size, inputs->size() - first));

@@ -36,8 +36,8 @@ static void serialize(Archive auto& archive, EpochEvent& event) {
 static void serialize(Archive auto& archive, Result& result) {
   archive(result.stop, result.steps, result.epochs, result.samples, result.skipped_steps, result.skipped_samples,
           result.unreadable_samples, result.lost_samples, result.lost_updates, result.repeated_steps,
-          result.dropped_events, result.train_seconds, result.validation, result.test, result.best, result.evaluations,
-          result.leaderboard, result.lineage);
+          result.dropped_events, result.bytes_sent, result.train_seconds, result.validation, result.test, result.best,
+          result.evaluations, result.leaderboard, result.lineage);
 }
 
 Parcel encode(const Letter& letter) { return pack(letter.to, letter.message); }

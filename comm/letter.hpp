@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "comm/local_messages.hpp"
 #include "comm/messages.hpp"
 #include "comm/population_messages.hpp"
 #include "comm/shard_messages.hpp"
@@ -14,7 +15,8 @@ using WireMessage =
                  StepReport, Commit, Evaluate, EvaluationReport, KeepBest, Announce, StopRequest, PauseRequest,
                  SetRequest, Finish, GroupName, BrokenExchange, Ticket, TicketReport, Pull, Pulled, Push, Pushed, Apply,
                  Release, Survey, Arrange, Move, Shipment, Receipt, ShardLayout, Gather, SaveRows, Tidy, Answer, Leg,
-                 LegReport, Obtain, Obtained, Borrow, Lent, Retain, Show>;
+                 LegReport, Obtain, Obtained, Borrow, Lent, Retain, Show, LocalRound, Hand, Handed, SharedSigns,
+                 LocalReport>;
 
 struct Letter {
   ActorId to{};

@@ -12,6 +12,7 @@
 #include "comm/node_id.hpp"
 #include "core/range.hpp"
 #include "core/state.hpp"
+#include "troupe/averaging.hpp"
 #include "troupe/listener.hpp"
 
 namespace troupe {
@@ -153,24 +154,29 @@ struct Term {
   Floats gradient{};
   Tally training{};
   Tally scoring{};
+  /// What the gradient counts as rounded to. It is stored so only if it is packed.
+  Compression rounding = Compression::none;
+  bool is_packed = false;
 
-  void serialize(auto& archive) { archive(portions, gradient, training, scoring); }
+  void serialize(auto& archive) { archive(portions, gradient, training, scoring, rounding, is_packed); }
 };
 
-/// One node's terms, cut to the receiver's slice. Tallies go only with the first slice.
+/// One node's terms, cut to the receiver's slice of a bucket. Tallies go only with the last bucket's first slice.
 struct Contribution {
   std::uint64_t round = 0;
+  std::uint32_t bucket = 0;
   std::vector<Term> terms{};
 
-  void serialize(auto& archive) { archive(round, terms); }
+  void serialize(auto& archive) { archive(round, bucket, terms); }
 };
 
 struct ReducedSlice {
   std::uint64_t round = 0;
+  std::uint32_t bucket = 0;
   std::uint32_t slice = 0;
   Term sum{};
 
-  void serialize(auto& archive) { archive(round, slice, sum); }
+  void serialize(auto& archive) { archive(round, bucket, slice, sum); }
 };
 
 /// From the coordinator's node: how the averagers of a generation find each other in NCCL.
@@ -208,6 +214,13 @@ struct StepReport {
   std::map<std::string, double> norms{};
   ModelState state{};
 
+  /// Makes the times and bytes the cluster's. The slowest node waited for nobody, so its exchange is the exchange
+  /// itself.
+  void take_in(const StepReport& other) {
+    compute_seconds = std::max(compute_seconds, other.compute_seconds);
+    exchange_seconds = std::min(exchange_seconds, other.exchange_seconds);
+    bytes_sent = std::max(bytes_sent, other.bytes_sent);
+  }
   void serialize(auto& archive) {
     archive(round, fault, compute_seconds, exchange_seconds, portion_seconds, bytes_sent, own_scoring);
   }

@@ -59,6 +59,7 @@ std::string to_json(const Result& result) {
                {"lost_updates", result.lost_updates},
                {"repeated_steps", result.repeated_steps},
                {"dropped_events", result.dropped_events},
+               {"bytes_sent", result.bytes_sent},
                {"train_seconds", result.train_seconds}};
   if (result.validation) json["validation"] = json_of(*result.validation);
   if (result.test) json["test"] = json_of(*result.test);

@@ -46,6 +46,17 @@ struct MemberState {
   void serialize(auto& archive) { archive(state, updates); }
 };
 
+/// What a replica keeps to itself between rounds.
+struct ReplicaState {
+  /// Its weights under gossip, and its residual under threshold sharing.
+  Floats vector{};
+  std::vector<Floats> slots{};
+  std::uint64_t updates = 0;
+  float threshold = 0;
+
+  void serialize(auto& archive) { archive(vector, slots, updates, threshold); }
+};
+
 /// A loss and other sums over some samples.
 struct Tally {
   std::uint64_t samples = 0;

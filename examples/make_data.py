@@ -59,9 +59,25 @@ def write_graph(folder: Path) -> None:
     write(folder / "split.txt", (["train", "validation", "test"][3 * node // NODES] for node in range(NODES)))
 
 
+def write_rankings(folder: Path) -> None:
+    """In each query, the right candidate is the one whose features have the highest hidden worth."""
+    worth = [random.gauss(0, 1) for _ in range(FEATURES + 1)]
+
+    def lines(queries: int) -> Iterator[str]:
+        for query in range(queries):
+            candidates = [sorted(random.sample(range(1, FEATURES + 1), 4)) for _ in range(random.randint(2, 6))]
+            right = max(candidates, key=lambda features: sum(worth[index] for index in features))
+            for features in candidates:
+                yield " ".join([str(int(features == right)), f"qid:{query}", *(f"{index}:1" for index in features)])
+
+    write(folder / "rankings-train.svm", lines(4000))
+    write(folder / "rankings-validation.svm", lines(500))
+
+
 if __name__ == "__main__":
     target = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "data"
     target.mkdir(parents=True, exist_ok=True)
     random.seed(0)
     write_clicks(target)
     write_graph(target)
+    write_rankings(target)

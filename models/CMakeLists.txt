@@ -7,7 +7,7 @@ troupe_folder(models
           policies/policy_gradient.cpp policies/policy_network.cpp policies/simulator.cpp
           population/ensemble.cpp population/noise.cpp population/search.cpp population/strategies.cpp
           presets/googlenet.cpp presets/preset.cpp presets/resnet.cpp
-          sparse/bags.cpp sparse/deepwalk.cpp sparse/graph_sage.cpp
+          sparse/bags.cpp sparse/deepwalk.cpp sparse/graph_sage.cpp sparse/perceptron.cpp
   USES troupe_core Eigen3::Eigen)
 target_compile_definitions(troupe_models PRIVATE EIGEN_DONT_PARALLELIZE)
 

@@ -19,7 +19,7 @@ constexpr std::size_t largest_block = 4096;
 
 std::vector<Block> blocks_of(const std::vector<Tensor>& tensors, std::size_t most = largest_block);
 
-/// Runs of whole tensors that NCCL sums together, in the order that a backward pass completes them: the last first.
+/// Runs of whole tensors that are summed together, in the order that a backward pass completes them: the last first.
 /// Each but the final one has at least `least` floats.
 std::vector<Range> buckets_of(const std::vector<Tensor>& tensors, std::size_t least = std::size_t{4} << 20U);
 

@@ -42,6 +42,8 @@ class LayerGraph : public Model, public Network {
   void predict(Pass& pass) override;
   double score(Pass& pass) override;
   double gradient(Pass& pass, std::span<float> gradient) override;
+  double gradient_in_stages(Pass& pass, std::span<float> gradient,
+                            const std::function<void(std::size_t)>& complete) override;
 
  protected:
   // For a model that makes the layers' input itself.

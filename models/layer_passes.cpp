@@ -62,6 +62,11 @@ double LayerGraph::loss_of(std::span<const float> outputs, const Batch& batch) {
 }
 
 double LayerGraph::gradient(Pass& pass, std::span<float> gradient) {
+  return gradient_in_stages(pass, gradient, [](std::size_t) {});
+}
+
+double LayerGraph::gradient_in_stages(Pass& pass, std::span<float> gradient,
+                                      const std::function<void(std::size_t)>& complete) {
   forward(pass);
   if (!gradients_.empty() && !gradients_[0].empty()) spare_buffers_.push_back(std::move(gradients_[0]));
   gradients_.assign(stages_.size() + 1, {});
@@ -81,6 +86,7 @@ double LayerGraph::gradient(Pass& pass, std::span<float> gradient) {
     } else {
       backward(stage, std::move(gradients_[value]), gradient);
     }
+    if (stage.wiring.weights.size() > 0) complete(stage.wiring.weights.begin);
   }
   return loss;
 }
@@ -144,7 +150,8 @@ void LayerGraph::forward(const Pass& pass) {
                   .input = values_of(stage.wiring.input),
                   .output = room_in(stage.output, pass.batch.size() * stage.wiring.output_size),
                   .random = pass.random.fork(i),
-                  .statistics = stage.wiring.statistics.of(pass.statistics)};
+                  .statistics = stage.wiring.statistics.of(pass.statistics),
+                  .precision = pass.precision};
     forward(stage, pass);
   }
 }

@@ -20,6 +20,7 @@ struct Checkpoint::Contents {
   /// Of a population, whose leader is `state`.
   Pedigree pedigree{};
   std::map<Spot, MemberState> member_states{};
+  std::map<std::uint32_t, ReplicaState> replicas{};
 };
 
 /// Waits for any vectors that are on a card.

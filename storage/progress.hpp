@@ -31,6 +31,17 @@ struct DataPosition {
   void serialize(auto& archive) { archive(epoch, used, owed); }
 };
 
+/// Of replicas that step alone.
+struct LocalProgress {
+  /// Rounds whose mean was applied, and the most updates of one replica in each, summed.
+  std::uint64_t rounds = 0;
+  std::uint64_t updates = 0;
+  /// Under gossip, by replica. They total 1.
+  std::vector<double> shares{};
+
+  void serialize(auto& archive) { archive(rounds, updates, shares); }
+};
+
 using ListenerState = std::map<std::string, double>;
 
 /// All of a run's state but its tensors. It is part of the checkpoint format: a change needs a new version.
@@ -49,8 +60,10 @@ struct Progress {
   std::uint64_t lost_samples = 0;
   std::uint64_t lost_updates = 0;
   std::uint64_t repeated_steps = 0;
+  std::uint64_t bytes_sent = 0;
   double train_seconds = 0;
   DataPosition data{};
+  LocalProgress local{};
 
   /// An evaluation and an epoch event can still be owed when a run is cancelled.
   bool evaluation_due = false;
@@ -71,8 +84,8 @@ struct Progress {
 
   void serialize(auto& archive) {
     archive(run, servers, step, updates, samples, skipped_steps, skipped_samples, skipped_in_a_row, lost_samples,
-            lost_updates, repeated_steps, train_seconds, data, evaluation_due, epochs_announced, epoch_loss,
-            loss_since_evaluation, leader, window, evaluations, best, best_kept_by, listeners, changes);
+            lost_updates, repeated_steps, bytes_sent, train_seconds, data, local, evaluation_due, epochs_announced,
+            epoch_loss, loss_since_evaluation, leader, window, evaluations, best, best_kept_by, listeners, changes);
   }
 };
 

@@ -12,11 +12,12 @@ troupe_warnings(troupe_shared_tests)
 
 # Linked with the folders' objects, so that it can reach what the library hides.
 add_executable(troupe_tests
-  actors/averaging_test.cpp actors/elastic_test.cpp actors/every_topology_test.cpp actors/parameter_server_test.cpp
+  actors/averaging_test.cpp actors/elastic_test.cpp actors/every_topology_test.cpp actors/overlap_test.cpp
+  actors/parameter_server_test.cpp actors/replicas_test.cpp
   actors/population_faults_test.cpp actors/population_test.cpp actors/simulator_test.cpp
   actors/table_saves_test.cpp actors/tables_test.cpp actors/tree_test.cpp
   api/environment_test.cpp api/host_test.cpp api/job_test.cpp
-  comm/link_test.cpp
+  comm/compression_test.cpp comm/link_test.cpp
   core/core_test.cpp
   gpu/pretended_card.cpp gpu/pretended_nccl.cpp gpu/pretended_test.cpp
   listeners/listeners_test.cpp

@@ -90,6 +90,7 @@ bool Coordinator::act() {
   if (const auto epoch = ledger_.take_epoch()) return announce(*epoch);
   if (!stop_) stop_ = limit_reached();
   if (stop_ && !ledger_.is_evaluated()) {
+    if (!has_reached(Goal::state)) return work_towards(Goal::state);
     before_last_evaluation();
     return evaluate(Purpose::validation);
   }
@@ -133,6 +134,10 @@ bool Coordinator::begin_training() {
   if (is_in_step && trainers > checked().portions && job().steps != 0) {
     node().log.warn("a batch has {}, which leaves {}; raise topology.portions to use them",
                     counted(checked().portions, "portion"), counted(trainers - checked().portions, "spare trainer"));
+  }
+  if (checked().replicas && trainers > checked().replicas->count && job().steps != 0) {
+    node().log.warn("the job has work for {} at once, which leaves {}", counted(checked().replicas->count, "trainer"),
+                    counted(trainers - checked().replicas->count, "spare trainer"));
   }
   for (const auto& [key, used] : progress.data.used) {
     const auto holds = [&](const Membership::Entry& entry) { return entry.data[0].key == key; };

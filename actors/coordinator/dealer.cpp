@@ -107,6 +107,12 @@ Assignment whole_step(const CheckedJob& checked, std::uint64_t step) {
   return {Split::train, step, (step - 1) / steps_in_an_epoch(checked), samples, portions, portions, portions.size()};
 }
 
+DataPosition position_after(const CheckedJob& checked, std::uint64_t step) {
+  const Assignment work = whole_step(checked, step);
+  if (step % steps_in_an_epoch(checked) == 0) return {.epoch = work.epoch + 1};
+  return {.epoch = work.epoch, .used = {{0, work.samples.end}}};
+}
+
 Assignment Deal::hand_of(NodeId node) const {
   const auto found = std::ranges::find(hands, node, &std::pair<NodeId, Assignment>::first);
   return found == hands.end() ? Assignment{} : found->second;
@@ -212,6 +218,10 @@ Deal Dealer::evaluation(Split split, std::uint64_t step) {
     samples.push_back(entry.data.at(static_cast<std::size_t>(split)).samples);
   if (is_local(split)) return deal_local({.split = split, .step = step}, samples);
   return deal_shared(whole_evaluation(checked_, split, step));
+}
+
+Deal Dealer::replicas(std::uint64_t step) {
+  return deal_shared({.step = step, .portions = checked_.replicas.value().count});
 }
 
 Deal Dealer::nothing() const {

@@ -39,6 +39,7 @@ std::uint64_t total_steps_of(const CheckedJob& checked, std::uint64_t samples);
 // For replayable data, as if one trainer had all the portions.
 
 Assignment whole_step(const CheckedJob& checked, std::uint64_t step);
+DataPosition position_after(const CheckedJob& checked, std::uint64_t step);
 Assignment whole_evaluation(const CheckedJob& checked, Split split, std::uint64_t step);
 /// A job without data has one endless epoch.
 std::uint64_t steps_in_an_epoch(const CheckedJob& checked);
@@ -56,6 +57,8 @@ class Dealer {
   [[nodiscard]] std::vector<Deal> steps_after(std::uint64_t step, const Deal& deal);
   /// With no portions if the job lacks that split.
   [[nodiscard]] Deal evaluation(Split split, std::uint64_t step);
+  /// With a portion for each of those that step alone.
+  [[nodiscard]] Deal replicas(std::uint64_t step);
   [[nodiscard]] Deal nothing() const;
 
   /// What the node's training data goes by in a DataPosition.

@@ -71,6 +71,7 @@ StepEvent Ledger::record_step(TakenStep step) {
     progress_.loss_since_evaluation += loss;
     progress_.window += step.scoring;
   }
+  progress_.bytes_sent += event.bytes_sent;
   progress_.train_seconds += step.seconds;
 
   if (const std::uint64_t period = checked_.job.validate_every; period > 0) {
@@ -182,6 +183,7 @@ Result Ledger::result(const Stop& stop) const {
                 .lost_samples = progress_.lost_samples,
                 .lost_updates = progress_.lost_updates,
                 .repeated_steps = progress_.repeated_steps,
+                .bytes_sent = progress_.bytes_sent,
                 .train_seconds = progress_.train_seconds,
                 .model = progress_.best ? checked_.as_weights(state_.best, state_.best_step, true)
                                         : checked_.as_weights(state_.weights, state_.step),

@@ -55,6 +55,7 @@ class Ledger {
   ValidationEvent record_evaluation(Scores scores);
   /// A resumed run keeps the name that it has.
   void name_run(std::uint64_t name) { progress_.run = progress_.run == 0 ? name : progress_.run; }
+  void record_replicas(LocalProgress local) { progress_.local = std::move(local); }
   void record_servers(std::uint32_t count) { progress_.servers = count; }
   void record_repeats(std::uint64_t steps) { progress_.repeated_steps += steps; }
   /// Some shards have returned to an earlier progress. Returns the updates that they have lost.

@@ -103,10 +103,7 @@ class SyncCoordinator final : public Coordinator {
     for (const auto& [rank, report] : round.reports) {
       // Only the node that holds the bad term knows the trainer.
       if (report.fault && (!own.fault || own.fault->actor == "optimizer")) own.fault = report.fault;
-      // The slowest node waited for nobody, so its exchange is the exchange itself.
-      own.compute_seconds = std::max(own.compute_seconds, report.compute_seconds);
-      own.exchange_seconds = std::min(own.exchange_seconds, report.exchange_seconds);
-      own.bytes_sent = std::max(own.bytes_sent, report.bytes_sent);
+      own.take_in(report);
       own.scoring += report.own_scoring;
     }
     broken_exchanges_ = 0;

@@ -123,30 +123,21 @@ class Coach final : public Actor {
     MemberState& member = lap.report.made;
     const Hyperparameters& settings = lap.leg.stretch.settings;
     const Rates rates = checked().rates(settings, {member.updates, lap.work.epoch, lap.leg.total_steps});
-    download(node(), computed);
-    const Term whole = computed.terms[0];
-    LegStep taken{whole.training.without_sums(), rates.lr};
-    if (!checked().computes_gradients) {
-      if (!whole.training.has_finite_loss()) taken.fault = {name_of(lap), "loss"};
-      return lap.report.steps.push_back(std::move(taken));
+    LegStep taken{computed.terms[0].training, rates.lr};
+    if (checked().computes_gradients) {
+      taken = step_alone(node(), std::move(computed),
+                         {.work = lap.work,
+                          .update_count = rates.count,
+                          .lr = rates.lr,
+                          .weight_decay = rates.weight_decay,
+                          .hyperparameters = settings,
+                          .wants_norms = lap.leg.measures},
+                         member);
+    } else if (!taken.training.has_finite_loss()) {
+      taken.fault = {.value = "loss"};
     }
-    HostUpdate update(
-        node(),
-        {.work = lap.work,
-         .update_count = rates.count,
-         .lr = rates.lr,
-         .weight_decay = rates.weight_decay,
-         .hyperparameters = settings,
-         .wants_norms = lap.leg.measures},
-        {.segments = {{{0, checked().size}, {whole}}}, .training = whole.training, .parts = {std::move(computed)}},
-        member.state);
-    update.complete();
-    taken.norms = update.norms();
-    if (update.is_finite()) {
-      member = {update.after(), member.updates + 1};
-    } else {
-      taken.fault = {name_of(lap), update.blame().value};
-    }
+    if (taken.fault) taken.fault->actor = name_of(lap);
+    taken.training = taken.training.without_sums();
     lap.report.steps.push_back(std::move(taken));
   }
 

@@ -43,10 +43,7 @@ std::optional<Parameters> Learner::attempt(const Lesson& lesson, std::size_t ste
   Term term = bench_.compute({work, work.mine.begin, lesson.batches[step], weights.dense.mirrored(node_.cards.size()),
                               lesson.ticket.hyperparameters, lesson.stop,
                               needs.rows_for(0, weights.rows, gradient.rows), gradient.rows});
-  if (Card* card = bench_.card()) {
-    const Floats on_card = std::exchange(term.gradient, node_.pool.take(node_.checked.size));
-    card->download(on_card, term.gradient.span(), term.training);
-  }
+  bench_.download(term);
   const char* bad = non_finite_part(term);
   if (bad == nullptr && !std::ranges::all_of(gradient.rows, [](const Floats& rows) { return all_finite(rows.span()); }))
     bad = "gradient";
@@ -79,8 +76,7 @@ void Learner::blend(const Push& push, double share) {
 
 void Learner::begin_period(const Needs& needs, const Parameters& pulled) {
   if (!copy_) {
-    ModelState state{.weights = pulled.dense, .slots = std::vector<Floats>(node_.checked.rule->slot_count())};
-    for (Floats& slot : state.slots) std::ranges::fill((slot = node_.pool.take(node_.checked.size)).span(), 0.0F);
+    ModelState state{.weights = pulled.dense, .slots = zeroed_slots(node_, node_.checked.slots)};
     copy_.emplace(node_).set_slice({std::move(state)});
     local_updates_ = 0;
   }

@@ -33,7 +33,7 @@ class LiveStage final : public Stage, public std::enable_shared_from_this<LiveSt
   /// Starts the actors that have been spawned. `largest_letter` is in floats.
   void open(FloatPool pool, std::size_t largest_letter);
   /// Does nothing once the run is over.
-  void post(ActorId to, Envelope envelope);
+  void post(ActorId to, Envelope envelope) override;
   /// The result, once the run's threads have ended, apart from any that overran.
   std::optional<Result> wait_until(Time deadline);
   /// Whether the run is over and has no thread left.

@@ -48,6 +48,8 @@ class Stage {
 
   virtual void spawn(ActorId id, std::shared_ptr<Actor> actor) = 0;
   virtual void send(ActorId to, Envelope envelope) = 0;
+  /// As `send`, from outside a handler.
+  virtual void post(ActorId to, Envelope envelope) { send(to, std::move(envelope)); }
   virtual void send_at(Time time, ActorId to, Envelope envelope) = 0;
 
   /// Letters to one node arrive in order, except that one without tensors may overtake one with them.

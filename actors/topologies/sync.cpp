@@ -15,14 +15,8 @@
 namespace troupe {
 
 void wire_sync(const Spawner& spawner) {
-  std::vector<ActorId> computing = {
-      spawner.spawn({Role::replica}, make_replica),
-      spawner.spawn({Role::averager}, spawner.node->nccl != nullptr ? make_nccl_averager : make_averager)};
-  for (std::uint32_t i = 0; i < spawner.node->placement.trainers; ++i) spawner.spawn_trainer(i, computing);
-  // Training waits for a deciding listener, so the first trainer's thread is free, and already awake.
-  spawner.spawn_listeners({ThreadRole::trainer, 0});
-  if (spawner.coordinates()) spawner.spawn({Role::coordinator}, make_sync_coordinator);
-  spawner.spawn({Role::member}, make_member, computing);
+  wire_in_step(spawner, make_sync_coordinator, make_sync_replica,
+               spawner.node->nccl != nullptr ? make_nccl_averager : make_averager);
 }
 
 }  // namespace troupe

@@ -23,7 +23,17 @@ void Spawner::spawn_listeners(WorkerId for_deciding) const {
   }
 }
 
+void wire_in_step(const Spawner& spawner, MakeActor coordinator, MakeActor replica, MakeActor averager) {
+  std::vector<ActorId> computing = {spawner.spawn({Role::replica}, replica), spawner.spawn({Role::averager}, averager)};
+  for (std::uint32_t i = 0; i < spawner.node->placement.trainers; ++i) spawner.spawn_trainer(i, computing);
+  // Training waits for a deciding listener, so the first trainer's thread is free, and already awake.
+  spawner.spawn_listeners({ThreadRole::trainer, 0});
+  if (spawner.coordinates()) spawner.spawn({Role::coordinator}, coordinator);
+  spawner.spawn({Role::member}, make_member, computing);
+}
+
 void wire(Stage& stage, const std::shared_ptr<const Node>& node) {
+  if (node->checked.replicas) return wire_local({stage, node});
   if (node->checked.population) return wire_population({stage, node});
   node->checked.server ? wire_parameter_server({stage, node}) : wire_sync({stage, node});
 }

@@ -24,7 +24,12 @@ struct Spawner {
   void spawn_listeners(WorkerId for_deciding) const;
 };
 
+using MakeActor = std::shared_ptr<Actor> (*)(const Casting&);
+
+/// Every node has a replica, an averager and its trainers with their feeders.
+void wire_in_step(const Spawner& spawner, MakeActor coordinator, MakeActor replica, MakeActor averager);
 void wire_sync(const Spawner& spawner);
+void wire_local(const Spawner& spawner);
 void wire_parameter_server(const Spawner& spawner);
 void wire_population(const Spawner& spawner);
 

@@ -85,6 +85,11 @@ struct LibsvmOptions {
 /// Lines of "label index:value index:value ...".
 TROUPE_API Data read_libsvm(const std::filesystem::path& path, const LibsvmOptions& options = {});
 
+/// Lines of "label qid:N index:value ...", in which each run of one qid is a sample: a query's candidates. "input" has
+/// their features, one candidate after another, and "candidates" has for each the count of those, with its label as the
+/// value. `features` must be given.
+TROUPE_API Data read_rankings(const std::filesystem::path& path, const LibsvmOptions& options);
+
 struct SlotOptions {
   /// Columns of keys, and dense columns, under the names that the file has for them.
   Schema slots{};

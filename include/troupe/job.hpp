@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "troupe/averaging.hpp"
 #include "troupe/checkpoint.hpp"
 #include "troupe/data.hpp"
 #include "troupe/listeners.hpp"
@@ -16,13 +17,6 @@
 #include "troupe/population.hpp"
 
 namespace troupe {
-
-/// Sync averaging: one optimizer step on the mean gradient of each batch.
-struct Sync {
-  /// The parts that a batch is cut into, which is the most trainers that can work at once.
-  /// 0 means the largest power of two up to batch / 32, from 1 to 16.
-  std::uint32_t portions = 0;
-};
 
 /// Shards own the weights and the optimizer. Trainers pull what a batch needs, and push what they made of it.
 struct ParameterServer {
@@ -50,7 +44,7 @@ struct ParameterServer {
   std::uint32_t in_flight = 0;
 };
 
-using Topology = std::variant<Sync, ParameterServer, Population>;
+using Topology = std::variant<Sync, LocalSgd, Mixing, Gossip, ThresholdSharing, ParameterServer, Population>;
 
 /// Every so many steps, multiplies each row's count of sightings by `decay`, and drops rows that are rare or old.
 struct Shrink {
@@ -70,16 +64,6 @@ struct TableOptions {
   /// Over all shards; 0 means no limit. A shard that is full drops the rows that have gone unseen the longest.
   std::uint64_t max_rows = 0;
   Shrink shrink{};
-};
-
-/// The least precision that a GPU may compute built-in layers in. Weights, gradients and optimizer state are always
-/// float32, and so is all arithmetic on the CPU.
-enum class Precision : std::uint8_t {
-  float32,
-  /// Matrix products and convolutions round their inputs to 11 significant bits.
-  tf32,
-  /// Activations, and the weights that multiply them, have 8 significant bits.
-  bf16,
 };
 
 /// What to compute. Where it runs is the Runtime's business, and does not change the result.

@@ -36,6 +36,7 @@ struct LayerPass {
   std::span<float> output{};
   Random random{};
   std::span<double> statistics{};
+  Precision precision = Precision::float32;
 };
 
 struct LayerGradients {

@@ -47,7 +47,8 @@ struct StepEvent {
   double compute_seconds = 0;
   double exchange_seconds = 0;
   double wait_seconds = 0;
-  /// The nodes that took part, and the most bytes of gradients that one of them sent.
+  /// The nodes that took part, and the most bytes of gradients or weights that one of them sent. Replicas that step
+  /// alone count theirs in a round's last step.
   std::uint32_t nodes = 0;
   std::uint64_t bytes_sent = 0;
   /// Since the run started or resumed.

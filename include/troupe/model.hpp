@@ -22,6 +22,15 @@ using Settings = std::map<std::string, std::string>;
 /// Named numbers that may change during a run.
 using Hyperparameters = std::map<std::string, double>;
 
+/// The least precision that built-in layers may compute in. Weights, gradients and optimizer state are always float32.
+enum class Precision : std::uint8_t {
+  float32,
+  /// On a GPU, matrix products and convolutions round their inputs to 11 significant bits.
+  tf32,
+  /// They round them to 8, on a GPU or on a processor with bf16 instructions. A GPU also stores activations so.
+  bf16,
+};
+
 struct ModelSpec {
   std::vector<Tensor> tensors{};
   Metrics metrics{};
@@ -70,6 +79,7 @@ struct Pass {
   Hyperparameters hyperparameters{};
   /// For each of the model's tables.
   std::span<const Rows> rows{};
+  Precision precision = Precision::float32;
 
   /// What this portion counts for in the mean. It starts as the sum of the samples' weights;
   /// a model that makes its own data may change it.
@@ -95,6 +105,12 @@ class TROUPE_API Model {
   /// The runtime divides by the weight of the whole batch.
   virtual double gradient(Pass& pass, std::span<float> gradient) = 0;
 
+  /// Is called in place of `gradient` when sending can overlap the backward pass. `complete(n)` says that the elements
+  /// from n on are final: other threads then read them.
+  virtual double gradient_in_stages(Pass& pass, std::span<float> result,
+                                    const std::function<void(std::size_t)>& /*complete*/) {
+    return gradient(pass, result);
+  }
   /// Sets the first weights, which arrive zeroed.
   virtual void initialize(std::span<float> /*weights*/, Random& /*random*/) const {}
   /// Throws InputError if the model cannot train on such data.

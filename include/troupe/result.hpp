@@ -104,6 +104,8 @@ struct Result {
   std::uint64_t repeated_steps = 0;
   /// Events that watching listeners were too slow for.
   std::uint64_t dropped_events = 0;
+  /// The sum of the steps' `bytes_sent`.
+  std::uint64_t bytes_sent = 0;
   /// Without start-up, validation and pauses.
   double train_seconds = 0;
 

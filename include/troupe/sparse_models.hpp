@@ -1,6 +1,7 @@
 #pragma once
 
-// Models for keys and graphs. All but `graph_sage` have tables, and so need the parameter server.
+// Models for keys and graphs. All but `graph_sage` and `ranking_perceptron` have tables, and so need the parameter
+// server.
 
 #include <memory>
 #include <vector>
@@ -12,6 +13,11 @@ namespace troupe {
 /// The sum of each key's row times its value, plus a bias, over all key columns of `schema`. With `logistic`, this is
 /// logistic regression. The table is "weight".
 TROUPE_API ModelFactory sparse_linear(const Schema& schema, std::shared_ptr<const Loss> loss, std::size_t outputs = 1);
+
+/// For `read_rankings`. Where a rival scores at least as high as the candidate with the highest label, the gradient is
+/// the best rival's features less that one's, so `Sgd` on batches of 1 is the perceptron. The loss counts those
+/// queries, the score "accuracy" the others, and the output is the number of the best candidate, from 0.
+TROUPE_API ModelFactory ranking_perceptron(std::size_t features);
 
 struct ClickModelOptions {
   std::size_t width = 8;

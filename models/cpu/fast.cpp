@@ -43,7 +43,14 @@ Kernels dense_kernels() {
 #endif
 }
 
-Kernels fast_kernels() {
+#ifndef TROUPE_WITH_ONEDNN
+bool has_bf16() { return false; }
+#endif
+
+Kernels fast_kernels([[maybe_unused]] Precision precision) {
+#ifdef TROUPE_WITH_ONEDNN
+  if (precision == Precision::bf16 && has_bf16()) return onednn_bf16_kernels();
+#endif
 #ifdef __x86_64__
   return {multiply, [](const Window& window, std::size_t out_channels) {
             return with_sparse_backward(dense_kernels().convolution(window, out_channels), window, out_channels);

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "models/window.hpp"
+#include "troupe/model.hpp"
 
 namespace troupe {
 
@@ -46,10 +47,14 @@ struct Kernels {
 Kernels reference_kernels();
 /// Only in a build that has oneDNN.
 Kernels onednn_kernels();
+/// The same, with operands rounded to bf16 and sums in float32. Only where `has_bf16`.
+Kernels onednn_bf16_kernels();
+/// Whether the build has oneDNN and the processor instructions for bf16.
+bool has_bf16();
 /// The best of those in this build.
 Kernels dense_kernels();
 /// What the layers use: the dense kernels, and those that skip zeros where there are many.
-Kernels fast_kernels();
+Kernels fast_kernels(Precision precision = Precision::float32);
 
 /// Its weights are [out, in / groups, kernel, kernel].
 std::unique_ptr<Convolution> grouped_convolution(const Kernels& kernels, Window window, std::size_t out_channels,

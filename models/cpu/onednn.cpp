@@ -3,6 +3,8 @@
 #include <dnnl.hpp>
 #include <map>
 
+#include "core/floats.hpp"
+#include "core/halves.hpp"
 #include "models/cpu/kernels.hpp"
 #include "troupe/error.hpp"
 
@@ -35,10 +37,79 @@ void multiply(const Product& product) {
   if (status != dnnl::status::success) throw Error("oneDNN could not multiply two matrices");
 }
 
+constexpr auto f32 = memory::data_type::f32;
+constexpr auto bf16 = memory::data_type::bf16;
+
+/// oneDNN's own scratch memory ties a primitive to the thread that made it.
+dnnl::primitive_attr with_own_scratch() {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attributes;
+}
+
+/// Room for an operand in bf16.
+class Rounded {
+ public:
+  memory view(const memory::desc& layout, const dnnl::engine& engine, const float* data) {
+    if (layout.data_type() == f32) return {layout, engine, const_cast<float*>(data)};
+    const std::size_t count = layout.get_size() / 2;
+    if (room_.size() < packed_size(count)) room_ = Floats::allocate(packed_size(count));
+    pack_halves(Compression::bf16, {data, count}, room_.data());
+    return {layout, engine, room_.data()};
+  }
+
+ private:
+  Floats room_;
+};
+
+/// One thread's products in bf16.
+class Bf16Products {
+ public:
+  void multiply(const Product& product) {
+    const SingleThreaded single;
+    const Plan& plan = plan_for(product);
+    plan.primitive.execute(stream_, {{DNNL_ARG_SRC, left_.view(plan.left, engine_, product.left.data)},
+                                     {DNNL_ARG_WEIGHTS, right_.view(plan.right, engine_, product.right.data)},
+                                     {DNNL_ARG_DST, {plan.result, engine_, product.result}},
+                                     {DNNL_ARG_SCRATCHPAD, plan.scratch}});
+  }
+
+ private:
+  struct Plan {
+    memory::desc left;
+    memory::desc right;
+    memory::desc result;
+    dnnl::primitive primitive{};
+    memory scratch{};
+  };
+
+  const Plan& plan_for(const Product& product) {
+    constexpr std::size_t most_plans = 256;
+    const auto& [rows, columns, depth, left, right, result] = product;
+    const std::tuple key(rows, columns, depth, left.transposed, right.transposed);
+    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+    if (plans_.size() == most_plans) plans_.clear();
+    Plan plan{{{dim(rows), dim(depth)}, bf16, left.transposed ? Tag::ba : Tag::ab},
+              {{dim(depth), dim(columns)}, bf16, right.transposed ? Tag::ba : Tag::ab},
+              {{dim(rows), dim(columns)}, f32, Tag::ab}};
+    const dnnl::matmul::primitive_desc chosen({plan.left, plan.right, plan.result}, with_own_scratch(), engine_);
+    plan.primitive = dnnl::primitive(chosen);
+    plan.scratch = {chosen.scratchpad_desc(), engine_};
+    return plans_[key] = std::move(plan);
+  }
+
+  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream_{engine_};
+  std::map<std::tuple<std::size_t, std::size_t, std::size_t, bool, bool>, Plan> plans_;
+  Rounded left_;
+  Rounded right_;
+};
+
 class DnnlConvolution final : public Convolution {
  public:
-  DnnlConvolution(const Window& window, std::size_t out_channels)
+  DnnlConvolution(const Window& window, std::size_t out_channels, memory::data_type operands)
       : window_(window),
+        operands_(operands),
         out_channels_(dim(out_channels)),
         plain_weights_({out_channels_, dim(window.channels), dim(window.kernel), dim(window.kernel)}, f32, Tag::oihw) {}
 
@@ -48,7 +119,7 @@ class DnnlConvolution final : public Convolution {
     Plan& plan = plan_for(samples);
     const std::vector<float> no_bias(bias == nullptr ? static_cast<std::size_t>(out_channels_) : 0);
     plan.forward.load_weights(stream_, view(plain_weights_, weights));
-    plan.forward.run(stream_, {{DNNL_ARG_SRC, view(plan.input, input)},
+    plan.forward.run(stream_, {{DNNL_ARG_SRC, input_.view(plan.read_input, engine_, input)},
                                {DNNL_ARG_WEIGHTS, plan.forward.weights},
                                {DNNL_ARG_BIAS, view(bias_layout(), bias == nullptr ? no_bias.data() : bias)},
                                {DNNL_ARG_DST, view(plan.output, output)}});
@@ -59,7 +130,7 @@ class DnnlConvolution final : public Convolution {
     const SingleThreaded single;
     Plan& plan = plan_for(samples);
     plan.to_input.load_weights(stream_, view(plain_weights_, weights));
-    plan.to_input.run(stream_, {{DNNL_ARG_DIFF_DST, view(plan.output, output_gradient)},
+    plan.to_input.run(stream_, {{DNNL_ARG_DIFF_DST, output_gradient_.view(plan.read_output, engine_, output_gradient)},
                                 {DNNL_ARG_WEIGHTS, plan.to_input.weights},
                                 {DNNL_ARG_DIFF_SRC, view(plan.input, gradient)}});
   }
@@ -68,15 +139,14 @@ class DnnlConvolution final : public Convolution {
                         float* gradient) override {
     const SingleThreaded single;
     Plan& plan = plan_for(samples);
-    plan.to_weights.run(stream_, {{DNNL_ARG_SRC, view(plan.input, input)},
-                                  {DNNL_ARG_DIFF_DST, view(plan.output, output_gradient)},
-                                  {DNNL_ARG_DIFF_WEIGHTS, plan.to_weights.weights}});
+    plan.to_weights.run(stream_,
+                        {{DNNL_ARG_SRC, input_.view(plan.read_input, engine_, input)},
+                         {DNNL_ARG_DIFF_DST, output_gradient_.view(plan.read_output, engine_, output_gradient)},
+                         {DNNL_ARG_DIFF_WEIGHTS, plan.to_weights.weights}});
     plan.to_weights.store_weights(stream_, view(plain_weights_, gradient));
   }
 
  private:
-  static constexpr auto f32 = memory::data_type::f32;
-
   /// A primitive, with a buffer for the weights in the layout that it prefers.
   struct Operation {
     void load_weights(const dnnl::stream& stream, memory plain) {
@@ -98,6 +168,9 @@ class DnnlConvolution final : public Convolution {
   struct Plan {
     memory::desc input;
     memory::desc output;
+    /// The same, as operands.
+    memory::desc read_input;
+    memory::desc read_output;
     Operation forward;
     Operation to_input;
     Operation to_weights;
@@ -120,42 +193,67 @@ class DnnlConvolution final : public Convolution {
     const memory::desc input({samples, dim(window_.channels), dim(window_.height), dim(window_.width)}, f32, Tag::nhwc);
     const memory::desc output({samples, out_channels_, dim(window_.out_height()), dim(window_.out_width())}, f32,
                               Tag::nhwc);
-    const memory::desc weights(plain_weights_.dims(), f32, Tag::any);
+    const memory::desc read_input(input.dims(), operands_, Tag::nhwc);
+    const memory::desc read_output(output.dims(), operands_, Tag::nhwc);
+    const memory::desc weights(plain_weights_.dims(), operands_, Tag::any);
     const memory::dims stride(2, dim(window_.stride));
     const memory::dims padding(2, dim(window_.padding));
     constexpr auto direct = dnnl::algorithm::convolution_direct;
-    // oneDNN's own scratch memory ties a primitive to the thread that made it.
-    dnnl::primitive_attr attributes;
-    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    const dnnl::primitive_attr attributes = with_own_scratch();
 
-    const dnnl::convolution_forward::primitive_desc forward(
-        {dnnl::prop_kind::forward_training, direct, input, weights, bias_layout(), output, stride, padding, padding},
-        attributes, engine_);
+    const dnnl::convolution_forward::primitive_desc forward({dnnl::prop_kind::forward_training, direct, read_input,
+                                                             weights, bias_layout(), output, stride, padding, padding},
+                                                            attributes, engine_);
     const dnnl::convolution_backward_data::primitive_desc to_input(
-        {direct, input, weights, output, stride, padding, padding}, attributes, engine_, forward);
+        {direct, input, weights, read_output, stride, padding, padding}, attributes, engine_, forward);
     const dnnl::convolution_backward_weights::primitive_desc to_weights(
-        {direct, input, weights, output, stride, padding, padding}, attributes, engine_, forward);
+        {direct, read_input, {plain_weights_.dims(), f32, Tag::any}, read_output, stride, padding, padding}, attributes,
+        engine_, forward);
     const auto operation = [&](const dnnl::primitive_desc& chosen, const memory::desc& layout) {
       return Operation{dnnl::primitive(chosen), {layout, engine_}, {chosen.scratchpad_desc(), engine_}};
     };
-    return {input, output, operation(forward, forward.weights_desc()), operation(to_input, to_input.weights_desc()),
+    return {input,
+            output,
+            read_input,
+            read_output,
+            operation(forward, forward.weights_desc()),
+            operation(to_input, to_input.weights_desc()),
             operation(to_weights, to_weights.diff_weights_desc())};
   }
 
   Window window_;
+  memory::data_type operands_;
   memory::dim out_channels_;
   memory::desc plain_weights_;
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};
   std::map<std::size_t, Plan> plans_;
+  Rounded input_;
+  Rounded output_gradient_;
 };
 
 }  // namespace
 
 Kernels onednn_kernels() {
   return {multiply, [](const Window& window, std::size_t out_channels) -> std::unique_ptr<Convolution> {
-            return std::make_unique<DnnlConvolution>(window, out_channels);
+            return std::make_unique<DnnlConvolution>(window, out_channels, f32);
           }};
+}
+
+Kernels onednn_bf16_kernels() {
+  return {[](const Product& product) {
+            thread_local Bf16Products products;
+            products.multiply(product);
+          },
+          [](const Window& window, std::size_t out_channels) -> std::unique_ptr<Convolution> {
+            return std::make_unique<DnnlConvolution>(window, out_channels, bf16);
+          }};
+}
+
+// Without the instructions, oneDNN would emulate them, more slowly than float32.
+bool has_bf16() {
+  constexpr auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
 
 }  // namespace troupe

@@ -31,7 +31,8 @@ class Conv2d final : public BuiltInLayer {
   }
 
   void forward(const LayerPass& pass) override {
-    if (!convolution_) convolution_ = grouped_convolution(fast_kernels(), window_, options_.out, options_.groups);
+    if (std::exchange(precision_, pass.precision) != pass.precision)
+      convolution_ = grouped_convolution(fast_kernels(pass.precision), window_, options_.out, options_.groups);
     const float* bias = options_.bias ? pass.weights.last(options_.out).data() : nullptr;
     convolution_->forward(pass.samples, pass.input.data(), pass.weights.data(), bias, pass.output.data());
   }
@@ -49,6 +50,7 @@ class Conv2d final : public BuiltInLayer {
  private:
   Conv2dOptions options_;
   Window window_;
+  std::optional<Precision> precision_;
   std::unique_ptr<Convolution> convolution_;
 };
 

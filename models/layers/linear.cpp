@@ -26,17 +26,19 @@ class Linear final : public BuiltInLayer {
 
   void forward(const LayerPass& pass) override {
     const std::size_t rows = pass.samples * rows_per_sample_;
-    kernels_.multiply({rows, out_, in_, {pass.input.data()}, {pass.weights.data(), true}, pass.output.data()});
+    fast_kernels(pass.precision)
+        .multiply({rows, out_, in_, {pass.input.data()}, {pass.weights.data(), true}, pass.output.data()});
     if (bias_) add_to_rows(rows, out_, pass.weights.last(out_).data(), pass.output.data());
   }
 
   void backward(const LayerPass& pass, const LayerGradients& gradients) override {
     const std::size_t rows = pass.samples * rows_per_sample_;
-    kernels_.multiply(
-        {out_, in_, rows, {gradients.output.data(), true}, {pass.input.data()}, gradients.weights.data()});
+    fast_kernels(pass.precision)
+        .multiply({out_, in_, rows, {gradients.output.data(), true}, {pass.input.data()}, gradients.weights.data()});
     if (bias_) sum_columns(rows, out_, gradients.output.data(), gradients.weights.last(out_).data());
     if (gradients.input.empty()) return;
-    kernels_.multiply({rows, in_, out_, {gradients.output.data()}, {pass.weights.data()}, gradients.input.data()});
+    fast_kernels(pass.precision)
+        .multiply({rows, in_, out_, {gradients.output.data()}, {pass.weights.data()}, gradients.input.data()});
   }
 
  private:
@@ -44,7 +46,6 @@ class Linear final : public BuiltInLayer {
   bool bias_;
   std::size_t in_ = 0;
   std::size_t rows_per_sample_ = 1;
-  Kernels kernels_ = fast_kernels();
 };
 
 }  // namespace

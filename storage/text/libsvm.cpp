@@ -1,3 +1,5 @@
+#include <unordered_set>
+
 #include "core/check.hpp"
 #include "storage/text/lines.hpp"
 #include "storage/text/records.hpp"
@@ -38,6 +40,32 @@ Data read_libsvm(const std::filesystem::path& path, const LibsvmOptions& options
     for (; !word.empty(); word = words.next()) parse_feature(word, options, writer[0]);
     writer.end_sample();
   });
+  return writer.finish();
+}
+
+Data read_rankings(const std::filesystem::path& path, const LibsvmOptions& options) {
+  require(options.features > 0, "rankings need the number of features");
+  RecordWriter writer({{"input", ColumnType::keys}, {"candidates", ColumnType::keys}});
+  std::unordered_set<std::uint64_t> seen;
+  std::uint64_t query = 0;
+  for_each_line(path, [&](std::string_view line) {
+    Words words(line.substr(0, line.find('#')));
+    std::string_view word = words.next();
+    if (word.empty()) return;
+    const bool has_label = options.has_labels || !word.starts_with("qid:");
+    const float label = has_label ? parse_number(std::exchange(word, words.next()), "a label") : 0;
+    require(word.starts_with("qid:"), "expected qid:N after the label, but found {}", quoted_word(word));
+    if (const std::uint64_t own = parse_key(word.substr(4), "a qid"); seen.empty() || own != query) {
+      if (!seen.empty()) writer.end_sample();
+      require(seen.insert(query = own).second,
+              "qid:{} comes again after other queries; keep each query's lines together", own);
+    }
+    const std::size_t before = writer[0].keys.size();
+    for (word = words.next(); !word.empty(); word = words.next()) parse_feature(word, options, writer[0]);
+    writer[1].keys.push_back(writer[0].keys.size() - before);
+    writer[1].values.push_back(label);
+  });
+  if (!seen.empty()) writer.end_sample();
   return writer.finish();
 }
 

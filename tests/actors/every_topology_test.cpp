@@ -22,12 +22,18 @@ struct Setting {
   std::string culprit = "3";
   /// Whether each step adds all of its change to the run's weights.
   bool adds_whole_steps = true;
+  std::string culprit_of_step_4 = "3";
 };
 
 std::vector<Setting> settings() {
   const ParameterServer in_step{.mode = Mode::sync, .portions = 4};
   return {{"sync", Sync{4}, {4}},
           {"sync_on_three_nodes", Sync{4}, {2, 1, 1}},
+          {"bf16_on_three_nodes", Sync{4, Compression::bf16}, {2, 1, 1}},
+          {"local_sgd_on_three_nodes", LocalSgd{.replicas = 4}, {2, 1, 1}, "0", false, "0"},
+          {"mixing", Mixing{.average_passes = true}, {4}, "0", false, "0"},
+          {"gossip_on_three_nodes", Gossip{4, 0.5}, {2, 1, 1}, "0", false, "0"},
+          {"threshold_on_three_nodes", ThresholdSharing{4}, {2, 1, 1}, "0", false, "0"},
           {"shards_sync", in_step, {4}},
           {"shards_sync_on_three_nodes", in_step, {2, 1, 1}},
           {"async", ParameterServer{}, {4}, "2"},
@@ -229,7 +235,8 @@ TEST_P(EveryTopology, NanStopSkipsSoManyBadStepsInARow) {
     EXPECT_EQ(result.model["w"][0], 4.0F);
   }
   job.listeners = {nan_stop({.skip = 1})};
-  EXPECT_EQ(cluster.run(job).stop.detail, "trainer 3 gave a non-finite loss in step 4, after 1 bad step in a row");
+  EXPECT_EQ(cluster.run(job).stop.detail,
+            "trainer " + GetParam().culprit_of_step_4 + " gave a non-finite loss in step 4, after 1 bad step in a row");
 }
 
 TEST_P(EveryTopology, TheLastGoodCheckpointSurvivesANanAtTheStepThatIsDue) {

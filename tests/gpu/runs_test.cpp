@@ -52,6 +52,20 @@ TEST_F(OnCards, AJobEndsInTheSameBitsOnAnyPlacement) {
   }
 }
 
+TEST_F(OnCards, ReplicasTrainAsOnTheCpuAnd16BitsEndAlikeOnAnyPlacement) {
+  Job job = smooth_job();
+  for (const Topology& topology : std::vector<Topology>{LocalSgd{2, 2}, Gossip{2, 0.3}}) {
+    job.topology = topology;
+    expect_as_on_the_cpu(job, run_on_gpu(job, {1, 1}));
+  }
+  for (const Topology& topology : std::vector<Topology>{Sync{5, Compression::bf16}, ThresholdSharing{}}) {
+    job.topology = topology;
+    const Result alone = run_on_gpu(job);
+    EXPECT_EQ(alone.stop.detail, "3 epochs");
+    EXPECT_EQ(to_vector(run_on_gpu(job, {2, 1}).model.values()), to_vector(alone.model.values()));
+  }
+}
+
 // A node without trainers applies each step on its CPU, and the run fails if its weights differ from the card's.
 TEST_F(OnCards, EachOptimizerGivesTheBitsThatTheCpuDoes) {
   for (const Optimizer& optimizer :

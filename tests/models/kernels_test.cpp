@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "core/halves.hpp"
 #include "models/cpu/sparse.hpp"
 #include "tests/support/checks.hpp"
 
@@ -13,12 +14,15 @@ namespace {
 struct Backend {
   const char* name;
   Kernels kernels;
+  /// It is given operands that bf16 holds exactly.
+  bool rounds = false;
 };
 
 std::vector<Backend> backends() {
   std::vector<Backend> all = {{"reference", reference_kernels()}, {"fast", fast_kernels()}};
 #ifdef TROUPE_WITH_ONEDNN
   all.push_back({"onednn", onednn_kernels()});
+  if (has_bf16()) all.push_back({"bf16", onednn_bf16_kernels(), true});
 #endif
 #ifdef __x86_64__
   const auto multiply = [](const Product& product) {
@@ -52,14 +56,20 @@ class EveryBackend : public testing::TestWithParam<Backend> {
   float any_density() { return std::array{0.0F, 0.1F, 0.25F, 0.5F, 1.0F}.at(random.below(5)); }
   std::size_t up_to(std::size_t most) { return 1 + random.below(most); }
 
+  std::vector<float> operand(std::size_t size, float density = 1) {
+    std::vector<float> values = random_values(size, random, density);
+    if (GetParam().rounds) round_to(Compression::bf16, values.data(), values);
+    return values;
+  }
+
   Random random{1};
 };
 
 TEST_P(EveryBackend, MultipliesMatrices) {
   for (int trial = 0; trial < 150; ++trial) {
     Product product{up_to(40), trial % 5 == 0 ? 16 * up_to(17) : up_to(280), up_to(220)};
-    const std::vector<float> left = random_values(product.rows * product.depth, random, any_density());
-    const std::vector<float> right = random_values(product.depth * product.columns, random);
+    const std::vector<float> left = operand(product.rows * product.depth, any_density());
+    const std::vector<float> right = operand(product.depth * product.columns);
     std::vector<float> result(product.rows * product.columns, NAN);
     product.left = {left.data(), random.below(2) == 0};
     product.right = {right.data(), random.below(2) == 0};
@@ -92,10 +102,10 @@ TEST_P(EveryBackend, ConvolvesAsTheReferenceDoes) {
     const std::size_t samples = up_to(3);
     const std::size_t out = up_to(20);
     const std::size_t outputs = samples * window.out_height() * window.out_width() * out;
-    const std::vector<float> input = random_values(samples * window.height * window.width * window.channels, random);
-    const std::vector<float> weights = random_values(out * window.channels * kernel * kernel, random);
-    const std::vector<float> bias = random_values(out, random);
-    const std::vector<float> slope = random_values(outputs, random, any_density());
+    const std::vector<float> input = operand(samples * window.height * window.width * window.channels);
+    const std::vector<float> weights = operand(out * window.channels * kernel * kernel);
+    const std::vector<float> bias = operand(out);
+    const std::vector<float> slope = operand(outputs, any_density());
 
     const auto results_of = [&](const Kernels& kernels) {
       const auto convolution = kernels.convolution(window, out);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/archive.hpp"
 #include "storage/checkpoint.hpp"
@@ -39,7 +40,7 @@ class Witness final : public Model {
 /// One run from start to end, through whatever its world does to it.
 class Story {
  public:
-  explicit Story(std::uint64_t seed) : world(seed) {
+  explicit Story(std::uint64_t seed, const Topology& topology = Sync{6}) : world(seed) {
     job = {.model = [] { return std::make_unique<Witness>(); },
            .train = numbered(samples),
            .validation = numbered(11),
@@ -47,7 +48,7 @@ class Story {
            .batch = 7,
            .validate_every = 4,
            .optimizer = Adam{.lr = 0.05},
-           .topology = Sync{6},
+           .topology = topology,
            .listeners = {early_stopping({})}};
     Hooks& hooks = add_hooks(job);
     const auto keep = [this](const Checkpoint& checkpoint) { saved = checkpoint; };
@@ -85,26 +86,28 @@ class Story {
   std::function<void(const StepEvent&)> on_step = [](const StepEvent&) {};
 };
 
+std::unique_ptr<Story> calm_story(const Topology& topology) {
+  auto alone = std::make_unique<Story>(0, topology);
+  alone->start_coordinator(1, 1);
+  alone->world.run();
+  return alone;
+}
+
 const Story& calm() {
-  static const auto story = [] {
-    auto alone = std::make_unique<Story>(0);
-    alone->start_coordinator(1, 1);
-    alone->world.run();
-    return alone;
-  }();
+  static const auto story = calm_story(Sync{6});
   return *story;
 }
 
-void expect_calm_ending(const Story& story) {
+void expect_calm_ending(const Story& story, const Story& expected = calm()) {
   ASSERT_THAT(story.world.running(), testing::IsEmpty()) << "a node waits for ever";
   ASSERT_EQ(story.result().stop.detail, "5 epochs");
-  EXPECT_EQ(story.result().samples, calm().result().samples);
-  EXPECT_EQ(story.final_state(), calm().final_state());
-  EXPECT_EQ(story.result().validation.value().values, calm().result().validation.value().values);
+  EXPECT_EQ(story.result().samples, expected.result().samples);
+  EXPECT_EQ(story.final_state(), expected.final_state());
+  EXPECT_EQ(story.result().validation.value().values, expected.result().validation.value().values);
   for (const NodeId worker : story.workers) {
     const std::optional<Result>& result = story.world.result_of(worker);
     if (!result || !result->ok()) continue;
-    EXPECT_EQ(to_vector(result->model.values()), to_vector(calm().result().model.values()));
+    EXPECT_EQ(to_vector(result->model.values()), to_vector(expected.result().model.values()));
   }
 }
 
@@ -123,8 +126,8 @@ void strike(Story& story) {
 }
 
 /// Faults come in bursts at random steps, so that they also hit regroupings and copies of the state.
-std::unique_ptr<Story> stormy(std::uint64_t seed) {
-  auto owner = std::make_unique<Story>(seed);
+std::unique_ptr<Story> stormy(std::uint64_t seed, const Topology& topology = Sync{6}) {
+  auto owner = std::make_unique<Story>(seed, topology);
   Story& story = *owner;
   Random& random = story.world.random();
   const auto workers = static_cast<std::uint32_t>(1 + random.below(5));
@@ -149,6 +152,30 @@ TEST(Simulation, EndsAsACalmRunDoesWhateverHappens) {
   });
   if (!HasFailure() && seeds > 50) {
     EXPECT_GE(repeated, seeds) << "the faults hardly hit anything";
+  }
+}
+
+TEST(Simulation, SoDoLocalSgdMixingAnd16Bits) {
+  for (const Topology& topology : std::vector<Topology>{LocalSgd{3, 1, true, OuterOptimizer{}}, Mixing{2, false, true},
+                                                        Sync{6, Compression::fp16}, Sync{6, Compression::bf16}}) {
+    const auto expected = calm_story(topology);
+    for_each_seed(100, [&](std::uint64_t seed) { expect_calm_ending(*stormy(seed, topology), *expected); });
+  }
+}
+
+TEST(Simulation, GossipAndThresholdSharingFinishWhateverHappens) {
+  for (const Topology& topology : std::vector<Topology>{Gossip{3, 0.4}, ThresholdSharing{3, 0.01}}) {
+    for_each_seed(150, [&](std::uint64_t seed) {
+      const auto story = stormy(seed, topology);
+      ASSERT_THAT(story->world.running(), testing::IsEmpty()) << "a node waits for ever";
+      ASSERT_EQ(story->result().stop.detail, "5 epochs");
+      EXPECT_EQ(story->result().samples, calm().result().samples);
+      if (const std::vector<double> shares = story->saved.value().contents().progress.local.shares; !shares.empty()) {
+        EXPECT_NEAR(std::accumulate(shares.begin(), shares.end(), 0.0), 1, 1e-12);
+      } else {
+        EXPECT_EQ(to_vector(story->saved.value().weights()["uses"]), to_vector(calm().saved.value().weights()["uses"]));
+      }
+    });
   }
 }
 

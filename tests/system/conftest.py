@@ -1,8 +1,10 @@
+import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
-from support import SMALL_JOB, TROUPE
+from support import ROOT, SMALL_JOB, TROUPE
 
 
 @pytest.fixture
@@ -17,6 +19,14 @@ def job(tmp_path):
         np.save(tmp_path / f"{split}_y.npy", labels)
     (tmp_path / "job.toml").write_text(SMALL_JOB)
     return tmp_path / "job.toml"
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    """The example jobs, beside their data."""
+    folder = tmp_path_factory.mktemp("examples")
+    subprocess.run([sys.executable, ROOT / "examples/make_data.py", folder / "data"], check=True)
+    return shutil.copytree(ROOT / "examples/jobs", folder / "jobs")
 
 
 @pytest.fixture

@@ -3,11 +3,9 @@
 import json
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -16,7 +14,6 @@ from safetensors.numpy import load_file
 from support import (
     BUILD,
     ENDLESS,
-    ROOT,
     address_of,
     events_in,
     latest_step_event,
@@ -29,13 +26,6 @@ from support import (
 )
 
 IN_STEP = sets("topology.mode=sync", "listeners.progress=false")
-
-
-@pytest.fixture(scope="module")
-def jobs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("examples")
-    subprocess.run([sys.executable, ROOT / "examples/make_data.py", folder / "data"], check=True)
-    return shutil.copytree(ROOT / "examples/jobs", folder / "jobs")
 
 
 def exported(out):
