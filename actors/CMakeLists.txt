@@ -3,7 +3,7 @@ troupe_folder(actors
           nccl_averager.cpp replica.cpp scorer.cpp showcase.cpp sync_replica.cpp trainer.cpp tree.cpp tunables.cpp
           update.cpp workbench.cpp
           coordinator/audience.cpp coordinator/coordinator.cpp coordinator/dealer.cpp coordinator/doorkeeper.cpp
-          coordinator/ledger.cpp coordinator/sync_coordinator.cpp
+          coordinator/ledger.cpp coordinator/roll.cpp coordinator/sync_coordinator.cpp
           local/checks.cpp local/lane.cpp local/local_coordinator.cpp local/local_replica.cpp local/plans.cpp
           local/round_update.cpp
           population/checks.cpp population/coach.cpp population/evolution.cpp population/population_coordinator.cpp

@@ -190,6 +190,7 @@ void check_listeners(CheckedJob& checked) {
 
 void check_starting_point(CheckedJob& checked) {
   Job& job = checked.job;
+  checked.noted = Weights().with_notes(job.train ? job.train->notes() : job.init.notes());
   checked.saved_settings = checked.shared_settings;
   std::erase_if(checked.saved_settings, [](const auto& setting) {
     const std::string& key = setting.first;
@@ -258,7 +259,9 @@ bool CheckedJob::has_listener(const std::string& name) const {
 }
 
 Weights CheckedJob::as_weights(const Floats& values, std::uint64_t step, bool best) const {
-  return weights_of(tensors, values, step).with_tables(live_tables ? view_of(live_tables, best) : nullptr);
+  return weights_of(tensors, values, step)
+      .with_notes_of(noted)
+      .with_tables(live_tables ? view_of(live_tables, best) : nullptr);
 }
 
 std::map<std::string, bool> CheckedJob::reported() const {

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "actors/cast.hpp"
+#include "actors/events.hpp"
 #include "core/check.hpp"
 #include "core/overloaded.hpp"
 #include "storage/checkpoint.hpp"
@@ -26,12 +27,7 @@ class Hearing final : public Control {
                              },
                              event);
     validating_ = std::holds_alternative<ValidationEvent>(event);
-    std::visit(Overloaded{[&](const StartEvent& start) { listener.on_start(start, *this); },
-                          [&](const StepEvent& step) { listener.on_step(step, *this); },
-                          [&](const ValidationEvent& validation) { listener.on_validation(validation, *this); },
-                          [&](const EpochEvent& epoch) { listener.on_epoch(epoch, *this); },
-                          [&](const Result& result) { listener.on_end(result, *this); }},
-               event);
+    call_listener(listener, event, *this);
   }
 
   Verdict& verdict() { return verdict_; }

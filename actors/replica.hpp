@@ -9,7 +9,7 @@ namespace troupe {
 class Replica : public Actor {
  public:
   void start() override;
-  void on(Roster& roster);
+  virtual void on(Roster& roster);
   void on(Donate& donate);
   void on(StateCopy& copy);
   void on(KeepBest& keep);

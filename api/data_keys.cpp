@@ -16,8 +16,7 @@ void allow(const Section& data, Section::Names own) {
 }
 
 /// `reader_of` makes the reader of a split that the job has.
-void read_splits(const Section& data, DataKeys& keys,
-                 const std::function<std::function<Data()>(const char*)>& reader_of) {
+void read_splits(const Section& data, DataKeys& keys, const std::function<DataKeys::Split(const char*)>& reader_of) {
   keys.train = reader_of("train");
   if (data.has("validation")) keys.validation = reader_of("validation");
   if (data.has("test")) keys.test = reader_of("test");
@@ -25,13 +24,12 @@ void read_splits(const Section& data, DataKeys& keys,
 
 DataKeys read_arrays(const Section& data, Data (*read)(const Path&, const Path&)) {
   allow(data, {"train", "validation", "test"});
-  DataKeys keys{.inputs = [read](const Path& file) { return read(file, {}); }};
+  DataKeys keys{.inputs = [read](const Path& file, const Notes&) { return read(file, {}); }};
   read_splits(data, keys, [&](const char* name) {
     const Section split = data.section(name);
     split.allow({"inputs", "labels"});
-    return [read, inputs = split.required<std::string>("inputs"), labels = split.required<std::string>("labels")] {
-      return read(inputs, labels);
-    };
+    return [read, inputs = split.required<std::string>("inputs"),
+            labels = split.required<std::string>("labels")](const Notes&) { return read(inputs, labels); };
   });
   return keys;
 }
@@ -41,11 +39,11 @@ DataKeys read_text(const Section& data, Data (*read)(const Path&, const Options&
   DataKeys keys;
   read_splits(data, keys, [&](std::string_view name) {
     if constexpr (requires { options.needs_every_slot; }) options.needs_every_slot = name == "train";
-    return [=, path = data.required<std::string>(name)] { return read(path, options); };
+    return [=, path = data.required<std::string>(name)](const Notes&) { return read(path, options); };
   });
   if constexpr (requires { options.needs_every_slot; }) options.needs_every_slot = false;
   options.has_labels = false;
-  keys.inputs = [=](const Path& file) { return read(file, options); };
+  keys.inputs = [=](const Path& file, const Notes&) { return read(file, options); };
   return keys;
 }
 
@@ -80,11 +78,13 @@ DataKeys read_walks(const Section& data) {
   data.read("walks", options.walks);
   data.read("length", options.length);
   data.read("noise", options.noise);
-  DataKeys keys{.inputs = [](const Path&) -> Data {
+  DataKeys keys{.inputs = [](const Path&, const Notes&) -> Data {
     reject("walks have nothing to predict; `troupe export` writes the embeddings");
   }};
   read_splits(data, keys, [&](const char* name) {
-    return [=, path = data.required<std::string>(name)] { return Graph::read(path, directed).walks(options); };
+    return [=, path = data.required<std::string>(name)](const Notes&) {
+      return Graph::read(path, directed).walks(options);
+    };
   });
   return keys;
 }
@@ -122,12 +122,12 @@ DataKeys read_neighbourhoods(const Section& data, bool binary_labels) {
     return Graph::read(edges, directed).neighbourhoods(nodes, choose(nodes->size()), {fan_outs[0], fan_outs[1]});
   };
   const auto split = [&](const Section::Names& words) {
-    return [=, file = data.required<std::string>("split")]() -> Data {
+    return [=, file = data.required<std::string>("split")](const Notes&) -> Data {
       const Data chosen = read([&](std::uint64_t nodes) { return nodes_in_split(file, nodes, words); });
       return chosen->size() > 0 || words[0] == "train" ? chosen : nullptr;
     };
   };
-  const auto listed = [read](const Path& file) {
+  const auto listed = [read](const Path& file, const Notes&) {
     std::vector<std::uint64_t> nodes;
     for_each_line(file, [&](std::string_view line) { nodes.push_back(parse_key(line, "a node")); });
     return read([&](std::uint64_t) { return nodes; });
@@ -135,10 +135,13 @@ DataKeys read_neighbourhoods(const Section& data, bool binary_labels) {
   return {split({"train"}), split({"validation", "val"}), split({"test"}), listed};
 }
 
-DataKeys read_format(const Section& data, bool binary_labels) {
+DataKeys read_format(const Section& data, std::string_view loss, std::uint64_t seed) {
+  const bool binary_labels = loss == "logistic";
   if (!data.has("format")) allow(data, {"train", "validation", "test"});
-  const std::string_view format = data.choice("format", {"idx", "npy", "libsvm", "rankings", "multislot", "slot_values",
-                                                         "walks", "graph", "images", "cifar10", "cifar100"});
+  const std::string_view format =
+      data.choice("format", {"csv", "tsv", "idx", "npy", "libsvm", "rankings", "multislot", "slot_values", "walks",
+                             "graph", "images", "cifar10", "cifar100"});
+  if (format == "csv" || format == "tsv") return read_csv_keys(data, loss, seed);
   if (format == "images" || format.starts_with("cifar")) return read_image_keys(data, format);
   if (format == "idx" || format == "npy") return read_arrays(data, format == "idx" ? read_idx : read_npy);
   if (format == "walks") return read_walks(data);
@@ -152,11 +155,13 @@ DataKeys read_format(const Section& data, bool binary_labels) {
 
 }  // namespace
 
-DataKeys read_data_keys(const Section& data, bool binary_labels) {
-  DataKeys keys = read_format(data, binary_labels);
+DataKeys read_data_keys(const Section& data, std::string_view loss, std::uint64_t seed) {
+  if (!data.has("format") && std::ranges::all_of(data.keys(), [](std::string_view key) { return key == "shuffle"; }))
+    return {};
+  DataKeys keys = read_format(data, loss, seed);
   bool is_local = false;
   data.read("local", is_local);
-  if (is_local) keys.train = [read = std::move(keys.train)] { return local(read()); };
+  if (is_local) keys.train = [read = std::move(keys.train)](const Notes& notes) { return local(read(notes)); };
   return keys;
 }
 

@@ -54,11 +54,11 @@ DataKeys read_image_keys(const Section& data, std::string_view format) {
     if (std::filesystem::is_directory(train)) own.classes = image_classes(train);
     return read_image_folder(path, own);
   };
-  const auto split = [&](std::string_view name) -> std::function<Data()> {
+  const auto split = [&](std::string_view name) -> DataKeys::Split {
     if (!data.has(name)) return nullptr;
-    return [=, path = data.required<std::string>(name)] { return read(path, name == "train"); };
+    return [=, path = data.required<std::string>(name)](const Notes&) { return read(path, name == "train"); };
   };
-  const auto inputs = [=, is_cifar = format != "images"](const Path& path) {
+  const auto inputs = [=, is_cifar = format != "images"](const Path& path, const Notes&) {
     return is_cifar && (is_directory(path) || path.extension() == ".bin") ? read(path, false)
                                                                           : read_images(path, options.transform);
   };

@@ -14,25 +14,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::size_t most_bytes = 1U << 20U;
-
-toml::table parse_toml(std::string_view text, const std::string& name) {
-  require(text.size() <= most_bytes, "{}: a job file can have at most 1 MiB", name);
-  require_shallow_keys(text, name);
-  try {
-    return toml::parse(text, name);
-  } catch (const toml::parse_error& error) {
-    reject("{}:{}:{}: {}", name, error.source().begin.line, error.source().begin.column, error.description());
-  }
-}
-
 void anchor_paths(toml::table& root, const fs::path& folder) {
   for (const char* key : path_keys) {
     if (auto* path = root.at_path(key).as_string()) path->get() = (folder / path->get()).string();
   }
 }
 
-Data read(const std::function<Data()>& split) { return split ? split() : nullptr; }
+Data read(const Data& own, const DataKeys::Split& split, const Notes& notes) {
+  return own || !split ? own : split(notes);
+}
 
 }  // namespace
 
@@ -55,7 +45,7 @@ struct JobFile::Parsed {
 JobFile::JobFile(std::shared_ptr<const Parsed> parsed) : parsed_(std::move(parsed)) {}
 
 JobFile JobFile::load(const fs::path& file, const std::vector<std::string>& overrides) {
-  toml::table root = parse_toml(InputFile(file).read_at_most(most_bytes + 1), file.string());
+  toml::table root = parse_toml(InputFile(file).read_at_most(most_toml_bytes + 1), file.string());
   return JobFile(std::make_shared<const Parsed>(std::move(root), fs::absolute(file).parent_path(), overrides));
 }
 
@@ -65,12 +55,21 @@ JobFile JobFile::parse(std::string_view text, const std::vector<std::string>& ov
 
 std::string JobFile::text() const { return parsed_->text; }
 
+JobFile JobFile::with(OwnParts parts) const {
+  JobFile file = *this;
+  file.own_ = std::move(parts);
+  return file;
+}
+
 Job JobFile::job_for_joining() const {
   const JobKeys& keys = parsed_->keys;
+  require(own_.train || keys.data.train, "the job has no [data]");
   Job job = keys.job;
-  job.train = read(keys.data.train);
-  job.validation = read(keys.data.validation);
-  job.test = read(keys.data.test);
+  // Weights that are trained further expect their inputs as they had them.
+  const bool keeps_coding = keys.data.is_fitted && keys.init && keys.fresh.empty();
+  job.train = read(own_.train, keys.data.train, keeps_coding ? load_weights(*keys.init).notes() : Notes());
+  job.validation = read(own_.validation, keys.data.validation, job.train->notes());
+  job.test = read(own_.test, keys.data.test, job.train->notes());
   job.model = model(job.train->schema());
   return job;
 }
@@ -78,20 +77,23 @@ Job JobFile::job_for_joining() const {
 Job JobFile::job(const fs::path& out) const {
   JobKeys keys = parsed_->keys;
   Job job = job_for_joining();
-  job.model_file = out / "model.safetensors";
   if (keys.init) job.init = load_weights(*keys.init);
   if (!keys.fresh.empty()) job.init = with_fresh_tensors(job.init, *job.model(), keys.fresh, job.seed);
   if (keys.nan_stop) job.listeners.push_back(nan_stop(*keys.nan_stop));
   if (keys.early_stopping) job.listeners.push_back(early_stopping(*keys.early_stopping));
+  if (keys.progress) job.listeners.push_back(progress_bar());
+  if (out.empty()) return job;
+  job.model_file = out / "model.safetensors";
   if (keys.checkpoints) {
     keys.checkpoints->folder = out / "checkpoints";
     job.listeners.push_back(checkpoints(*keys.checkpoints));
   }
   if (keys.metrics_log) {
     keys.metrics_log->file = out / "metrics.jsonl";
+    if (keys.report) keys.metrics_log->report = out / "report.html";
     job.listeners.push_back(metrics_log(*keys.metrics_log));
   }
-  if (keys.progress) job.listeners.push_back(progress_bar());
+  if (keys.tensorboard) job.listeners.push_back(tensorboard(out));
   return job;
 }
 
@@ -100,7 +102,9 @@ Job JobFile::job_for_evaluating(Weights weights) const {
   Job job = keys.job;
   job.epochs.reset();
   job.steps = 0;
-  job.validation = read(keys.data.validation);
+  const bool must_fit = keys.data.is_fitted && weights.notes().empty();
+  const Notes notes = must_fit ? keys.data.train({})->notes() : weights.notes();
+  job.validation = read(own_.validation, keys.data.validation, notes);
   require(job.validation != nullptr, "the job has no data.validation to evaluate on");
   job.model = model(job.validation->schema());
   job.init = std::move(weights);
@@ -129,8 +133,14 @@ std::string JobFile::text_of_replay(const Job& replayed) const {
   return written.str();
 }
 
-Data JobFile::read_inputs(const fs::path& file) const { return parsed_->keys.data.inputs(file); }
+Data JobFile::read_inputs(const fs::path& file, const Notes& notes) const {
+  require(parsed_->keys.data.inputs != nullptr, "the job has no [data] to tell the format of {}", file.string());
+  return parsed_->keys.data.inputs(file, notes);
+}
 
-ModelFactory JobFile::model(const Schema& schema) const { return parsed_->keys.model(schema); }
+ModelFactory JobFile::model(const Schema& schema) const {
+  require(own_.model || parsed_->keys.model, "the job has no [model] with layers or a preset");
+  return own_.model ? own_.model : parsed_->keys.model(schema);
+}
 
 }  // namespace troupe

@@ -116,7 +116,9 @@ std::optional<Section> listener_section(const Section& listeners, std::string_vi
 }
 
 void read_listeners(const Section& listeners, JobKeys& keys) {
-  listeners.allow({"nan_stop", "early_stopping", "checkpoint", "metrics_log", "progress"});
+  listeners.allow({"nan_stop", "early_stopping", "checkpoint", "metrics_log", "report", "tensorboard", "progress"});
+  listeners.read("report", keys.report);
+  listeners.read("tensorboard", keys.tensorboard);
   listeners.read("progress", keys.progress);
   if (const auto section = listener_section(listeners, "nan_stop", true)) {
     section->allow({"skip"});
@@ -180,12 +182,14 @@ JobKeys read_job_keys(const Section& root) {
 
   const Section model = root.section("model");
   const Section data = root.section("data");
-  keys.model = read_model_keys(model, data);
+  // A host may bring the model.
+  if (std::ranges::any_of(model.keys(), [](std::string_view key) { return key != "init" && key != "fresh"; }))
+    keys.model = read_model_keys(model, data);
   model.read("init", keys.init);
   model.read("fresh", keys.fresh);
   if (model.has("fresh") && !keys.init) model.refuse("fresh", "is only for a model with an init");
   const std::string_view loss = model.choice("loss", {"cross_entropy", "logistic", "mse"}, "logistic");
-  keys.data = read_data_keys(data, loss == "logistic");
+  keys.data = read_data_keys(data, loss, job.seed);
   data.read("shuffle", job.shuffle);
   read_optimizer(root.section("optimizer"), job);
   read_schedule(root.section("schedule"), job);

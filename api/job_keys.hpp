@@ -11,12 +11,17 @@
 namespace troupe {
 
 struct DataKeys {
+  /// It gets the notes of the training data, or of the weights that are to be used.
+  using Split = std::function<Data(const Notes&)>;
+
   /// Each is empty, or gives null, if the job lacks that split.
-  std::function<Data()> train{};
-  std::function<Data()> validation{};
-  std::function<Data()> test{};
+  Split train{};
+  Split validation{};
+  Split test{};
   /// Samples that need no labels.
-  std::function<Data(const std::filesystem::path&)> inputs{};
+  std::function<Data(const std::filesystem::path&, const Notes&)> inputs{};
+  /// The samples depend on the notes.
+  bool is_fitted = false;
 };
 
 struct LayerKeys {
@@ -42,6 +47,8 @@ struct JobKeys {
   std::optional<EarlyStoppingOptions> early_stopping{};
   std::optional<CheckpointOptions> checkpoints{};
   std::optional<MetricsLogOptions> metrics_log{};
+  bool tensorboard = true;
+  bool report = true;
   bool progress = true;
 };
 
@@ -66,7 +73,8 @@ std::map<std::uint64_t, Hyperparameters> read_changes(const Section& changes);
 std::vector<LayerKeys> read_layer_keys(const Section& model);
 ModelFactory network_of(std::vector<LayerKeys> layers, Shape input, std::shared_ptr<const Loss> loss);
 DataKeys read_image_keys(const Section& data, std::string_view format);
-DataKeys read_data_keys(const Section& data, bool binary_labels);
+DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t seed);
+DataKeys read_data_keys(const Section& data, std::string_view loss, std::uint64_t seed);
 std::function<ModelFactory(const Schema&)> read_model_keys(const Section& model, const Section& data);
 
 }  // namespace troupe

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "api/job_keys.hpp"
+#include "troupe/error.hpp"
 #include "troupe/network.hpp"
 
 namespace troupe {
@@ -100,6 +101,10 @@ std::vector<LayerKeys> read_layer_keys(const Section& model) {
     layers.push_back(std::move(keys));
   }
   if (layers.empty()) model.refuse("layers", "must list at least one layer, unless there is a preset");
+  for (std::size_t value = 1; value < layers.size(); ++value) {
+    if (std::ranges::none_of(layers, [&](const LayerKeys& each) { return std::ranges::count(each.from, value) > 0; }))
+      model.refuse("layers", "has the layer \"" + names[value] + "\", which no other takes");
+  }
   return layers;
 }
 
@@ -110,8 +115,12 @@ ModelFactory network_of(std::vector<LayerKeys> layers, Shape input, std::shared_
       std::vector<Network::Value> taken;
       std::ranges::transform(from, std::back_inserter(taken), [&](std::size_t index) { return values[index]; });
       Network::Value value = layer ? graph.add(name, layer, taken[0]) : taken[0];
-      for (std::size_t i = 1; is_sum && i < taken.size(); ++i) value = graph.sum(value, taken[i]);
-      values.push_back(layer || is_sum ? value : graph.concat(taken));
+      try {
+        for (std::size_t i = 1; is_sum && i < taken.size(); ++i) value = graph.sum(value, taken[i]);
+        values.push_back(layer || is_sum ? value : graph.concat(taken));
+      } catch (const InputError& error) {
+        throw InputError("model.layers[" + name + "]: " + error.what());
+      }
     }
     graph.output(values.back(), {loss});
   });

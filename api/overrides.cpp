@@ -70,8 +70,6 @@ toml::path path_of(std::string_view key) {
   return path;
 }
 
-}  // namespace
-
 // toml++ limits the nesting of values, but not of dotted keys, and recurses over both.
 void require_shallow_keys(std::string_view text, std::string_view name) {
   constexpr std::ptrdiff_t most_dots = 256;
@@ -79,6 +77,18 @@ void require_shallow_keys(std::string_view text, std::string_view name) {
   for (const char letter : text) {
     if (letter == '\n' || letter == ',') dots = 0;
     if (letter == '.' && ++dots > most_dots) reject("{}: a key has more than {} parts", name, most_dots);
+  }
+}
+
+}  // namespace
+
+toml::table parse_toml(std::string_view text, const std::string& name) {
+  require(text.size() <= most_toml_bytes, "{}: a job file can have at most 1 MiB", name);
+  require_shallow_keys(text, name);
+  try {
+    return toml::parse(text, name);
+  } catch (const toml::parse_error& error) {
+    reject("{}:{}:{}: {}", name, error.source().begin.line, error.source().begin.column, error.description());
   }
 }
 

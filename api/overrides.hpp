@@ -2,11 +2,15 @@
 
 #include <toml++/toml.h>
 
+#include <string>
 #include <string_view>
 
 namespace troupe {
 
-void require_shallow_keys(std::string_view text, std::string_view name);
+constexpr std::size_t most_toml_bytes = 1U << 20U;
+
+/// Throws InputError, which begins with `name`, if the text is too long, too deep or not TOML.
+toml::table parse_toml(std::string_view text, const std::string& name);
 
 /// Under [topology.search] and [changes], a name such as optimizer.lr is one key, whether it was quoted or not.
 void join_setting_names(toml::table& root);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <future>
 #include <random>
 
 #include "actors/cast.hpp"
@@ -11,6 +10,7 @@
 #include "api/cluster_setup.hpp"
 #include "api/devices.hpp"
 #include "api/run_state.hpp"
+#include "api/visits.hpp"
 #include "core/check.hpp"
 
 namespace troupe {
@@ -39,6 +39,10 @@ struct Runtime::State {
     for (const auto& stage : stages) stage->join_all();
   }
 
+  Visit visit(std::uint64_t run) {
+    return {network.value(), run, random_node_id(), setup.coordinator, options.join_timeout};
+  }
+
   RuntimeOptions options;
   Log log;
   ClusterSetup setup;
@@ -49,7 +53,7 @@ struct Runtime::State {
   std::mutex stages_mutex;
   std::atomic<std::uint64_t> runs_started = 0;
   std::vector<std::shared_ptr<LiveStage>> stages;
-  std::mutex briefing_mutex;
+  std::mutex visit_mutex;
 };
 
 Runtime::Runtime(RuntimeOptions options) : state_(std::make_unique<State>(std::move(options))) {}
@@ -115,30 +119,15 @@ std::string Runtime::address() const {
 
 std::string Runtime::briefing() const {
   if (is_coordinator()) return state_->options.briefing;
-  const std::scoped_lock lock(state_->briefing_mutex);
-  Network& network = state_->network.value();
-  const auto answer = std::make_shared<std::promise<std::string>>();
-  const auto answered = std::make_shared<bool>(false);
-  network.open({.run = 0,
-                .node = random_node_id(),
-                .on_up =
-                    [=](NodeId, const std::string&, const std::string& text) {
-                      *answered = true;
-                      answer->set_value(text);
-                    },
-                .on_down =
-                    [=](NodeId, const std::string& cause, LinkFailure failure) {
-                      if (*answered) return;
-                      const std::string message = "cannot join the run: this node " + cause;
-                      answer->set_exception(failure == LinkFailure::refused
-                                                ? std::make_exception_ptr(InputError(message))
-                                                : std::make_exception_ptr(Error(message)));
-                    }});
-  std::future<std::string> text = answer->get_future();
-  network.dial(0, coordinator_node, state_->setup.coordinator, state_->options.join_timeout);
-  text.wait();
-  network.close(0, "");
-  return text.get();
+  const std::scoped_lock lock(state_->visit_mutex);
+  return ask_for_briefing(state_->visit(0));
+}
+
+std::optional<Result> Runtime::watch(Listener& listener, const std::stop_token& stop, std::uint64_t run) const {
+  require(!is_coordinator(), "watch: the runtime needs the coordinator's address in `join`");
+  require(run > state_->runs_started, "watch: the run's number must be above {}", state_->runs_started.load());
+  const std::scoped_lock lock(state_->visit_mutex);
+  return watch_run(state_->visit(run), listener, stop);
 }
 
 std::string_view version() { return TROUPE_VERSION; }

@@ -139,4 +139,11 @@ void Section::convert(const toml::node& node, std::string_view key, std::string&
   value = node.as_string()->get();
 }
 
+void Section::convert(const toml::node& node, std::string_view key,
+                      std::variant<std::int64_t, std::string>& value) const {
+  if (node.is_string()) return convert(node, key, value.emplace<std::string>());
+  if (!node.is_integer()) refuse_type(node, key, "a name in quotes or a whole number");
+  value = node.as_integer()->get();
+}
+
 }  // namespace troupe

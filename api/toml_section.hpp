@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 namespace troupe {
@@ -62,6 +63,7 @@ class Section {
   void convert(const toml::node& node, std::string_view key, std::uint64_t& value) const;
   void convert(const toml::node& node, std::string_view key, std::uint32_t& value) const;
   void convert(const toml::node& node, std::string_view key, std::string& value) const;
+  void convert(const toml::node& node, std::string_view key, std::variant<std::int64_t, std::string>& value) const;
 
   template <class Value>
   void convert(const toml::node& node, std::string_view key, std::optional<Value>& value) const {

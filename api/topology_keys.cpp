@@ -150,6 +150,7 @@ Topology read_topology_keys(const Section& topology) {
   if (type == "sync") return read_sync(topology);
   if (topology.has("portions"))
     topology.refuse("portions", fmt::format("is not for {}, whose replicas take whole batches", type));
+  if (topology.has("compression")) topology.refuse("compression", "is only for the type sync");
   if (type == "local_sgd") return read_local_sgd(topology);
   if (type == "mixing") return read_mixing(topology);
   if (type == "gossip") return read_gossip(topology);

@@ -52,6 +52,8 @@ int eval(const Arguments& arguments);
 int predict(const Arguments& arguments);
 int export_model(const Arguments& arguments);
 int inspect(const Arguments& arguments);
+int watch(const Arguments& arguments);
+int report(const Arguments& arguments);
 
 /// What tells a launched process to use TLS, or to do without. Empty if the options say neither.
 std::map<std::string, std::string> security_variables(const RuntimeOptions& options);

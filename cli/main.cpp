@@ -213,6 +213,19 @@ void add_model_commands(CLI::App& app, Arguments& arguments, int& status) {
   inspecting.callback([&] { status = inspect(arguments); });
 }
 
+void add_looking_commands(CLI::App& app, Arguments& arguments, int& status) {
+  CLI::App& watching = *app.add_subcommand("watch", "Show the progress of a run, without taking part in it");
+  watching.add_option("address", arguments.runtime.join, "The coordinator")->required()->type_name("HOST:PORT");
+  add_security(watching, arguments.runtime);
+  add_seconds(watching, "--join-timeout", arguments.runtime.join_timeout,
+              "How long to wait for the coordinator (default: 300)");
+  watching.callback([&] { status = watch(arguments); });
+
+  CLI::App& reporting = *app.add_subcommand("report", "Make a run's report.html from its metrics log");
+  reporting.add_option("folder", arguments.out, "The run's folder")->required()->type_name("DIR");
+  reporting.callback([&] { status = report(arguments); });
+}
+
 int run(int argc, char** argv) {
   Arguments arguments;
   arguments.runtime.log = [](LogLevel, std::string_view line) { say(line); };
@@ -224,6 +237,7 @@ int run(int argc, char** argv) {
   add_train(app, arguments, status);
   add_node_commands(app, arguments, status);
   add_model_commands(app, arguments, status);
+  add_looking_commands(app, arguments, status);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

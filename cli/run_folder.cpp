@@ -15,6 +15,14 @@ namespace fs = std::filesystem;
 
 bool has_contents(const fs::path& path) { return fs::exists(path) && !fs::is_empty(path); }
 
+void remove_logs(const fs::path& folder) {
+  for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(folder), {})) {
+    const std::string name = file.filename().string();
+    const bool has_events = name.starts_with("events.out.tfevents.") && name.ends_with(".troupe");
+    if (has_events || name == "metrics.jsonl" || name == "report.html") fs::remove(file);
+  }
+}
+
 }  // namespace
 
 RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)) {
@@ -48,14 +56,14 @@ std::optional<Checkpoint> RunFolder::checkpoint_to_resume() const {
     throw InputError(
         fmt::format("{} has a model but no checkpoint to resume from; choose another --out", path_.string()));
   }
-  fs::remove(path_ / "metrics.jsonl");
+  remove_logs(path_);
   return std::nullopt;
 }
 
 void RunFolder::write(const Result& result) const {
   // Once the input is put right, the same command should work.
   if (result.stop.bad_input && result.steps == 0) {
-    fs::remove(path_ / "metrics.jsonl");
+    remove_logs(path_);
     return;
   }
   write("result.json", to_json(result) + '\n');

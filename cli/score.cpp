@@ -3,25 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "commands.hpp"
 
 namespace troupe::cli {
-namespace {
-
-std::string prediction_text(std::span<float> outputs, std::string_view loss) {
-  const bool has_nan = std::ranges::any_of(outputs, [](float output) { return std::isnan(output); });
-  if (loss == "cross_entropy")
-    return has_nan ? "nan" : fmt::to_string(std::ranges::max_element(outputs) - outputs.begin());
-  if (loss == "logistic") {
-    for (float& output : outputs) output = 1 / (1 + std::exp(-output));
-  }
-  return fmt::to_string(fmt::join(outputs, " "));
-}
-
-}  // namespace
 
 int eval(const Arguments& arguments) {
   const JobFile file = JobFile::load(arguments.job, arguments.overrides);
@@ -38,21 +24,23 @@ int predict(const Arguments& arguments) {
   constexpr std::uint64_t batch_size = 256;
   const JobFile file = JobFile::load(arguments.job, arguments.overrides);
   const Weights weights = load_weights(arguments.weights);
-  const Data inputs = file.read_inputs(arguments.input);
+  const Data inputs = file.read_inputs(arguments.input, weights.notes());
   Batch batch(inputs->schema());
-  const std::unique_ptr<Model> model = file.model(batch.schema())();
-  const std::string loss = arguments.raw_outputs ? "" : model->spec().settings["loss"];
+  const Predictor predictor(file.model(batch.schema()), weights);
 
   for (std::uint64_t first = 0; first < inputs->size(); first += batch_size) {
     std::vector<std::uint64_t> indices(std::min(batch_size, inputs->size() - first));
     std::iota(indices.begin(), indices.end(), first);
     batch.reset(indices.size());
     inputs->read({.indices = indices}, batch);
-    std::vector<float> outputs = troupe::predict(*model, weights, batch);
-    const std::size_t width = outputs.size() / batch.size();
-    for (std::size_t row = 0; row < batch.size(); ++row) {
-      fmt::print("{}\n", prediction_text(std::span(outputs).subspan(row * width, width), loss));
+    if (!arguments.raw_outputs) {
+      fmt::print("{}\n", fmt::join(predictor.answers(batch), "\n"));
+      continue;
     }
+    const std::vector<float> outputs = predictor.outputs(batch);
+    const std::size_t width = outputs.size() / batch.size();
+    for (std::size_t row = 0; row < batch.size(); ++row)
+      fmt::print("{}\n", fmt::join(std::span(outputs).subspan(row * width, width), " "));
   }
   return succeeded;
 }

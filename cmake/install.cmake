@@ -8,6 +8,12 @@ install(EXPORT troupe NAMESPACE troupe:: FILE troupe-config.cmake DESTINATION ${
 write_basic_package_version_file(troupe-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/troupe-config-version.cmake DESTINATION ${config_dir})
 
+# Relative, so that it is right under any prefix.
+set(pc_dir ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+file(RELATIVE_PATH prefix_from_pc_dir /prefix/${pc_dir} /prefix)
+configure_file(cmake/troupe.pc.in troupe.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/troupe.pc DESTINATION ${pc_dir})
+
 if(TROUPE_BUILD_CLI)
   set_target_properties(troupe_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
   install(TARGETS troupe_cli)

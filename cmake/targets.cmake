@@ -1,6 +1,6 @@
 function(troupe_warnings target)
   target_compile_options(${target} PRIVATE
-    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion>)
+    $<$<COMPILE_LANGUAGE:C,CXX>:-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion>)
   set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${TROUPE_WARNINGS_AS_ERRORS} CXX_EXTENSIONS OFF)
 endfunction()
 

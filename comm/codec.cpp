@@ -17,6 +17,11 @@ static void serialize(Archive auto& archive, Standing& standing) {
 
 static void serialize(Archive auto& archive, NonFinite& fault) { archive(fault.actor, fault.value, fault.in_a_row); }
 
+static void serialize(Archive auto& archive, NodeReport& node) {
+  archive(node.rank, node.address, node.joined_after_step, node.gone_after_step, node.cause_of_loss, node.seconds,
+          node.compute_seconds, node.exchange_seconds);
+}
+
 static void serialize(Archive auto& archive, StartEvent& event) {
   archive(event.step, event.epoch, event.total_steps, event.metrics, event.members);
 }
@@ -24,7 +29,7 @@ static void serialize(Archive auto& archive, StartEvent& event) {
 static void serialize(Archive auto& archive, StepEvent& event) {
   archive(event.step, event.epoch, event.samples, event.loss, event.lr, event.skipped, event.compute_seconds,
           event.exchange_seconds, event.wait_seconds, event.nodes, event.bytes_sent, event.elapsed_seconds,
-          event.gradient_norms, event.staleness, event.records, event.member);
+          event.gradient_norms, event.staleness, event.records, event.member, event.node_reports);
 }
 
 static void serialize(Archive auto& archive, ValidationEvent& event) { archive(event.evaluation, event.leaderboard); }
@@ -37,7 +42,7 @@ static void serialize(Archive auto& archive, Result& result) {
   archive(result.stop, result.steps, result.epochs, result.samples, result.skipped_steps, result.skipped_samples,
           result.unreadable_samples, result.lost_samples, result.lost_updates, result.repeated_steps,
           result.dropped_events, result.bytes_sent, result.train_seconds, result.validation, result.test, result.best,
-          result.evaluations, result.leaderboard, result.lineage);
+          result.evaluations, result.leaderboard, result.lineage, result.nodes);
 }
 
 Parcel encode(const Letter& letter) { return pack(letter.to, letter.message); }

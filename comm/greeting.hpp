@@ -9,7 +9,7 @@
 namespace troupe {
 
 /// Goes up with any change to the frames or the messages.
-constexpr std::uint32_t protocol_version = 4;
+constexpr std::uint32_t protocol_version = 5;
 
 /// The first parcel each way on a link. Its layout is the same in every protocol version, so that nodes which
 /// cannot work together can still say why.

@@ -16,7 +16,7 @@ using WireMessage =
                  SetRequest, Finish, GroupName, BrokenExchange, Ticket, TicketReport, Pull, Pulled, Push, Pushed, Apply,
                  Release, Survey, Arrange, Move, Shipment, Receipt, ShardLayout, Gather, SaveRows, Tidy, Answer, Leg,
                  LegReport, Obtain, Obtained, Borrow, Lent, Retain, Show, LocalRound, Hand, Handed, SharedSigns,
-                 LocalReport>;
+                 LocalReport, Watch>;
 
 struct Letter {
   ActorId to{};

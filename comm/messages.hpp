@@ -265,6 +265,13 @@ struct Announce {
   void serialize(auto& archive) { archive(event); }
 };
 
+/// From a process that only watches: it asks for the events, and then says how many it has dealt with.
+struct Watch {
+  std::uint64_t heard = 0;
+
+  void serialize(auto& archive) { archive(heard); }
+};
+
 /// From a host, a listener, or an actor that failed.
 struct StopRequest {
   Stop why{};

@@ -59,7 +59,7 @@ void Signs::add_to(std::span<float> vector) const {
   }
 }
 
-Signs take_signs(std::span<float> residual, float& threshold, std::uint64_t step) {
+Signs take_signs(std::span<float> residual, std::size_t trained, float& threshold, std::uint64_t step) {
   constexpr std::uint64_t clamping_period = 5;
   constexpr float thresholds_kept = 5;
   Signs signs{.threshold = threshold, .words = sparse_words(residual, threshold)};
@@ -67,7 +67,7 @@ Signs take_signs(std::span<float> residual, float& threshold, std::uint64_t step
   signs.is_dense = sent > residual.size() / entries_in_a_word;
   if (signs.is_dense) signs.words = dense_words(signs.words, residual.size());
   if (step % clamping_period == 0) clamp(residual, thresholds_kept * threshold);
-  threshold = adapted(threshold, static_cast<double>(sent) / static_cast<double>(residual.size()));
+  threshold = adapted(threshold, static_cast<double>(sent) / static_cast<double>(trained));
   return signs;
 }
 

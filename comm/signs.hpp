@@ -19,7 +19,7 @@ struct Signs {
   void serialize(auto& archive) { archive(threshold, is_dense, words); }
 };
 
-/// Takes what it sends off the residual, and moves the threshold for the next step.
-Signs take_signs(std::span<float> residual, float& threshold, std::uint64_t step);
+/// Takes what it sends off the residual, and moves the threshold for the next step. Only `trained` entries can be sent.
+Signs take_signs(std::span<float> residual, std::size_t trained, float& threshold, std::uint64_t step);
 
 }  // namespace troupe

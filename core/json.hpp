@@ -39,6 +39,31 @@ inline Json json_of(const Stop& stop) {
   return json;
 }
 
+inline Json json_of(const std::vector<NodeReport>& nodes) {
+  Json all = Json::array();
+  for (const NodeReport& node : nodes) {
+    Json& json = all.emplace_back(Json{{"rank", node.rank},
+                                       {"address", node.address},
+                                       {"joined_after_step", node.joined_after_step},
+                                       {"seconds", node.seconds},
+                                       {"compute_seconds", node.compute_seconds},
+                                       {"exchange_seconds", node.exchange_seconds}});
+    if (node.gone_after_step) json["gone_after_step"] = *node.gone_after_step;
+    if (!node.cause_of_loss.empty()) json["cause_of_loss"] = node.cause_of_loss;
+  }
+  return all;
+}
+
+inline Json json_of(const std::vector<Stretch>& lineage) {
+  Json json = Json::array();
+  for (const Stretch& stretch : lineage) {
+    json.push_back(
+        {{"member", stretch.member}, {"step", stretch.step}, {"seed", stretch.seed}, {"settings", stretch.settings}});
+    if (stretch.noise > 0) json.back()["noise"] = stretch.noise;
+  }
+  return json;
+}
+
 inline Json json_of(const Standing& standing) {
   Json json = {{"member", standing.member},
                {"name", name_of(standing)},
@@ -46,6 +71,7 @@ inline Json json_of(const Standing& standing) {
                {"settings", standing.settings}};
   json.update(json_of(standing.evaluation));
   if (standing.stopped) json["stopped"] = json_of(*standing.stopped);
+  if (!standing.lineage.empty()) json["lineage"] = json_of(standing.lineage);
   return json;
 }
 

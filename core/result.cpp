@@ -35,16 +35,6 @@ std::string name_of(const Standing& standing) {
   return name;
 }
 
-static Json json_of(const std::vector<Stretch>& lineage) {
-  Json json = Json::array();
-  for (const Stretch& stretch : lineage) {
-    json.push_back(
-        {{"member", stretch.member}, {"step", stretch.step}, {"seed", stretch.seed}, {"settings", stretch.settings}});
-    if (stretch.noise > 0) json.back()["noise"] = stretch.noise;
-  }
-  return json;
-}
-
 std::string to_json(const Scores& scores) { return to_line(json_of(scores)); }
 
 std::string to_json(const Result& result) {
@@ -60,13 +50,13 @@ std::string to_json(const Result& result) {
                {"repeated_steps", result.repeated_steps},
                {"dropped_events", result.dropped_events},
                {"bytes_sent", result.bytes_sent},
-               {"train_seconds", result.train_seconds}};
+               {"train_seconds", result.train_seconds},
+               {"nodes", json_of(result.nodes)}};
   if (result.validation) json["validation"] = json_of(*result.validation);
   if (result.test) json["test"] = json_of(*result.test);
   if (result.best) json["best"] = json_of(*result.best);
   if (!result.lineage.empty()) json["lineage"] = json_of(result.lineage);
-  for (const Standing& standing : result.leaderboard)
-    json["leaderboard"].emplace_back(json_of(standing))["lineage"] = json_of(standing.lineage);
+  for (const Standing& standing : result.leaderboard) json["leaderboard"].push_back(json_of(standing));
   json["evaluations"] = Json::array();
   for (const Evaluation& evaluation : result.evaluations) json["evaluations"].push_back(json_of(evaluation));
   return json.dump(2, ' ', false, Json::error_handler_t::replace);

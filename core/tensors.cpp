@@ -52,6 +52,23 @@ Weights Weights::with_tables(std::shared_ptr<const Tables> tables) const {
   return weights;
 }
 
+const Notes& Weights::notes() const {
+  static const Notes none;
+  return notes_ ? *notes_ : none;
+}
+
+Weights Weights::with_notes(Notes notes) const {
+  Weights weights = *this;
+  weights.notes_ = std::make_shared<const Notes>(std::move(notes));
+  return weights;
+}
+
+Weights Weights::with_notes_of(const Weights& other) const {
+  Weights weights = *this;
+  weights.notes_ = other.notes_;
+  return weights;
+}
+
 Weights weights_of(std::shared_ptr<const std::vector<Tensor>> tensors, const Floats& values, std::uint64_t step) {
   if (values.empty() && !tensors->empty()) return {};
   return {std::move(tensors), [values] { return values.on_host().data(); }, step};
@@ -68,8 +85,9 @@ Weights arranged(const Weights& weights, const std::vector<Tensor>& tensors) {
       values.resize(values.size() + element_count(tensor.shape));
       continue;
     }
-    require(found->shape == tensor.shape, "the tensor \"{}\" is {} in the weights but {} in the model", tensor.name,
-            to_text(found->shape), to_text(tensor.shape));
+    require(found->shape == tensor.shape,
+            "the tensor \"{}\" is {} in the weights but {} in the model; to train it anew, list it in model.fresh",
+            tensor.name, to_text(found->shape), to_text(tensor.shape));
     const std::span<const float> part = weights[tensor.name];
     values.insert(values.end(), part.begin(), part.end());
   }
@@ -77,7 +95,7 @@ Weights arranged(const Weights& weights, const std::vector<Tensor>& tensors) {
     require(std::ranges::find(tensors, given.name, &Tensor::name) != tensors.end(),
             "the weights have a tensor \"{}\" that the model lacks", given.name);
   }
-  return Weights(tensors, std::move(values), weights.step()).with_tables(weights.tables());
+  return Weights(tensors, std::move(values), weights.step()).with_tables(weights.tables()).with_notes_of(weights);
 }
 
 std::size_t table_number(const std::vector<Table>& tables, std::string_view name) {

@@ -1,4 +1,4 @@
-"""Makes up data for the sparse jobs in examples/jobs, and writes it to examples/data or to the folder given."""
+"""Makes up data for the small jobs in examples/jobs, and writes it to examples/data or to the folder given."""
 
 import gzip
 import math
@@ -74,6 +74,19 @@ def write_rankings(folder: Path) -> None:
     write(folder / "rankings-validation.svm", lines(500))
 
 
+def write_parcels(folder: Path) -> None:
+    """As a spreadsheet saves it where the decimal mark is a comma."""
+    speeds = {"Express": 900, "Standard": 500, "Freight": 300}
+
+    def row(number: int) -> str:
+        service, kilos, distance = random.choice(list(speeds)), random.uniform(0, 30), random.randrange(1000)
+        arrival = "late" if distance + 3 * kilos > speeds[service] else "on time"
+        weighed = f"{kilos:.1f}".replace(".", ",") if random.random() > 0.05 else ""
+        return f"P{number};{service};{weighed};{distance};{arrival}\r"
+
+    write(folder / "parcels.csv", ["\ufeffParcel;Service;Kilos;Distance;Arrival\r", *map(row, range(2000))])
+
+
 if __name__ == "__main__":
     target = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "data"
     target.mkdir(parents=True, exist_ok=True)
@@ -81,3 +94,4 @@ if __name__ == "__main__":
     write_clicks(target)
     write_graph(target)
     write_rankings(target)
+    write_parcels(target)

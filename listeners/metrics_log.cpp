@@ -1,9 +1,11 @@
 #include <cerrno>
+#include <chrono>
 #include <fstream>
 
 #include "core/check.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"
+#include "listeners/report/page.hpp"
 #include "troupe/listeners.hpp"
 
 namespace troupe {
@@ -35,6 +37,8 @@ class MetricsLog final : public Listener {
     if (event.step > 0) cut_after(options_.file, event.step);
     std::filesystem::create_directories(std::filesystem::absolute(options_.file).parent_path());
     output_ = std::ofstream(options_.file, std::ios::binary | std::ios::app);
+    if (!options_.report.empty())
+      digest_ = event.step > 0 && output_ ? report::Digest::of_file(options_.file) : report::Digest();
     write({{"event", "start"}, {"step", event.step}, {"total_steps", event.total_steps}});
   }
 
@@ -56,7 +60,9 @@ class MetricsLog final : public Listener {
     if (event.member) line["member"] = *event.member;
     if (!event.records.empty()) line["records"] = json_of(event.records);
     if (options_.gradient_norms) line["gradient_norms"] = event.gradient_norms;
+    if (!event.node_reports.empty()) line["node_reports"] = json_of(event.node_reports);
     write(line);
+    if (Clock::now() > report_due_) refresh_report();
   }
 
   void on_validation(const ValidationEvent& event, Control& /*control*/) override {
@@ -73,12 +79,27 @@ class MetricsLog final : public Listener {
   }
 
   void on_end(const Result& result, Control& /*control*/) override {
-    write({{"event", "end"}, {"step", result.steps}, {"stop", json_of(result.stop)}});
+    Json line = {{"event", "end"},
+                 {"step", result.steps},
+                 {"stop", json_of(result.stop)},
+                 {"node_reports", json_of(result.nodes)}};
+    if (!result.lineage.empty()) line["lineage"] = json_of(result.lineage);
+    for (const Standing& standing : result.leaderboard) line["leaderboard"].push_back(json_of(standing));
+    write(line);
+    refresh_report();
     output_.close();
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  void refresh_report() {
+    if (digest_) write_page(*digest_, options_.report);
+    report_due_ = Clock::now() + std::chrono::seconds(5);
+  }
+
   void write(const Json& line) {
+    if (digest_) digest_->add(line);
     if (output_ << to_line(line) + "\n" << std::flush) return;
     const std::string cause = system_message(errno);
     throw Error(fmt::format("cannot write {}: {}", options_.file.string(), cause));
@@ -86,6 +107,8 @@ class MetricsLog final : public Listener {
 
   MetricsLogOptions options_;
   std::ofstream output_;
+  std::optional<report::Digest> digest_;
+  Clock::time_point report_due_;
 };
 
 }  // namespace

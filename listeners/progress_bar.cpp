@@ -28,13 +28,17 @@ class ProgressBar final : public Listener {
 
   void on_start(const StartEvent& event, Control& /*control*/) override {
     on_terminal_ = isatty(STDERR_FILENO) == 1;
-    first_step_ = event.step;
+    first_.reset();
     total_steps_ = event.total_steps;
     shown_at_ = 0;
     recent_ = {};
   }
 
   void on_step(const StepEvent& event, Control& /*control*/) override {
+    // It may have begun to watch in the middle of the run.
+    if (!first_)
+      first_ = {event.step - 1,
+                event.elapsed_seconds - event.compute_seconds - event.exchange_seconds - event.wait_seconds};
     recent_.samples += static_cast<double>(event.samples);
     recent_.seconds += event.compute_seconds + event.exchange_seconds + event.wait_seconds;
     recent_.loss += event.loss * static_cast<double>(event.samples);
@@ -70,7 +74,8 @@ class ProgressBar final : public Listener {
         fmt::format("loss {:.4g}  {:.0f} samples/s", recent_.loss / recent_.samples, recent_.samples / recent_.seconds);
     if (total_steps_ < event.step)
       return fmt::format("step {}  {}  {}", event.step, pace, clock_text(event.elapsed_seconds));
-    const double step_seconds = event.elapsed_seconds / static_cast<double>(event.step - first_step_);
+    const double step_seconds =
+        (event.elapsed_seconds - first_->second) / static_cast<double>(event.step - first_->first);
     return fmt::format("step {}/{}  {}  {} left", event.step, total_steps_, pace,
                        clock_text(step_seconds * static_cast<double>(total_steps_ - event.step)));
   }
@@ -90,7 +95,8 @@ class ProgressBar final : public Listener {
   }
 
   bool on_terminal_ = false;
-  std::uint64_t first_step_ = 0;
+  /// The steps and seconds before the first step that it heard of.
+  std::optional<std::pair<std::uint64_t, double>> first_;
   std::uint64_t total_steps_ = 0;
   double shown_at_ = 0;
   Sums recent_;

@@ -35,6 +35,7 @@ ModelFactory frozen(ModelFactory model, std::vector<std::string> patterns) {
     auto* graph = dynamic_cast<LayerGraph*>(made.get());
     require(graph != nullptr, "model.frozen: it is only for built-in networks");
     graph->freeze(matcher("model.frozen", patterns, graph->spec().tensors));
+    require(std::ranges::any_of(graph->spec().tensors, &Tensor::trained), "model.frozen: it leaves nothing to train");
     return made;
   };
 }

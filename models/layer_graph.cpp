@@ -202,7 +202,7 @@ void LayerGraph::check(const Schema& schema) const {
 }
 
 void LayerGraph::check_input(const Batch& batch) const {
-  for (const auto& [name, type, shape] : inputs_) {
+  for (const auto& [name, type, shape, classes] : inputs_) {
     const Column* column = batch.find(name);
     const bool is_one_number = column != nullptr && element_count(column->shape) == 1 && element_count(shape) == 1;
     if (column == nullptr || column->type != type || (column->shape != shape && !is_one_number))

@@ -16,6 +16,8 @@ void require_targets(std::string_view loss, std::size_t count, const Shape& outp
           to_text(output), counted(count, "number"), to_text(schema));
 }
 
+std::size_t classes_in(const Schema& schema) { return std::ranges::find(schema, "target", &Column::name)->classes; }
+
 class CrossEntropy final : public BuiltInLoss {
  public:
   [[nodiscard]] std::string name() const override { return "cross_entropy"; }
@@ -26,6 +28,8 @@ class CrossEntropy final : public BuiltInLoss {
             "cross_entropy: it needs one output for each of two or more classes, but the model gives {}{}",
             to_text(output), output.size() > 1 ? "; is a flatten layer missing?" : "");
     require_targets(name(), 1, output, schema);
+    require(classes_in(schema) <= output[0], "cross_entropy: the data has {} classes, but the model has {} outputs",
+            classes_in(schema), output[0]);
   }
 
   [[nodiscard]] formula::Loss formula() const override { return Formula(); }
@@ -71,6 +75,8 @@ class PairedLoss : public BuiltInLoss {
 
   void check(const Shape& output, const Schema& schema) const final {
     require_targets(name(), element_count(output), output, schema);
+    require(name() != "logistic" || classes_in(schema) <= 2, "logistic: the data has {} classes; use cross_entropy",
+            classes_in(schema));
   }
 
   void compute(std::span<const float> outputs, const Batch& batch, std::span<float> losses,

@@ -74,7 +74,7 @@ Checkpoint Checkpoint::load(const std::filesystem::path& file) {
   auto contents = std::make_shared<Contents>();
   try {
     unpack(parcel, contents->settings, contents->tensors, contents->progress, contents->state, contents->pedigree,
-           contents->member_states, contents->replicas);
+           contents->member_states, contents->replicas, contents->notes);
     if (total_size(contents->tensors) != contents->state.weights.size()) throw Error("its tensors have the wrong size");
   } catch (const std::exception& error) {
     input.refuse(fmt::format("the file is damaged: {}", error.what()));
@@ -85,7 +85,7 @@ Checkpoint Checkpoint::load(const std::filesystem::path& file) {
 
 void Checkpoint::save(const std::filesystem::path& file) const {
   const Parcel parcel = pack(contents_->settings, contents_->tensors, contents_->progress, contents_->state,
-                             contents_->pedigree, contents_->member_states, contents_->replicas);
+                             contents_->pedigree, contents_->member_states, contents_->replicas, contents_->notes);
   const std::string manifest = contents_->tables.parts.empty() ? "" : manifest_text(contents_->tables, file);
   const Header header{.checksum = checksum(manifest, parcel),
                       .manifest_bytes = manifest.size(),
@@ -105,6 +105,7 @@ std::uint64_t Checkpoint::step() const { return contents_->progress.step; }
 
 Weights Checkpoint::weights() const {
   return weights_of(std::make_shared<const std::vector<Tensor>>(contents_->tensors), contents_->state.weights, step())
+      .with_notes(contents_->notes)
       .with_tables(contents_->tables.parts.empty() ? nullptr : std::make_shared<StoredTables>(contents_->tables));
 }
 

@@ -21,6 +21,7 @@ struct Checkpoint::Contents {
   Pedigree pedigree{};
   std::map<Spot, MemberState> member_states{};
   std::map<std::uint32_t, ReplicaState> replicas{};
+  Notes notes{};
 };
 
 /// Waits for any vectors that are on a card.

@@ -17,6 +17,7 @@ class LocalData final : public DataSource {
   [[nodiscard]] std::uint64_t fingerprint() const override { return data_->fingerprint(); }
   [[nodiscard]] bool is_local() const override { return true; }
   [[nodiscard]] std::vector<std::string> unreadable() const override { return data_->unreadable(); }
+  [[nodiscard]] Notes notes() const override { return data_->notes(); }
 
  private:
   Data data_;

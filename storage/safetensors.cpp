@@ -29,6 +29,7 @@ struct Entry {
 
 constexpr const char* manifest_key = "troupe.tables";
 constexpr const char* first_rows_key = "troupe.first_rows";
+constexpr std::string_view note_prefix = "troupe.notes.";
 
 struct Header {
   std::vector<Entry> entries;
@@ -37,6 +38,7 @@ struct Header {
   /// For the tables of an export: what a key without a row gives.
   std::uint64_t seed = 0;
   std::map<std::string, float> initial_ranges{};
+  Notes notes{};
 };
 
 Header parse_header(const std::string& text) {
@@ -68,7 +70,12 @@ Header parse_header(const std::string& text) {
   const json metadata =
       header.contains("__metadata__") && !header["__metadata__"].is_null() ? header["__metadata__"] : json::object();
   const json first_rows = json::parse(metadata.value(first_rows_key, R"({"seed": 0, "initial_ranges": {}})"));
-  return {std::move(entries), metadata.value(manifest_key, ""), first_rows.at("seed"), first_rows.at("initial_ranges")};
+  Notes notes;
+  for (const auto& [key, note] : metadata.items()) {
+    if (key.starts_with(note_prefix)) notes[key.substr(note_prefix.size())] = note;
+  }
+  return {std::move(entries), metadata.value(manifest_key, ""), first_rows.at("seed"), first_rows.at("initial_ranges"),
+          std::move(notes)};
 }
 
 /// The table of which an entry is the keys or the rows: "NAME.keys", of 64 bits each, and as many "NAME.rows".
@@ -134,6 +141,7 @@ class Layout {
  public:
   explicit Layout(const Weights& weights) {
     for (const Tensor& tensor : weights.tensors()) add(tensor.name, "F32", tensor.shape, sizeof(float));
+    for (const auto& [key, note] : weights.notes()) set_metadata(std::string(note_prefix) + key, note);
   }
 
   void add(const std::string& name, const char* type, const Shape& shape, std::size_t bytes_each) {
@@ -141,7 +149,7 @@ class Layout {
     const std::size_t end = offset_ + (element_count(shape) * bytes_each);
     header_[name] = {{"dtype", type}, {"shape", shape}, {"data_offsets", {std::exchange(offset_, end), end}}};
   }
-  void set_metadata(const char* key, const std::string& text) { header_["__metadata__"][key] = text; }
+  void set_metadata(const std::string& key, const std::string& text) { header_["__metadata__"][key] = text; }
 
   void write(AtomicFile& file, const Weights& weights) const {
     std::string text = header_.dump();
@@ -197,6 +205,7 @@ Weights load_weights(const std::filesystem::path& file) {
   input.expect_end();
   if (header.entries.empty() && header.manifest.empty()) input.refuse("it holds no tensors");
   return Weights(std::move(tensors), std::move(values))
+      .with_notes(header.notes)
       .with_tables(header.manifest.empty() ? imported.finish(header.seed)
                                            : std::make_shared<StoredTables>(parse_manifest(header.manifest, file)));
 }
@@ -254,7 +263,7 @@ void export_safetensors(const Weights& weights, const std::filesystem::path& fil
   const std::shared_ptr<const StoredTables> tables = weights.tables() ? as_stored(weights.tables()) : nullptr;
   if (!tables) return save_weights(weights, file);
   // The widest numbers come first, so that all are aligned.
-  Layout layout((Weights()));
+  Layout layout(Weights().with_notes_of(weights));
   json first_rows = {{"seed", tables->saved().seed}};
   for (const Table& table : tables->list()) first_rows["initial_ranges"][table.name] = table.initial_range;
   layout.set_metadata(first_rows_key, first_rows.dump());

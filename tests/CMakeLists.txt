@@ -16,15 +16,16 @@ add_executable(troupe_tests
   actors/parameter_server_test.cpp actors/replicas_test.cpp
   actors/population_faults_test.cpp actors/population_test.cpp actors/simulator_test.cpp
   actors/table_saves_test.cpp actors/tables_test.cpp actors/tree_test.cpp
-  api/environment_test.cpp api/host_test.cpp api/job_test.cpp
+  api/c_test.cpp api/environment_test.cpp api/fuzz_test.cpp api/host_test.cpp api/job_test.cpp
   comm/compression_test.cpp comm/link_test.cpp
   core/core_test.cpp
   gpu/pretended_card.cpp gpu/pretended_nccl.cpp gpu/pretended_test.cpp
   listeners/listeners_test.cpp
   models/blueprint_test.cpp models/formulas_test.cpp models/gradients_test.cpp models/kernels_test.cpp
-  models/network_test.cpp models/sparse_models_test.cpp models/strategies_test.cpp
+  models/network_test.cpp models/predictor_test.cpp models/sparse_models_test.cpp models/strategies_test.cpp
   simulation/population_test.cpp simulation/shards_test.cpp simulation/simulation_test.cpp simulation/world.cpp
-  storage/cifar_test.cpp storage/readers_test.cpp storage/saved_files_test.cpp storage/text_test.cpp)
+  storage/cifar_test.cpp storage/csv_test.cpp storage/readers_test.cpp
+  storage/saved_files_test.cpp storage/text_test.cpp)
 target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests rapidcheck)
 set_source_files_properties(simulation/simulation_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 troupe_warnings(troupe_tests)
@@ -38,6 +39,18 @@ if(TARGET troupe_cuda)
   gtest_discover_tests(troupe_gpu_tests TEST_PREFIX gpu. DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
     PROPERTIES TIMEOUT 300 RESOURCE_LOCK gpu)
 endif()
+
+if(TARGET example_libtorch)
+  troupe_program(troupe_torch_tests api/torch_test.cpp)
+  target_link_libraries(troupe_torch_tests PRIVATE troupe_shared_tests troupe_libtorch)
+  gtest_discover_tests(troupe_torch_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+endif()
+
+troupe_program(crowded_host system/crowded_host.cpp)
+target_link_libraries(crowded_host PRIVATE CAF::CAF spdlog::spdlog Eigen3::Eigen)
+target_compile_options(crowded_host PRIVATE -march=native -O1)
+add_test(NAME crowded_host COMMAND crowded_host)
+set_tests_properties(crowded_host PROPERTIES PASS_REGULAR_EXPRESSION "^troupe: 3\ntroupe: 16.00 32.00\n$" TIMEOUT 300)
 
 # Real processes, real data and PyTorch.
 troupe_program(faulty_host system/faulty_host.cpp)

@@ -28,6 +28,7 @@ void Audience::tell_watchers() {
   if (!for_watchers_) return;
   watchers_started_ = true;
   tell_local(false, *for_watchers_);
+  tell_onlookers(*for_watchers_);
   for (const Membership::Entry& entry : membership_.entries()) {
     if (entry.peer.id != coordinator_node && entry.has_state) tell_node(entry.peer.id, *for_watchers_);
   }
@@ -38,8 +39,28 @@ void Audience::tell_watchers_the_end(const Result& result) {
   if (watchers_started_) awaited_ = tell_local(false, result);
 }
 
-void Audience::welcome(NodeId newcomer, const StartEvent& start) const {
-  if (watchers_started_) tell_node(newcomer, start);
+void Audience::welcome(NodeId newcomer, const StartEvent& start) {
+  if (watchers_started_) onlookers_.contains(newcomer) ? tell_onlooker(newcomer, start) : tell_node(newcomer, start);
+}
+
+bool Audience::hear_from(NodeId onlooker, const Watch& watch) {
+  const auto [found, is_new] = onlookers_.try_emplace(onlooker);
+  found->second.heard = watch.heard;
+  return is_new;
+}
+
+void Audience::tell_onlookers(const Event& event) {
+  for (const auto& [id, onlooker] : onlookers_) tell_onlooker(id, event);
+}
+
+// What a slow onlooker has not heard would pile up here, so it misses steps first, and then all but the end.
+void Audience::tell_onlooker(NodeId id, const Event& event) {
+  constexpr std::uint64_t most_unheard = 2048;
+  Onlooker& onlooker = onlookers_.at(id);
+  const std::uint64_t room = std::holds_alternative<StepEvent>(event) ? most_unheard / 2 : most_unheard;
+  if (onlooker.told - onlooker.heard >= room && !std::holds_alternative<Result>(event)) return;
+  ++onlooker.told;
+  stage_.tell(id, {Role::listener}, Announce{event});
 }
 
 std::vector<Verdict> Audience::collect(Verdict verdict) {

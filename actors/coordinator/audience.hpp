@@ -22,8 +22,15 @@ class Audience {
   void tell_watchers();
   /// Watchers answer the end too.
   void tell_watchers_the_end(const Result& result);
-  /// For a node that joins a run which has started.
-  void welcome(NodeId newcomer, const StartEvent& start) const;
+  /// For a node or an onlooker that comes to a run which has started.
+  void welcome(NodeId newcomer, const StartEvent& start);
+
+  // Onlookers are processes that watch a run without being in it.
+
+  /// Returns whether it is new.
+  bool hear_from(NodeId onlooker, const Watch& watch);
+  void forget(NodeId onlooker) { onlookers_.erase(onlooker); }
+  void tell_onlookers(const Event& event);
 
   /// Whether training began, and no listener refused it.
   [[nodiscard]] bool has_started() const { return watchers_started_; }
@@ -32,6 +39,12 @@ class Audience {
   std::vector<Verdict> collect(Verdict verdict);
 
  private:
+  struct Onlooker {
+    std::uint64_t told = 0;
+    std::uint64_t heard = 0;
+  };
+
+  void tell_onlooker(NodeId id, const Event& event);
   /// Returns how many it told.
   std::size_t tell_local(bool deciding, const Event& event);
   void tell_node(NodeId node, const Event& event) const;
@@ -42,6 +55,7 @@ class Audience {
   std::size_t awaited_ = 0;
   std::vector<Verdict> verdicts_;
   std::optional<Event> for_watchers_;
+  std::map<NodeId, Onlooker> onlookers_;
   bool watchers_started_ = false;
 };
 

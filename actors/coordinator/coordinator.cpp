@@ -34,7 +34,12 @@ void Coordinator::on(Ready& ready) {
   if (!had_state && from().has_state) audience_.welcome(sender(), ledger_.start_event(dealer_.total_steps()));
 }
 
+void Coordinator::on(Watch& watch) {
+  if (audience_.hear_from(sender(), watch)) audience_.welcome(sender(), ledger_.start_event(dealer_.total_steps()));
+}
+
 void Coordinator::on(LostPeer& lost) {
+  audience_.forget(lost.peer);
   if (phase_ == Phase::over || !doorkeeper_.handle_loss(sender(), lost)) return;
   scoring_.reset();
   give_up_step(true);
@@ -62,8 +67,9 @@ void Coordinator::on(Verdict& verdict) {
 // Whatever a node that has been dropped still says is ignored.
 void Coordinator::receive(Envelope& envelope) {
   const auto* letter = std::get_if<WireMessage>(&envelope.message);
-  const bool is_stranger =
-      letter != nullptr && !std::holds_alternative<Hello>(*letter) && members().find(sender()) == nullptr;
+  const bool is_stranger = letter != nullptr && !std::holds_alternative<Hello>(*letter) &&
+                           !std::holds_alternative<Watch>(*letter) && members().find(sender()) == nullptr;
+  if (letter != nullptr) doorkeeper_.roll().note(sender(), *letter);
   if (!is_stranger) handle(envelope);
   advance();
 }
@@ -240,7 +246,9 @@ bool Coordinator::announce_evaluation(Scores scores) {
 
 // Listeners
 
-bool Coordinator::announce(const Event& event) {
+bool Coordinator::announce(Event event) {
+  if (auto* step = std::get_if<StepEvent>(&event))
+    step->node_reports = doorkeeper_.roll().reports_if_due(stage().now());
   audience_.tell_deciders(event);
   return true;
 }
@@ -348,6 +356,7 @@ Result Coordinator::result() const {
   Result result = ledger_.result(*stop_);
   result.test = test_;
   result.dropped_events = dropped_events_;
+  result.nodes = doorkeeper_.roll().reports(stage().now());
   complete(result);
   return result;
 }
@@ -372,6 +381,7 @@ bool Coordinator::wind_up() {
                           .detail = "the run ended before this node could take part: " + stop_->detail};
       tell(entry.peer.id, Role::member, Finish{entry.has_state ? ended : Result{.stop = too_late}});
     }
+    audience_.tell_onlookers(ended);
     phase_ = Phase::over;
   }
   return true;

@@ -23,6 +23,7 @@ class Coordinator : public Actor {
   void on(SetRequest& request) { ledger_.change(request.name, request.value); }
   void on(EvaluationReport& report);
   void on(Verdict& verdict);
+  void on(Watch& watch);
 
  protected:
   /// What must hold before the next thing can be done.
@@ -86,7 +87,7 @@ class Coordinator : public Actor {
   void advance();
   void wake_after(Seconds wait);
   void broadcast(Role role, const WireMessage& message);
-  bool announce(const Event& event);
+  bool announce(Event event);
   bool evaluate(Purpose purpose);
 
   /// Whether streams have kept so many samples waiting for long enough, though they are less than a batch.

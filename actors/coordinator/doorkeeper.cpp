@@ -24,6 +24,7 @@ void Doorkeeper::consider(NodeId newcomer, const Hello& hello) {
   membership_.add(newcomer, hello);
   const Membership::Entry& entry = *membership_.find(newcomer);
   ledger_.record_arrival(entry.data[0]);
+  roll_.arrive(entry.peer, ledger_.progress().step, stage_.now());
   if (newcomer != coordinator_node) node_.log.info("{} joined", name_of(entry.peer));
 }
 
@@ -34,14 +35,14 @@ bool Doorkeeper::handle_loss(NodeId reporter, const LostPeer& lost) {
   const std::uint64_t step = ledger_.progress().step;
   if (reporter == coordinator_node) {
     node_.log.warn("lost {} after step {}: {}", name_of(entry->peer), step, lost.cause);
-    remove(lost.peer);
+    remove(lost.peer, lost.cause);
   } else if (lost.unreachable) {
     const std::string cause = fmt::format("node {} {}", membership_.find(reporter)->peer.rank, lost.cause);
     node_.log.warn("dropped {} after step {}: {}", name_of(entry->peer), step, cause);
     send_away(lost.peer, {.reason = StopReason::failed,
                           .detail = fmt::format("the coordinator dropped this node, which advertises {}: {}",
                                                 entry->peer.address, cause)});
-    remove(lost.peer);
+    remove(lost.peer, cause);
   } else {
     // Either end may be at fault, or neither. They try again, and a node that has gone shows itself meanwhile.
     membership_.unsettle();
@@ -54,7 +55,8 @@ void Doorkeeper::send_away(NodeId node, Stop why) {
   stage_.hang_up(node);
 }
 
-void Doorkeeper::remove(NodeId node) {
+void Doorkeeper::remove(NodeId node, std::string cause_of_loss) {
+  roll_.depart(node, ledger_.progress().step, std::move(cause_of_loss), stage_.now());
   const Membership::Entry& entry = *membership_.find(node);
   if (entry.has_state) ledger_.record_departure(entry.data[0]);
   membership_.remove(node);
@@ -66,7 +68,7 @@ bool Doorkeeper::assemble(bool for_the_end) {
     if (!entries[i].leaving || !entries[i].may_leave) continue;
     node_.log.info("{} left after step {}", name_of(entries[i].peer), ledger_.progress().step);
     send_away(entries[i].peer.id, {.reason = StopReason::cancelled, .detail = "this node left the run"});
-    remove(entries[i].peer.id);
+    remove(entries[i].peer.id, "");
   }
   if (!for_the_end && shortage()) return false;
   if (membership_.needs_regrouping()) {

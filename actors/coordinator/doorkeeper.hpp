@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/coordinator/ledger.hpp"
+#include "actors/coordinator/roll.hpp"
 #include "actors/node.hpp"
 #include "actors/stage/stage.hpp"
 #include "comm/membership.hpp"
@@ -18,6 +19,8 @@ class Doorkeeper {
 
   [[nodiscard]] Membership& membership() { return membership_; }
   [[nodiscard]] const Membership& membership() const { return membership_; }
+  [[nodiscard]] Roll& roll() { return roll_; }
+  [[nodiscard]] const Roll& roll() const { return roll_; }
 
   /// A newcomer takes part from the next time that the nodes are assembled.
   void consider(NodeId newcomer, const Hello& hello);
@@ -33,12 +36,13 @@ class Doorkeeper {
  private:
   [[nodiscard]] std::optional<std::string> objection_to(NodeId newcomer, const Hello& hello) const;
   void send_away(NodeId node, Stop why);
-  void remove(NodeId node);
+  void remove(NodeId node, std::string cause_of_loss);
 
   Stage& stage_;
   const Node& node_;
   Ledger& ledger_;
   Membership membership_;
+  Roll roll_;
   bool has_assembled_ = false;
 };
 

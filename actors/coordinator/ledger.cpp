@@ -197,8 +197,13 @@ Result Ledger::result(const Stop& stop) const {
 }
 
 Checkpoint Ledger::checkpoint(SavedTables tables) const {
-  return Checkpoint(std::make_shared<const Checkpoint::Contents>(checked_.saved_settings, *checked_.tensors, progress_,
-                                                                 state_, std::move(tables)));
+  return Checkpoint(
+      std::make_shared<const Checkpoint::Contents>(Checkpoint::Contents{.settings = checked_.saved_settings,
+                                                                        .tensors = *checked_.tensors,
+                                                                        .progress = progress_,
+                                                                        .state = state_,
+                                                                        .tables = std::move(tables),
+                                                                        .notes = checked_.noted.notes()}));
 }
 
 Progress Ledger::summary() {

@@ -139,10 +139,13 @@ void Lane::share_signs() {
   if (now_.updates == own_.updates) return;
   const Floats before = std::exchange(own_.vector, node_.pool.take(node_.checked.size));
   add_change(before.data(), 1, now_.state.weights.data(), first_weights_.data(), own_.vector.span());
+  std::size_t trained = node_.checked.size;
   for (const Block& block : node_.checked.blocks) {
-    if (!(*node_.checked.tensors)[block.tensor].trained) std::ranges::fill(block.range.of(own_.vector.span()), 0.0F);
+    if ((*node_.checked.tensors)[block.tensor].trained) continue;
+    std::ranges::fill(block.range.of(own_.vector.span()), 0.0F);
+    trained -= block.range.size();
   }
-  shared.signs = take_signs(own_.vector.span(), own_.threshold, now_.updates);
+  shared.signs = take_signs(own_.vector.span(), trained, own_.threshold, now_.updates);
   shared.statistics = std::move(statistics_);
 }
 

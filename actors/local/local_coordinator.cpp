@@ -58,7 +58,15 @@ class LocalCoordinator final : public Coordinator {
     forget_absent_keepers();
   }
 
-  [[nodiscard]] bool has_mean() const { return is_ending() || ledger().state().step == ledger().progress().step; }
+  [[nodiscard]] bool has_mean() const {
+    return is_ending() ? !can_take_last_mean() : ledger().state().step == ledger().progress().step;
+  }
+
+  /// A cancelled run of gossip tries once, since its last mean may be long ago.
+  [[nodiscard]] bool can_take_last_mean() const {
+    return replicas_.travels == Travels::gossip && stopping()->reason == StopReason::cancelled &&
+           !has_announced_the_end() && !has_tried_last_mean_ && !keepers_.empty() && members().is_settled();
+  }
 
   [[nodiscard]] bool has_gathered() const {
     return std::ranges::all_of(keepers_, [&](const auto& keeper) { return gathered_.contains(keeper.first); });
@@ -74,7 +82,7 @@ class LocalCoordinator final : public Coordinator {
 
   bool work_towards(Goal goal) override {
     if (goal == Goal::steady) return announce(record_next_step());
-    if (!has_mean()) return begin_round({ledger().progress().step, ledger().progress().step});
+    if (!has_mean()) return take_mean();
     forget_absent_keepers();
     if (has_gathered()) return has_reached(goal) || evaluate(Purpose::comparison);
     gathering_ = new_number();
@@ -83,6 +91,12 @@ class LocalCoordinator final : public Coordinator {
         tell(keeper, Role::replica, Hand{*gathering_, replica, false, coordinator_node, Role::coordinator});
     }
     return true;
+  }
+
+  bool take_mean() {
+    has_tried_last_mean_ = is_ending();
+    if (is_ending()) before_the_end();
+    return begin_round({ledger().progress().step, ledger().progress().step});
   }
 
   void keep_best() override { broadcast(Role::replica, KeepBest{}); }
@@ -242,6 +256,7 @@ class LocalCoordinator final : public Coordinator {
   std::map<std::uint32_t, ReplicaState> gathered_;
   std::optional<std::uint64_t> gathering_;
   std::optional<Checkpoint> last_checkpoint_;
+  bool has_tried_last_mean_ = false;
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ class LocalReplica final : public Replica {
   using Replica::on;
 
   // No round spans two generations, and a coordinator that has restarted numbers its rounds anew.
-  void on(Roster& roster) {
+  void on(Roster& roster) override {
     Replica::on(roster);
     begin_round(0);
     inbox_.clear();

@@ -23,6 +23,8 @@ struct Column {
   ColumnType type = ColumnType::dense;
   /// Of one sample.
   Shape shape{};
+  /// If it holds classes and their number is known, a model with too few outputs is refused at the start.
+  std::size_t classes = 0;
 
   bool operator==(const Column&) const = default;
 };

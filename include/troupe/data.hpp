@@ -13,6 +13,7 @@
 
 #include "troupe/batch.hpp"
 #include "troupe/random.hpp"
+#include "troupe/weights.hpp"
 
 namespace troupe {
 
@@ -45,6 +46,8 @@ class TROUPE_API DataSource {
   [[nodiscard]] virtual bool is_local() const { return false; }
   /// A sentence for each sample that it has left out because it could not be read. The run logs and counts them.
   [[nodiscard]] virtual std::vector<std::string> unreadable() const { return {}; }
+  /// What a model that is trained on it keeps. "classes" names the targets, as a JSON array.
+  [[nodiscard]] virtual Notes notes() const { return {}; }
 };
 
 using Data = std::shared_ptr<const DataSource>;

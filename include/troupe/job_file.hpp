@@ -10,6 +10,14 @@
 
 namespace troupe {
 
+/// What a host supplies in place of a job file's [model], or of splits in its [data].
+struct OwnParts {
+  ModelFactory model{};
+  Data train{};
+  Data validation{};
+  Data test{};
+};
+
 /// A job written in TOML. Reading checks every key and throws InputError; data is read only when a job is made.
 class TROUPE_API JobFile {
  public:
@@ -22,7 +30,9 @@ class TROUPE_API JobFile {
   /// The same job, with the overrides applied and absolute paths.
   [[nodiscard]] std::string text() const;
 
-  /// The job, which writes its model, checkpoints and log into `out`.
+  [[nodiscard]] JobFile with(OwnParts parts) const;
+
+  /// The job, which writes its model, checkpoints and logs into `out`, or nothing if that is empty.
   [[nodiscard]] Job job(const std::filesystem::path& out) const;
   /// The job for a node other than the coordinator, which needs neither listeners nor first weights.
   [[nodiscard]] Job job_for_joining() const;
@@ -32,8 +42,8 @@ class TROUPE_API JobFile {
   /// The text of a job file for what `troupe::replay` made of this one's job.
   [[nodiscard]] std::string text_of_replay(const Job& replayed) const;
 
-  /// Samples without labels, from a file in the job's data format.
-  [[nodiscard]] Data read_inputs(const std::filesystem::path& file) const;
+  /// Samples without labels, from a file in the job's data format, for weights with those notes.
+  [[nodiscard]] Data read_inputs(const std::filesystem::path& file, const Notes& notes) const;
   /// The model, for samples with those columns.
   [[nodiscard]] ModelFactory model(const Schema& schema) const;
 
@@ -42,6 +52,7 @@ class TROUPE_API JobFile {
   explicit JobFile(std::shared_ptr<const Parsed> parsed);
 
   std::shared_ptr<const Parsed> parsed_;
+  OwnParts own_;
 };
 
 }  // namespace troupe

@@ -59,6 +59,8 @@ struct StepEvent {
   std::uint64_t staleness = 0;
   Records records{};
   std::optional<std::uint32_t> member{};
+  /// As `Result::nodes`. It is filled once a second, and when a node has come or gone.
+  std::vector<NodeReport> node_reports{};
 };
 
 struct ValidationEvent {

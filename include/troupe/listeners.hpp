@@ -59,9 +59,16 @@ TROUPE_API std::shared_ptr<Listener> progress_bar();
 struct MetricsLogOptions {
   std::filesystem::path file{};
   bool gradient_norms = false;
+  /// Where it keeps the page that `write_report` makes of the log, every few seconds and at the end.
+  std::filesystem::path report{};
 };
 
 /// Writes each event as a line of JSON. A resumed run continues the file from its checkpoint's step.
 TROUPE_API std::shared_ptr<Listener> metrics_log(MetricsLogOptions options);
+/// Makes one self-contained HTML page of a metrics log, whose run may still be going.
+TROUPE_API void write_report(const std::filesystem::path& log, const std::filesystem::path& page);
+
+/// Writes an event file for TensorBoard into the folder.
+TROUPE_API std::shared_ptr<Listener> tensorboard(std::filesystem::path folder);
 
 }  // namespace troupe

@@ -82,6 +82,20 @@ struct Standing {
 /// Its number and its settings: "3 optimizer.lr=0.01".
 TROUPE_API std::string name_of(const Standing& standing);
 
+/// One stay of a node in a run, since that started or resumed.
+struct NodeReport {
+  std::uint32_t rank = 0;
+  std::string address{};
+  std::uint64_t joined_after_step = 0;
+  std::optional<std::uint64_t> gone_after_step{};
+  /// Empty unless it was lost or dropped.
+  std::string cause_of_loss{};
+  /// Its time in the run, and the parts of that spent on training's arithmetic and in exchanges.
+  double seconds = 0;
+  double compute_seconds = 0;
+  double exchange_seconds = 0;
+};
+
 /// Every node that stays to the end gets the same result. One that does not gets only `stop`, `steps` and `model`.
 struct Result {
   Stop stop{};
@@ -108,6 +122,8 @@ struct Result {
   std::uint64_t bytes_sent = 0;
   /// Without start-up, validation and pauses.
   double train_seconds = 0;
+  /// Those that stayed to the end, and the latest 1,000 that did not.
+  std::vector<NodeReport> nodes{};
 
   /// The weights that a listener kept as the best, or else the last. Always finite.
   Weights model{};

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
@@ -171,6 +172,11 @@ class TROUPE_API Runtime {
   [[nodiscard]] std::string address() const;
   /// The coordinator's `briefing`. On another node this waits, up to the join timeout.
   [[nodiscard]] std::string briefing() const;
+  /// Calls a listener on this thread with the events of a run of the coordinator at `join`, without taking part in it.
+  /// Runs are numbered from 1 as they start. Returns the result, or nothing if `stop` or the listener ended the
+  /// watching, and throws Error if the coordinator is lost. Weights stay there, and a slow listener misses events.
+  [[nodiscard]] std::optional<Result> watch(Listener& listener, const std::stop_token& stop = {},
+                                            std::uint64_t run = 1) const;
 
  private:
   struct State;

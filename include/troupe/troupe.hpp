@@ -1,6 +1,7 @@
 #pragma once
 
 // IWYU pragma: begin_exports
+#include "troupe/csv.hpp"
 #include "troupe/cuda.hpp"
 #include "troupe/data.hpp"
 #include "troupe/error.hpp"
@@ -10,6 +11,7 @@
 #include "troupe/layers.hpp"
 #include "troupe/listeners.hpp"
 #include "troupe/network.hpp"
+#include "troupe/predictor.hpp"
 #include "troupe/runtime.hpp"
 #include "troupe/simulator.hpp"
 #include "troupe/sparse_models.hpp"

@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -12,6 +14,9 @@
 #include "troupe/tensor.hpp"
 
 namespace troupe {
+
+/// UTF-8 texts that are saved with a model, such as the names of its classes.
+using Notes = std::map<std::string, std::string>;
 
 /// Named tensors and their values, which never change, and any tables. Copies share the memory.
 class TROUPE_API Weights {
@@ -34,7 +39,13 @@ class TROUPE_API Weights {
   [[nodiscard]] const std::shared_ptr<const Tables>& tables() const { return tables_; }
   [[nodiscard]] Weights with_tables(std::shared_ptr<const Tables> tables) const;
 
+  /// Those of the data that they were trained on.
+  [[nodiscard]] const Notes& notes() const;
+  [[nodiscard]] Weights with_notes(Notes notes) const;
+  [[nodiscard]] Weights with_notes_of(const Weights& other) const;
+
  private:
+  std::shared_ptr<const Notes> notes_;
   std::shared_ptr<const Tables> tables_;
   std::shared_ptr<const std::vector<Tensor>> tensors_;
   std::function<const float*()> values_;
@@ -42,7 +53,7 @@ class TROUPE_API Weights {
   std::uint64_t step_ = 0;
 };
 
-/// Writes a float32 safetensors file, atomically. Equal tensors give an equal file.
+/// Writes a float32 safetensors file, atomically. Equal weights give an equal file.
 /// The rows of tables go into a folder beside it: model.tables for model.safetensors.
 TROUPE_API void save_weights(const Weights& weights, const std::filesystem::path& file);
 /// Reads a safetensors file, or the weights in a checkpoint. Of a run's folder it reads the model, or else the latest

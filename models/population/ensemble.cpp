@@ -96,7 +96,8 @@ Weights join_ensemble(std::span<const Weights> members) {
     append_tensors(members[member].tensors(), member, tensors);
     values.insert(values.end(), members[member].values().begin(), members[member].values().end());
   }
-  return {std::move(tensors), std::move(values), members.empty() ? 0 : members[0].step()};
+  if (members.empty()) return {};
+  return Weights(std::move(tensors), std::move(values), members[0].step()).with_notes_of(members[0]);
 }
 
 std::size_t ensemble_size(const Weights& weights) {

@@ -4,6 +4,7 @@
 
 #include "core/check.hpp"
 #include "core/hash.hpp"
+#include "core/labels.hpp"
 #include "storage/images/transformer.hpp"
 #include "storage/text/lines.hpp"
 
@@ -20,8 +21,12 @@ struct Entry {
 
 class ImageFiles final : public DataSource {
  public:
-  ImageFiles(fs::path folder, std::vector<Entry> entries, const ImageOptions& options, bool has_labels)
-      : folder_(std::move(folder)), entries_(std::move(entries)), has_labels_(has_labels) {
+  ImageFiles(fs::path folder, std::vector<Entry> entries, const ImageOptions& options, bool has_labels,
+             std::vector<std::string> classes = {})
+      : folder_(std::move(folder)),
+        entries_(std::move(entries)),
+        has_labels_(has_labels),
+        classes_(std::move(classes)) {
     if (options.skip_corrupt) std::erase_if(entries_, [this](const Entry& entry) { return !is_readable(entry); });
     require(!entries_.empty(), "{}: it has no JPEG or PNG files{}", folder_.string(),
             unreadable_.empty() ? "" : " that can be read");
@@ -36,7 +41,12 @@ class ImageFiles final : public DataSource {
     fingerprint_ = hash.add(std::array{transformer_->fingerprint()}).value();
   }
 
-  [[nodiscard]] Schema schema() const override { return transformer_->schema(has_labels_); }
+  [[nodiscard]] Schema schema() const override {
+    Schema schema = transformer_->schema(has_labels_);
+    if (has_labels_) schema.back().classes = classes_.size();
+    return schema;
+  }
+  [[nodiscard]] Notes notes() const override { return classes_.empty() ? Notes() : note_of_classes(classes_); }
   [[nodiscard]] std::uint64_t size() const override { return entries_.size(); }
   [[nodiscard]] std::uint64_t fingerprint() const override { return fingerprint_; }
   [[nodiscard]] std::vector<std::string> unreadable() const override { return unreadable_; }
@@ -68,6 +78,7 @@ class ImageFiles final : public DataSource {
   fs::path folder_;
   std::vector<Entry> entries_;
   bool has_labels_;
+  std::vector<std::string> classes_;
   std::optional<Transformer> transformer_;
   std::uint64_t fingerprint_ = 0;
   std::vector<std::string> unreadable_;
@@ -140,7 +151,7 @@ Data read_image_folder(const fs::path& folder, const ImageOptions& options) {
     require(found != classes.end(), "{}: the training data has no class of that name", (folder / name).string());
     add_images(folder, folder / name, found - classes.begin(), entries);
   }
-  return std::make_shared<ImageFiles>(folder, std::move(entries), options, true);
+  return std::make_shared<ImageFiles>(folder, std::move(entries), options, true, classes);
 }
 
 Data read_image_list(const fs::path& list, const ImageOptions& options) {

@@ -106,6 +106,13 @@ TEST(Gossip, AGiftMovesTheReceiverByItsShare) {
   EXPECT_EQ(saved.replicas.at(1).vector.data()[0], 3.5F);
 }
 
+TEST(Gossip, ACancelledRunEndsWithTheMeanOfItsLastRound) {
+  Job job = summing_job(Gossip{2, 0}, 1000);
+  add_hooks(job).step = [](auto&, Control& control) { control.stop({StopReason::cancelled}); };
+  // A round has 100 steps of each.
+  EXPECT_FLOAT_EQ(weight_after(job), 199 * 200 / 4.0F);
+}
+
 TEST(ThresholdSharing, SendsTheThresholdAndKeepsTheRestInCheckpoints) {
   Job job = summing_job(ThresholdSharing{2, 1}, 2);
   job.train = arrays({{"input", {std::vector<float>{0.25F, -2.5F}}}});
@@ -124,6 +131,8 @@ TEST(Replicas, RefuseWhatTheyCannotDo) {
   EXPECT_THAT(refusal([&] { describe(job); }), HasSubstr("lower the period"));
   job.topology = Gossip{2, 1.5};
   EXPECT_THAT(refusal([&] { describe(job); }), HasSubstr("topology.probability"));
+  job.topology = Gossip{5};
+  EXPECT_THAT(refusal([&] { describe(job); }), HasSubstr("some would never train"));
   job.topology = Mixing{};
   job.train = local(job.train);
   EXPECT_THAT(refusal([&] { describe(job); }), HasSubstr("cannot be local or a stream"));

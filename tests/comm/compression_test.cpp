@@ -39,7 +39,7 @@ TEST(Signs, WhatIsSentAndWhatStaysMakeUpTheResidual) {
     const std::vector<float> before = residual;
     const auto sent = std::ranges::count_if(before, [&](float value) { return std::abs(value) >= first; });
     float threshold = first;
-    const Signs signs = take_signs(residual, threshold, 1);
+    const Signs signs = take_signs(residual, residual.size(), threshold, 1);
     EXPECT_EQ(signs.words.size(), std::min<std::size_t>(sent, 63));
     EXPECT_EQ(threshold > first, sent > 10);
     EXPECT_EQ(threshold < first, sent == 0);
@@ -52,9 +52,17 @@ TEST(Signs, WhatIsSentAndWhatStaysMakeUpTheResidual) {
 TEST(Signs, EveryFifthStepClampsTheResidual) {
   std::vector<float> residual = {-100, 3, 100};
   float threshold = 1;
-  const Signs signs = take_signs(residual, threshold, 5);
+  const Signs signs = take_signs(residual, residual.size(), threshold, 5);
   EXPECT_THAT(residual, ElementsAre(-5, 2, 5));
   EXPECT_THROW(signs.add_to(std::span(residual).first(2)), Error);
+}
+
+TEST(Signs, TheThresholdFollowsTheShareOfTheTrainedEntries) {
+  std::vector<float> residual(100'000);
+  residual[0] = 1;
+  float threshold = 1;
+  take_signs(residual, 10, threshold, 1);
+  EXPECT_GT(threshold, 1);
 }
 
 }  // namespace

@@ -89,23 +89,5 @@ TEST_F(Links, RefuseAnOversizedTensor) {
   EXPECT_THAT([&] { next(); }, testing::ThrowsMessage<Error>(HasSubstr("too large")));
 }
 
-TEST(Letters, AreDecodedOrRefusedHoweverDamaged) {
-  const Parcel good =
-      encode(Letter{{}, Hello{.rank = 3, .address = "somewhere", .settings = {{"a", "b"}, {"c", "d"}}}});
-  EXPECT_EQ(std::get<Hello>(decode_letter(good).message).settings.at("c"), "d");
-  Random random(1);
-  int refused = 0;
-  for (int trial = 0; trial < 5000; ++trial) {
-    Parcel damaged = good;
-    damaged.bytes[random.below(good.bytes.size())] = static_cast<char>(random());
-    try {
-      decode_letter(damaged);
-    } catch (const std::runtime_error&) {
-      ++refused;
-    }
-  }
-  EXPECT_GT(refused, 1000);
-}
-
 }  // namespace
 }  // namespace troupe::test

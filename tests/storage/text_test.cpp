@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "storage/text/records.hpp"
 #include "tests/support/checks.hpp"
@@ -10,14 +9,6 @@
 
 namespace troupe::test {
 namespace {
-
-Batch all_of(const Data& data) {
-  std::vector<std::uint64_t> indices(data->size());
-  std::iota(indices.begin(), indices.end(), 0);
-  Batch batch(data->schema(), indices.size());
-  data->read({.indices = indices}, batch);
-  return batch;
-}
 
 class TextData : public testing::Test {
  protected:

@@ -7,10 +7,12 @@
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <numeric>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "troupe/data.hpp"
 #include "troupe/error.hpp"
 #include "troupe/random.hpp"
 
@@ -31,6 +33,14 @@ inline std::string refusal(const std::function<void()>& call) {
 }
 
 inline std::vector<float> to_vector(std::span<const float> values) { return {values.begin(), values.end()}; }
+
+inline Batch all_of(const Data& data) {
+  std::vector<std::uint64_t> indices(data->size());
+  std::iota(indices.begin(), indices.end(), 0);
+  Batch batch(data->schema(), indices.size());
+  data->read({.indices = indices}, batch);
+  return batch;
+}
 
 /// Normal values, of which only the share `density` are not zero.
 inline std::vector<float> random_values(std::size_t size, Random& random, float density = 1) {

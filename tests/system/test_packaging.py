@@ -1,6 +1,7 @@
 """A host outside the checkout builds against Troupe, and trains its own model."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -33,6 +34,15 @@ def test_the_installed_package(tmp_path):
     assert output_of(tmp_path / "prefix/bin/troupe", "--version").startswith("troupe ")
 
 
+def test_the_c_example_through_pkg_config(tmp_path):
+    output_of("cmake", "--install", BUILD, "--prefix", tmp_path / "prefix")
+    shutil.copy(ROOT / "examples/from_c.c", tmp_path)
+    paths = {"PKG_CONFIG_PATH": f"{tmp_path}/prefix/lib/pkgconfig", "LD_LIBRARY_PATH": f"{tmp_path}/prefix/lib"}
+    script = "cc -std=c99 -pedantic-errors from_c.c $(pkg-config --cflags --libs troupe) -lm && ./a.out"
+    printed = output_of("sh", "-c", script, cwd=tmp_path, env=os.environ | paths)
+    assert printed.endswith("(0, 1) is above and (0, 0) is below\n")
+
+
 def test_fetching_from_git_without_onednn_or_cuda(tmp_path):
     commit = output_of("git", "-C", ROOT, "rev-parse", "HEAD").strip()
     fetching = f"""
@@ -63,6 +73,9 @@ def test_the_debian_package(tmp_path):
 def test_the_library_exports_only_its_api():
     symbols = output_of("nm", "--dynamic", "--defined-only", "--demangle", BUILD / "lib/libtroupe.so").splitlines()
     assert any("troupe::Runtime::start" in symbol for symbol in symbols)
+    in_c = {symbol.split()[-1] for symbol in symbols if " T troupe_" in symbol}
+    assert in_c == set(re.findall(r"(troupe_[a-z_]+)\((?!\*)", (ROOT / "include/troupe/troupe.h").read_text()))
+    symbols = [symbol for symbol in symbols if symbol.split()[-1] not in in_c]
     assert [symbol for symbol in symbols if "troupe::" not in symbol or "caf::" in symbol or "Stage" in symbol] == []
 
 

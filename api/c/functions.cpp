@@ -1,0 +1,260 @@
+#include <cstdlib>
+#include <cstring>
+
+#include "api/c/callbacks.hpp"
+#include "api/runtime_keys.hpp"
+#include "core/check.hpp"
+#include "storage/csv/coding.hpp"
+#include "troupe/troupe.hpp"
+
+using namespace troupe;
+
+// NOLINTBEGIN(readability-identifier-naming): the names that C has for them
+struct troupe_runtime {
+  Runtime runtime;
+};
+struct troupe_job {
+  JobFile file;
+  OwnParts own{};
+  std::vector<std::shared_ptr<Listener>> listeners{};
+  std::filesystem::path folder{};
+  bool resume = false;
+};
+struct troupe_run {
+  Run run;
+};
+struct troupe_weights {
+  Weights weights;
+};
+struct troupe_predictor {
+  Predictor predictor;
+  Schema schema;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace {
+
+/// A fixed buffer, so that running out of memory can be reported too.
+thread_local std::array<char, 2048> last_error;
+
+troupe_status report(troupe_status status, const char* cause) noexcept {
+  std::strncpy(last_error.data(), cause, last_error.size() - 1);
+  return status;
+}
+
+struct StillRunning : std::exception {};
+
+template <class Call>
+troupe_status guarded(const Call& call) noexcept {
+  try {
+    if constexpr (std::is_void_v<decltype(call())>) {
+      call();
+      return TROUPE_OK;
+    } else {
+      return call();
+    }
+  } catch (const StillRunning&) {
+    return report(TROUPE_RUNNING, "the run is still going");
+  } catch (const InputError& error) {
+    return report(TROUPE_BAD_INPUT, error.what());
+  } catch (const std::exception& error) {
+    return report(TROUPE_FAILED, error.what());
+  } catch (...) {
+    return report(TROUPE_FAILED, "an exception of an unknown type");
+  }
+}
+
+template <class Value>
+Value* given(Value* pointer, std::string_view name) {
+  require(pointer != nullptr, "`{}` is null", name);
+  return pointer;
+}
+
+/// On failure the result is null, which may be freed.
+template <class Value, class Make>
+troupe_status create(Value** result, const Make& make) noexcept {
+  return guarded([&] {
+    require(result != nullptr, "the pointer for the result is null");
+    *result = nullptr;
+    *result = make();
+  });
+}
+
+char* copy_of(const std::string& text) {
+  char* copy = strdup(text.c_str());
+  if (copy == nullptr) throw std::bad_alloc();
+  return copy;
+}
+
+Result result_of(const troupe_run* run, double seconds = 0) {
+  if (!(seconds >= 0 && seconds < 1e9)) return given(run, "run")->run.wait();
+  std::optional<Result> result = given(run, "run")->run.wait_for(Seconds(seconds));
+  if (!result) throw StillRunning();
+  return std::move(*result);
+}
+
+Job job_to_start(const troupe_job& job, bool is_coordinator) {
+  const JobFile file = job.file.with(job.own);
+  if (!is_coordinator) return file.job_for_joining();
+  Job made = file.job(job.folder);
+  made.listeners.insert(made.listeners.end(), job.listeners.begin(), job.listeners.end());
+  if (job.folder.empty()) return made;
+  made.resume = latest_checkpoint(job.folder / "checkpoints");
+  const bool has_run = made.resume || exists(made.model_file);
+  require(!has_run || (job.resume && made.resume), "{} already holds a run{}", job.folder.string(),
+          job.resume ? ", with no checkpoint to resume from" : ": resume it, or choose another folder");
+  create_directories(job.folder);
+  return made;
+}
+
+}  // namespace
+
+const char* troupe_last_error() { return last_error.data(); }
+
+const char* troupe_version() { return TROUPE_VERSION; }
+
+troupe_status troupe_job_parse(const char* text, troupe_job** job) {
+  return create(job, [&] { return new troupe_job{JobFile::parse(given(text, "text"))}; });
+}
+
+troupe_status troupe_job_set_model(troupe_job* job, const troupe_model* model) {
+  return guarded([&] { given(job, "job")->own.model = c::model_of(*given(model, "model")); });
+}
+
+troupe_status troupe_job_set_data(troupe_job* job, const char* split, const troupe_data* data) {
+  return guarded([&] {
+    OwnParts& own = given(job, "job")->own;
+    const std::map<std::string_view, Data*> splits = {
+        {"train", &own.train}, {"validation", &own.validation}, {"test", &own.test}};
+    require(splits.contains(given(split, "split")), "`split` must be train, validation or test, not \"{}\"", split);
+    *splits.at(split) = c::data_of(*given(data, "data"));
+  });
+}
+
+troupe_status troupe_job_add_listener(troupe_job* job, troupe_listener listener, void* user) {
+  return guarded([&] { given(job, "job")->listeners.push_back(c::listener_of(listener, user)); });
+}
+
+troupe_status troupe_job_set_folder(troupe_job* job, const char* folder, int resume) {
+  return guarded([&] {
+    given(job, "job")->folder = given(folder, "folder");
+    job->resume = resume != 0;
+  });
+}
+
+void troupe_job_free(troupe_job* job) { delete job; }
+
+troupe_status troupe_runtime_create(const char* options, troupe_runtime** runtime) {
+  return create(runtime,
+                [&] { return new troupe_runtime{Runtime(parse_runtime_options(options == nullptr ? "" : options))}; });
+}
+
+void troupe_runtime_free(troupe_runtime* runtime) { delete runtime; }
+
+troupe_status troupe_run_start(troupe_runtime* runtime, const troupe_job* job, troupe_run** run) {
+  return create(run, [&] {
+    Runtime& own = given(runtime, "runtime")->runtime;
+    return new troupe_run{own.start(job_to_start(*given(job, "job"), own.is_coordinator()))};
+  });
+}
+
+troupe_status troupe_run_wait(const troupe_run* run, double seconds) {
+  return guarded([&] {
+    const Result result = result_of(run, seconds);
+    if (result.ok()) return TROUPE_OK;
+    const Stop& stop = result.stop;
+    if (stop.reason == StopReason::non_finite) return report(TROUPE_NON_FINITE, stop.detail.c_str());
+    if (stop.reason == StopReason::cancelled) return report(TROUPE_CANCELLED, stop.detail.c_str());
+    return report(stop.bad_input ? TROUPE_BAD_INPUT : TROUPE_FAILED, stop.detail.c_str());
+  });
+}
+
+troupe_status troupe_run_stop(const troupe_run* run) {
+  return guarded([&] { given(run, "run")->run.stop(); });
+}
+
+troupe_status troupe_run_snapshot(const troupe_run* run, troupe_weights** weights) {
+  return create(weights, [&] {
+    const std::optional<Result> result = given(run, "run")->run.wait_for(Seconds(0));
+    Weights latest = result ? result->model : run->run.snapshot();
+    if (!latest.tensors().empty() || latest.tables()) return new troupe_weights{std::move(latest)};
+    if (result) throw Error("the run ended before it had weights: " + result->stop.detail);
+    throw StillRunning();
+  });
+}
+
+troupe_status troupe_run_score(const troupe_run* run, const char* name, double* score) {
+  return guarded([&] {
+    const Result result = result_of(run);
+    require(result.validation.has_value(), "the run's model was not scored");
+    *given(score, "score") = (*result.validation)[given(name, "name")];
+  });
+}
+
+troupe_status troupe_run_result(const troupe_run* run, char** json) {
+  return create(json, [&] { return copy_of(to_json(result_of(run))); });
+}
+
+void troupe_run_free(troupe_run* run) { delete run; }
+
+troupe_status troupe_weights_load(const char* file, troupe_weights** weights) {
+  return create(weights, [&] { return new troupe_weights{load_weights(given(file, "file"))}; });
+}
+
+troupe_status troupe_weights_save(const troupe_weights* weights, const char* file) {
+  return guarded([&] { save_weights(given(weights, "weights")->weights, given(file, "file")); });
+}
+
+troupe_status troupe_weights_step(const troupe_weights* weights, uint64_t* step) {
+  return guarded([&] { *given(step, "step") = given(weights, "weights")->weights.step(); });
+}
+
+troupe_status troupe_weights_tensor(const troupe_weights* weights, const char* name, const float** values,
+                                    size_t* count) {
+  return guarded([&] {
+    const std::span<const float> tensor = given(weights, "weights")->weights[given(name, "name")];
+    *given(values, "values") = tensor.data();
+    *given(count, "count") = tensor.size();
+  });
+}
+
+void troupe_weights_free(troupe_weights* weights) { delete weights; }
+
+troupe_status troupe_predictor_create(const troupe_job* job, const troupe_weights* weights, const troupe_shape* input,
+                                      troupe_predictor** predictor) {
+  return create(predictor, [&] {
+    const Weights& served = given(weights, "weights")->weights;
+    const Shape shape = input != nullptr ? c::shape_of(*input) : Shape{csv::Coding::from(served.notes()).width()};
+    const Schema schema = {{"input", ColumnType::dense, shape}};
+    const JobFile& file = given(job, "job")->file;
+    return new troupe_predictor{Predictor(file.with(job->own).model(schema), served), schema};
+  });
+}
+
+troupe_status troupe_predictor_swap_in(troupe_predictor* predictor, const troupe_weights* weights) {
+  return guarded([&] { given(predictor, "predictor")->predictor.swap_in(given(weights, "weights")->weights); });
+}
+
+troupe_status troupe_predict(const troupe_predictor* predictor, const float* inputs, size_t samples, float* outputs,
+                             size_t output_count) {
+  return guarded([&] {
+    Batch batch(given(predictor, "predictor")->schema, samples);
+    const std::span<float> column = batch.dense("input");
+    std::copy_n(given(inputs, "inputs"), column.size(), column.begin());
+    const std::vector<float> result = predictor->predictor.outputs(batch);
+    require(result.size() == output_count, "`output_count` is {}, but there are {}", output_count, result.size());
+    std::ranges::copy(result, given(outputs, "outputs"));
+  });
+}
+
+troupe_status troupe_predict_csv(const troupe_predictor* predictor, const char* rows, char** answers) {
+  return create(answers, [&] {
+    const Predictor& own = given(predictor, "predictor")->predictor;
+    std::string lines;
+    for (const std::string& line : own.answers(parse_csv_inputs(given(rows, "rows"), own.weights().notes())))
+      lines += line + '\n';
+    return copy_of(lines);
+  });
+}
+
+void troupe_predictor_free(troupe_predictor* predictor) { delete predictor; }

@@ -1,0 +1,21 @@
+#pragma once
+
+// Calls on a coordinator by a process that is not in its run.
+
+#include "comm/network.hpp"
+#include "troupe/listener.hpp"
+
+namespace troupe {
+
+struct Visit {
+  Network& network;
+  std::uint64_t run;
+  NodeId visitor;
+  std::vector<Endpoint> coordinator;
+  Seconds patience;
+};
+
+std::string ask_for_briefing(const Visit& visit);
+std::optional<Result> watch_run(const Visit& visit, Listener& listener, const std::stop_token& stop);
+
+}  // namespace troupe

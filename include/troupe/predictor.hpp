@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "troupe/model.hpp"
+
+namespace troupe {
+
+/// Serves a model without a runtime, on the calling thread. Any number of threads may call it at once: it keeps as many
+/// models as there have been calls at one time, and lends each call one.
+class TROUPE_API Predictor {
+ public:
+  /// Throws InputError if the weights are not the model's.
+  Predictor(ModelFactory model, const Weights& weights);
+
+  /// Calls that have begun finish with the weights that they began with. If it throws, the old weights stay.
+  void swap_in(const Weights& weights);
+  [[nodiscard]] Weights weights() const;
+
+  /// The last layer's outputs, one sample after another.
+  [[nodiscard]] std::vector<float> outputs(const Batch& batch) const;
+  /// For each sample, its class (by name if the weights have names), probabilities or values.
+  [[nodiscard]] std::vector<std::string> answers(const Batch& batch) const;
+
+ private:
+  class Shared;
+  std::shared_ptr<Shared> shared_;
+};
+
+}  // namespace troupe

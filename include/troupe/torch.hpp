@@ -1,0 +1,50 @@
+#pragma once
+
+// Optional: the only header that needs LibTorch. troupe.hpp does not include it, and the library does not link it.
+
+#include "troupe/detail/torch_model.hpp"
+
+namespace troupe {
+
+/// Turns a LibTorch module and a loss into a model.
+///
+/// `make()` returns a new module, as a holder such as `torch::nn::Sequential` or as a `std::shared_ptr`. Its `forward`
+/// takes the column "input", or `TorchColumns`. `loss` takes what that returns, and the column "target" or
+/// `TorchColumns`. It gives the batch's mean, or a value for each sample. Several threads call it at once.
+template <class Make, class Loss>
+ModelFactory torch_model(Make make, Loss loss, Metrics metrics = {}) {
+  const auto column = [](const TorchColumns& columns, const std::string& name) {
+    const auto found = columns.find(name);
+    if (found == columns.end()) throw InputError("torch_model: the data has no column \"" + name + "\"");
+    return found->second;
+  };
+  const auto make_module = [=] {
+    auto module = make();
+    detail::TorchModule made;
+    if constexpr (requires { module.ptr(); }) {
+      made.module = module.ptr();
+    } else {
+      made.module = module;
+    }
+    made.forward = [=](const TorchColumns& columns) mutable {
+      if constexpr (requires { module->forward(torch::Tensor()); }) {
+        return module->forward(column(columns, "input"));
+      } else {
+        return module->forward(columns);
+      }
+    };
+    made.loss = [column, loss = loss](const torch::Tensor& outputs, const TorchColumns& columns) mutable {
+      if constexpr (std::is_invocable_v<Loss&, torch::Tensor, torch::Tensor>) {
+        return loss(outputs, column(columns, "target"));
+      } else {
+        return loss(outputs, columns);
+      }
+    };
+    return made;
+  };
+  return [make_module, metrics = std::move(metrics)] {
+    return std::make_unique<detail::TorchModel>(make_module, metrics);
+  };
+}
+
+}  // namespace troupe

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "listeners/report/digest.hpp"
+
+namespace troupe::report {
+
+/// The page is named for its folder. It reloads itself until the run has ended.
+void write_page(const Digest& digest, const std::filesystem::path& page);
+
+}  // namespace troupe::report

@@ -1,0 +1,89 @@
+#include "troupe/csv.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "core/check.hpp"
+#include "storage/csv/columns.hpp"
+#include "storage/csv/fitting.hpp"
+#include "storage/csv/samples.hpp"
+
+namespace troupe {
+namespace {
+
+using csv::Coding;
+using csv::Sheet;
+
+std::vector<std::size_t> all_rows(const Sheet& sheet) {
+  std::vector<std::size_t> rows(sheet.rows());
+  std::iota(rows.begin(), rows.end(), 0);
+  return rows;
+}
+
+/// The rows that are kept and those that are held out, each in the file's order.
+std::array<std::vector<std::size_t>, 2> split_rows(const Sheet& sheet, double share, std::uint64_t seed) {
+  const auto count = static_cast<std::size_t>(std::llround(share * static_cast<double>(sheet.rows())));
+  if (share > 0 && (count == 0 || count == sheet.rows()))
+    sheet.refuse(fmt::format("its {} rows are too few for a validation_share of {}", sheet.rows(), share));
+  std::array<std::vector<std::size_t>, 2> parts;
+  Random random(seed);
+  for (std::size_t row = 0; row < sheet.rows(); ++row)
+    parts[random.below(sheet.rows() - row) < count - parts[1].size() ? 1 : 0].push_back(row);
+  return parts;
+}
+
+void settle_decimal_mark(Coding& coding, const Sheet& sheet, const CsvLayout& layout, bool is_fitted, bool has_label) {
+  if (layout.decimal_mark) {
+    require(layout.decimal_mark == '.' || layout.decimal_mark == ',', "csv: decimal_mark must be a point or a comma");
+    coding.decimal_mark = *layout.decimal_mark;
+    return;
+  }
+  std::vector<std::size_t> columns;
+  for (const csv::Feature& feature : coding.features) columns.push_back(feature.position);
+  if (has_label) columns.push_back(coding.label.position);
+  const bool is_alike = is_fitted && coding.separator == sheet.separator();
+  coding.decimal_mark = decimal_mark_of(sheet, columns, is_alike ? std::optional(coding.decimal_mark) : std::nullopt);
+}
+
+Data inputs_in(std::string_view text, const std::string& source, const Notes& notes, const CsvLayout& layout) {
+  Coding coding = Coding::from(notes);
+  Sheet sheet(text, source, layout.separator);
+  // One column of decimal commas has no separator to tell it from two columns.
+  if (!layout.separator && sheet.separator() == ',' && coding.features.size() == 1 && coding.decimal_mark == ',')
+    sheet = Sheet(text, source, coding.separator);
+  match_columns(sheet, coding, layout.header, false);
+  settle_decimal_mark(coding, sheet, layout, true, false);
+  return samples_of(sheet, all_rows(sheet), coding, notes, false);
+}
+
+}  // namespace
+
+CsvData read_csv(const std::filesystem::path& file, const CsvOptions& options) {
+  require(options.validation_share >= 0 && options.validation_share < 1, "csv: validation_share must be in [0, 1)");
+  Sheet sheet(Sheet::text_of(file), file.string(), options.layout.separator);
+  const bool is_fitted = !options.like.empty();
+  Coding coding = is_fitted ? Coding::from(options.like) : choose_columns(sheet, options);
+  if (is_fitted) match_columns(sheet, coding, options.layout.header, true);
+  settle_decimal_mark(coding, sheet, options.layout, is_fitted, true);
+  const auto [kept, held_out] = split_rows(sheet, options.validation_share, options.seed);
+  if (!is_fitted) fit(coding, sheet, kept, options);
+  const Notes notes = is_fitted ? options.like : coding.notes();
+  return {samples_of(sheet, kept, coding, notes, true),
+          held_out.empty() ? nullptr : samples_of(sheet, held_out, coding, notes, true)};
+}
+
+Data read_csv_inputs(const std::filesystem::path& file, const Notes& notes, const CsvLayout& layout) {
+  return inputs_in(Sheet::text_of(file), file.string(), notes, layout);
+}
+
+Batch parse_csv_inputs(std::string_view text, const Notes& notes, const CsvLayout& layout) {
+  const Data inputs = inputs_in(text, "the text", notes, layout);
+  std::vector<std::uint64_t> indices(inputs->size());
+  std::iota(indices.begin(), indices.end(), 0);
+  Batch batch(inputs->schema(), indices.size());
+  inputs->read({.indices = indices}, batch);
+  return batch;
+}
+
+}  // namespace troupe

@@ -1,0 +1,240 @@
+#include "storage/csv/sheet.hpp"
+
+#include <csv.h>
+#include <unistr.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/check.hpp"
+#include "core/text.hpp"
+#include "storage/csv/cells.hpp"
+#include "storage/input_file.hpp"
+#include "storage/text/lines.hpp"
+
+namespace troupe::csv {
+namespace {
+
+constexpr std::size_t most_bytes = 1U << 30U;
+constexpr std::size_t most_columns = 100'000;
+constexpr std::size_t most_line_bytes = 16U << 20U;
+constexpr std::size_t sampled_lines = 200;
+constexpr std::string_view too_large = "a CSV file can have at most 1 GiB";
+
+/// With its end, which is LF, CRLF or CR.
+std::string_view take_line(std::string_view& text) {
+  const auto* end = std::ranges::find_if(text, [](char letter) { return letter == '\n' || letter == '\r'; });
+  const std::size_t size = end - text.begin();
+  const std::string_view line = text.substr(0, size + (text.substr(size).starts_with("\r\n") ? 2 : 1));
+  text.remove_prefix(line.size());
+  return line;
+}
+
+}  // namespace
+
+/// Feeds libcsv line by line, to learn where each row begins.
+class Sheet::Splitter {
+ public:
+  explicit Splitter(Sheet& sheet) : sheet_(sheet) {
+    csv_init(&parser_, CSV_REPALL_NL);
+    csv_set_delim(&parser_, static_cast<unsigned char>(sheet.separator_));
+    csv_set_blk_size(&parser_, 1U << 16U);
+  }
+  Splitter(const Splitter&) = delete;
+  Splitter& operator=(const Splitter&) = delete;
+  ~Splitter() { csv_free(&parser_); }
+
+  void add(std::string_view line) {
+    ++line_;
+    if (row_bytes_ == 0) row_line_ = line_;
+    row_bytes_ += line.size();
+    if (row_bytes_ > most_line_bytes) refuse("a row can have at most 16 MiB; is a quote left open?");
+    if (line.find('\0') != std::string_view::npos ||
+        u8_check(reinterpret_cast<const std::uint8_t*>(line.data()), line.size()) != nullptr)
+      refuse("this is not UTF-8 text; save the file as \"CSV UTF-8\"");
+    if (csv_parse(&parser_, line.data(), line.size(), end_cell, end_row, this) != line.size()) throw std::bad_alloc();
+    if (is_too_wide_) refuse("a row can have at most 100,000 columns");
+  }
+
+  /// Returns false if a quote is still open.
+  bool finish() {
+    csv_set_opts(&parser_, CSV_STRICT | CSV_STRICT_FINI);
+    return csv_fini(&parser_, end_cell, end_row, this) == 0;
+  }
+
+  [[noreturn]] void refuse(std::string_view cause) const { reject("{}:{}: {}", sheet_.source_, row_line_, cause); }
+
+ private:
+  static void end_cell(void* text, std::size_t size, void* splitter) {
+    Splitter& self = *static_cast<Splitter*>(splitter);
+    Sheet& sheet = self.sheet_;
+    self.is_too_wide_ |= sheet.cell_bounds_.size() - sheet.row_bounds_.back() > most_columns;
+    std::string_view cell(static_cast<const char*>(text), size);
+    cell.remove_prefix(std::min(cell.find_first_not_of(" \t"), cell.size()));
+    sheet.text_ += cell.substr(0, cell.find_last_not_of(" \t") + 1);
+    sheet.cell_bounds_.push_back(static_cast<std::uint32_t>(sheet.text_.size()));
+  }
+
+  static void end_row(int /*terminator*/, void* splitter) {
+    Splitter& self = *static_cast<Splitter*>(splitter);
+    Sheet& sheet = self.sheet_;
+    self.row_bytes_ = 0;
+    if (sheet.cell_bounds_[sheet.row_bounds_.back()] == sheet.text_.size()) {
+      sheet.cell_bounds_.resize(sheet.row_bounds_.back() + 1);
+      return;
+    }
+    sheet.row_bounds_.push_back(static_cast<std::uint32_t>(sheet.cell_bounds_.size() - 1));
+    sheet.lines_.push_back(self.row_line_);
+  }
+
+  Sheet& sheet_;
+  csv_parser parser_{};
+  std::uint32_t line_ = 0;
+  std::uint32_t row_line_ = 0;
+  std::size_t row_bytes_ = 0;
+  bool is_too_wide_ = false;
+};
+
+std::string Sheet::text_of(const std::filesystem::path& file) {
+  InputFile input(file);
+  if (is_regular_file(file) && file_size(file) > most_bytes) input.refuse(too_large);
+  std::string text;
+  for (std::string part; !(part = input.read_at_most(1U << 20U)).empty(); text += part) {
+    if (text.size() + part.size() > most_bytes) input.refuse(too_large);
+  }
+  return text;
+}
+
+Sheet::Sheet(std::string_view text, std::string source, std::optional<char> separator) : source_(std::move(source)) {
+  if (text.size() > most_bytes) refuse(too_large);
+  if (text.starts_with("\ufeff")) text.remove_prefix(3);
+  // Excel's way to name the separator.
+  std::string_view rest = text;
+  const std::string_view first = take_line(rest);
+  const bool names_separator = first.starts_with("sep=") && first.find_first_of("\r\n") == 5;
+  if (names_separator) {
+    separator = separator.value_or(first[4]);
+    text.remove_prefix(5);
+  }
+  separator_ = separator ? *separator : likeliest_separator(text);
+  if (separator_ == '"' || (separator_ != '\t' && (separator_ <= ' ' || separator_ > '~')))
+    refuse("the separator must be a tab or a printable ASCII character, and not a quote");
+
+  Splitter splitter(*this);
+  while (!text.empty()) splitter.add(take_line(text));
+  if (!splitter.finish()) splitter.refuse("a quote in this row is never closed");
+  written_columns_ = usual_width().first;
+  drop_title();
+  require_even_rows();
+}
+
+char Sheet::likeliest_separator(std::string_view text) const {
+  std::optional<Sheet> best;
+  double best_share = 0;
+  for (const char candidate : {'\t', ';', '|', ','}) {
+    Sheet sample(source_, candidate);
+    Splitter splitter(sample);
+    std::string_view rest = text;
+    for (std::size_t i = 0; i < sampled_lines && !rest.empty(); ++i) splitter.add(take_line(rest));
+    splitter.finish();
+    const auto [usual, agreeing] = sample.usual_width();
+    const double share = usual < 2 ? 0 : static_cast<double>(agreeing) / static_cast<double>(sample.rows());
+    if (share > best_share) {
+      best = sample;
+      best_share = share;
+    } else if (best && share == best_share && candidate == ',' && best->separator_ != '\t') {
+      // Decimal commas explain a tie. Nothing else does, unless quotes show where the cells end.
+      const std::size_t row = best->rows() - 1;
+      for (std::size_t column = 0; column < best->width(row); ++column) {
+        const std::string_view each = best->cell(row, column);
+        if (each.find(',') != std::string_view::npos && !looks_numeric(each) &&
+            text.find('"') == std::string_view::npos)
+          refuse(fmt::format("its rows split evenly both at '{}' and at ','; set `separator`", best->separator_));
+      }
+    }
+  }
+  return best ? best->separator_ : ',';
+}
+
+std::size_t Sheet::width(std::size_t row) const {
+  return row_bounds_[first_row_ + row + 1] - row_bounds_[first_row_ + row];
+}
+
+std::size_t Sheet::filled_width(std::size_t row) const {
+  std::size_t filled = width(row);
+  while (cell(row, filled - 1).empty()) --filled;
+  return filled;
+}
+
+std::pair<std::size_t, std::size_t> Sheet::usual_width() const {
+  std::map<std::size_t, std::size_t, std::greater<>> rows_by_width;
+  for (std::size_t row = 0; row < rows(); ++row) ++rows_by_width[width(row)];
+  if (rows_by_width.empty()) return {};
+  return *std::ranges::max_element(rows_by_width, {}, [](const auto& entry) { return entry.second; });
+}
+
+std::string_view Sheet::cell(std::size_t row, std::size_t column) const {
+  if (column >= width(row)) return {};
+  const std::size_t index = row_bounds_[first_row_ + row] + column;
+  return std::string_view(text_).substr(cell_bounds_[index], cell_bounds_[index + 1] - cell_bounds_[index]);
+}
+
+void Sheet::drop_title() {
+  for (std::size_t row = 0; row < rows(); ++row) {
+    if (width(row) == written_columns_) columns_ = std::max(columns_, filled_width(row));
+  }
+  for (; rows() > 1; ++first_row_) {
+    std::size_t filled = 0;
+    std::size_t numbers = 0;
+    for (std::size_t column = 0; column < width(0); ++column) {
+      filled += cell(0, column).empty() ? 0 : 1;
+      numbers += looks_numeric(cell(0, column)) ? 1 : 0;
+    }
+    // A spreadsheet pads its title to the table's width.
+    const bool is_padded = filled * 2 < columns_ && numbers == 0 && filled_width(0) < columns_;
+    const bool is_uneven = width(0) < columns_ || filled_width(0) > columns_;
+    if (!is_padded && (!is_uneven || numbers * 2 > filled)) return;
+    if (filled > 1 && doubt_.empty()) {
+      doubt_ = fmt::format("{}:{}: this row fills {} of the {} columns, and no header follows it", source_,
+                           lines_[first_row_], filled, columns_);
+    }
+  }
+}
+
+void Sheet::require_even_rows() {
+  if (rows() == 0) refuse("it has no rows");
+  for (std::size_t row = 0; row < rows(); ++row) {
+    if (width(row) < columns_) {
+      refuse(row, fmt::format("column {} is absent: the row has {}, but the others have {}", width(row),
+                              counted(width(row), "column"), columns_));
+    }
+    if (filled_width(row) > columns_) {
+      refuse(row, fmt::format("column {} is one too many: the row has {} columns, but the others have {}", columns_,
+                              filled_width(row), columns_));
+    }
+  }
+}
+
+void Sheet::take_header(bool has_header) {
+  require(has_header || doubt_.empty(), "{}", doubt_);
+  if (!has_header) return;
+  for (std::size_t column = 0; column < columns_; ++column) names_.emplace_back(cell(0, column));
+  ++first_row_;
+}
+
+std::string Sheet::column_text(std::size_t column) const {
+  const bool has_name = column < names_.size() && !names_[column].empty();
+  return fmt::format("column {}{}", column, has_name ? fmt::format(" ({})", quoted_word(names_[column])) : "");
+}
+
+void Sheet::refuse(std::string_view cause) const { reject("{}: {}", source_, cause); }
+
+void Sheet::refuse(std::size_t row, std::string_view cause) const {
+  reject("{}:{}: {}", source_, lines_[first_row_ + row], cause);
+}
+
+void Sheet::refuse(std::size_t row, std::size_t column, std::string_view cause) const {
+  refuse(row, fmt::format("{}: {} {}", column_text(column), quoted_word(cell(row, column)), cause));
+}
+
+}  // namespace troupe::csv

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace troupe::csv {
+
+/// The cells of a CSV file, without its title and its blank rows. Every failure is an InputError with the line.
+class Sheet {
+ public:
+  /// `source` names it in errors.
+  Sheet(std::string_view text, std::string source, std::optional<char> separator);
+  /// A plain or gzipped file's text, if it is within the limit.
+  static std::string text_of(const std::filesystem::path& file);
+
+  [[nodiscard]] char separator() const { return separator_; }
+  [[nodiscard]] std::size_t rows() const { return lines_.size() - first_row_; }
+  /// Up to the last that has anything in it.
+  [[nodiscard]] std::size_t columns() const { return columns_; }
+  /// With any empty ones at the end.
+  [[nodiscard]] std::size_t written_columns() const { return written_columns_; }
+  [[nodiscard]] std::string_view cell(std::size_t row, std::size_t column) const;
+
+  /// Says whether the first row is the header, and if so moves it to `names`. It is called once.
+  void take_header(bool has_header);
+  /// Empty without a header.
+  [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
+  /// "column 2", with its name if it has one.
+  [[nodiscard]] std::string column_text(std::size_t column) const;
+
+  [[noreturn]] void refuse(std::string_view cause) const;
+  [[noreturn]] void refuse(std::size_t row, std::string_view cause) const;
+  /// The cause follows the cell's text.
+  [[noreturn]] void refuse(std::size_t row, std::size_t column, std::string_view cause) const;
+
+ private:
+  class Splitter;
+
+  Sheet(std::string source, char separator) : source_(std::move(source)), separator_(separator) {}
+
+  [[nodiscard]] char likeliest_separator(std::string_view text) const;
+  [[nodiscard]] std::size_t width(std::size_t row) const;
+  [[nodiscard]] std::size_t filled_width(std::size_t row) const;
+  /// The commonest width, and the rows that have it.
+  [[nodiscard]] std::pair<std::size_t, std::size_t> usual_width() const;
+  void drop_title();
+  void require_even_rows();
+
+  std::string source_;
+  char separator_ = ',';
+  std::string text_;
+  std::vector<std::uint32_t> cell_bounds_ = {0};
+  std::vector<std::uint32_t> row_bounds_ = {0};
+  std::vector<std::uint32_t> lines_;
+  std::size_t first_row_ = 0;
+  std::size_t columns_ = 0;
+  std::size_t written_columns_ = 0;
+  std::vector<std::string> names_;
+  /// What is wrong with the rows that were dropped as a title, unless a header follows them.
+  std::string doubt_;
+};
+
+}  // namespace troupe::csv

@@ -1,0 +1,139 @@
+#include "troupe/csv.hpp"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "tests/support/checks.hpp"
+
+namespace troupe::test {
+namespace {
+
+class Csv : public testing::Test {
+ protected:
+  CsvData read(const std::string& text, const CsvOptions& options = {.standardize = false}) {
+    return read_csv(scratch.write("t.csv", text), options);
+  }
+  std::vector<float> inputs(const std::string& text, const CsvOptions& options = {.standardize = false}) {
+    return to_vector(all_of(read(text, options).samples).dense("input"));
+  }
+  std::string why_not(const std::string& text, const CsvOptions& options = {}) {
+    return refusal([&] { read(text, options); });
+  }
+
+  Scratch scratch;
+  const std::string clean = "size,colour,kind\n1.5,red,cat\n-2,blue,dog\n1000.25,red,dog\n";
+};
+
+TEST_F(Csv, EveryWayOfSavingGivesTheSameSamples) {
+  for (const std::string& text : std::vector<std::string>{
+           clean, "1.5,red,cat\n-2,blue,dog\n1000.25,red,dog",
+           "\xEF\xBB\xBFsize;colour;kind\r\n1,5;red;cat\r\n-2;blue;dog\r\n1.000,25;red;dog\r\n",
+           "size\tcolour\tkind\r1.5\tred\tcat\r-2\tblue\tdog\r1000.25\tred\tdog\r",
+           "\"size\",\"colour\",\"kind\"\n\"1.5\",\"red\",\"cat\"\n\"-2\",blue,dog\n\"1,000.25\",red,dog\n",
+           "Pets of 2024\n\nSIZE, Colour, Kind\n1.5, Red, cat\n\n,,\n-2, BLUE, dog\n1.00025e3, red, Dog\n\n",
+           "Pets,,\nsize,colour,kind\n1.5,red,cat\n-2,blue,dog\n1000.25,red,dog\n",
+           "sep=;\nsize;colour;kind;\n1.5;red;cat;\n-2;blue;dog;\n1000.25;red;dog;\n",
+           ",size,colour,kind\n0,1.5,red,cat\n1,-2,blue,dog\n2,1000.25,red,dog\n"}) {
+    const Data data = read(text).samples;
+    const Batch batch = all_of(data);
+    EXPECT_THAT(to_vector(batch.dense("input")), ElementsAre(1.5, 0, 1, -2, 1, 0, 1000.25, 0, 1)) << text;
+    EXPECT_THAT(std::vector(batch.integers("target").begin(), batch.integers("target").end()), ElementsAre(0, 1, 1));
+    EXPECT_EQ(data->notes().at("classes"), R"(["cat","dog"])") << text;
+  }
+}
+
+TEST_F(Csv, ABadRowIsNamedByFileLineAndColumn) {
+  EXPECT_THAT(why_not(clean + "\n4,red\n"), HasSubstr("t.csv:6: column 2 is absent"));
+  EXPECT_THAT(why_not(clean + "4,red,cat,5\n"), HasSubstr("t.csv:5: column 3 is one too many"));
+  EXPECT_THAT(why_not(clean + "big,red,cat\n"), HasSubstr("t.csv:5: column 0 (\"size\"): \"big\" is not a number"));
+  EXPECT_THAT(why_not(clean + "inf,red,cat\n"), HasSubstr("t.csv:5: column 0"));
+  EXPECT_THAT(why_not(clean + "4,red,\n"), HasSubstr("t.csv:5: column 2"));
+  EXPECT_THAT(why_not(clean + "4,r\xE9"
+                              "d,cat\n"),
+              HasSubstr("t.csv:5: this is not UTF-8"));
+  EXPECT_THAT(why_not(clean + "4,red,\"cat\n"), HasSubstr("t.csv:5: a quote in this row is never closed"));
+  EXPECT_THAT(why_not(clean, {.label = "sort"}),
+              HasSubstr("no column \"sort\"; its header begins: size, colour, kind"));
+  EXPECT_THAT(why_not(""), HasSubstr("no rows"));
+}
+
+TEST_F(Csv, WhatIsAmbiguousAsksForAnOption) {
+  const std::string thousands = "a;y\n1.234;x\n2.500;z\n";
+  EXPECT_THAT(why_not(thousands), HasSubstr("set `decimal_mark`"));
+  EXPECT_THAT(inputs(thousands, {.standardize = false, .layout = {.decimal_mark = ','}}), ElementsAre(1234, 2500));
+  EXPECT_THAT(why_not("x,2020,y\n1,2,a\n3,4,b\n"), HasSubstr("set `header`"));
+}
+
+TEST_F(Csv, NumbersAreStandardizedAndGapsAreMarked) {
+  EXPECT_THAT(inputs("a,y\n1,p\n,q\n5,p\nNA,q\n", {}), ElementsAre(-1, 0, 0, 1, 1, 0, 0, 1));
+}
+
+TEST_F(Csv, TheLabelGoesByNameOrPosition) {
+  for (const CsvColumn& label : {CsvColumn("Size"), CsvColumn(0), CsvColumn(-3)}) {
+    const Batch batch = all_of(read(clean, {.label = label, .regression = true, .ignore = {"colour"}}).samples);
+    EXPECT_THAT(to_vector(batch.dense("target")), ElementsAre(1.5, -2, 1000.25));
+    EXPECT_THAT(to_vector(batch.dense("input")), ElementsAre(1, 0, 0, 1, 0, 1));
+  }
+}
+
+TEST_F(Csv, ASplitIsSeededAndOnlyItsTrainingRowsAreFitted) {
+  std::string text;
+  for (int row = 0; row < 100; ++row) text += fmt::format("{},{}\n", row * row, row + 7);
+  const auto split = [&](std::uint64_t seed) {
+    return read(text, {.regression = true, .validation_share = 0.2, .seed = seed});
+  };
+  const auto targets = [](const Data& data) { return to_vector(all_of(data).dense("target")); };
+  const CsvData data = split(1);
+  ASSERT_EQ(data.held_out->size(), 20);
+  std::set<float> all;
+  for (const Data& part : {data.samples, data.held_out})
+    std::ranges::copy(targets(part), std::inserter(all, all.end()));
+  EXPECT_EQ(all.size(), 100);
+  EXPECT_EQ(data.samples->size(), 80);
+  const std::vector<float> trained = to_vector(all_of(data.samples).dense("input"));
+  EXPECT_NEAR(std::reduce(trained.begin(), trained.end()), 0, 1e-4);
+  EXPECT_EQ(targets(split(1).held_out), targets(data.held_out));
+  EXPECT_NE(targets(split(2).held_out), targets(data.held_out));
+}
+
+TEST_F(Csv, NewRowsAreCodedAsTheTrainingFileWas) {
+  const Notes notes = read("a,b,y\n1,red,p\n5,blue,q\n", {}).samples->notes();
+  for (const char* rows : {"7,red", "7,RED,q", "b;extra;A\nred;x;7,0", "a,b\n7,red"})
+    EXPECT_THAT(to_vector(parse_csv_inputs(rows, notes).dense("input")), ElementsAre(2, 0, 1)) << rows;
+  EXPECT_THAT(refusal([&] { (void)parse_csv_inputs("a,c\n7,red", notes); }), HasSubstr("no column \"b\""));
+  EXPECT_THAT(refusal([&] { (void)parse_csv_inputs("7,red", {}); }), HasSubstr("not trained on a CSV file"));
+}
+
+TEST_F(Csv, LimitsAreNamed) {
+  EXPECT_THAT(why_not(std::string(200'000, ',') + "1\n"), HasSubstr("100,000 columns"));
+  std::string names = "name,y\n";
+  for (int row = 0; row < 1001; ++row) names += fmt::format("n{},{}\n", row, row % 2);
+  EXPECT_THAT(why_not(names), HasSubstr("1,000 categories"));
+  const auto huge = scratch.write("huge.csv", clean);
+  resize_file(huge, (1U << 30U) + 1);
+  EXPECT_THAT(refusal([&] { read_csv(huge); }), HasSubstr("at most 1 GiB"));
+}
+
+TEST_F(Csv, RandomTablesComeBackExactly) {
+  for (std::uint64_t seed = 0; seed < 300; ++seed) {
+    Random random(seed);
+    const char separator = std::string_view(",;\t|")[random.below(4)];
+    const bool has_commas = random.below(2) == 0;
+    const std::string_view end = std::array{"\n", "\r\n", "\n\n"}[random.below(3)];
+    const std::size_t columns = 1 + random.below(5);
+    const std::vector<float> values = random_values(columns * (3 + random.below(9)), random);
+    std::string text;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      std::string cell = fmt::format("{:.9e}", values[i]);
+      if (has_commas) std::ranges::replace(cell, '.', ',');
+      text += (has_commas && separator == ',') || random.below(4) == 0 ? '"' + cell + '"' : cell;
+      text += separator;
+      if ((i + 1) % columns == 0) text += fmt::format("{}{}", i / columns % 2, end);
+    }
+    ASSERT_EQ(inputs(text), values) << text;
+  }
+}
+
+}  // namespace
+}  // namespace troupe::test
