@@ -6,15 +6,10 @@
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 #include <caf/event_based_actor.hpp>
-#include <caf/init_global_meta_objects.hpp>
 #include <caf/scoped_actor.hpp>
 #include <numeric>
 #include <troupe/eigen.hpp>
 #include <troupe/troupe.hpp>
-
-CAF_BEGIN_TYPE_ID_BLOCK(host, caf::first_custom_type_id)
-CAF_ADD_TYPE_ID(host, (std::vector<double>))
-CAF_END_TYPE_ID_BLOCK(host)
 
 namespace {
 
@@ -45,15 +40,14 @@ double ask(caf::actor_system& system, const caf::actor& adder, std::span<const f
   double sum = 0;
   const caf::scoped_actor self(system);
   self->request(adder, caf::infinite, std::vector<double>(numbers.begin(), numbers.end()))
-      .receive([&](double answer) { sum = answer; }, [](const caf::error& error) { spdlog::error(to_string(error)); });
+      .receive([&](double answer) { sum = answer; },
+               [&](const caf::error& error) { spdlog::error(system.render(error)); });
   return sum;
 }
 
 }  // namespace
 
 int main() {
-  caf::core::init_global_meta_objects();
-  caf::init_global_meta_objects<caf::id_block::host>();
   caf::actor_system_config config;
   caf::actor_system system(config);
   const caf::actor adder = system.spawn([] {
