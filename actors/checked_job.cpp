@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <ranges>
 #include <set>
 
 #include "actors/local/checks.hpp"
@@ -13,6 +14,7 @@
 #include "actors/server/live_tables.hpp"
 #include "core/check.hpp"
 #include "core/hash.hpp"
+#include "core/labels.hpp"
 #include "core/tensors.hpp"
 #include "core/text.hpp"
 #include "core/vector_math.hpp"
@@ -83,6 +85,11 @@ void check_data(CheckedJob& checked, Split split, const std::string& key) {
   try {
     checked.model->check(schema);
   } catch (const InputError& error) {
+    // A misspelt label is a class too many, which its name gives away.
+    const std::vector<std::string> classes = Labels(data->notes()).classes;
+    if (!classes.empty() && std::string_view(error.what()).find(" classes") != std::string_view::npos)
+      reject("{}: {}; the classes begin: \"{}\"", key, error.what(),
+             fmt::join(classes | std::views::take(20), "\", \""));
     reject("{}: {}", key, error.what());
   }
   if (auto queue = std::dynamic_pointer_cast<const SampleQueue>(data)) {

@@ -19,6 +19,7 @@ std::uint32_t frame_size(std::size_t size) {
 }  // namespace
 
 void Link::set_limits(Limits limits, FloatPool pool) {
+  has_greeted_ = true;
   limits_ = limits;
   pool_ = std::move(pool);
 }
@@ -125,7 +126,7 @@ void Link::begin_frame() {
     case Kind::credit:
     case Kind::heartbeat:
       // Before its greeting, a stranger could keep this thread busy with these.
-      if (limits_.floats > 0) return;
+      if (has_greeted_) return;
   }
   throw Error("it does not speak Troupe's protocol");
 }

@@ -26,6 +26,7 @@ class Link {
 
   Link(std::unique_ptr<Channel> channel, Limits limits) : channel_(std::move(channel)), limits_(limits) {}
 
+  /// For when the other end has greeted. Until then, it may send nothing but parcels.
   void set_limits(Limits limits, FloatPool pool);
   void send(Parcel parcel);
   void send_heartbeat();
@@ -71,6 +72,7 @@ class Link {
 
   std::unique_ptr<Channel> channel_;
   Limits limits_;
+  bool has_greeted_ = false;
   FloatPool pool_;
 
   std::deque<Frame> urgent_;

@@ -41,7 +41,7 @@ std::string Labels::answer(std::span<const float> outputs, std::string_view loss
   const std::string& name =
       classes[is_binary ? std::ptrdiff_t{outputs[0] > 0} : std::ranges::max_element(outputs) - outputs.begin()];
   const bool has_controls = std::ranges::any_of(name, [](unsigned char letter) { return letter < ' '; });
-  return has_controls ? fmt::format("{:?}", name) : name;
+  return has_controls ? to_line(name) : name;
 }
 
 }  // namespace troupe

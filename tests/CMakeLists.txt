@@ -16,13 +16,13 @@ add_executable(troupe_tests
   actors/parameter_server_test.cpp actors/replicas_test.cpp
   actors/population_faults_test.cpp actors/population_test.cpp actors/simulator_test.cpp
   actors/table_saves_test.cpp actors/tables_test.cpp actors/tree_test.cpp
-  api/c_test.cpp api/environment_test.cpp api/fuzz_test.cpp api/host_test.cpp api/job_test.cpp
+  api/c_test.cpp api/environment_test.cpp api/fuzz_test.cpp api/host_test.cpp api/job_test.cpp api/predictor_test.cpp
   comm/compression_test.cpp comm/link_test.cpp
   core/core_test.cpp
   gpu/pretended_card.cpp gpu/pretended_nccl.cpp gpu/pretended_test.cpp
   listeners/listeners_test.cpp
   models/blueprint_test.cpp models/formulas_test.cpp models/gradients_test.cpp models/kernels_test.cpp
-  models/network_test.cpp models/predictor_test.cpp models/sparse_models_test.cpp models/strategies_test.cpp
+  models/network_test.cpp models/sparse_models_test.cpp models/strategies_test.cpp
   simulation/population_test.cpp simulation/shards_test.cpp simulation/simulation_test.cpp simulation/world.cpp
   storage/cifar_test.cpp storage/csv_test.cpp storage/readers_test.cpp
   storage/saved_files_test.cpp storage/text_test.cpp)

@@ -349,7 +349,14 @@ void Coordinator::stop(const Stop& why) {
   aborted_ = true;
   scoring_.reset();
   give_up_step(false);
-  stage().request_stop();
+  if (!has_last_work()) return stage().request_stop();
+  // Nothing is computed once the stage is asked to stop.
+  constexpr Seconds grace{2};
+  set_timer(grace, [this] {
+    if (phase_ == Phase::training) give_up_step(false);
+    stage().request_stop();
+    advance();
+  });
 }
 
 Result Coordinator::result() const {

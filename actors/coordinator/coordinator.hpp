@@ -62,6 +62,8 @@ class Coordinator : public Actor {
   [[nodiscard]] virtual Hyperparameters own_settings(bool /*of_best*/) const { return {}; }
   [[nodiscard]] virtual std::vector<Standing> leaderboard() const { return {}; }
   virtual void before_the_end() {}
+  /// Whether a run that has been aborted should get a moment in which to reach `Goal::state`.
+  [[nodiscard]] virtual bool has_last_work() const { return false; }
   virtual void complete(Result& /*result*/) const {}
   virtual void after_saving(const SavedTables& /*tables*/, std::uint64_t /*step*/, bool /*is_model*/) {}
 

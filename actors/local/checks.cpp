@@ -4,7 +4,6 @@
 
 #include "actors/coordinator/dealer.hpp"
 #include "core/check.hpp"
-#include "core/text.hpp"
 
 namespace troupe {
 namespace {
@@ -42,15 +41,10 @@ Choice choice_of(const Mixing& mixing, const CheckedJob& checked) {
   return choice;
 }
 
-Choice choice_of(const Gossip& gossip, const CheckedJob& checked) {
+Choice choice_of(const Gossip& gossip, const CheckedJob& /*checked*/) {
   // A round otherwise lasts until a replica sends. This bounds how late listeners hear of a step.
   constexpr std::uint64_t period = 100;
   require(gossip.probability >= 0 && gossip.probability <= 1, "topology.probability must be from 0 to 1");
-  for (const std::uint64_t steps : {steps_in_an_epoch(checked), checked.job.validate_every}) {
-    require(steps == 0 || steps >= gossip.replicas,
-            "topology.replicas is {}, but an epoch or a validation period has only {}, so some would never train",
-            gossip.replicas, counted(steps, "step"));
-  }
   return {{.travels = Travels::gossip, .count = gossip.replicas, .period = period, .probability = gossip.probability},
           {{"type", "gossip"}, {"probability", fmt::to_string(gossip.probability)}}};
 }

@@ -46,10 +46,17 @@ Work Lane::work() const {
   return work;
 }
 
-Range Lane::batches() const { return from_->round.steps.part(replica(), replicas().count); }
+std::uint64_t Lane::place_in_line() const {
+  // Gossip does not average after a round, so rounds that are short must not always pass over the same replicas.
+  const std::uint64_t count = replicas().count;
+  const std::uint64_t first = replicas().travels == Travels::gossip ? from_->round.steps.begin % count : 0;
+  return (replica() + count - first) % count;
+}
+
+Range Lane::batches() const { return from_->round.steps.part(place_in_line(), replicas().count); }
 
 Assignment Lane::assignment(std::uint64_t turn) const {
-  const std::uint64_t step = from_->round.steps.begin + (turn * replicas().count) + replica() + 1;
+  const std::uint64_t step = from_->round.steps.begin + (turn * replicas().count) + place_in_line() + 1;
   Assignment work = whole_step(node_.checked, replicas().takes_runs ? batches().begin + turn + 1 : step);
   work.step = step;
   return work;

@@ -43,6 +43,7 @@ class Lane {
  private:
   [[nodiscard]] const CheckedReplicas& replicas() const { return node_.checked.replicas.value(); }
   [[nodiscard]] std::uint32_t replica() const { return static_cast<std::uint32_t>(left_.begin); }
+  [[nodiscard]] std::uint64_t place_in_line() const;
   [[nodiscard]] Range batches() const;
   [[nodiscard]] Assignment assignment(std::uint64_t turn) const;
 

@@ -59,13 +59,14 @@ class LocalCoordinator final : public Coordinator {
   }
 
   [[nodiscard]] bool has_mean() const {
-    return is_ending() ? !can_take_last_mean() : ledger().state().step == ledger().progress().step;
+    return is_ending() ? !has_last_work() : ledger().state().step == ledger().progress().step;
   }
 
   /// A cancelled run of gossip tries once, since its last mean may be long ago.
-  [[nodiscard]] bool can_take_last_mean() const {
+  [[nodiscard]] bool has_last_work() const override {
     return replicas_.travels == Travels::gossip && stopping()->reason == StopReason::cancelled &&
-           !has_announced_the_end() && !has_tried_last_mean_ && !keepers_.empty() && members().is_settled();
+           !has_announced_the_end() && !has_tried_last_mean_ && !keepers_.empty() && members().is_settled() &&
+           !stage().stop_token().stop_requested();
   }
 
   [[nodiscard]] bool has_gathered() const {

@@ -58,9 +58,9 @@ class CallbackModel final : public Model {
  private:
   static void require_width(const Schema& schema, std::string_view name, std::size_t width) {
     const auto column = std::ranges::find(schema, name, &Column::name);
-    require(width == 0 ||
-                (column != schema.end() && column->type != ColumnType::keys && element_count(column->shape) == width),
-            "the model takes {} for a sample, but the data has {}", counted(width, name), to_text(schema));
+    require(
+        column == schema.end() ? width == 0 : column->type != ColumnType::keys && element_count(column->shape) == width,
+        "the model takes {} for a sample, but the data has {}", counted(width, name), to_text(schema));
   }
 
   [[nodiscard]] troupe_pass call_for(Pass& pass) const {
@@ -150,7 +150,9 @@ ModelFactory model_of(const troupe_model& model) {
   }
   if (model.loss != nullptr) {
     const std::string& loss = spec.settings["loss"] = model.loss;
-    if (model.predict != nullptr && (loss == "cross_entropy" || loss == "logistic")) spec.metrics = {accuracy()};
+    require(loss == "cross_entropy" || loss == "logistic" || loss == "mse",
+            "the model's `loss` must be null, cross_entropy, logistic or mse, not \"{}\"", loss);
+    if (model.predict != nullptr && loss != "mse") spec.metrics = {accuracy()};
   }
   return [model, spec] { return std::make_unique<CallbackModel>(model, spec); };
 }

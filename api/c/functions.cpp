@@ -100,7 +100,7 @@ Job job_to_start(const troupe_job& job, bool is_coordinator) {
   made.listeners.insert(made.listeners.end(), job.listeners.begin(), job.listeners.end());
   if (job.folder.empty()) return made;
   made.resume = latest_checkpoint(job.folder / "checkpoints");
-  const bool has_run = made.resume || exists(made.model_file);
+  const bool has_run = made.resume || exists(made.model_file) || exists(job.folder / "metrics.jsonl");
   require(!has_run || (job.resume && made.resume), "{} already holds a run{}", job.folder.string(),
           job.resume ? ", with no checkpoint to resume from" : ": resume it, or choose another folder");
   create_directories(job.folder);
@@ -251,8 +251,7 @@ troupe_status troupe_predict_csv(const troupe_predictor* predictor, const char* 
   return create(answers, [&] {
     const Predictor& own = given(predictor, "predictor")->predictor;
     std::string lines;
-    for (const std::string& line : own.answers(parse_csv_inputs(given(rows, "rows"), own.weights().notes())))
-      lines += line + '\n';
+    for (const std::string& line : own.answers(given(rows, "rows"))) lines += line + '\n';
     return copy_of(lines);
   });
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "troupe/csv.hpp"
 #include "troupe/model.hpp"
 
 namespace troupe {
@@ -23,6 +24,8 @@ class TROUPE_API Predictor {
   [[nodiscard]] std::vector<float> outputs(const Batch& batch) const;
   /// For each sample, its class (by name if the weights have names), probabilities or values.
   [[nodiscard]] std::vector<std::string> answers(const Batch& batch) const;
+  /// The same for rows of CSV text, which are coded as the model's training file was.
+  [[nodiscard]] std::vector<std::string> answers(std::string_view rows, const CsvLayout& layout = {}) const;
 
  private:
   class Shared;

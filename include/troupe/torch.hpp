@@ -35,7 +35,10 @@ ModelFactory torch_model(Make make, Loss loss, Metrics metrics = {}) {
     };
     made.loss = [column, loss = loss](const torch::Tensor& outputs, const TorchColumns& columns) mutable {
       if constexpr (std::is_invocable_v<Loss&, torch::Tensor, torch::Tensor>) {
-        return loss(outputs, column(columns, "target"));
+        // Targets of [N] beside outputs of [N, 1] would be broadcast to [N, N].
+        const torch::Tensor target = column(columns, "target");
+        const bool is_alike = target.is_floating_point() && target.numel() == outputs.numel();
+        return loss(outputs, is_alike ? target.view(outputs.sizes()) : target);
       } else {
         return loss(outputs, columns);
       }

@@ -1,7 +1,8 @@
 /* Troupe for C99, and for any language that can call it.
  *
  * No exception passes through it. Any thread may call it, except that a job is for one thread at a time and nothing may
- * use a handle that is being freed. Structures are copied, with what they point to, apart from `user`. */
+ * use a handle that is being freed. A callback must not wait for or free its own run or runtime. Structures are copied,
+ * with what they point to, apart from `user`. */
 #ifndef TROUPE_TROUPE_H
 #define TROUPE_TROUPE_H
 
@@ -144,7 +145,7 @@ void troupe_weights_free(troupe_weights* weights);
 troupe_status troupe_predictor_create(const troupe_job* job, const troupe_weights* weights, const troupe_shape* input,
                                       troupe_predictor** predictor);
 troupe_status troupe_predictor_swap_in(troupe_predictor* predictor, const troupe_weights* weights);
-/* `output_count` must be the number of outputs that all the samples have together. */
+/* Inputs and outputs are the model's own, with no CSV coding. `output_count` is that of all the samples together. */
 troupe_status troupe_predict(const troupe_predictor* predictor, const float* inputs, size_t samples, float* outputs,
                              size_t output_count);
 /* Gives a line with the answer to each row of CSV text. Release it with free(). */

@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <memory>
 
+#include "storage/text/lines.hpp"
+
 namespace troupe::csv {
 namespace {
 
@@ -49,7 +51,7 @@ std::optional<double> number_in(std::string_view cell, char decimal_mark) {
   const std::string_view leading = take_digits(cell);
   plain += leading;
   const bool may_group = !leading.empty() && leading.size() <= 3 && leading[0] != '0';
-  while (may_group && take(cell, {decimal_mark == '.' ? "," : ".", " ", "'", "\u00a0", "\u202f", "\u2019"})) {
+  while (may_group && take(cell, {decimal_mark == '.' ? "," : ".", " ", "'", "\u202f", "\u2019"})) {
     const std::string_view group = take_digits(cell);
     if (group.size() != 3) return std::nullopt;
     plain += group;
@@ -66,11 +68,13 @@ std::optional<double> number_in(std::string_view cell, char decimal_mark) {
 bool looks_numeric(std::string_view cell) {
   take(cell, {"-", "+"});
   if (is_word(cell, {"inf", "infinity"})) return true;
-  for (const std::string_view unit : {"%", "$", "\u20ac", "\u00a3", " ", "\u00a0"}) {
+  for (const std::string_view unit : {"%", "$", "\u20ac", "\u00a3", " "}) {
     take(cell, {unit});
     if (cell.ends_with(unit)) cell.remove_suffix(unit.size());
   }
   return number_in(cell, '.') || number_in(cell, ',');
 }
+
+std::string quoted_cell(std::string_view cell) { return cell.empty() ? "\"\"" : quoted_word(cell); }
 
 }  // namespace troupe::csv

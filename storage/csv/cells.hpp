@@ -20,4 +20,7 @@ std::optional<double> number_in(std::string_view cell, char decimal_mark);
 /// Whether it is meant as a number, even one that cannot be read: with either mark, infinite, "12%" or "$5".
 bool looks_numeric(std::string_view cell);
 
+/// For an error: in quotes, and cut short if it is long.
+std::string quoted_cell(std::string_view cell);
+
 }  // namespace troupe::csv

@@ -27,6 +27,7 @@ Feature feature_of(const Json& json) {
   Feature feature{.name = json.at("name"), .position = json.at("position")};
   if (json.contains("categories")) {
     json["categories"].get_to(feature.categories);
+    feature.has_categories = !feature.categories.empty();
     return feature;
   }
   feature.mean = json.at("mean");
@@ -49,6 +50,7 @@ Coding Coding::from(const Notes& notes) {
     coding.columns = json.at("columns");
     coding.separator = json.at("separator").get<std::string>()[0];
     coding.decimal_mark = json.at("decimal_mark") == "," ? ',' : '.';
+    coding.knows_decimal_mark = !json.at("decimal_mark").is_null();
   } catch (const Json::exception& error) {
     reject("the weights' CSV coding is damaged: {}", error.what());
   }
@@ -69,7 +71,7 @@ Notes Coding::notes() const {
   Json json = {{"version", format_version},
                {"columns", columns},
                {"separator", std::string(1, separator)},
-               {"decimal_mark", std::string(1, decimal_mark)},
+               {"decimal_mark", knows_decimal_mark ? Json(std::string(1, decimal_mark)) : Json()},
                {"label", json_of(label)}};
   for (const Feature& feature : features) json["features"].push_back(json_of(feature));
   Notes all = label.is_numeric() ? note_of_scale(label.offset, label.scale) : note_of_classes(classes);

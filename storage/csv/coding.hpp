@@ -12,6 +12,7 @@ struct Feature {
   /// Empty without a header.
   std::string name{};
   std::size_t position = 0;
+  bool has_categories = false;
   /// Folded and sorted, with "" for a missing value. Each is an input. A column of numbers has none.
   std::vector<std::string> categories{};
   /// An input is the number less `offset`, over `scale`. A missing number is taken to be `mean`.
@@ -21,7 +22,7 @@ struct Feature {
   /// A second input then says whether the number is missing.
   bool marks_missing = false;
 
-  [[nodiscard]] bool is_numeric() const { return categories.empty(); }
+  [[nodiscard]] bool is_numeric() const { return !has_categories; }
   [[nodiscard]] std::size_t width() const { return is_numeric() ? 1 + std::size_t{marks_missing} : categories.size(); }
 };
 
@@ -41,6 +42,8 @@ struct Coding {
   std::size_t columns = 0;
   char separator = ',';
   char decimal_mark = '.';
+  /// False if the file had only plain whole numbers.
+  bool knows_decimal_mark = false;
 };
 
 }  // namespace troupe::csv

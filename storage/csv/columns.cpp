@@ -1,6 +1,7 @@
 #include "storage/csv/columns.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <ranges>
 #include <set>
@@ -8,7 +9,6 @@
 #include "core/check.hpp"
 #include "core/text.hpp"
 #include "storage/csv/cells.hpp"
-#include "storage/text/lines.hpp"
 
 namespace troupe::csv {
 namespace {
@@ -26,49 +26,103 @@ Header header_of(const Sheet& sheet) {
 std::size_t position_by_name(const Sheet& sheet, const Header& header, const std::string& name) {
   const auto [first, end] = header.equal_range(folded(name));
   if (first == end) {
-    sheet.refuse(fmt::format("it has no column {}; its header begins: {}", quoted_word(name),
+    sheet.refuse(fmt::format("it has no column {}; its header begins: {}", quoted_cell(name),
                              fmt::join(sheet.names() | std::views::take(20), ", ")));
   }
-  if (std::next(first) != end) sheet.refuse(fmt::format("more than one column is named {}", quoted_word(name)));
+  if (std::next(first) != end) sheet.refuse(fmt::format("more than one column is named {}", quoted_cell(name)));
   return first->second;
+}
+
+/// Whether at least half of the known values, from that row on, are meant as numbers.
+bool is_mostly_numeric(const Sheet& sheet, std::size_t column, std::size_t first_row = 0) {
+  std::size_t known = 0;
+  std::size_t numbers = 0;
+  for (std::size_t row = first_row; row < sheet.rows(); ++row) {
+    const std::string_view cell = sheet.cell(row, column);
+    known += is_missing(cell) ? 0 : 1;
+    numbers += looks_numeric(cell) ? 1 : 0;
+  }
+  return numbers > 0 && numbers * 2 >= known;
+}
+
+std::size_t position_of(const Sheet& sheet, const CsvColumn& column) {
+  if (const auto* name = std::get_if<std::string>(&column)) {
+    if (sheet.names().empty()) sheet.refuse(fmt::format("without a header, no column is {}", quoted_cell(*name)));
+    return position_by_name(sheet, header_of(sheet), *name);
+  }
+  const std::int64_t number = std::get<std::int64_t>(column);
+  const auto count = static_cast<std::int64_t>(sheet.columns());
+  if (number >= count || number < -count)
+    sheet.refuse(fmt::format("it has no column {}: they are numbered from 0 to {}", number, count - 1));
+  return number < 0 ? number + count : number;
 }
 
 [[noreturn]] void refuse_first_row(const Sheet& sheet, std::string_view cause) {
   sheet.refuse(0, fmt::format("this row may or may not be a header, since {}; set `header`", cause));
 }
 
-/// A table of categories has a header if its first row's words are found nowhere below.
-bool has_header_of_categories(const Sheet& sheet) {
-  std::size_t recurring = 0;
-  for (std::size_t column = 0; column < sheet.columns(); ++column) {
-    const std::string first = folded(sheet.cell(0, column));
-    std::size_t row = 1;
-    while (row < sheet.rows() && folded(sheet.cell(row, column)) != first) ++row;
-    recurring += row < sheet.rows() && !first.empty() ? 1 : 0;
-  }
-  if (recurring > 0 && recurring * 2 < sheet.columns()) refuse_first_row(sheet, "some of its words come again below");
-  return recurring == 0;
+bool first_cell_recurs(const Sheet& sheet, std::size_t column) {
+  const std::string first = folded(sheet.cell(0, column));
+  return !first.empty() && std::ranges::any_of(std::views::iota(std::size_t{1}, sheet.rows()), [&](std::size_t row) {
+    return folded(sheet.cell(row, column)) == first;
+  });
 }
 
+bool has_few_values(const Sheet& sheet, std::size_t column) {
+  std::set<std::string_view> values;
+  for (std::size_t row = 1; row < sheet.rows() && values.size() < 100; ++row) values.insert(sheet.cell(row, column));
+  return values.size() < 100 && values.size() * 5 < sheet.rows();
+}
+
+/// What the first row has, beside what the rows below it have.
+struct FirstRow {
+  explicit FirstRow(const Sheet& sheet) {
+    for (std::size_t column = 0; column < sheet.columns(); ++column) {
+      const std::string_view cell = sheet.cell(0, column);
+      if (is_missing(cell)) continue;
+      if (!is_mostly_numeric(sheet, column, 1)) {
+        const bool recurs = first_cell_recurs(sheet, column);
+        recurring += recurs ? 1 : 0;
+        has_lone_word |= !recurs && has_few_values(sheet, column);
+      } else if (looks_numeric(cell)) {
+        numbers.push_back(number_in(cell, '.').value_or(NAN));
+      } else if (!word_over_numbers) {
+        word_over_numbers = column;
+      }
+    }
+  }
+
+  /// As years do.
+  [[nodiscard]] bool counts_up() const {
+    const auto is_no_step = [](double number, double next) { return next != number + 1; };
+    return numbers.size() >= 3 && std::ranges::adjacent_find(numbers, is_no_step) == numbers.end();
+  }
+
+  std::vector<double> numbers;
+  std::optional<std::size_t> word_over_numbers;
+  std::size_t recurring = 0;
+  bool has_lone_word = false;
+};
+
 bool has_header(const Sheet& sheet) {
-  std::vector<std::size_t> words;
-  std::size_t numbers = 0;
-  // pandas heads columns that have no names with their numbers, after any index.
-  std::size_t counting = 0;
-  const std::size_t first = sheet.cell(0, 0).empty() ? 1 : 0;
-  for (std::size_t column = 0; column < sheet.columns(); ++column) {
-    const std::string_view cell = sheet.cell(0, column);
-    if (is_missing(cell) || !is_mostly_numeric(sheet, column, 1)) continue;
-    if (!looks_numeric(cell)) words.push_back(column);
-    numbers += looks_numeric(cell) ? 1 : 0;
-    counting += cell == fmt::to_string(column - first) ? 1 : 0;
+  const FirstRow first(sheet);
+  if (first.numbers.empty() && first.word_over_numbers) return true;
+  if (first.numbers.empty()) {
+    if (first.recurring > 0 && first.recurring * 2 <= sheet.columns())
+      refuse_first_row(sheet, "some of its words come again below");
+    return first.recurring == 0;
   }
-  if (words.empty() && numbers == 0) return has_header_of_categories(sheet);
-  if (counting == numbers && (counting >= 3 || numbers == 0)) return true;
-  if (!words.empty()) {
-    refuse_first_row(sheet, fmt::format("it has numbers, but {} in column {} of numbers",
-                                        quoted_word(sheet.cell(0, words[0])), words[0]));
+  if (first.recurring == 0 && first.counts_up()) {
+    // pandas heads columns that have no names with their numbers.
+    if (first.numbers[0] == 0) return true;
+    if (sheet.rows() > 1) refuse_first_row(sheet, "its numbers count up");
   }
+  if (first.word_over_numbers) {
+    refuse_first_row(sheet,
+                     fmt::format("it has numbers, but {} in column {} of numbers",
+                                 quoted_cell(sheet.cell(0, *first.word_over_numbers)), *first.word_over_numbers));
+  }
+  if (first.recurring == 0 && first.has_lone_word) refuse_first_row(sheet, "none of its words comes again below");
   return false;
 }
 
@@ -82,6 +136,22 @@ bool is_blank(const Sheet& sheet, std::size_t column) {
     if (!is_missing(sheet.cell(row, column))) return false;
   }
   return true;
+}
+
+/// Dates and numbers with units would become a category each, which teaches a model nothing.
+void refuse_measurements(const Sheet& sheet, std::size_t column) {
+  constexpr std::size_t enough = 20;
+  std::set<std::string_view> with_digits;
+  std::set<std::string_view> without;
+  for (std::size_t row = 0; row < sheet.rows() && without.size() < enough; ++row) {
+    const std::string_view cell = sheet.cell(row, column);
+    (!cell.empty() && cell[0] >= '0' && cell[0] <= '9' ? with_digits : without).insert(cell);
+    if (with_digits.size() > enough + (4 * without.size())) {
+      sheet.refuse(row, column,
+                   "is in a column of dates, or of numbers among other text; make them plain numbers, or list it in "
+                   "`ignore` or `categories`");
+    }
+  }
 }
 
 /// A file may have all of the training file's columns, all but the label, or only those that the model reads.
@@ -118,29 +188,6 @@ bool is_foreign_header(const Sheet& sheet, const Coding& coding) {
 
 }  // namespace
 
-bool is_mostly_numeric(const Sheet& sheet, std::size_t column, std::size_t first_row) {
-  std::size_t known = 0;
-  std::size_t numbers = 0;
-  for (std::size_t row = first_row; row < sheet.rows(); ++row) {
-    const std::string_view cell = sheet.cell(row, column);
-    known += is_missing(cell) ? 0 : 1;
-    numbers += looks_numeric(cell) ? 1 : 0;
-  }
-  return numbers > 0 && numbers * 2 >= known;
-}
-
-std::size_t position_of(const Sheet& sheet, const CsvColumn& column) {
-  if (const auto* name = std::get_if<std::string>(&column)) {
-    if (sheet.names().empty()) sheet.refuse(fmt::format("without a header, no column is {}", quoted_word(*name)));
-    return position_by_name(sheet, header_of(sheet), *name);
-  }
-  const std::int64_t number = std::get<std::int64_t>(column);
-  const auto count = static_cast<std::int64_t>(sheet.columns());
-  if (number >= count || number < -count)
-    sheet.refuse(fmt::format("it has no column {}: they are numbered from 0 to {}", number, count - 1));
-  return number < 0 ? number + count : number;
-}
-
 Coding choose_columns(Sheet& sheet, const CsvOptions& options) {
   if (sheet.columns() < 2) sheet.refuse("it has only one column; if the separator is unusual, set `separator`");
   const auto is_name = [](const CsvColumn& column) { return std::holds_alternative<std::string>(column); };
@@ -156,9 +203,14 @@ Coding choose_columns(Sheet& sheet, const CsvOptions& options) {
       .label = feature(position_of(sheet, options.label)), .columns = sheet.columns(), .separator = sheet.separator()};
   std::set unused = {coding.label.position};
   for (const CsvColumn& column : options.ignore) unused.insert(position_of(sheet, column));
+  std::set<std::size_t> categories;
+  for (const CsvColumn& column : options.categories) categories.insert(position_of(sheet, column));
+  coding.label.has_categories = !options.regression;
   for (std::size_t column = 0; column < sheet.columns(); ++column) {
-    if (!unused.contains(column) && !is_index(sheet, column) && !is_blank(sheet, column))
-      coding.features.push_back(feature(column));
+    if (unused.contains(column) || is_index(sheet, column) || is_blank(sheet, column)) continue;
+    const bool has_categories = categories.contains(column) || !is_mostly_numeric(sheet, column);
+    coding.features.emplace_back(feature(column)).has_categories = has_categories;
+    if (has_categories && !categories.contains(column)) refuse_measurements(sheet, column);
   }
   if (coding.features.empty()) sheet.refuse("no column is left for the model to read");
   return coding;
@@ -180,38 +232,17 @@ void match_columns(Sheet& sheet, Coding& coding, std::optional<bool> has_header,
 
   if (!can_go_by_name || !has_header.value_or(is_own_header)) {
     match_positions(sheet, coding, needs_label);
-    if (!has_header) has_header = is_own_header || is_foreign_header(sheet, coding);
+    if (!has_header) {
+      has_header = is_own_header || is_foreign_header(sheet, coding);
+      if (*has_header && !is_own_header && !can_go_by_name) refuse_first_row(sheet, "it has words in place of numbers");
+    }
   }
+  // Without its label, a row that is mostly gaps looks like a title.
+  if (!needs_label && !has_header.value_or(true)) sheet.keep_title();
   sheet.take_header(has_header.value_or(true));
   if (!can_go_by_name || sheet.names().empty()) return;
   for (Feature& feature : coding.features) feature.position = position_by_name(sheet, header, feature.name);
   if (needs_label) coding.label.position = position_by_name(sheet, header, coding.label.name);
-}
-
-char decimal_mark_of(const Sheet& sheet, const std::vector<std::size_t>& columns, std::optional<char> fitted) {
-  std::size_t points = 0;
-  std::size_t commas = 0;
-  std::optional<std::pair<std::size_t, std::size_t>> doubtful;
-  // Where commas separate the cells they are hardly decimal marks, and where semicolons do they mostly are.
-  const char usual = sheet.separator() == ';' ? ',' : '.';
-  for (std::size_t row = 0; row < sheet.rows(); ++row) {
-    for (const std::size_t column : columns) {
-      const std::string_view cell = sheet.cell(row, column);
-      if (cell.find_first_of(".,") == std::string_view::npos) continue;
-      const bool with_point = number_in(cell, '.').has_value();
-      const bool with_comma = number_in(cell, ',').has_value();
-      points += with_point && !with_comma ? 1 : 0;
-      commas += with_comma && !with_point ? 1 : 0;
-      if (with_point && with_comma && !doubtful && cell.find(usual) == std::string_view::npos) doubtful = {row, column};
-    }
-  }
-  if (points + commas > 0) return commas > points ? ',' : '.';
-  if (fitted) return *fitted;
-  if (doubtful) {
-    sheet.refuse(doubtful->first, doubtful->second,
-                 "may have decimals or thousands, and no other number tells which; set `decimal_mark`");
-  }
-  return usual;
 }
 
 }  // namespace troupe::csv

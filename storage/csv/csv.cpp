@@ -6,6 +6,7 @@
 
 #include "core/check.hpp"
 #include "storage/csv/columns.hpp"
+#include "storage/csv/decimal_mark.hpp"
 #include "storage/csv/fitting.hpp"
 #include "storage/csv/samples.hpp"
 
@@ -33,17 +34,20 @@ std::array<std::vector<std::size_t>, 2> split_rows(const Sheet& sheet, double sh
   return parts;
 }
 
-void settle_decimal_mark(Coding& coding, const Sheet& sheet, const CsvLayout& layout, bool is_fitted, bool has_label) {
-  if (layout.decimal_mark) {
-    require(layout.decimal_mark == '.' || layout.decimal_mark == ',', "csv: decimal_mark must be a point or a comma");
-    coding.decimal_mark = *layout.decimal_mark;
-    return;
+void settle_decimal_mark(Coding& coding, const Sheet& sheet, const CsvLayout& layout, bool has_label) {
+  std::optional<char> mark = layout.decimal_mark;
+  require(!mark || mark == '.' || mark == ',', "csv: decimal_mark must be a point or a comma");
+  if (!mark) {
+    std::vector<std::size_t> columns;
+    for (const csv::Feature& feature : coding.features) {
+      if (feature.is_numeric()) columns.push_back(feature.position);
+    }
+    if (has_label && coding.label.is_numeric()) columns.push_back(coding.label.position);
+    const bool is_alike = coding.knows_decimal_mark && coding.separator == sheet.separator();
+    mark = decimal_mark_of(sheet, columns, is_alike ? std::optional(coding.decimal_mark) : std::nullopt);
   }
-  std::vector<std::size_t> columns;
-  for (const csv::Feature& feature : coding.features) columns.push_back(feature.position);
-  if (has_label) columns.push_back(coding.label.position);
-  const bool is_alike = is_fitted && coding.separator == sheet.separator();
-  coding.decimal_mark = decimal_mark_of(sheet, columns, is_alike ? std::optional(coding.decimal_mark) : std::nullopt);
+  coding.knows_decimal_mark = mark.has_value();
+  coding.decimal_mark = mark.value_or(sheet.separator() == ';' ? ',' : '.');
 }
 
 Data inputs_in(std::string_view text, const std::string& source, const Notes& notes, const CsvLayout& layout) {
@@ -52,8 +56,10 @@ Data inputs_in(std::string_view text, const std::string& source, const Notes& no
   // One column of decimal commas has no separator to tell it from two columns.
   if (!layout.separator && sheet.separator() == ',' && coding.features.size() == 1 && coding.decimal_mark == ',')
     sheet = Sheet(text, source, coding.separator);
-  match_columns(sheet, coding, layout.header, false);
-  settle_decimal_mark(coding, sheet, layout, true, false);
+  // A job's `header = true` is about its training file. The model knows that header when it sees it.
+  const bool knows_header = layout.header == true && !coding.features[0].name.empty();
+  match_columns(sheet, coding, knows_header ? std::nullopt : layout.header, false);
+  settle_decimal_mark(coding, sheet, layout, false);
   return samples_of(sheet, all_rows(sheet), coding, notes, false);
 }
 
@@ -65,7 +71,7 @@ CsvData read_csv(const std::filesystem::path& file, const CsvOptions& options) {
   const bool is_fitted = !options.like.empty();
   Coding coding = is_fitted ? Coding::from(options.like) : choose_columns(sheet, options);
   if (is_fitted) match_columns(sheet, coding, options.layout.header, true);
-  settle_decimal_mark(coding, sheet, options.layout, is_fitted, true);
+  settle_decimal_mark(coding, sheet, options.layout, true);
   const auto [kept, held_out] = split_rows(sheet, options.validation_share, options.seed);
   if (!is_fitted) fit(coding, sheet, kept, options);
   const Notes notes = is_fitted ? options.like : coding.notes();

@@ -4,11 +4,9 @@
 
 #include <cmath>
 #include <map>
-#include <set>
 #include <unordered_set>
 
 #include "storage/csv/cells.hpp"
-#include "storage/csv/columns.hpp"
 #include "storage/csv/samples.hpp"
 
 namespace troupe::csv {
@@ -58,10 +56,8 @@ std::vector<std::string> fit_categories(Feature& feature, const Sheet& sheet, ch
 }  // namespace
 
 void fit(Coding& coding, const Sheet& sheet, std::span<const std::size_t> rows, const CsvOptions& options) {
-  std::set<std::size_t> categories;
-  for (const CsvColumn& column : options.categories) categories.insert(position_of(sheet, column));
   for (Feature& feature : coding.features) {
-    if (!categories.contains(feature.position) && is_mostly_numeric(sheet, feature.position)) {
+    if (feature.is_numeric()) {
       fit_numbers(feature, sheet, rows, coding.decimal_mark, options.standardize);
     } else {
       fit_categories(feature, sheet, coding.decimal_mark, false);

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "core/check.hpp"
 #include "core/text.hpp"
 #include "storage/csv/cells.hpp"
 #include "storage/input_file.hpp"
-#include "storage/text/lines.hpp"
 
 namespace troupe::csv {
 namespace {
@@ -28,6 +28,16 @@ std::string_view take_line(std::string_view& text) {
   const std::string_view line = text.substr(0, size + (text.substr(size).starts_with("\r\n") ? 2 : 1));
   text.remove_prefix(line.size());
   return line;
+}
+
+/// Text that was pasted from a page has no-break spaces, which look like any other.
+void append_tidied(std::string_view cell, std::string& text) {
+  const std::size_t start = text.size();
+  for (std::size_t at = 0; (at = cell.find("\u00a0")) != std::string_view::npos; cell.remove_prefix(at + 2))
+    text.append(cell.substr(0, at)).push_back(' ');
+  text += cell;
+  text.erase(start, text.find_first_not_of(" \t", start) - start);
+  while (text.size() > start && (text.back() == ' ' || text.back() == '\t')) text.pop_back();
 }
 
 }  // namespace
@@ -69,9 +79,7 @@ class Sheet::Splitter {
     Splitter& self = *static_cast<Splitter*>(splitter);
     Sheet& sheet = self.sheet_;
     self.is_too_wide_ |= sheet.cell_bounds_.size() - sheet.row_bounds_.back() > most_columns;
-    std::string_view cell(static_cast<const char*>(text), size);
-    cell.remove_prefix(std::min(cell.find_first_not_of(" \t"), cell.size()));
-    sheet.text_ += cell.substr(0, cell.find_last_not_of(" \t") + 1);
+    append_tidied({static_cast<const char*>(text), size}, sheet.text_);
     sheet.cell_bounds_.push_back(static_cast<std::uint32_t>(sheet.text_.size()));
   }
 
@@ -194,6 +202,9 @@ void Sheet::drop_title() {
     const bool is_padded = filled * 2 < columns_ && numbers == 0 && filled_width(0) < columns_;
     const bool is_uneven = width(0) < columns_ || filled_width(0) > columns_;
     if (!is_padded && (!is_uneven || numbers * 2 > filled)) return;
+    // R writes no name over its rows' names.
+    if (filled > 1 && filled + 1 == columns_ && filled == width(0))
+      refuse(0, "this row is one cell short; if it is a header, begin it with an empty cell");
     if (filled > 1 && doubt_.empty()) {
       doubt_ = fmt::format("{}:{}: this row fills {} of the {} columns, and no header follows it", source_,
                            lines_[first_row_], filled, columns_);
@@ -215,6 +226,11 @@ void Sheet::require_even_rows() {
   }
 }
 
+void Sheet::keep_title() {
+  if (std::exchange(first_row_, 0) > 0) require_even_rows();
+  doubt_.clear();
+}
+
 void Sheet::take_header(bool has_header) {
   require(has_header || doubt_.empty(), "{}", doubt_);
   if (!has_header) return;
@@ -224,7 +240,7 @@ void Sheet::take_header(bool has_header) {
 
 std::string Sheet::column_text(std::size_t column) const {
   const bool has_name = column < names_.size() && !names_[column].empty();
-  return fmt::format("column {}{}", column, has_name ? fmt::format(" ({})", quoted_word(names_[column])) : "");
+  return fmt::format("column {}{}", column, has_name ? fmt::format(" ({})", quoted_cell(names_[column])) : "");
 }
 
 void Sheet::refuse(std::string_view cause) const { reject("{}: {}", source_, cause); }
@@ -234,7 +250,7 @@ void Sheet::refuse(std::size_t row, std::string_view cause) const {
 }
 
 void Sheet::refuse(std::size_t row, std::size_t column, std::string_view cause) const {
-  refuse(row, fmt::format("{}: {} {}", column_text(column), quoted_word(cell(row, column)), cause));
+  refuse(row, fmt::format("{}: {} {}", column_text(column), quoted_cell(cell(row, column)), cause));
 }
 
 }  // namespace troupe::csv

@@ -25,6 +25,8 @@ class Sheet {
   [[nodiscard]] std::size_t written_columns() const { return written_columns_; }
   [[nodiscard]] std::string_view cell(std::size_t row, std::size_t column) const;
 
+  /// Makes what was dropped as a title rows again.
+  void keep_title();
   /// Says whether the first row is the header, and if so moves it to `names`. It is called once.
   void take_header(bool has_header);
   /// Empty without a header.

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <cmath>
 
 #include "core/check.hpp"
 #include "storage/text/lines.hpp"
@@ -33,6 +35,18 @@ std::array<std::string_view, 3> cells_of(std::string_view line) {
 
 bool is_name(std::string_view cell) { return !cell.empty() && (cell[0] | 0x20) >= 'a' && (cell[0] | 0x20) <= 'z'; }
 
+/// NumPy and pandas write whole numbers as 1.2e+01 or 12.0. One with too few digits may have been rounded.
+std::uint64_t parse_node(std::string_view cell, std::string_view what) {
+  if (cell.find_first_of(".eE") == std::string_view::npos) return parse_key(cell, what);
+  double number = -1;
+  const char* end = std::to_address(cell.end());
+  const bool is_number = std::from_chars(std::to_address(cell.begin()), end, number).ptr == end;
+  const auto written = std::ranges::count_if(cell.substr(0, cell.find_first_of("eE")),
+                                             [](char letter) { return letter >= '0' && letter <= '9'; });
+  const bool is_exact = number >= 0 && number == std::floor(number) && number < std::pow(10.0, std::min(written, 15L));
+  return is_number && is_exact ? static_cast<std::uint64_t>(number) : parse_key(cell, what);
+}
+
 }  // namespace
 
 Graph Graph::read(const std::filesystem::path& path, bool directed) {
@@ -43,7 +57,7 @@ Graph Graph::read(const std::filesystem::path& path, bool directed) {
     if (edges.empty() && header.empty() && is_name(from) && is_name(to)) header = line;
     // Each file of a folder may have the header.
     if (from.empty() || line == header) return;
-    edges.push_back({parse_key(from, "a node"), parse_key(to, "a second node"),
+    edges.push_back({parse_node(from, "a node"), parse_node(to, "a second node"),
                      weight.empty() ? 1 : parse_number(weight, "a weight")});
     require(edges.back().weight > 0, "a weight must be above 0, not {}", edges.back().weight);
   });

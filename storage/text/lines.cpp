@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/check.hpp"
+#include "core/json.hpp"
 #include "storage/input_file.hpp"
 
 namespace troupe {
@@ -75,8 +76,8 @@ std::string_view Words::next() {
 
 std::string quoted_word(std::string_view word) {
   constexpr std::size_t longest = 40;
-  return word.empty() ? "the end of the line"
-                      : fmt::format("{:?}{}", word.substr(0, longest), word.size() > longest ? "..." : "");
+  // fmt's own quoting aborts on bytes that are not UTF-8.
+  return word.empty() ? "the end of the line" : to_line(word.substr(0, longest)) + (word.size() > longest ? "..." : "");
 }
 
 std::uint64_t parse_key(std::string_view word, std::string_view what) {

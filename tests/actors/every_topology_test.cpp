@@ -32,7 +32,7 @@ std::vector<Setting> settings() {
           {"bf16_on_three_nodes", Sync{4, Compression::bf16}, {2, 1, 1}},
           {"local_sgd_on_three_nodes", LocalSgd{.replicas = 4}, {2, 1, 1}, "0", false, "0"},
           {"mixing", Mixing{.average_passes = true}, {4}, "0", false, "0"},
-          {"gossip_on_three_nodes", Gossip{4, 0.5}, {2, 1, 1}, "0", false, "0"},
+          {"gossip_on_three_nodes", Gossip{4, 0.5}, {2, 1, 1}, "2", false},
           {"threshold_on_three_nodes", ThresholdSharing{4}, {2, 1, 1}, "0", false, "0"},
           {"shards_sync", in_step, {4}},
           {"shards_sync_on_three_nodes", in_step, {2, 1, 1}},

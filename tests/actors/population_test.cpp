@@ -23,6 +23,7 @@ Job pbt_job() {
 /// Without what depends on the cluster.
 std::string outcome_of(Result result) {
   result.train_seconds = 0;
+  result.nodes.clear();
   return to_json(result) + testing::PrintToString(to_vector(result.model.values()));
 }
 

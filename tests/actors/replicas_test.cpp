@@ -106,6 +106,16 @@ TEST(Gossip, AGiftMovesTheReceiverByItsShare) {
   EXPECT_EQ(saved.replicas.at(1).vector.data()[0], 3.5F);
 }
 
+TEST(Gossip, ReplicasTakeTurnsWhenRoundsAreShorterThanTheirNumber) {
+  Job job = summing_job(Gossip{3, 0}, 4);
+  job.validation = job.train;
+  job.validate_every = 1;
+  const Checkpoint::Contents saved = checkpoint_at_the_end(job);
+  EXPECT_EQ(saved.replicas.at(0).vector.data()[0], 0 + 3);
+  EXPECT_EQ(saved.replicas.at(1).vector.data()[0], 1);
+  EXPECT_EQ(saved.replicas.at(2).vector.data()[0], 2);
+}
+
 TEST(Gossip, ACancelledRunEndsWithTheMeanOfItsLastRound) {
   Job job = summing_job(Gossip{2, 0}, 1000);
   add_hooks(job).step = [](auto&, Control& control) { control.stop({StopReason::cancelled}); };
@@ -131,8 +141,6 @@ TEST(Replicas, RefuseWhatTheyCannotDo) {
   EXPECT_THAT(refusal([&] { describe(job); }), HasSubstr("lower the period"));
   job.topology = Gossip{2, 1.5};
   EXPECT_THAT(refusal([&] { describe(job); }), HasSubstr("topology.probability"));
-  job.topology = Gossip{5};
-  EXPECT_THAT(refusal([&] { describe(job); }), HasSubstr("some would never train"));
   job.topology = Mixing{};
   job.train = local(job.train);
   EXPECT_THAT(refusal([&] { describe(job); }), HasSubstr("cannot be local or a stream"));

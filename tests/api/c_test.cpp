@@ -123,6 +123,12 @@ TEST_F(FromC, FailuresAreStatuses) {
   };
   make_job("steps = 1");
   EXPECT_EQ(train(), TROUPE_NON_FINITE);
+  model.targets = 0;
+  make_job("steps = 1");
+  EXPECT_EQ(train(), TROUPE_BAD_INPUT);
+  EXPECT_THAT(troupe_last_error(), HasSubstr("takes 0 targets"));
+  model.loss = "crossentropy";
+  EXPECT_EQ(troupe_job_set_model(job, &model), TROUPE_BAD_INPUT);
 
   troupe_job* bad = job;
   EXPECT_EQ(troupe_job_parse("epocs = 1", &bad), TROUPE_BAD_INPUT);

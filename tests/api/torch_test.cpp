@@ -190,7 +190,40 @@ struct Clamping : nn::LinearImpl {
   }
 };
 
+struct Observing : nn::LinearImpl {
+  torch::Tensor least = register_buffer("least", torch::full({}, INFINITY));
+  Observing() : nn::LinearImpl(4, 3) {}
+  torch::Tensor forward(const torch::Tensor& x) {
+    least.copy_(torch::min(least, x.min()));
+    return nn::LinearImpl::forward(x);
+  }
+};
+
+TEST_F(Torch, ARegressionsTargetsTakeTheShapeOfItsOutputs) {
+  std::vector<float> targets(samples);
+  for (std::size_t i = 0; i < samples; ++i) targets[i] = 3 * inputs[4 * i];
+  job.model = torch_model([] { return nn::Linear(4, 1); }, nn::MSELoss());
+  job.train = job.validation = arrays({inputs, {4}}, {targets});
+  job.steps = 200;
+  EXPECT_THAT(to_vector(run(job).model["weight"]), Pointwise(FloatNear(1e-4F), {3, 0, 0, 0}));
+}
+
+TEST_F(Torch, APartThatWasPutInEvalModeStaysThere) {
+  const auto make = [] {
+    auto module = std::make_shared<Awkward>();
+    module->norm->eval();
+    return module;
+  };
+  job.model = torch_model(make, nn::CrossEntropyLoss());
+  EXPECT_THAT(to_vector(run(job).model["norm.running_var"]), ElementsAre(1, 1, 1, 1));
+}
+
 TEST_F(Torch, MistakesAreNamed) {
+  job.model = torch_model([] { return std::make_shared<Observing>(); }, nn::CrossEntropyLoss());
+  EXPECT_THAT(run(job).stop.detail, HasSubstr("forward changed the buffer \"least\""));
+  job.model = torch_model([] { return nn::Linear(4, 3); },
+                          [](const torch::Tensor& outputs, const torch::Tensor&) { return outputs.detach().mean(); });
+  EXPECT_THAT(run(job).stop.detail, HasSubstr("detached"));
   job.model = torch_model([] { return nn::Linear(5, 3); }, nn::CrossEntropyLoss());
   EXPECT_THAT(run(job).stop.detail,
               testing::AllOf(HasSubstr("cannot be multiplied"), testing::Not(HasSubstr("frame #"))));

@@ -25,6 +25,7 @@ class Links : public testing::Test {
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data());
     sender.emplace(std::make_unique<Channel>(Descriptor(ends[0])), limits);
     receiver.emplace(std::make_unique<Channel>(Descriptor(ends[1])), limits);
+    sender->set_limits(limits, {});
   }
 
   Parcel next() {
@@ -55,6 +56,16 @@ TEST_F(Links, CarryEveryFloatBitForBit) {
   }
   EXPECT_TRUE(std::isnan(received.training.loss));
   EXPECT_EQ(received.training.weight, infinity);
+}
+
+TEST_F(Links, TakeHeartbeatsOnlyAfterTheGreetingEvenIfTheyTakeNoTensors) {
+  sender->send_heartbeat();
+  EXPECT_THROW(next(), Error);
+  sender->set_limits({.bytes = 1000}, {});
+  receiver->send_heartbeat();
+  receiver->send({"after"});
+  receiver->flush();
+  EXPECT_EQ(sender->receive().value().bytes, "after");
 }
 
 TEST_F(Links, LetASmallParcelOvertakeALargeOne) {

@@ -55,6 +55,7 @@ class Company {
     EXPECT_THAT(world.running(), testing::IsEmpty()) << "a node waits for ever";
     Result decided = result();
     decided.train_seconds = 0;
+    decided.nodes.clear();
     decided.repeated_steps = 0;
     std::vector weights = {to_vector(decided.model.values()), to_vector(decided.ensemble.values())};
     for (const Standing& standing : decided.leaderboard) weights.push_back(to_vector(standing.weights.values()));

@@ -32,6 +32,7 @@ TEST_F(Csv, EveryWayOfSavingGivesTheSameSamples) {
            "size\tcolour\tkind\r1.5\tred\tcat\r-2\tblue\tdog\r1000.25\tred\tdog\r",
            "\"size\",\"colour\",\"kind\"\n\"1.5\",\"red\",\"cat\"\n\"-2\",blue,dog\n\"1,000.25\",red,dog\n",
            "Pets of 2024\n\nSIZE, Colour, Kind\n1.5, Red, cat\n\n,,\n-2, BLUE, dog\n1.00025e3, red, Dog\n\n",
+           "size,colour,kind\n1.5,\u00a0red,cat\n-2,blue,dog\u00a0\n1\u00a0000.25,red,dog\n",
            "Pets,,\nsize,colour,kind\n1.5,red,cat\n-2,blue,dog\n1000.25,red,dog\n",
            "sep=;\nsize;colour;kind;\n1.5;red;cat;\n-2;blue;dog;\n1000.25;red;dog;\n",
            ",size,colour,kind\n0,1.5,red,cat\n1,-2,blue,dog\n2,1000.25,red,dog\n"}) {
@@ -48,14 +49,14 @@ TEST_F(Csv, ABadRowIsNamedByFileLineAndColumn) {
   EXPECT_THAT(why_not(clean + "4,red,cat,5\n"), HasSubstr("t.csv:5: column 3 is one too many"));
   EXPECT_THAT(why_not(clean + "big,red,cat\n"), HasSubstr("t.csv:5: column 0 (\"size\"): \"big\" is not a number"));
   EXPECT_THAT(why_not(clean + "inf,red,cat\n"), HasSubstr("t.csv:5: column 0"));
-  EXPECT_THAT(why_not(clean + "4,red,\n"), HasSubstr("t.csv:5: column 2"));
+  EXPECT_THAT(why_not(clean + "4,red,\n"), HasSubstr(R"(t.csv:5: column 2 ("kind"): "" means that the label)"));
   EXPECT_THAT(why_not(clean + "4,r\xE9"
                               "d,cat\n"),
               HasSubstr("t.csv:5: this is not UTF-8"));
   EXPECT_THAT(why_not(clean + "4,red,\"cat\n"), HasSubstr("t.csv:5: a quote in this row is never closed"));
   EXPECT_THAT(why_not(clean, {.label = "sort"}),
               HasSubstr("no column \"sort\"; its header begins: size, colour, kind"));
-  EXPECT_THAT(why_not(""), HasSubstr("no rows"));
+  EXPECT_THAT(why_not(""), HasSubstr("empty"));
 }
 
 TEST_F(Csv, WhatIsAmbiguousAsksForAnOption) {
@@ -63,6 +64,39 @@ TEST_F(Csv, WhatIsAmbiguousAsksForAnOption) {
   EXPECT_THAT(why_not(thousands), HasSubstr("set `decimal_mark`"));
   EXPECT_THAT(inputs(thousands, {.standardize = false, .layout = {.decimal_mark = ','}}), ElementsAre(1234, 2500));
   EXPECT_THAT(why_not("x,2020,y\n1,2,a\n3,4,b\n"), HasSubstr("set `header`"));
+  EXPECT_THAT(why_not("country,2019,2020,2021\nPeru,1,5,2\nChad,2,3,1\n"), HasSubstr("set `header`"));
+  EXPECT_THAT(why_not("smoker,y\nsmoker,a\nnon,b\n"), HasSubstr("set `header`"));
+  std::string spectra = "400,410,class\n";
+  std::string weights = "weight,y\n";
+  for (int row = 0; row < 40; ++row) {
+    spectra += fmt::format("{},1,{}\n", row, row % 2 == 0 ? "a" : "b");
+    weights += fmt::format("{} kg,{}\n", row, row % 2);
+  }
+  EXPECT_THAT(why_not(spectra), HasSubstr("set `header`"));
+  EXPECT_THAT(why_not(weights), HasSubstr("`ignore` or `categories`"));
+  EXPECT_EQ(read(weights, {.categories = {"weight"}}).samples->schema()[0].shape[0], 40);
+  EXPECT_EQ(read("0,1,2,a\n5,3,1,a\n4,4,4,b\n").samples->size(), 3);
+  EXPECT_THAT(why_not("a,b,y\nr1,1,2,p\nr2,3,4,q\n", {.layout = {.header = true}}), HasSubstr("one cell short"));
+}
+
+TEST_F(Csv, NoOtherCellTurnsDecimalsIntoThousands) {
+  const std::string choices = "w,picks,y\n5.048,\"1,2\",p\n2.125,3,q\n";
+  EXPECT_THAT(why_not(choices), HasSubstr("set `decimal_mark`"));
+  EXPECT_THAT(inputs(choices, {.categories = {"picks"}, .standardize = false}), ElementsAre(5.048F, 0, 1, 2.125, 1, 0));
+  EXPECT_THAT(inputs("a;b;y\n1.234;0,5;p\n2;1;q\n"), ElementsAre(1234, 0.5, 2, 1));
+
+  const Notes points = read("a,b,y\n1.5,1,p\n2,2,q\n").samples->notes();
+  EXPECT_THAT(refusal([&] { (void)parse_csv_inputs("2.500,1\n\"2,5\",1", points); }), HasSubstr("`decimal_mark`"));
+  const Notes whole = read("a;b;y\n1;1;p\n2;2;q\n").samples->notes();
+  EXPECT_THAT(refusal([&] { (void)parse_csv_inputs("2.125;1", whole); }), HasSubstr("`decimal_mark`"));
+}
+
+TEST_F(Csv, EveryNewRowGetsAnAnswerOrAnError) {
+  const Notes named = read("c,a,b,d,y\nred,1,2,3,p\nblue,4,5,6,q\n").samples->notes();
+  EXPECT_EQ(parse_csv_inputs("red,,,\nred,8,10,0.5", named).size(), 2);
+  EXPECT_EQ(parse_csv_inputs("red,8,10,0.5", named, {.header = true}).size(), 1);
+  const Notes nameless = read("1,2,p\n4,5,q\n").samples->notes();
+  EXPECT_THAT(refusal([&] { (void)parse_csv_inputs("1kg,2cm\n3,4", nameless); }), HasSubstr("set `header`"));
 }
 
 TEST_F(Csv, NumbersAreStandardizedAndGapsAreMarked) {

@@ -76,8 +76,14 @@ TEST_F(TextData, ABadLineIsNamed) {
 TEST_F(TextData, AnEdgeListMayComeFromASpreadsheet) {
   const std::uint64_t plain = Graph({{1, 2}, {2, 3, 0.5}}).walks({})->fingerprint();
   for (const char* text : {"# a graph\n1 2\n2\t3\t0.5", "Source,Target,Weight\r\n1,2,\r\n2, 3, 0.5\r\n,,\r\n",
-                           "\"id_1\";\"id_2\"\n\"1\";\"2\"\n2;3;0.5"})
+                           "\"id_1\";\"id_2\"\n\"1\";\"2\"\n2;3;0.5", "1.0 2.0\n2.00e+00 3E+00 5e-01"})
     EXPECT_EQ(Graph::read(file(text)).walks({})->fingerprint(), plain) << text;
+  for (const char* rounded : {"1 1.23457E+12", "1 2.5", "1 1e999", "1 9007199254740993.0"})
+    EXPECT_THAT(refusal([&] { (void)Graph::read(file(rounded)); }), HasSubstr("a whole number of 64 bits"));
+}
+
+TEST_F(TextData, BytesThatAreNotTextAreRefused) {
+  EXPECT_THAT(refusal([&] { read_libsvm(file("1 \xff\xff\xff\x7f")); }), HasSubstr(":1: expected index:value"));
 }
 
 TEST_F(TextData, AMisspeltSlotIsRefusedButAnAbsentOneIsNot) {

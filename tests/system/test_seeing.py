@@ -1,6 +1,7 @@
 """TensorBoard's files, the report, and watching from another process."""
 
 import signal
+import time
 from html.parser import HTMLParser
 
 import pytest
@@ -82,6 +83,7 @@ def test_watchers_come_and_go_and_the_report_follows_a_loss(job, tmp_path, start
     killed, frozen, staying = watchers = [start("watch", address) for _ in range(3)]
     for watcher in watchers:
         assert any("loss" in line for line in watcher.stderr)
+    time.sleep(3)  # past the first heartbeat
     killed.kill()
     frozen.send_signal(signal.SIGSTOP)
     wait_for_nodes(out, 2)

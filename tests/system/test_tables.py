@@ -24,6 +24,13 @@ def test_the_example_predicts_its_own_labels_from_a_raw_file(jobs, tmp_path):
     assert np.mean(np.array(answers.splitlines()) == [row["Arrival"] for row in rows]) > 0.93
 
 
+def test_a_misspelt_label_is_named(jobs, tmp_path):
+    (tmp_path / "typo.csv").write_text("Parcel,Kilos,Arrival\n" + "a,1,late\nb,2,on time\nc,3,ltae\n" * 5)
+    changes = sets(f"data.train={tmp_path}/typo.csv")
+    refused = troupe("train", jobs / "table.toml", *changes, "--out", tmp_path / "out", status=2)
+    assert '"late", "ltae", "on time"' in refused.stderr
+
+
 def test_a_regression_answers_in_the_files_units(tmp_path):
     (tmp_path / "line.tsv").write_text("".join(f"{x + 2}\t{5000 + 300 * x}\n" for x in range(64)))
     (tmp_path / "new.tsv").write_text("12\n102\n")

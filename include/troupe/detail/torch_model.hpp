@@ -72,7 +72,12 @@ class TorchSeed {
 class TorchModel final : public CudaModel {
  public:
   TorchModel(std::function<TorchModule()> make, Metrics metrics)
-      : make_(std::move(make)), metrics_(std::move(metrics)), own_(made_with(0)), state_(*own_.module) {}
+      : make_(std::move(make)), metrics_(std::move(metrics)), own_(made_with(0)), state_(*own_.module) {
+    if (!own_.module->is_training()) return;
+    for (const auto& part : own_.module->modules(false)) {
+      if (!part->is_training()) never_training_.push_back(part);
+    }
+  }
 
   [[nodiscard]] ModelSpec spec() const override {
     return {.tensors = state_.tensors(), .metrics = metrics_, .statistics = state_.statistics()};
@@ -258,6 +263,7 @@ class TorchModel final : public CudaModel {
 
   Forward forward(const Call& call, bool with_loss) {
     own_.module->train(call.pass.training);
+    for (const auto& part : never_training_) part->eval();
     state_.use_weights(call.weights);
 #ifdef TROUPE_TORCH_CUDA
     const Autocast autocast(call);
@@ -269,14 +275,18 @@ class TorchModel final : public CudaModel {
     Forward done{own_.forward(call.columns)};
     if (with_loss) done.loss = summed_loss(done.outputs, call);
     if (!draws) draws = seeded->was_drawn_from();
-    state_.require_unchanged_parameters();
+    state_.require_only_buffers_changed();
     return done;
   }
 
   torch::Tensor train(const Call& call, std::span<float> gradient, std::span<double> statistics) {
     const torch::Tensor loss = forward(call, true).loss;
     state_.use_gradient(torch_view(gradient, call.device));
-    if (loss.requires_grad()) loss.backward();
+    if (loss.requires_grad()) {
+      loss.backward();
+    } else if (std::ranges::any_of(state_.tensors(), &Tensor::trained)) {
+      throw InputError("torch_model: the loss depends on no parameter that is trained; is it detached?");
+    }
     if (!statistics.empty())
       state_.measure_buffers(call.weights, call.pass.batch.size(), torch_view(statistics, call.device));
     return loss.detach();
@@ -286,6 +296,8 @@ class TorchModel final : public CudaModel {
   Metrics metrics_;
   TorchModule own_;
   TorchState state_;
+  /// Such as a frozen batch norm.
+  std::vector<std::shared_ptr<torch::nn::Module>> never_training_;
   /// When evaluating, and when training.
   std::array<std::optional<bool>, 2> draws_;
 };

@@ -35,8 +35,11 @@ class TorchState {
     for (const auto& buffer : module.named_buffers()) {
       // Weights cannot hold such a thing as a mask of infinities, so it stays with the module as a constant.
       const torch::Tensor floats = buffer->to(torch::kFloat32);
-      if (floats.isfinite().all().item<bool>() && floats.to(buffer->scalar_type()).equal(*buffer))
+      if (floats.isfinite().all().item<bool>() && floats.to(buffer->scalar_type()).equal(*buffer)) {
         add(buffers_, buffer.key(), *buffer);
+      } else {
+        constants_.push_back({buffer.key(), *buffer});
+      }
     }
   }
 
@@ -55,6 +58,7 @@ class TorchState {
       part.version = part.tensor._version();
     }
     for (const Part& part : buffers_) part.tensor.detach().copy_(part.of(weights));
+    for (Part& part : constants_) part.version = part.tensor._version();
   }
 
   /// Autograd adds in place to a gradient that exists.
@@ -64,10 +68,15 @@ class TorchState {
     }
   }
 
-  void require_unchanged_parameters() const {
+  void require_only_buffers_changed() const {
     for (const Part& part : parameters_) {
       if (part.tensor._version() != part.version)
         throw InputError("torch_model: forward changed the parameter \"" + part.name + "\", which trainers share");
+    }
+    for (const Part& part : constants_) {
+      if (part.tensor._version() != part.version)
+        throw InputError("torch_model: forward changed the buffer \"" + part.name +
+                         "\", so it must start as finite float32 values");
     }
   }
 
@@ -113,6 +122,7 @@ class TorchState {
 
   std::vector<Part> parameters_;
   std::vector<Part> buffers_;
+  std::vector<Part> constants_;
   std::vector<Tensor> tensors_;
   std::int64_t first_buffer_ = 0;
   std::int64_t size_ = 0;

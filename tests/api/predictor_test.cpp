@@ -33,6 +33,21 @@ TEST(Predictor, EachCallSeesOneVersionOfTheWeights) {
   EXPECT_EQ(mixed, 0);
 }
 
+TEST(Predictor, RowsAreCodedForTheWeightsThatAnswerThem) {
+  const Scratch scratch;
+  const auto identity = [&](const std::string& table, float deviation) {
+    return line_of(deviation).with_notes(
+        read_csv(scratch.write("t.csv", table), {.regression = true}).samples->notes());
+  };
+  // Each has a mean of 1 deviation, so both answer x with x.
+  const std::array models = {identity("x,y\n0,0\n2,2\n", 1), identity("x,y\n0,0\n8,8\n", 4)};
+  Predictor predictor(sequential({1}, {linear(1)}, mse()), models[0]);
+  const std::jthread swapper([&](const std::stop_token& stop) {
+    for (std::size_t i = 0; !stop.stop_requested(); ++i) predictor.swap_in(models.at(i % 2));
+  });
+  for (int call = 0; call < 1000; ++call) ASSERT_THAT(predictor.answers("12"), ElementsAre("12"));
+}
+
 TEST(Predictor, KeepsItsWeightsWhenOthersDoNotFit) {
   Predictor predictor(sequential({1}, {linear(1)}, mse()), line_of(2));
   EXPECT_THAT(refusal([&] { predictor.swap_in({{{"other"}}, {1}}); }), HasSubstr("0.weight"));
@@ -48,7 +63,7 @@ TEST(Predictor, AnswersFromALiveRunInTheFilesOwnLabels) {
   const troupe::Run run = runtime.start(job);
   ASSERT_TRUE(eventually([&] { return run.snapshot().step() > 50; }));
   const Predictor predictor(job.model, run.snapshot());
-  EXPECT_THAT(predictor.answers(parse_csv_inputs("2\n40", predictor.weights().notes())), ElementsAre("Cat", "Dog"));
+  EXPECT_THAT(predictor.answers("2\n40"), ElementsAre("Cat", "Dog"));
 }
 
 }  // namespace

@@ -50,7 +50,16 @@ class Predictor::Shared {
     return result;
   }
 
-  [[nodiscard]] std::string loss() const { return spec_.settings.contains("loss") ? spec_.settings.at("loss") : ""; }
+  std::vector<std::string> answers(const Served& served, const Batch& batch) {
+    const std::vector<float> all = outputs(served.weights, batch);
+    const std::string loss = spec_.settings.contains("loss") ? spec_.settings.at("loss") : "";
+    std::vector<std::string> lines;
+    for (std::size_t row = 0; row < batch.size(); ++row) {
+      const std::size_t width = all.size() / batch.size();
+      lines.push_back(served.labels.answer(std::span(all).subspan(row * width, width), loss));
+    }
+    return lines;
+  }
 
  private:
   [[nodiscard]] std::unique_ptr<Model> make_model() const {
@@ -88,15 +97,12 @@ Weights Predictor::weights() const { return shared_->served()->weights; }
 std::vector<float> Predictor::outputs(const Batch& batch) const { return shared_->outputs(weights(), batch); }
 
 std::vector<std::string> Predictor::answers(const Batch& batch) const {
+  return shared_->answers(*shared_->served(), batch);
+}
+
+std::vector<std::string> Predictor::answers(std::string_view rows, const CsvLayout& layout) const {
   const std::shared_ptr<const Served> served = shared_->served();
-  const std::vector<float> all = shared_->outputs(served->weights, batch);
-  const std::string loss = shared_->loss();
-  std::vector<std::string> lines;
-  for (std::size_t row = 0; row < batch.size(); ++row) {
-    const std::size_t width = all.size() / batch.size();
-    lines.push_back(served->labels.answer(std::span(all).subspan(row * width, width), loss));
-  }
-  return lines;
+  return shared_->answers(*served, parse_csv_inputs(rows, served->weights.notes(), layout));
 }
 
 }  // namespace troupe
