@@ -11,17 +11,19 @@ from pathlib import Path
 
 TIDY = "clang-tidy-22"
 ROOT = Path(__file__).resolve().parent.parent
-PASSED = ROOT / "build" / "tidy-passed"
+PASSED = Path.home() / ".cache" / "troupe" / "tidy-passed"
 
 
 def fingerprint(entry: dict[str, str]) -> str:
-    """Covers the flags, the checks, and every file that the source includes."""
+    """Covers the flags, the checks, and every file that the source includes, but not where the checkout lies."""
     command = shlex.split(entry["command"])
     flags = command[: min(command.index("-o"), command.index("-c"))]
     listing = subprocess.check_output([*flags, "-M", entry["file"]], cwd=entry["directory"], text=True)
     inputs = shlex.split(listing.replace("\\\n", " ").partition(":")[2])
-    digest = hashlib.sha256(entry["command"].encode() + subprocess.check_output([TIDY, "--version"]))
-    for path in [*map(Path, inputs), ROOT / ".clang-tidy", ROOT / "tests" / ".clang-tidy"]:
+    digest = hashlib.sha256(
+        entry["command"].replace(str(ROOT), "").encode() + subprocess.check_output([TIDY, "--version"])
+    )
+    for path in [*map(Path, inputs), ROOT / ".clang-tidy", ROOT / "tests" / ".clang-tidy", Path(__file__)]:
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
@@ -48,7 +50,7 @@ def passes(entry: dict[str, str]) -> bool:
 
 
 def main() -> int:
-    PASSED.mkdir(exist_ok=True)
+    PASSED.mkdir(parents=True, exist_ok=True)
     entries = json.loads((ROOT / "build" / "compile_commands.json").read_text())
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         failures = list(pool.map(passes, entries)).count(False)

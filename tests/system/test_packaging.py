@@ -43,7 +43,8 @@ def test_the_c_example_through_pkg_config(tmp_path):
     assert printed.endswith("(0, 1) is above and (0, 0) is below\n")
 
 
-def test_fetching_from_git_without_onednn_or_cuda(tmp_path):
+def test_fetching_from_git_without_onednn_or_cuda(tmp_path, monkeypatch):
+    monkeypatch.setenv("CCACHE_BASEDIR", str(tmp_path))
     commit = output_of("git", "-C", ROOT, "rev-parse", "HEAD").strip()
     fetching = f"""
         include(FetchContent)
@@ -55,6 +56,7 @@ def test_fetching_from_git_without_onednn_or_cuda(tmp_path):
         fetching,
         "-DTROUPE_WITH_ONEDNN=OFF",
         "-DTROUPE_WITH_CUDA=OFF",
+        "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache",
         "-DCMAKE_BUILD_TYPE=Debug",
         "-DCMAKE_CXX_FLAGS_DEBUG=-O0",
     )
