@@ -131,6 +131,7 @@ Sheet::Sheet(std::string_view text, std::string source, std::optional<char> sepa
   Splitter splitter(*this);
   while (!text.empty()) splitter.add(take_line(text));
   if (!splitter.finish()) splitter.refuse("a quote in this row is never closed");
+  if (separator_ == '\t') refuse_swallowed_rows();
   written_columns_ = usual_width().first;
   drop_title();
   require_even_rows();
@@ -185,6 +186,17 @@ std::string_view Sheet::cell(std::size_t row, std::size_t column) const {
   if (column >= width(row)) return {};
   const std::size_t index = row_bounds_[first_row_ + row] + column;
   return std::string_view(text_).substr(cell_bounds_[index], cell_bounds_[index + 1] - cell_bounds_[index]);
+}
+
+/// Many programs write tab-separated text without quoting, so two stray quotes would make one cell of all between them.
+void Sheet::refuse_swallowed_rows() const {
+  for (std::size_t row = 0; row < rows(); ++row) {
+    for (std::size_t column = 0; column < width(row); ++column) {
+      const std::string_view text = cell(row, column);
+      if (text.find('\t') != std::string_view::npos && text.find_first_of("\r\n") != std::string_view::npos)
+        refuse(row, fmt::format("column {} begins with a quote that only a later row closes; remove it", column));
+    }
+  }
 }
 
 void Sheet::drop_title() {

@@ -49,6 +49,7 @@ class Sheet {
   [[nodiscard]] std::size_t filled_width(std::size_t row) const;
   /// The commonest width, and the rows that have it.
   [[nodiscard]] std::pair<std::size_t, std::size_t> usual_width() const;
+  void refuse_swallowed_rows() const;
   void drop_title();
   void require_even_rows();
 

@@ -54,6 +54,8 @@ TEST_F(Csv, ABadRowIsNamedByFileLineAndColumn) {
                               "d,cat\n"),
               HasSubstr("t.csv:5: this is not UTF-8"));
   EXPECT_THAT(why_not(clean + "4,red,\"cat\n"), HasSubstr("t.csv:5: a quote in this row is never closed"));
+  EXPECT_THAT(why_not("size\tscreen\tkind\n1\t\"wide\tcat\n2\t15\"\tdog\n3\tsmall\tcat\n"),
+              HasSubstr("t.csv:2: column 1 begins with a quote that only a later row closes"));
   EXPECT_THAT(why_not(clean, {.label = "sort"}),
               HasSubstr("no column \"sort\"; its header begins: size, colour, kind"));
   EXPECT_THAT(why_not(""), HasSubstr("empty"));

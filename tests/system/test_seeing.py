@@ -80,7 +80,8 @@ def test_watchers_come_and_go_and_the_report_follows_a_loss(job, tmp_path, start
     address = address_of(coordinator)
     worker = start("join", address, "--trainers=1")
     wait_for_nodes(out, 2)
-    killed, frozen, staying = watchers = [start("watch", address) for _ in range(3)]
+    watchers = [start("watch", address) for _ in range(3)]
+    killed, frozen, staying = watchers
     for watcher in watchers:
         assert any("loss" in line for line in watcher.stderr)
     time.sleep(3)  # past the first heartbeat
