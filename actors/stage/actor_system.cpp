@@ -6,12 +6,21 @@
 #include <caf/detail/simple_actor_clock.hpp>
 #include <caf/event_based_actor.hpp>
 #include <caf/scheduler/abstract_coordinator.hpp>
-#include <caf/send.hpp>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
 
 #include "actors/mail.hpp"
+
+// CAF's lock-free mailbox is compiled into its library, where ThreadSanitizer cannot see it hand a message over.
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define TROUPE_SENT(message) __tsan_release(const_cast<void*>(static_cast<const void*>(message)))
+#define TROUPE_RECEIVED(message) __tsan_acquire(const_cast<void*>(static_cast<const void*>(message)))
+#else
+#define TROUPE_SENT(message)
+#define TROUPE_RECEIVED(message)
+#endif
 
 namespace troupe {
 
@@ -129,6 +138,12 @@ struct Config : caf::actor_system_config {
   }
 };
 
+caf::mailbox_element_ptr message_of(Delivery delivery) {
+  auto message = caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(delivery));
+  TROUPE_SENT(message->content().get(0));
+  return message;
+}
+
 }  // namespace
 
 class ActorSystem::Mailbox {
@@ -136,7 +151,7 @@ class ActorSystem::Mailbox {
   explicit Mailbox(caf::actor actor) : actor_(std::move(actor)) {}
   Mailbox(const Mailbox&) = delete;
   Mailbox& operator=(const Mailbox&) = delete;
-  ~Mailbox() { caf::anon_send(actor_, Delivery{}); }
+  ~Mailbox() { actor_->enqueue(message_of({}), nullptr); }
 
   [[nodiscard]] const caf::actor& actor() const { return actor_; }
 
@@ -161,25 +176,25 @@ ActorSystem::ActorSystem(const ThreadStarter& threads) : state_(std::make_unique
 ActorSystem::~ActorSystem() = default;
 
 ActorSystem::Address ActorSystem::spawn(std::function<void(Envelope&)> receive) {
-  return std::make_shared<const Mailbox>(
-      state_->system.spawn([receive = std::move(receive)](caf::event_based_actor* self) {
-        return caf::behavior{[self, receive](const Delivery& delivery) {
-          if (delivery.envelope) return receive(*delivery.envelope);
-          dynamic_cast<Timers&>(self->clock()).forget(self);
-          self->quit();
-        }};
-      }));
+  // An argument, not a capture: without one, CAF 0.17 dereferences a null pointer, and hardened builds abort.
+  const auto behave = [](caf::event_based_actor* self, std::function<void(Envelope&)> handle) {
+    return caf::behavior{[self, handle = std::move(handle)](const Delivery& delivery) {
+      TROUPE_RECEIVED(&delivery);
+      if (delivery.envelope) return handle(*delivery.envelope);
+      dynamic_cast<Timers&>(self->clock()).forget(self);
+      self->quit();
+    }};
+  };
+  return std::make_shared<const Mailbox>(state_->system.spawn(behave, std::move(receive)));
 }
 
 void ActorSystem::send(const Address& to, Envelope envelope) {
-  caf::anon_send(to->actor(), Delivery{std::make_shared<Envelope>(std::move(envelope))});
+  to->actor()->enqueue(message_of({std::make_shared<Envelope>(std::move(envelope))}), nullptr);
 }
 
 void ActorSystem::send_at(Time time, const Address& to, Envelope envelope) {
-  auto message = caf::make_mailbox_element(nullptr, caf::make_message_id(), {},
-                                           Delivery{std::make_shared<Envelope>(std::move(envelope))});
   state_->scheduler().clock().schedule_message(time, caf::actor_cast<caf::strong_actor_ptr>(to->actor()),
-                                               std::move(message));
+                                               message_of({std::make_shared<Envelope>(std::move(envelope))}));
 }
 
 void ActorSystem::run_handlers() { state_->scheduler().run_handlers(); }

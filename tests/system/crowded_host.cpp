@@ -50,10 +50,12 @@ double ask(caf::actor_system& system, const caf::actor& adder, std::span<const f
 int main() {
   caf::actor_system_config config;
   caf::actor_system system(config);
-  const caf::actor adder = system.spawn([] {
-    return caf::behavior(
-        [](const std::vector<double>& numbers) { return std::reduce(numbers.begin(), numbers.end()); });
-  });
+  const caf::actor adder = system.spawn(
+      [](double start) {
+        return caf::behavior(
+            [start](const std::vector<double>& numbers) { return std::reduce(numbers.begin(), numbers.end(), start); });
+      },
+      0.0);
   spdlog::set_default_logger(spdlog::stdout_logger_mt("troupe"));
   spdlog::set_pattern("%n: %v");
 
