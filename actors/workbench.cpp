@@ -97,19 +97,29 @@ Term Workbench::contain(const Inputs& inputs, const Floats& weights, std::uint64
     throw;
   } catch (...) {
     // It may be in no state to serve the next member.
-    model_.reset();
+    replace_model(nullptr);
     const std::string message = current_exception_message();
     return {.portions = {inputs.portion, inputs.portion + 1},
             .training = {.exception = message.empty() ? "an exception" : message}};
   }
 }
 
+std::shared_ptr<Model> Workbench::own_model() {
+  if (const std::scoped_lock lock(model_mutex_); model_) return model_;
+  std::shared_ptr<Model> model = node_.checked.job.model();
+  require(model != nullptr, "the job's model factory returned nothing");
+  replace_model(model);
+  return model;
+}
+
+std::shared_ptr<Model> Workbench::replace_model(std::shared_ptr<Model> model) {
+  const std::scoped_lock lock(model_mutex_);
+  return std::exchange(model_, std::move(model));
+}
+
 Term Workbench::compute_with(const Inputs& inputs, const Floats& weights, std::uint64_t random_key) {
   const CheckedJob& checked = node_.checked;
-  if (!model_ && card_ == nullptr) model_ = checked.job.model();
-  // If the call overruns, the run ends without it, and this keeps the model alive.
-  const std::shared_ptr<Model> model = model_;
-  require(model != nullptr || card_ != nullptr, "the job's model factory returned nothing");
+  const std::shared_ptr<Model> model = card_ == nullptr ? own_model() : nullptr;
   if (card_ != nullptr) refuse_changed_layers(inputs.hyperparameters);
 
   const Batch& batch = *inputs.fed.batch;
@@ -186,7 +196,7 @@ void Workbench::download(Term& term) const {
 }
 
 void Workbench::close() {
-  model_.reset();
+  replace_model(nullptr);
   if (card_ != nullptr) card_->close();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <stop_token>
 
 #include "actors/mail.hpp"
@@ -53,6 +54,10 @@ class Workbench {
   void close();
 
  private:
+  /// Made on first use. The caller's copy keeps it alive if the run ends without the call.
+  std::shared_ptr<Model> own_model();
+  /// Returns the one before, so that the host's destructor runs outside the lock.
+  std::shared_ptr<Model> replace_model(std::shared_ptr<Model> model);
   Term compute_with(const Inputs& inputs, const Floats& weights, std::uint64_t random_key);
   Term contain(const Inputs& inputs, const Floats& weights, std::uint64_t random_key);
   void train(Model& model, const Inputs& inputs, Pass& pass, Term& term) const;
@@ -60,6 +65,8 @@ class Workbench {
 
   const Node& node_;
   Card* card_;
+  /// A call that overran may still be running when the bench is closed on the thread that replaced it.
+  std::mutex model_mutex_;
   std::shared_ptr<Model> model_;
 };
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <utility>
 
 #include "core/keys.hpp"
@@ -21,6 +22,23 @@ std::uint32_t slot_hash(std::uint64_t key) { return static_cast<std::uint32_t>(h
 /// An index is at most four fifths full.
 std::uint64_t slots_for(std::uint64_t records) { return records + (records / 4) + 2; }
 
+void* map_pages(std::size_t bytes) {
+  return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+void* grow_pages(void* memory, std::size_t from, std::size_t to) {
+#ifdef __SANITIZE_THREAD__
+  // The sanitizer does not follow mremap, and would take two tables that had the same address for one.
+  void* grown = map_pages(to);
+  if (grown == MAP_FAILED) return grown;
+  std::memcpy(grown, memory, from);
+  munmap(memory, from);
+  return grown;
+#else
+  return mremap(memory, from, to, MREMAP_MAYMOVE);
+#endif
+}
+
 }  // namespace
 
 void Pages::reserve(std::size_t bytes) {
@@ -28,8 +46,7 @@ void Pages::reserve(std::size_t bytes) {
   constexpr std::size_t huge_page = 2U << 20U;
   const std::size_t unit = std::clamp<std::size_t>(std::bit_floor(bytes) / 4, 4096, 64 * huge_page);
   bytes = (bytes + unit - 1) / unit * unit;
-  void* grown = memory_ == nullptr ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-                                   : mremap(memory_, bytes_, bytes, MREMAP_MAYMOVE);
+  void* grown = memory_ == nullptr ? map_pages(bytes) : grow_pages(memory_, bytes_, bytes);
   if (grown == MAP_FAILED) throw Error(fmt::format("there is no memory for {} MiB of a table", bytes >> 20U));
   memory_ = grown;
   bytes_ = bytes;

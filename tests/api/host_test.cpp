@@ -125,6 +125,8 @@ TEST(Runtime, RunsSeveralJobsAtOnceOnOneCluster) {
 TEST(Runtime, KeepsToItsThreadBudgetAndCallsTheHookOnEach) {
   std::mutex mutex;
   std::multiset<ThreadRole> started;
+  // ThreadSanitizer starts a thread of its own beside a process's first.
+  std::jthread([] {}).join();
   const auto before = entries_in("/proc/self/task");
   Runtime runtime({.trainers = 3, .feeders = 1, .on_thread_start = [&](ThreadRole role, std::uint32_t) {
                      const std::scoped_lock lock(mutex);
