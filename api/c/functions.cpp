@@ -87,7 +87,8 @@ char* copy_of(const std::string& text) {
 }
 
 Result result_of(const troupe_run* run, double seconds = 0) {
-  if (!(seconds >= 0 && seconds < 1e9)) return given(run, "run")->run.wait();
+  const bool is_limited = seconds >= 0 && seconds < 1e9;
+  if (!is_limited) return given(run, "run")->run.wait();
   std::optional<Result> result = given(run, "run")->run.wait_for(Seconds(seconds));
   if (!result) throw StillRunning();
   return std::move(*result);

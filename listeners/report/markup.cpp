@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 namespace troupe::report {
 namespace {
@@ -46,8 +47,8 @@ class Axis {
 
   double first_pixel_;
   double last_pixel_;
-  double low_ = INFINITY;
-  double high_ = -INFINITY;
+  double low_ = std::numeric_limits<double>::infinity();
+  double high_ = -std::numeric_limits<double>::infinity();
 };
 
 std::string drawing_of(const Line& line, const Axis& x, const Axis& y) {

@@ -128,6 +128,7 @@ std::string lineage_of(const Digest& digest) {
   if (digest.lineage.empty()) return "";
   const auto draw = [&](const std::string& title, const std::function<double(const Stretch&)>& value) {
     std::vector<Line> lines;
+    lines.reserve(digest.leaderboard.size() + 1);
     for (const Leader& each : digest.leaderboard)
       lines.push_back({fmt::format("member {}", each.member), steps_of(each.lineage, digest.step, value)});
     lines.push_back({"the winner", steps_of(digest.lineage, digest.step, value), 0, true});

@@ -1,11 +1,11 @@
 #include "storage/csv/cells.hpp"
 
-#include <strings.h>
 #include <unicase.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
+#include <locale>
 #include <memory>
 
 #include "storage/text/lines.hpp"
@@ -14,9 +14,8 @@ namespace troupe::csv {
 namespace {
 
 bool is_word(std::string_view cell, std::initializer_list<std::string_view> words) {
-  return std::ranges::any_of(words, [&](std::string_view word) {
-    return word.size() == cell.size() && (word.empty() || strncasecmp(word.data(), cell.data(), word.size()) == 0);
-  });
+  const auto lower = [](char letter) { return std::tolower(letter, std::locale::classic()); };
+  return std::ranges::any_of(words, [&](std::string_view word) { return std::ranges::equal(cell, word, {}, lower); });
 }
 
 bool take(std::string_view& text, std::initializer_list<std::string_view> prefixes) {
