@@ -1,7 +1,19 @@
-foreach(program big_table many_members tick)
+foreach(program big_table exchange many_members tick)
   troupe_program(bench_${program} ${program}.cpp)
 endforeach()
 set_target_properties(bench_tick PROPERTIES ENABLE_EXPORTS ON)
+
+if(OneDNN_FOUND AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  troupe_program(bench_onednn_mlp peers/onednn_mlp.cpp)
+  target_link_libraries(bench_onednn_mlp PRIVATE OneDNN::OneDNN OpenMP::OpenMP_CXX)
+  target_compile_options(bench_onednn_mlp PRIVATE -march=native -fno-math-errno)
+endif()
+
+# For the lint: the benchmark builds it against the peers' own LibTorch.
+if(TARGET troupe_libtorch)
+  troupe_program(bench_libtorch_dense EXCLUDE_FROM_ALL peers/libtorch_dense.cpp)
+  target_link_libraries(bench_libtorch_dense PRIVATE troupe_libtorch)
+endif()
 
 # Only its counts decide. It replaces malloc, so it is left out under the sanitizers.
 add_test(NAME system.acting_neither_allocates_nor_locks COMMAND bench_tick 50000)

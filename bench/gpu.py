@@ -13,7 +13,7 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
-from run import ROOT, with_range
+from harness import ROOT, with_range
 
 Report = dict[str, float]
 DATA_KEYS = ["train.inputs", "train.labels", "validation.inputs", "validation.labels"]

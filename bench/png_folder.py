@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from harness import TROUPE, output_of
 from PIL import Image
-from sparse import TROUPE, output_of
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 JOB = """

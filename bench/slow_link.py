@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from run import ROOT, with_range
+from harness import ROOT, with_range
 
 TARGET = 0.85
 METHODS = {

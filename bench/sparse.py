@@ -1,88 +1,60 @@
-"""Runs the parameter server and its peers in turn, and prints the ratios. See docs/performance.md.
+"""The workloads that train tables on the parameter server."""
 
-python3 bench/sparse.py --python ~/peers/bin/python [--rounds 5] [--blogcatalog DIR]
-"""
+import shutil
+from collections.abc import Callable
 
-import argparse
-import json
-import statistics
-import subprocess
-import tempfile
-from pathlib import Path
-
-from run import ROOT, with_range
-
-Report = dict[str, float]
-TROUPE = ROOT / "build/bin/troupe"
-PEERS = ROOT / "bench/peers"
-
-
-def output_of(*command: str | Path) -> str:
-    done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode != 0:
-        raise SystemExit(done.stderr)
-    return done.stdout
+from harness import (
+    JOBS,
+    PEERS,
+    ROOT,
+    SECONDS,
+    TROUPE,
+    WITH_ONLY_LOOPBACK,
+    Report,
+    Setup,
+    in_turn,
+    output_of,
+    print_row,
+    report_of,
+    train,
+)
 
 
-def train(job: Path, out: Path, *options: str) -> Report:
-    output_of(TROUPE, "train", job, "--out", out, "--trainers=2", *options)
-    result = json.loads((out / "result.json").read_text())
-    return {"seconds": result["train_seconds"], **(result.get("validation") or {})}
+def compare_ctr(setup: Setup) -> None:
+    output_of(setup.python, PEERS / "torch_sparse.py", setup.scratch)
+    data = [f"--set=data.{split}={setup.scratch}/{split}.txt" for split in ["train", "validation"]]
+
+    def troupe(seed: int, *placement: str) -> Report:
+        shutil.rmtree(setup.scratch / "run", ignore_errors=True)
+        options = [*data, "--trainers=2", *placement, f"--set=seed={seed}"]
+        return train(ROOT / "bench/ctr.toml", setup.scratch / "run", *options)
+
+    runners: dict[str, Callable[[int], Report]] = {
+        "near": lambda seed: troupe(seed, "--shards=2"),
+        "far": lambda seed: troupe(seed, "--processes=2", "--servers=1"),
+        "PyTorch": lambda _: report_of(setup.python, PEERS / "torch_sparse.py"),
+    }
+    if paddle := setup.paddle_python:
+        runners["Paddle"] = lambda _: report_of(*WITH_ONLY_LOOPBACK, paddle, PEERS / "paddle_ctr.py", setup.scratch)
+    reports = in_turn(setup.rounds, runners)
+    print_row("ctr", "PyTorch", (reports["near"], reports["PyTorch"]), SECONDS, "auc", 3)
+    print_row("ctr, server apart", "PyTorch", (reports["far"], reports["PyTorch"]), SECONDS, "auc", 1)
+    if paddle:
+        print_row("ctr, server apart", "Paddle Fleet", (reports["far"], reports["Paddle"]), SECONDS, "auc")
 
 
-def print_row(name: str, metric: str, ours: list[Report], theirs: list[Report]) -> None:
-    cells = [
-        name,
-        " / ".join(f"{statistics.median(each['seconds'] for each in side):.2f}" for side in [ours, theirs]),
-        with_range([peer["seconds"] / own["seconds"] for own, peer in zip(ours, theirs, strict=True)], ".2f"),
-        f"{metric} " + " / ".join(with_range([each[metric] for each in side], ".3f") for side in [ours, theirs]),
-    ]
-    print(f"| {' | '.join(cells)} |", flush=True)
+def compare_deepwalk(setup: Setup) -> str | None:
+    if setup.blogcatalog is None:
+        return "it needs --blogcatalog"
+    peer = [setup.python, str(PEERS / "gensim_deepwalk.py"), str(setup.blogcatalog)]
 
-
-def compare_ctr(python: str, rounds: int, scratch: Path) -> None:
-    output_of(python, PEERS / "torch_sparse.py", scratch)
-    data = [f"--set=data.{split}={scratch}/{split}.txt" for split in ["train", "validation"]]
-    forms = {"ctr": ["--shards=2"], "ctr, shards in another process": ["--processes=2", "--servers=1"]}
-    ours: dict[str, list[Report]] = {name: [] for name in forms}
-    theirs = []
-    for seed in range(rounds):
-        for name, placement in forms.items():
-            ours[name].append(
-                train(ROOT / "bench/ctr.toml", scratch / f"{name} {seed}", *data, *placement, f"--set=seed={seed}")
-            )
-        theirs.append(json.loads(output_of(python, PEERS / "torch_sparse.py")))
-    for name, reports in ours.items():
-        print_row(name, "auc", reports, theirs)
-
-
-def compare_deepwalk(python: str, rounds: int, scratch: Path, data: Path) -> None:
-    peer: list[str | Path] = [python, PEERS / "gensim_deepwalk.py", data]
-    ours, theirs = [], []
-    for seed in range(rounds):
-        out = scratch / f"deepwalk {seed}"
-        report = train(
-            ROOT / "examples/jobs/deepwalk.toml", out, f"--set=data.train={data}/edges.csv", f"--set=seed={seed}"
-        )
+    def troupe(seed: int) -> Report:
+        out = setup.scratch / str(seed)
+        options = [f"--set=data.train={setup.blogcatalog}/edges.csv", "--trainers=2", f"--set=seed={seed}"]
+        report = train(JOBS / "deepwalk.toml", out, *options)
         output_of(TROUPE, "export", "--weights", out, "--out", out / "nodes.txt", "--word2vec=embedding")
-        ours.append(report | json.loads(output_of(*peer, "--score", out / "nodes.txt")))
-        theirs.append(json.loads(output_of(*peer)))
-    print_row("deepwalk", "micro_f1", ours, theirs)
+        return report | report_of(*peer, "--score", out / "nodes.txt")
 
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--python", required=True, help="an interpreter that has torch, scikit-learn and gensim")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--blogcatalog", type=Path, help="its folder; without it, deepwalk is left out")
-    arguments = parser.parse_args()
-
-    print("| Troupe / peer | Seconds of training | Ratio | Quality |\n|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as scratch:
-        compare_ctr(arguments.python, arguments.rounds, Path(scratch))
-        if arguments.blogcatalog:
-            compare_deepwalk(arguments.python, arguments.rounds, Path(scratch), arguments.blogcatalog)
-
-
-if __name__ == "__main__":
-    main()
+    reports = in_turn(setup.rounds, {"Troupe": troupe, "gensim": lambda _: report_of(*peer)})
+    print_row("deepwalk", "gensim", (reports["Troupe"], reports["gensim"]), SECONDS, "micro_f1", 2)
+    return None

@@ -1,6 +1,6 @@
 """examples/jobs/pbt.toml in Ray Tune. Actors are reused, and Ray's own start-up is left out of the time.
 
-Ray looks for cloud services when it starts, so bench/population.py runs it where only loopback exists.
+Ray looks for cloud services when it starts, so the benchmark runs it where only loopback exists.
 """
 
 import json

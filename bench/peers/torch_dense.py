@@ -55,6 +55,11 @@ def work(rank: int, args: argparse.Namespace, store: str) -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=args.workers)
         net = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+
+    def loss_of(inputs: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        return nn.functional.cross_entropy(net(inputs), labels)
+
+    step_loss = torch.compile(loss_of, dynamic=False) if args.compile else loss_of
     optimizer = torch.optim.Adam(net.parameters(), lr=1e-3, fused=True)
     seconds = []
     for _ in range(args.epochs):
@@ -63,7 +68,7 @@ def work(rank: int, args: argparse.Namespace, store: str) -> None:
             mine = batch[rank :: args.workers]
             optimizer.zero_grad()
             with torch.autocast("cpu", torch.bfloat16, enabled=args.bf16):
-                loss = nn.functional.cross_entropy(net(x[mine]), y[mine])
+                loss = step_loss(x[mine], y[mine])
             loss.backward()
             optimizer.step()
         seconds.append(time.perf_counter() - start)
@@ -75,8 +80,8 @@ def work(rank: int, args: argparse.Namespace, store: str) -> None:
             "peer": f"torch {torch.__version__}", "workload": args.model, "workers": args.workers,
             "threads": args.threads, "bf16": args.bf16, "epochs": args.epochs,
             "samples_per_s": round(len(x) / min(seconds)),
-            "test_accuracy": round((guesses == test_y).float().mean().item(), 4),
-            "rank0_peak_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+            "accuracy": round((guesses == test_y).float().mean().item(), 4),
+            "peak_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
         }))  # fmt: skip
     if args.workers > 1:
         dist.destroy_process_group()
@@ -90,6 +95,7 @@ if __name__ == "__main__":
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--bf16", action="store_true")
+    parser.add_argument("--compile", action="store_true")
     parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
