@@ -213,7 +213,7 @@ void check_starting_point(CheckedJob& checked) {
         fmt::format("weights with fingerprint {:016x}", Hash().add(job.init.values()).value());
   }
   if (!job.resume) return;
-  const Checkpoint::Contents& saved = job.resume->contents();
+  const CheckpointContents& saved = CheckpointContents::of(*job.resume);
   Settings expected = saved.settings;
   // Validation data may be put right for as long as no score depends on it.
   if (saved.progress.evaluations.empty() && job.validation)

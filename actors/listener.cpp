@@ -102,7 +102,7 @@ class DecidingListener final : public Actor {
  public:
   DecidingListener(const Casting& casting, WorkerId worker) : Actor(casting, name_for(casting)), worker_(worker) {
     if (!job().resume) return;
-    const auto& saved = job().resume->contents().progress.listeners;
+    const auto& saved = CheckpointContents::of(*job().resume).progress.listeners;
     if (const auto found = saved.find(checked().listeners[id().index].name); found != saved.end())
       state_ = found->second;
   }

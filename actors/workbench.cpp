@@ -49,7 +49,7 @@ std::vector<Work> share_among_trainers(const Work& whole, std::uint32_t trainers
 ModelState first_state(const Node& node) {
   const CheckedJob& checked = node.checked;
   if (checked.job.resume) {
-    const Checkpoint::Contents& saved = checked.job.resume->contents();
+    const CheckpointContents& saved = CheckpointContents::of(*checked.job.resume);
     ModelState state = saved.state;
     if (!checked.has_listener(saved.progress.best_kept_by)) state.best = {};
     return state;

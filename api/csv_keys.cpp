@@ -14,6 +14,13 @@ std::optional<char> read_character(const Section& data, std::string_view key) {
 
 }  // namespace
 
+CsvLayout read_csv_layout(const Section& data) {
+  CsvLayout layout{.separator = read_character(data, "separator"),
+                   .decimal_mark = read_character(data, "decimal_mark")};
+  data.read("header", layout.header);
+  return layout;
+}
+
 DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t seed) {
   data.allow({"format", "shuffle", "train", "validation", "test", "label", "regression", "ignore", "categories",
               "standardize", "standardize_label", "validation_share", "header", "separator", "decimal_mark"});
@@ -25,9 +32,7 @@ DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t
   data.read("standardize", options.standardize);
   data.read("standardize_label", options.standardize_label);
   data.read("validation_share", options.validation_share);
-  data.read("header", options.layout.header);
-  options.layout.separator = read_character(data, "separator");
-  options.layout.decimal_mark = read_character(data, "decimal_mark");
+  options.layout = read_csv_layout(data);
   if (options.standardize_label && !options.regression) data.refuse("standardize_label", "is only for a regression");
   if (options.validation_share < 0 || options.validation_share >= 1)
     data.refuse("validation_share", "must be at least 0 and below 1");

@@ -79,7 +79,7 @@ Job JobFile::job(const fs::path& out) const {
   Job job = job_for_joining();
   if (keys.init) job.init = load_weights(*keys.init);
   if (!keys.fresh.empty()) job.init = with_fresh_tensors(job.init, *job.model(), keys.fresh, job.seed);
-  if (keys.nan_stop) job.listeners.push_back(nan_stop(*keys.nan_stop));
+  job.listeners.push_back(nan_stop(keys.nan_stop));
   if (keys.early_stopping) job.listeners.push_back(early_stopping(*keys.early_stopping));
   if (keys.progress) job.listeners.push_back(progress_bar());
   if (out.empty()) return job;

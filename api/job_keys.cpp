@@ -122,7 +122,9 @@ void read_listeners(const Section& listeners, JobKeys& keys) {
   listeners.read("progress", keys.progress);
   if (const auto section = listener_section(listeners, "nan_stop", true)) {
     section->allow({"skip"});
-    section->read("skip", keys.nan_stop.emplace().skip);
+    section->read("skip", keys.nan_stop.skip);
+  } else {
+    keys.nan_stop.skip = NanStopOptions::all;
   }
   if (const auto section = listener_section(listeners, "early_stopping", false)) {
     section->allow({"metric", "patience", "min_delta", "target", "max_epochs", "max_seconds", "max_loss"});
@@ -160,7 +162,6 @@ JobKeys read_job_keys(const Section& root) {
               "optimizer", "schedule", "topology", "tables", "listeners"});
   JobKeys keys;
   Job& job = keys.job;
-  job.listeners.clear();
   root.read("seed", job.seed);
   root.read("epochs", job.epochs);
   root.read("steps", job.steps);

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "api/toml_section.hpp"
+#include "troupe/csv.hpp"
 #include "troupe/job.hpp"
 #include "troupe/layers.hpp"
 
@@ -43,7 +44,7 @@ struct JobKeys {
   std::optional<std::string> init{};
   std::vector<std::string> fresh{};
 
-  std::optional<NanStopOptions> nan_stop{};
+  NanStopOptions nan_stop{};
   std::optional<EarlyStoppingOptions> early_stopping{};
   std::optional<CheckpointOptions> checkpoints{};
   std::optional<MetricsLogOptions> metrics_log{};
@@ -73,6 +74,7 @@ std::map<std::uint64_t, Hyperparameters> read_changes(const Section& changes);
 std::vector<LayerKeys> read_layer_keys(const Section& model);
 ModelFactory network_of(std::vector<LayerKeys> layers, Shape input, std::shared_ptr<const Loss> loss);
 DataKeys read_image_keys(const Section& data, std::string_view format);
+CsvLayout read_csv_layout(const Section& data);
 DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t seed);
 DataKeys read_data_keys(const Section& data, std::string_view loss, std::uint64_t seed);
 std::function<ModelFactory(const Schema&)> read_model_keys(const Section& model, const Section& data);

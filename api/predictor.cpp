@@ -1,6 +1,7 @@
 #include "troupe/predictor.hpp"
 
 #include <mutex>
+#include <numeric>
 
 #include "core/check.hpp"
 #include "core/labels.hpp"
@@ -13,8 +14,28 @@ namespace {
 struct Served {
   /// In the model's order, so that no call has to arrange them.
   Weights weights;
+  /// 0 for a single model.
+  std::size_t members = 0;
   Labels labels;
 };
+
+std::vector<float> outputs_of(Model& model, const std::vector<Table>& tables, const Weights& weights,
+                              const Batch& batch) {
+  std::vector<std::vector<std::uint64_t>> keys(tables.size());
+  if (!keys.empty()) model.name_keys(batch, keys);
+  std::vector<std::vector<std::uint32_t>> numbers(keys.size());
+  std::vector<std::vector<float>> values(keys.size());
+  std::vector<Rows> rows;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    numbers[i].resize(keys[i].size());
+    std::iota(numbers[i].begin(), numbers[i].end(), 0);
+    values[i] = weights.tables()->look_up(tables[i].name, keys[i]);
+    rows.push_back({tables[i].width, numbers[i], values[i].data()});
+  }
+  Pass pass{.weights = weights.values(), .batch = batch, .step = weights.step(), .rows = rows};
+  if (batch.size() > 0) model.predict(pass);
+  return std::move(pass.outputs);
+}
 
 }  // namespace
 
@@ -31,7 +52,7 @@ class Predictor::Shared {
     const Weights in_order =
         arranged(weights, members > 0 ? ensemble_of(make_model(), members)->spec().tensors : spec_.tensors);
     require_same_tables(weights, spec_.tables);
-    auto next = std::make_shared<const Served>(Served{in_order, Labels(weights.notes())});
+    auto next = std::make_shared<const Served>(Served{in_order, members, Labels(weights.notes())});
     const std::scoped_lock lock(mutex_);
     served_.swap(next);
   }
@@ -42,16 +63,18 @@ class Predictor::Shared {
   }
 
   /// A model that throws is not used again.
-  std::vector<float> outputs(const Weights& weights, const Batch& batch) {
+  std::vector<float> outputs(const Served& served, const Batch& batch) {
     std::unique_ptr<Model> model = borrow();
-    std::vector<float> result = predict(*model, weights, batch);
+    const std::unique_ptr<Model> ensemble =
+        served.members > 0 ? ensemble_of({std::shared_ptr<Model>(), model.get()}, served.members) : nullptr;
+    std::vector<float> result = outputs_of(ensemble ? *ensemble : *model, spec_.tables, served.weights, batch);
     const std::scoped_lock lock(mutex_);
     idle_.push_back(std::move(model));
     return result;
   }
 
   std::vector<std::string> answers(const Served& served, const Batch& batch) {
-    const std::vector<float> all = outputs(served.weights, batch);
+    const std::vector<float> all = outputs(served, batch);
     const std::string loss = spec_.settings.contains("loss") ? spec_.settings.at("loss") : "";
     std::vector<std::string> lines;
     for (std::size_t row = 0; row < batch.size(); ++row) {
@@ -94,7 +117,7 @@ void Predictor::swap_in(const Weights& weights) { shared_->serve(weights); }
 
 Weights Predictor::weights() const { return shared_->served()->weights; }
 
-std::vector<float> Predictor::outputs(const Batch& batch) const { return shared_->outputs(weights(), batch); }
+std::vector<float> Predictor::outputs(const Batch& batch) const { return shared_->outputs(*shared_->served(), batch); }
 
 std::vector<std::string> Predictor::answers(const Batch& batch) const {
   return shared_->answers(*shared_->served(), batch);

@@ -64,6 +64,10 @@ Run Runtime::start(Job job) {
   State& state = *state_;
   // A job that is refused takes a number too, so that the later ones of all nodes still pair up.
   const std::uint64_t number = ++state.runs_started;
+  const std::shared_ptr<Listener> guard = nan_stop();
+  if (std::ranges::none_of(job.listeners,
+                           [&](const auto& each) { return each && each->spec().name == guard->spec().name; }))
+    job.listeners.insert(job.listeners.begin(), guard);
   const auto node = std::make_shared<Node>(CheckedJob(std::move(job)), state.setup.placement, state.log);
   equip(*node);
   const CheckedJob& checked = node->checked;

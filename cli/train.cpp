@@ -7,7 +7,6 @@
 #include "child.hpp"
 #include "commands.hpp"
 #include "interrupts.hpp"
-#include "run_folder.hpp"
 
 namespace troupe::cli {
 namespace {

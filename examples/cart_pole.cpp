@@ -46,7 +46,7 @@ int main(int count, char** arguments) {
                   .seed = count > 1 ? std::strtoull(arguments[1], nullptr, 10) : 0,
                   .validate_every = 5,
                   .optimizer = troupe::Adam{.lr = 0.01},
-                  .listeners = {troupe::nan_stop(), troupe::early_stopping({.metric = "return", .target = 499})}};
+                  .listeners = {troupe::early_stopping({.metric = "return", .target = 499})}};
 
   troupe::Runtime runtime;
   const auto solve = [&](const char* method, std::uint64_t episodes, troupe::Topology topology) {

@@ -23,7 +23,7 @@ int main() {
       .epochs = 100,
       .optimizer = troupe::Adam{.lr = 0.01},
       .topology = troupe::Sync{},
-      .listeners = {troupe::nan_stop(), troupe::early_stopping({.patience = 3})},
+      .listeners = {troupe::early_stopping({.patience = 3})},
   });
   const troupe::Result result = run.wait();
   std::cout << result.stop.detail << '\n';

@@ -29,11 +29,11 @@ troupe::Data sine_data() {
 }
 
 /// The application's own test of some weights.
-float worst_error(troupe::Model& model, const troupe::Weights& weights) {
+float worst_error(const troupe::Predictor& predictor) {
   troupe::Batch probes({{"input", troupe::ColumnType::dense, {1}}}, 11);
   const std::span<float> x = probes.dense("input");
   for (std::size_t i = 0; i < x.size(); ++i) x[i] = -2.5F + (0.5F * static_cast<float>(i));
-  const std::vector<float> y = troupe::predict(model, weights, probes);
+  const std::vector<float> y = predictor.outputs(probes);
   float worst = 0;
   for (std::size_t i = 0; i < x.size(); ++i) worst = std::max(worst, std::abs(y[i] - std::sin(x[i])));
   return worst;
@@ -47,14 +47,12 @@ int main() {
   const auto latest = std::make_shared<LatestLoss>();
   troupe::Runtime runtime({.trainers = 1});  // the other cores stay with the application
   // With no limit, the job runs until it is stopped.
-  const troupe::Run run =
-      runtime.start({.model = network, .train = sine_data(), .listeners = {troupe::nan_stop(), latest}});
+  const troupe::Run run = runtime.start({.model = network, .train = sine_data(), .listeners = {latest}});
 
-  const std::unique_ptr<troupe::Model> player = network();
   while (!run.wait_for(100ms)) {
     const troupe::Weights weights = run.snapshot();
     if (weights.empty()) continue;
-    const float error = worst_error(*player, weights);
+    const float error = worst_error(troupe::Predictor(network, weights));
     std::cout << "step " << weights.step() << "  loss " << latest->loss() << "  worst error " << error << '\n';
     if (error < 0.1F) run.set("optimizer.lr", 3e-4);
     if (error < 0.05F) run.stop();

@@ -42,14 +42,16 @@ int main() {
                                          .tables = {{"embedding", {.optimizer = troupe::AdaGrad{.lr = 0.1}}}},
                                          .topology = troupe::ParameterServer{}});
 
-  const std::unique_ptr<troupe::Model> predictor = model();
+  std::optional<troupe::Predictor> predictor;
   troupe::Random random(runtime.rank());
   troupe::Batch requests(schema);
   double recently_right = 0;
   for (int learnt = 0; learnt < 1500 && !run.wait_for(0s);) {
     draw_requests(requests, random);
     if (const troupe::Weights weights = run.snapshot(); !weights.empty()) {
-      const double right = share_right(troupe::predict(*predictor, weights, requests), requests.dense("target"));
+      if (!predictor) predictor.emplace(model, weights);
+      predictor->swap_in(weights);
+      const double right = share_right(predictor->outputs(requests), requests.dense("target"));
       recently_right += 0.02 * (right - recently_right);
     }
     // Serving never waits for training: when the queue is full, these samples are not learnt from.

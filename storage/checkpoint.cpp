@@ -71,7 +71,7 @@ Checkpoint Checkpoint::load(const std::filesystem::path& file) {
   InputFile input(file);
   std::string manifest;
   const Parcel parcel = read_parcel(input, manifest);
-  auto contents = std::make_shared<Contents>();
+  auto contents = std::make_shared<CheckpointContents>();
   try {
     unpack(parcel, contents->settings, contents->tensors, contents->progress, contents->state, contents->pedigree,
            contents->member_states, contents->replicas, contents->notes);
@@ -112,9 +112,9 @@ Weights Checkpoint::weights() const {
 const Settings& Checkpoint::settings() const { return contents_->settings; }
 
 Checkpoint on_host(const Checkpoint& checkpoint) {
-  Checkpoint::Contents contents = checkpoint.contents();
+  CheckpointContents contents = CheckpointContents::of(checkpoint);
   contents.state = contents.state.on_host();
-  return Checkpoint(std::make_shared<const Checkpoint::Contents>(std::move(contents)));
+  return std::move(contents).sealed();
 }
 
 bool is_checkpoint(const std::filesystem::path& file) { return InputFile(file).read_at_most(magic.size()) == magic; }

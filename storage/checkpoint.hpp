@@ -10,7 +10,12 @@
 
 namespace troupe {
 
-struct Checkpoint::Contents {
+struct CheckpointContents {
+  static const CheckpointContents& of(const Checkpoint& checkpoint) { return *checkpoint.contents_; }
+  [[nodiscard]] Checkpoint sealed() && {
+    return Checkpoint(std::make_shared<const CheckpointContents>(std::move(*this)));
+  }
+
   Settings settings{};
   std::vector<Tensor> tensors{};
   Progress progress{};

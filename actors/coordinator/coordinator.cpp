@@ -305,7 +305,9 @@ bool Coordinator::save() {
   const Checkpoint checkpoint = take_checkpoint();
   write(
       "the checkpoint", [checkpoint, save = std::move(saves_.front().write)] { save(on_host(checkpoint)); },
-      [this, tables = checkpoint.contents().tables, step = checkpoint.step()] { after_saving(tables, step, false); });
+      [this, tables = CheckpointContents::of(checkpoint).tables, step = checkpoint.step()] {
+        after_saving(tables, step, false);
+      });
   saves_.pop_front();
   return true;
 }

@@ -17,7 +17,7 @@ Ledger::Ledger(const CheckedJob& checked) : checked_(checked) {
     make_scheduled_changes();
     return;
   }
-  progress_ = checked.job.resume->contents().progress;
+  progress_ = CheckpointContents::of(*checked.job.resume).progress;
   if (!checked.has_listener(progress_.best_kept_by)) progress_.best.reset();
   // A stream's samples were in the memory of the process that has gone.
   if (checked.stream) progress_.data = {.epoch = progress_.data.epoch};
@@ -197,13 +197,13 @@ Result Ledger::result(const Stop& stop) const {
 }
 
 Checkpoint Ledger::checkpoint(SavedTables tables) const {
-  return Checkpoint(
-      std::make_shared<const Checkpoint::Contents>(Checkpoint::Contents{.settings = checked_.saved_settings,
-                                                                        .tensors = *checked_.tensors,
-                                                                        .progress = progress_,
-                                                                        .state = state_,
-                                                                        .tables = std::move(tables),
-                                                                        .notes = checked_.noted.notes()}));
+  return CheckpointContents{.settings = checked_.saved_settings,
+                            .tensors = *checked_.tensors,
+                            .progress = progress_,
+                            .state = state_,
+                            .tables = std::move(tables),
+                            .notes = checked_.noted.notes()}
+      .sealed();
 }
 
 Progress Ledger::summary() {

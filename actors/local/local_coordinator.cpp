@@ -15,7 +15,7 @@ namespace {
 class LocalCoordinator final : public Coordinator {
  public:
   explicit LocalCoordinator(const Casting& casting) : Coordinator(casting), replicas_(checked().replicas.value()) {
-    if (job().resume) gathered_ = job().resume->contents().replicas;
+    if (job().resume) gathered_ = CheckpointContents::of(*job().resume).replicas;
   }
 
   using Coordinator::on;
@@ -105,9 +105,9 @@ class LocalCoordinator final : public Coordinator {
   void before_last_evaluation() override { last_checkpoint_ = ledger().checkpoint(); }
 
   Checkpoint take_checkpoint() override {
-    Checkpoint::Contents contents = (last_checkpoint_ ? *last_checkpoint_ : ledger().checkpoint()).contents();
+    CheckpointContents contents = CheckpointContents::of(last_checkpoint_ ? *last_checkpoint_ : ledger().checkpoint());
     contents.replicas = gathered_;
-    return Checkpoint(std::make_shared<const Checkpoint::Contents>(std::move(contents)));
+    return std::move(contents).sealed();
   }
 
   // An aborted run's state is still that of its last round's end.

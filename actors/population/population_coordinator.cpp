@@ -20,14 +20,14 @@ class PopulationCoordinator final : public Coordinator {
   explicit PopulationCoordinator(const Casting& casting)
       : Coordinator(casting),
         population_(checked().population.value()),
-        pedigree_(job().resume ? job().resume->contents().pedigree : Pedigree{}),
+        pedigree_(job().resume ? CheckpointContents::of(*job().resume).pedigree : Pedigree{}),
         registry_(node(), stage(), members(), pedigree_, [this] { return new_number(); }) {}
 
   using Coordinator::on;
 
   void on(FirstState& first) {
     if (job().resume) {
-      for (const auto& [spot, state] : job().resume->contents().member_states) {
+      for (const auto& [spot, state] : CheckpointContents::of(*job().resume).member_states) {
         registry_.install(spot, state);
         saved_spots_.insert(spot);
       }
@@ -247,12 +247,12 @@ class PopulationCoordinator final : public Coordinator {
   }
 
   Checkpoint take_checkpoint() override {
-    Checkpoint::Contents contents = (last_checkpoint_ ? *last_checkpoint_ : ledger().checkpoint()).contents();
+    CheckpointContents contents = CheckpointContents::of(last_checkpoint_ ? *last_checkpoint_ : ledger().checkpoint());
     contents.pedigree = pedigree_;
     contents.pedigree.prune();
     saved_spots_ = spots_for(Goal::checkpoint);
     for (const Spot spot : saved_spots_) contents.member_states[spot] = registry_.own(spot);
-    return Checkpoint(std::make_shared<const Checkpoint::Contents>(std::move(contents)));
+    return std::move(contents).sealed();
   }
 
   void before_the_end() override {

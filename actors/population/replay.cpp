@@ -24,7 +24,7 @@ Job replay(Job population, const Result& result) {
       changes.try_emplace(name, checked.tunables.at(name));
     if (changes.empty()) job.changes.erase(stretch.step);
   }
-  job.listeners.clear();
+  job.listeners = {nan_stop({.skip = NanStopOptions::all})};
   job.model_file.clear();
   job.resume.reset();
   return job;

@@ -18,7 +18,7 @@ void Steward::start_from(const ModelState& first) {
   origin_ = {.state = first, .progress = ledger_.summary()};
   if (node_.checked.tables.empty()) return;
   if (job.resume) {
-    origin_.tables = job.resume->contents().tables;
+    origin_.tables = CheckpointContents::of(*job.resume).tables;
     origin_.rows = Move::Source::checkpoint;
   } else if (job.init.tables()) {
     origin_.tables = as_stored(job.init.tables())->saved();
@@ -27,7 +27,7 @@ void Steward::start_from(const ModelState& first) {
 }
 
 void Steward::fall_back_on(const Checkpoint& checkpoint) {
-  const Checkpoint::Contents& saved = checkpoint.contents();
+  const CheckpointContents& saved = CheckpointContents::of(checkpoint);
   origin_ = {.state = saved.state,
              .progress = {.step = saved.progress.step, .updates = saved.progress.updates, .best = saved.progress.best},
              .tables = saved.tables};

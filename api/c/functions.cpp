@@ -2,6 +2,8 @@
 #include <cstring>
 
 #include "api/c/callbacks.hpp"
+#include "api/job_keys.hpp"
+#include "api/overrides.hpp"
 #include "api/runtime_keys.hpp"
 #include "core/check.hpp"
 #include "storage/csv/coding.hpp"
@@ -21,6 +23,7 @@ struct troupe_job {
   bool resume = false;
 };
 struct troupe_run {
+  std::unique_ptr<RunFolder> folder;
   Run run;
 };
 struct troupe_weights {
@@ -94,18 +97,14 @@ Result result_of(const troupe_run* run, double seconds = 0) {
   return std::move(*result);
 }
 
-Job job_to_start(const troupe_job& job, bool is_coordinator) {
+troupe_run start(Runtime& runtime, const troupe_job& job) {
   const JobFile file = job.file.with(job.own);
-  if (!is_coordinator) return file.job_for_joining();
+  if (!runtime.is_coordinator()) return {nullptr, runtime.start(file.job_for_joining())};
+  auto folder = job.folder.empty() ? nullptr : std::make_unique<RunFolder>(job.folder, job.resume);
   Job made = file.job(job.folder);
   made.listeners.insert(made.listeners.end(), job.listeners.begin(), job.listeners.end());
-  if (job.folder.empty()) return made;
-  made.resume = latest_checkpoint(job.folder / "checkpoints");
-  const bool has_run = made.resume || exists(made.model_file) || exists(job.folder / "metrics.jsonl");
-  require(!has_run || (job.resume && made.resume), "{} already holds a run{}", job.folder.string(),
-          job.resume ? ", with no checkpoint to resume from" : ": resume it, or choose another folder");
-  create_directories(job.folder);
-  return made;
+  if (folder && job.resume) made.resume = folder->checkpoint_to_resume();
+  return {std::move(folder), runtime.start(std::move(made))};
 }
 
 }  // namespace
@@ -153,10 +152,7 @@ troupe_status troupe_runtime_create(const char* options, troupe_runtime** runtim
 void troupe_runtime_free(troupe_runtime* runtime) { delete runtime; }
 
 troupe_status troupe_run_start(troupe_runtime* runtime, const troupe_job* job, troupe_run** run) {
-  return create(run, [&] {
-    Runtime& own = given(runtime, "runtime")->runtime;
-    return new troupe_run{own.start(job_to_start(*given(job, "job"), own.is_coordinator()))};
-  });
+  return create(run, [&] { return new troupe_run(start(given(runtime, "runtime")->runtime, *given(job, "job"))); });
 }
 
 troupe_status troupe_run_wait(const troupe_run* run, double seconds) {
@@ -248,11 +244,15 @@ troupe_status troupe_predict(const troupe_predictor* predictor, const float* inp
   });
 }
 
-troupe_status troupe_predict_csv(const troupe_predictor* predictor, const char* rows, char** answers) {
+troupe_status troupe_predict_csv(const troupe_predictor* predictor, const char* rows, const char* layout,
+                                 char** answers) {
   return create(answers, [&] {
     const Predictor& own = given(predictor, "predictor")->predictor;
+    const toml::table keys = parse_toml(layout == nullptr ? "" : layout, "the layout");
+    Section(&keys).allow({"header", "separator", "decimal_mark"});
     std::string lines;
-    for (const std::string& line : own.answers(given(rows, "rows"))) lines += line + '\n';
+    for (const std::string& line : own.answers(given(rows, "rows"), read_csv_layout(Section(&keys))))
+      lines += line + '\n';
     return copy_of(lines);
   });
 }

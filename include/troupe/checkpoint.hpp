@@ -11,12 +11,11 @@
 
 namespace troupe {
 
+struct CheckpointContents;
+
 /// All that a run needs to go on: weights, optimizer, schedule, data position and listeners. Copies share it.
 class TROUPE_API Checkpoint {
  public:
-  struct Contents;
-  explicit Checkpoint(std::shared_ptr<const Contents> contents) : contents_(std::move(contents)) {}
-
   /// Throws InputError, naming the cause, if the file is damaged or is no checkpoint.
   static Checkpoint load(const std::filesystem::path& file);
   /// Atomic: if it throws, or the process dies, an earlier file of that name is whole.
@@ -25,10 +24,12 @@ class TROUPE_API Checkpoint {
   [[nodiscard]] std::uint64_t step() const;
   [[nodiscard]] Weights weights() const;
   [[nodiscard]] const Settings& settings() const;
-  [[nodiscard]] const Contents& contents() const { return *contents_; }
 
  private:
-  std::shared_ptr<const Contents> contents_;
+  friend struct CheckpointContents;
+  explicit Checkpoint(std::shared_ptr<const CheckpointContents> contents) : contents_(std::move(contents)) {}
+
+  std::shared_ptr<const CheckpointContents> contents_;
 };
 
 /// The newest checkpoint that the `checkpoints` listener left in a folder, if there is one.

@@ -107,7 +107,8 @@ struct Job {
   Topology topology{};
   /// Beside the model's own.
   Metrics metrics{};
-  std::vector<std::shared_ptr<Listener>> listeners = {nan_stop()};
+  /// `nan_stop()` comes before them, unless they have one.
+  std::vector<std::shared_ptr<Listener>> listeners{};
 
   // Only the coordinator's count; it sends the state to the other nodes.
 
@@ -122,8 +123,9 @@ struct Job {
 /// The settings that nodes and checkpoints are compared by. Throws InputError if the job is not valid.
 TROUPE_API Settings describe(const Job& job);
 
-/// A job without listeners that trains a population's model again under sync averaging, to the same bits, with the
-/// settings of its lineage. Throws InputError if the model did not come from gradients alone.
+/// A job that trains a population's model again under sync averaging, to the same bits, with the settings of its
+/// lineage. It has none of the job's listeners, and skips bad steps. Throws InputError if the model did not come from
+/// gradients alone.
 TROUPE_API Job replay(Job population, const Result& result);
 
 }  // namespace troupe

@@ -11,11 +11,13 @@
 namespace troupe {
 
 struct NanStopOptions {
-  /// How many bad steps in a row are skipped before the next one stops the run.
+  static constexpr std::uint64_t all = UINT64_MAX;
+
+  /// How many bad steps in a row are skipped before the next one stops the run. With `all`, none does.
   std::uint64_t skip = 0;
 };
 
-/// Stops the run on a non-finite value. With or without it, a bad step is never applied.
+/// Stops the run on a non-finite value; the bad step is never applied. A job that lists none has one with the defaults.
 TROUPE_API std::shared_ptr<Listener> nan_stop(NanStopOptions options = {});
 
 struct EarlyStoppingOptions {

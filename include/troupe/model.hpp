@@ -128,7 +128,4 @@ class TROUPE_API Model {
 
 using ModelFactory = std::function<std::unique_ptr<Model>()>;
 
-/// The model's outputs, one sample after another, computed on the calling thread.
-TROUPE_API std::vector<float> predict(Model& model, const Weights& weights, const Batch& batch);
-
 }  // namespace troupe

@@ -140,7 +140,8 @@ struct Result {
   std::vector<Standing> leaderboard{};
   /// All of `model`'s.
   std::vector<Stretch> lineage{};
-  /// On the coordinator, if the population makes one. `predict` takes it, and so does a job with no steps as `init`.
+  /// On the coordinator, if the population makes one. A `Predictor` takes it, and so does a job with no steps as
+  /// `init`.
   Weights ensemble{};
 
   /// Whether the run finished or stopped early.

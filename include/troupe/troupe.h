@@ -110,7 +110,8 @@ troupe_status troupe_job_set_model(troupe_job* job, const troupe_model* model);
 /* `split` is "train", "validation" or "test". */
 troupe_status troupe_job_set_data(troupe_job* job, const char* split, const troupe_data* data);
 troupe_status troupe_job_add_listener(troupe_job* job, troupe_listener listener, void* user);
-/* The run writes its model, checkpoints and logs there. With `resume`, it goes on from any checkpoint that is there. */
+/* The run writes its model, checkpoints and logs there. With `resume`, it goes on from any checkpoint that is there.
+ * No other run can use the folder until this one is freed. */
 troupe_status troupe_job_set_folder(troupe_job* job, const char* folder, int resume);
 void troupe_job_free(troupe_job* job);
 
@@ -148,8 +149,10 @@ troupe_status troupe_predictor_swap_in(troupe_predictor* predictor, const troupe
 /* Inputs and outputs are the model's own, with no CSV coding. `output_count` is that of all the samples together. */
 troupe_status troupe_predict(const troupe_predictor* predictor, const float* inputs, size_t samples, float* outputs,
                              size_t output_count);
-/* Gives a line with the answer to each row of CSV text. Release it with free(). */
-troupe_status troupe_predict_csv(const troupe_predictor* predictor, const char* rows, char** answers);
+/* Gives a line with the answer to each row of CSV text. Release it with free(). `layout` is null, or TOML with a job's
+ * keys header, separator and decimal_mark. */
+troupe_status troupe_predict_csv(const troupe_predictor* predictor, const char* rows, const char* layout,
+                                 char** answers);
 void troupe_predictor_free(troupe_predictor* predictor);
 
 #pragma GCC visibility pop

@@ -12,6 +12,7 @@
 #include "troupe/listeners.hpp"
 #include "troupe/network.hpp"
 #include "troupe/predictor.hpp"
+#include "troupe/run_folder.hpp"
 #include "troupe/runtime.hpp"
 #include "troupe/simulator.hpp"
 #include "troupe/sparse_models.hpp"

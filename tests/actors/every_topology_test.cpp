@@ -214,7 +214,7 @@ TEST_P(EveryTopology, ANonFiniteValueIsNotAppliedAndNamesItsTrainer) {
 TEST_P(EveryTopology, AFiniteGradientThatOverflowsTheOptimizerIsNotApplied) {
   Job job = faulty_job([](Pass&, std::span<float> gradient) { return gradient[0] = 1e30F; });
   job.optimizer = Adam{.lr = 1};
-  job.listeners.clear();
+  job.listeners = {nan_stop({.skip = NanStopOptions::all})};
   const Result result = cluster.run(job);
   EXPECT_EQ(result.stop.reason, StopReason::finished);
   EXPECT_EQ(result.skipped_steps, 1);
@@ -241,7 +241,7 @@ TEST_P(EveryTopology, NanStopSkipsSoManyBadStepsInARow) {
 
 TEST_P(EveryTopology, TheLastGoodCheckpointSurvivesANanAtTheStepThatIsDue) {
   Job job = faulty_job(nan_loss);
-  job.listeners = {checkpoints({.folder = scratch.path(), .every_steps = 1, .keep = 1, .best = ""}), nan_stop()};
+  job.listeners = {checkpoints({.folder = scratch.path(), .every_steps = 1, .keep = 1, .best = ""})};
   EXPECT_FALSE(cluster.run(job).ok());
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(scratch.path()), {}), 1);
   EXPECT_EQ(latest_checkpoint(scratch.path())->step(), 2);

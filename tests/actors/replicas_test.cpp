@@ -80,16 +80,16 @@ TEST(Mixing, TheModelIsTheMeanOfThePassesButTrainingGoesOnFromTheLast) {
   EXPECT_FLOAT_EQ(weight_after(job), (3 + 6 + 9) / 3.0F);
 }
 
-Checkpoint::Contents checkpoint_at_the_end(Job job, const Nodes& nodes = {1, 2}) {
+CheckpointContents checkpoint_at_the_end(Job job, const Nodes& nodes = {1, 2}) {
   std::optional<Checkpoint> last;
   add_hooks(job).end = [&](auto&, Control& control) { control.save([&](const Checkpoint& saved) { last = saved; }); };
   const Result result = run(job, nodes);
   EXPECT_EQ(to_vector(last.value().weights().values()), to_vector(result.model.values()));
-  return last.value().contents();
+  return CheckpointContents::of(last.value());
 }
 
 TEST(Gossip, TheModelIsTheMeanByShares) {
-  const Checkpoint::Contents saved = checkpoint_at_the_end(summing_job(Gossip{4, 0.2}, 80));
+  const CheckpointContents saved = checkpoint_at_the_end(summing_job(Gossip{4, 0.2}, 80));
   const std::vector<double>& shares = saved.progress.local.shares;
   double mean = 0;
   for (const auto& [replica, state] : saved.replicas) mean += shares.at(replica) * state.vector.data()[0];
@@ -101,7 +101,7 @@ TEST(Gossip, TheModelIsTheMeanByShares) {
 
 TEST(Gossip, AGiftMovesTheReceiverByItsShare) {
   // After 0 and 1, both give a quarter and keep a quarter, so both go on from 0.5.
-  const Checkpoint::Contents saved = checkpoint_at_the_end(summing_job(Gossip{2, 1}, 4));
+  const CheckpointContents saved = checkpoint_at_the_end(summing_job(Gossip{2, 1}, 4));
   EXPECT_EQ(saved.replicas.at(0).vector.data()[0], 2.5F);
   EXPECT_EQ(saved.replicas.at(1).vector.data()[0], 3.5F);
 }
@@ -110,7 +110,7 @@ TEST(Gossip, ReplicasTakeTurnsWhenRoundsAreShorterThanTheirNumber) {
   Job job = summing_job(Gossip{3, 0}, 4);
   job.validation = job.train;
   job.validate_every = 1;
-  const Checkpoint::Contents saved = checkpoint_at_the_end(job);
+  const CheckpointContents saved = checkpoint_at_the_end(job);
   EXPECT_EQ(saved.replicas.at(0).vector.data()[0], 0 + 3);
   EXPECT_EQ(saved.replicas.at(1).vector.data()[0], 1);
   EXPECT_EQ(saved.replicas.at(2).vector.data()[0], 2);
@@ -126,7 +126,7 @@ TEST(Gossip, ACancelledRunEndsWithTheMeanOfItsLastRound) {
 TEST(ThresholdSharing, SendsTheThresholdAndKeepsTheRestInCheckpoints) {
   Job job = summing_job(ThresholdSharing{2, 1}, 2);
   job.train = arrays({{"input", {std::vector<float>{0.25F, -2.5F}}}});
-  const Checkpoint::Contents saved = checkpoint_at_the_end(job);
+  const CheckpointContents saved = checkpoint_at_the_end(job);
   EXPECT_EQ(saved.state.weights.data()[0], -1);
   EXPECT_EQ(saved.replicas.at(0).vector.data()[0], 0.25F);
   EXPECT_EQ(saved.replicas.at(1).vector.data()[0], -1.5F);

@@ -110,6 +110,25 @@ TEST_F(FromC, AFolderIsResumedButNotOverwritten) {
     EXPECT_EQ(train(), status) << troupe_last_error();
   }
   EXPECT_EQ(load_weights(scratch.path())["w"][0], 5);
+  troupe_run* second = nullptr;
+  EXPECT_EQ(troupe_run_start(runtime, job, &second), TROUPE_BAD_INPUT);
+  EXPECT_THAT(troupe_last_error(), HasSubstr("in use"));
+}
+
+TEST_F(FromC, RowsOfTextTakeALayout) {
+  const Scratch scratch;
+  const Notes notes =
+      read_csv(scratch.write("t.csv", "1,5\n2,6\n"), {.regression = true, .standardize = false}).samples->notes();
+  save_weights(Weights({{"w"}}, {2}).with_notes(notes), scratch / "w");
+  make_job("steps = 1");
+  ASSERT_EQ(troupe_weights_load((scratch / "w").c_str(), &weights), TROUPE_OK);
+  ASSERT_EQ(troupe_predictor_create(job, weights, nullptr, &predictor), TROUPE_OK) << troupe_last_error();
+  char* answers = nullptr;
+  EXPECT_EQ(troupe_predict_csv(predictor, "kg\n4", nullptr, &answers), TROUPE_BAD_INPUT);
+  EXPECT_THAT(troupe_last_error(), HasSubstr("set `header`"));
+  ASSERT_EQ(troupe_predict_csv(predictor, "kg\n4", "header = true", &answers), TROUPE_OK) << troupe_last_error();
+  const std::unique_ptr<char, void (*)(void*)> owned(answers, std::free);
+  EXPECT_STREQ(answers, "8\n");
 }
 
 TEST_F(FromC, FailuresAreStatuses) {

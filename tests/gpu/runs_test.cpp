@@ -146,7 +146,7 @@ TEST_F(OnCards, ANanIsKeptOutAndBlamedOnItsTrainer) {
   EXPECT_EQ(run_on_gpu(job).stop.actor, "trainer 0");
 
   // The card has already begun the next step, from the weights that are thrown away.
-  job.listeners.clear();
+  job.listeners = {nan_stop({.skip = NanStopOptions::all})};
   const Result skipped = run_on_gpu(job);
   EXPECT_EQ(skipped.skipped_steps, 1);
   expect_as_on_the_cpu(job, skipped);

@@ -18,6 +18,13 @@ Result run_with(const EarlyStoppingOptions& options, std::vector<double> scores 
   return run(job);
 }
 
+TEST(NanStop, StaysWhenOtherListenersAreSet) {
+  Job job = counting_job();
+  job.model = model_of([](Pass& /*pass*/, std::span<float> /*gradient*/) { return NAN; });
+  job.listeners = {early_stopping({.patience = 9})};
+  EXPECT_EQ(run(job).stop.reason, StopReason::non_finite);
+}
+
 TEST(EarlyStopping, StopsAtATarget) {
   const Result result = run_with({.target = 2}, {5, 3, 2, 1});
   EXPECT_EQ(result.stop.detail, "loss reached 2, with a target of 2");

@@ -61,7 +61,8 @@ TEST_F(Branches, HaveTheGradientOfTheirLossesWithTheAuxiliaryOneOnlyInTraining) 
 TEST_F(Branches, GiveEachSamplesOutputsInOrderAndScoreEachByItsTarget) {
   std::ranges::fill(weights, 0.0F);
   weights.back() = 7;
-  const std::vector<float> outputs = predict(*model, Weights(model->spec().tensors, weights), batch);
+  const std::vector<float> outputs =
+      Predictor(network(build_branches), Weights(model->spec().tensors, weights)).outputs(batch);
   EXPECT_THAT(outputs, ElementsAre(0, 0, 0, 0, 7, 0, 0, 0, 0, 7));
   const std::shared_ptr<const Metric> metric = model->spec().metrics.at(0);
   std::array<double, 2> sums{};

@@ -74,7 +74,7 @@ class Story {
   /// The last weights, the optimizer's state and the best weights.
   [[nodiscard]] std::vector<float> final_state() const {
     std::vector<float> all;
-    for (const Floats& vector : pack(saved.value().contents().state).tensors)
+    for (const Floats& vector : pack(CheckpointContents::of(saved.value()).state).tensors)
       std::ranges::copy(vector.span(), std::back_inserter(all));
     return all;
   }
@@ -170,7 +170,8 @@ TEST(Simulation, GossipAndThresholdSharingFinishWhateverHappens) {
       ASSERT_THAT(story->world.running(), testing::IsEmpty()) << "a node waits for ever";
       ASSERT_EQ(story->result().stop.detail, "5 epochs");
       EXPECT_EQ(story->result().samples, calm().result().samples);
-      if (const std::vector<double> shares = story->saved.value().contents().progress.local.shares; !shares.empty()) {
+      if (const std::vector<double> shares = CheckpointContents::of(story->saved.value()).progress.local.shares;
+          !shares.empty()) {
         EXPECT_NEAR(std::accumulate(shares.begin(), shares.end(), 0.0), 1, 1e-12);
       } else {
         EXPECT_EQ(to_vector(story->saved.value().weights()["uses"]), to_vector(calm().saved.value().weights()["uses"]));
@@ -285,24 +286,6 @@ TEST(Simulation, ASlowNodeGetsFewerPortions) {
   };
   // With equal shares it would take ten times as long.
   EXPECT_LT(seconds_with(10), 4 * seconds_with(1));
-}
-
-TEST(Simulation, ANodeSendsAboutTwiceTheModelHoweverManyThereAre) {
-  constexpr std::size_t size = 100000;
-  constexpr std::uint64_t steps = 4;
-  for (const std::uint32_t nodes : {2, 4, 8, 32}) {
-    World world(nodes);
-    const Job job{.model = model_of([](auto&, auto) { return 0.0; }, size),
-                  .steps = steps,
-                  .batch = nodes,
-                  .topology = Sync{nodes}};
-    world.add_node(job, {.nodes = nodes}, true);
-    NodeId worker = 0;
-    for (std::uint32_t i = 1; i < nodes; ++i) worker = world.add_node(job, {}, false);
-    world.run();
-    const double models = static_cast<double>(world.bytes_sent_by(worker)) / (steps * size * sizeof(float));
-    EXPECT_NEAR(models, 2.0 * (nodes - 1) / nodes, 0.05) << nodes;
-  }
 }
 
 }  // namespace

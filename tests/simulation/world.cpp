@@ -63,11 +63,12 @@ class SimulatedNode final : public Stage, public std::enable_shared_from_this<Si
   void send_to_node(NodeId peer, const Letter& letter) override {
     if (!links.contains(peer)) return;
     Parcel parcel = encode(letter);
-    bytes_sent += parcel.bytes.size();
+    ++sent.messages;
+    sent.other_bytes += static_cast<double>(parcel.bytes.size());
     for (Floats& tensor : parcel.tensors) {
       const Floats copy = Floats::allocate(tensor.size());
       std::ranges::copy(tensor.span(), copy.data());
-      bytes_sent += (tensor = copy).span().size_bytes();
+      sent.tensor_bytes += static_cast<double>((tensor = copy).span().size_bytes());
     }
     world_.transmit(links[peer], std::move(parcel));
   }
@@ -109,7 +110,7 @@ class SimulatedNode final : public Stage, public std::enable_shared_from_this<Si
   bool is_running = true;
   Time thaws_at;
   std::optional<Result> result;
-  std::uint64_t bytes_sent = 0;
+  Traffic sent;
   std::map<NodeId, std::shared_ptr<World::Wire>> links;
   std::map<NodeId, Time> dials;
 
@@ -167,7 +168,7 @@ std::vector<NodeId> World::running() const {
 
 const std::optional<Result>& World::result_of(NodeId node) const { return nodes_.at(node)->result; }
 
-std::uint64_t World::bytes_sent_by(NodeId node) const { return nodes_.at(node)->bytes_sent; }
+Traffic World::sent_by(NodeId node) const { return nodes_.at(node)->sent; }
 
 Time World::blocked_until(NodeId from, NodeId to) const {
   const auto cut = cut_until_.find(std::minmax(from, to));

@@ -10,6 +10,12 @@ namespace troupe::test {
 
 class SimulatedNode;
 
+struct Traffic {
+  double messages = 0;
+  double tensor_bytes = 0;
+  double other_bytes = 0;
+};
+
 /// A cluster of the production actors on one thread, with a clock, a network and faults that follow from a seed.
 /// It keeps only the promises of `Stage`, and reorders and delays whatever else it can.
 class World {
@@ -33,7 +39,7 @@ class World {
   /// The nodes that have neither crashed nor finished.
   [[nodiscard]] std::vector<NodeId> running() const;
   [[nodiscard]] const std::optional<Result>& result_of(NodeId node) const;
-  [[nodiscard]] std::uint64_t bytes_sent_by(NodeId node) const;
+  [[nodiscard]] Traffic sent_by(NodeId node) const;
 
   void crash(NodeId node);
   void freeze(NodeId node, Seconds duration);

@@ -1,4 +1,4 @@
-#include "run_folder.hpp"
+#include "troupe/run_folder.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -6,9 +6,11 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <fstream>
 
-namespace troupe::cli {
+#include "storage/atomic_file.hpp"
+#include "troupe/error.hpp"
+
+namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
@@ -33,7 +35,7 @@ RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)) {
   std::string problem;
   for (const char* name : {"checkpoints", "metrics.jsonl", "model.safetensors", "result.json"}) {
     if (!resume && has_contents(path_ / name))
-      problem = "already holds a run: add --resume to go on with it, or choose another --out";
+      problem = "already holds a run: resume it (the command takes --resume), or choose another folder";
   }
   if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) problem = "is in use by a run that is still going";
   if (problem.empty()) return;
@@ -54,7 +56,7 @@ std::optional<Checkpoint> RunFolder::checkpoint_to_resume() const {
   if (fs::exists(path_ / "checkpoints" / "best.ckpt")) return Checkpoint::load(path_ / "checkpoints" / "best.ckpt");
   if (fs::exists(path_ / "model.safetensors")) {
     throw InputError(
-        fmt::format("{} has a model but no checkpoint to resume from; choose another --out", path_.string()));
+        fmt::format("{} has a model but no checkpoint to resume from; choose another folder", path_.string()));
   }
   remove_logs(path_);
   return std::nullopt;
@@ -69,12 +71,10 @@ void RunFolder::write(const Result& result) const {
   write("result.json", to_json(result) + '\n');
 }
 
-void RunFolder::write(const std::string& name, const std::string& text) const {
-  const fs::path partial = path_ / (name + ".partial");
-  if (!(std::ofstream(partial) << text << std::flush)) {
-    throw std::system_error(errno, std::generic_category(), "cannot write " + partial.string());
-  }
-  fs::rename(partial, path_ / name);
+void RunFolder::write(const std::string& name, std::string_view text) const {
+  AtomicFile file(path_ / name);
+  file.write(text);
+  file.commit();
 }
 
-}  // namespace troupe::cli
+}  // namespace troupe

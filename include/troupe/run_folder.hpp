@@ -2,13 +2,16 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
+#include <string_view>
 
-#include "troupe/troupe.hpp"
+#include "troupe/checkpoint.hpp"
+#include "troupe/result.hpp"
 
-namespace troupe::cli {
+namespace troupe {
 
-/// The folder of one run, locked against other processes for as long as this lives.
-class RunFolder {
+/// The folder that `JobFile::job` writes into, locked against other runs for as long as this lives.
+class TROUPE_API RunFolder {
  public:
   /// Throws InputError if another run is using the folder or, unless `resume` is set, has left anything in it.
   RunFolder(std::filesystem::path path, bool resume);
@@ -17,10 +20,11 @@ class RunFolder {
   /// Takes away what it made, if the run wrote nothing.
   ~RunFolder();
 
-  /// Nothing if the run was stopped before its first checkpoint, and must start again.
+  /// For `Job::resume`. Of a run that was stopped before its first checkpoint, it removes the logs and gives nothing.
   [[nodiscard]] std::optional<Checkpoint> checkpoint_to_resume() const;
+  /// As result.json.
   void write(const Result& result) const;
-  void write(const std::string& name, const std::string& text) const;
+  void write(const std::string& name, std::string_view text) const;
 
  private:
   std::filesystem::path path_;
@@ -28,4 +32,4 @@ class RunFolder {
   int lock_ = -1;
 };
 
-}  // namespace troupe::cli
+}  // namespace troupe
