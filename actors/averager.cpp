@@ -1,8 +1,10 @@
 // An all-reduce in two hops. Each node sums its own portions and sends every other node that node's slice; each
 // sums its slice over all portions and sends it to all. A node sends and receives about twice the model.
+// Two nodes with half of the tree each swap their sums instead, which takes the same bytes and one hop.
 // The vector goes bucket by bucket, each as soon as the node's trainers have completed it.
 
 #include <algorithm>
+#include <bit>
 #include <map>
 
 #include "actors/cast.hpp"
@@ -78,7 +80,7 @@ class Averager final : public Actor {
 
   void on(ReducedSlice& reduced) {
     if (reduced.round < latest_round_) return;
-    inbox_[reduced.round].reduced[{reduced.bucket, reduced.slice}] = std::move(reduced.sum);
+    inbox_[reduced.round].reduced[{reduced.bucket, reduced.slice}] = {std::move(reduced.sum)};
     collect();
   }
 
@@ -95,7 +97,7 @@ class Averager final : public Actor {
   struct Inbox {
     /// By bucket, and then by slice.
     std::map<std::uint32_t, std::vector<Term>> contributed;
-    std::map<std::pair<std::uint32_t, std::uint32_t>, Term> reduced;
+    std::map<std::pair<std::uint32_t, std::uint32_t>, std::vector<Term>> reduced;
   };
 
   void receive(Envelope& envelope) override { dispatch(*this, envelope); }
@@ -103,10 +105,18 @@ class Averager final : public Actor {
   [[nodiscard]] bool is_current(std::uint64_t round) const { return round_ && round_->step.round == round; }
   [[nodiscard]] std::uint32_t last_bucket() const { return static_cast<std::uint32_t>(checked().buckets.size() - 1); }
 
+  [[nodiscard]] bool swaps() const {
+    const Assignment& work = round_->step.work;
+    const std::uint64_t middle = std::bit_ceil(work.portions) / 2;
+    return round_->step.nodes.size() == 2 && round_->step.slices == 2 &&
+           (work.mine.begin == middle || work.mine.end == middle);
+  }
+
   /// From the bucket's beginning.
   [[nodiscard]] Range slice(std::uint32_t bucket, std::uint32_t index) const {
     constexpr std::size_t floats_in_a_cache_line = 16;
     const std::size_t size = checked().buckets.at(bucket).size();
+    if (swaps()) return {0, size};
     const Range lines =
         Range{0, (size + floats_in_a_cache_line - 1) / floats_in_a_cache_line}.part(index, round_->step.slices);
     return {std::min(lines.begin * floats_in_a_cache_line, size), std::min(lines.end * floats_in_a_cache_line, size)};
@@ -145,7 +155,7 @@ class Averager final : public Actor {
       for (std::uint32_t index = 0; index < round_->step.slices; ++index) {
         Contribution contribution{round_->step.round, bucket};
         for (const Term& sum : sums) {
-          contribution.terms.push_back(part_of(sum, slice(bucket, index), index == 0));
+          contribution.terms.push_back(part_of(sum, slice(bucket, index), index == 0 || swaps()));
           count_bytes(round_->step.nodes[index], contribution.terms.back());
         }
         tell(round_->step.nodes[index], Role::averager, std::move(contribution));
@@ -158,24 +168,29 @@ class Averager final : public Actor {
     const Step& step = round_->step;
     Inbox& inbox = inbox_[step.round];
     for (auto& [bucket, terms] : inbox.contributed) {
-      if (portions_in(terms) == step.work.portions) reduce(std::exchange(terms, {}), bucket);
+      if (portions_in(terms) != step.work.portions) continue;
+      put_in_order(terms, {0, step.work.portions});
+      if (swaps()) {
+        inbox.reduced[{bucket, 0}] = std::exchange(terms, {});
+      } else {
+        reduce(std::exchange(terms, {}), bucket);
+      }
     }
-    if (inbox.reduced.size() < step.slices * checked().buckets.size()) return;
+    if (inbox.reduced.size() < (swaps() ? 1 : step.slices) * checked().buckets.size()) return;
     std::vector<Segment> segments;
-    for (const auto& [place, term] : inbox.reduced) {
+    for (const auto& [place, terms] : inbox.reduced) {
       const Range part = slice(place.first, place.second);
       const std::size_t begin = checked().buckets[place.first].begin;
-      segments.push_back({{begin + part.begin, begin + part.end}, {term}});
+      segments.push_back({{begin + part.begin, begin + part.end}, terms});
       require_size(segments.back().terms, part.size());
     }
-    deliver(std::move(segments), std::move(inbox.reduced.at({last_bucket(), 0})));
+    deliver(std::move(segments), sum_tallies(inbox.reduced.at({last_bucket(), 0})));
   }
 
   void reduce(std::vector<Term> terms, std::uint32_t bucket) {
     const Step& step = round_->step;
     const auto index = static_cast<std::uint32_t>(std::ranges::find(step.nodes, stage().node()) - step.nodes.begin());
     const std::size_t size = slice(bucket, index).size();
-    put_in_order(terms, {0, step.work.portions});
     require_size(terms, size);
     sum_subtrees(std::move(terms), size, [this, bucket, index](const std::vector<Term>& sums) {
       for (const NodeId peer : round_->step.nodes) {
