@@ -68,6 +68,9 @@ class BuiltInLayer : public Layer {
   [[nodiscard]] virtual Operation operation() const = 0;
   /// A setting "p" that may change between steps, or null.
   [[nodiscard]] virtual double* tunable() { return nullptr; }
+  [[nodiscard]] virtual bool is_relu() const { return false; }
+  /// Has its passes on the CPU apply a ReLU to the input, if that is free. Returns whether they will.
+  virtual bool absorb_relu() { return false; }
 };
 
 class BuiltInLoss : public Loss {

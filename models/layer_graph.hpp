@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/aligned.hpp"
 #include "models/blueprint.hpp"
 #include "models/heads.hpp"
 
@@ -73,7 +74,9 @@ class LayerGraph : public Model, public Network {
     bool is_frozen = false;
     /// No output but an auxiliary one depends on it.
     bool is_auxiliary = true;
-    std::vector<float> output{};
+    /// A ReLU that the next layer applies, so that its own value is its input.
+    bool is_absorbed = false;
+    AlignedFloats output{};
     LayerPass pass{};
 
     [[nodiscard]] std::vector<std::size_t> sources() const;
@@ -89,12 +92,13 @@ class LayerGraph : public Model, public Network {
   Value in_layout(Value value, Layout wanted);
   [[nodiscard]] bool has_gradient(const Stage& stage) const;
 
+  void absorb_relus();
   void forward(const Pass& pass);
   void forward(Stage& stage, const Pass& pass);
-  void backward(const Stage& stage, std::vector<float> by_output, std::span<float> gradient);
+  void backward(const Stage& stage, AlignedFloats by_output, std::span<float> gradient);
   [[nodiscard]] std::span<const float> values_of(std::size_t value) const;
-  std::vector<float> spare_buffer(std::size_t size);
-  void add_to_gradient(std::size_t value, std::vector<float> part, std::size_t size);
+  AlignedFloats spare_buffer(std::size_t size);
+  void add_to_gradient(std::size_t value, AlignedFloats part, std::size_t size);
 
   Schema inputs_;
   std::shared_ptr<const Loss> loss_;
@@ -106,10 +110,11 @@ class LayerGraph : public Model, public Network {
   /// For each value, whether any trained weights come before it.
   std::vector<bool> needs_gradient_ = {false};
 
+  bool has_run_ = false;
   std::span<const float> first_input_;
   /// By value, during a backward pass.
-  std::vector<std::vector<float>> gradients_;
-  std::vector<std::vector<float>> spare_buffers_;
+  std::vector<AlignedFloats> gradients_;
+  std::vector<AlignedFloats> spare_buffers_;
 };
 
 }  // namespace troupe

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "core/vector_math.hpp"
 #include "models/cpu/kernels.hpp"
@@ -9,7 +10,7 @@ namespace troupe {
 namespace {
 
 /// Grows but never shrinks, so that portions of different sizes do not clear it again.
-std::span<float> room_in(std::vector<float>& buffer, std::size_t size) {
+std::span<float> room_in(AlignedFloats& buffer, std::size_t size) {
   if (buffer.size() < size) buffer.resize(size);
   return std::span(buffer).first(size);
 }
@@ -74,7 +75,7 @@ double LayerGraph::gradient_in_stages(Pass& pass, std::span<float> gradient,
   for (Head& head : heads_) {
     if (head.options().auxiliary && !pass.training) continue;
     const std::span<const float> outputs = values_of(head.value());
-    std::vector<float> by_outputs = spare_buffer(outputs.size());
+    AlignedFloats by_outputs = spare_buffer(outputs.size());
     loss += head.apply_loss(outputs, pass.batch, std::span(by_outputs).first(outputs.size()));
     add_to_gradient(head.value(), std::move(by_outputs), outputs.size());
   }
@@ -91,11 +92,12 @@ double LayerGraph::gradient_in_stages(Pass& pass, std::span<float> gradient,
   return loss;
 }
 
-void LayerGraph::backward(const Stage& stage, std::vector<float> by_output, std::span<float> gradient) {
+void LayerGraph::backward(const Stage& stage, AlignedFloats by_output, std::span<float> gradient) {
   const Wiring& wiring = stage.wiring;
+  if (stage.is_absorbed) return add_to_gradient(wiring.input, std::move(by_output), stage.pass.input.size());
   for (const auto& [value, channels] : stage.parts) {
     const std::size_t size = values_of(value).size();
-    std::vector<float> by_part = spare_buffer(size);
+    AlignedFloats by_part = spare_buffer(size);
     copy_rows(size / channels.size(), channels.size(),
               {by_output.data() + channels.begin, stage.parts.back().channels.end}, {by_part.data(), channels.size()});
     add_to_gradient(value, std::move(by_part), size);
@@ -103,7 +105,7 @@ void LayerGraph::backward(const Stage& stage, std::vector<float> by_output, std:
   if (!stage.parts.empty()) return spare_buffers_.push_back(std::move(by_output));
 
   const std::size_t size = stage.pass.input.size();
-  std::vector<float> by_input = spare_buffer(needs_gradient_[wiring.input] || !stage.layer ? size : 0);
+  AlignedFloats by_input = spare_buffer(needs_gradient_[wiring.input] || !stage.layer ? size : 0);
   if (stage.layer) {
     stage.layer->backward(stage.pass, {.output = std::span(by_output).first(stage.pass.output.size()),
                                        .input = std::span(by_input).first(needs_gradient_[wiring.input] ? size : 0),
@@ -116,26 +118,44 @@ void LayerGraph::backward(const Stage& stage, std::vector<float> by_output, std:
   add_to_gradient(wiring.input, std::move(by_input), size);
 }
 
-std::vector<float> LayerGraph::spare_buffer(std::size_t size) {
+AlignedFloats LayerGraph::spare_buffer(std::size_t size) {
   if (spare_buffers_.empty()) spare_buffers_.emplace_back();
-  std::vector<float> buffer = std::move(spare_buffers_.back());
+  AlignedFloats buffer = std::move(spare_buffers_.back());
   spare_buffers_.pop_back();
   room_in(buffer, size);
   return buffer;
 }
 
-void LayerGraph::add_to_gradient(std::size_t value, std::vector<float> part, std::size_t size) {
-  std::vector<float>& whole = gradients_[value];
+void LayerGraph::add_to_gradient(std::size_t value, AlignedFloats part, std::size_t size) {
+  AlignedFloats& whole = gradients_[value];
   if (needs_gradient_[value] && whole.empty()) return whole.swap(part);
   if (needs_gradient_[value]) troupe::add(whole.data(), part.data(), std::span(whole).first(size));
   spare_buffers_.push_back(std::move(part));
 }
 
 std::span<const float> LayerGraph::values_of(std::size_t value) const {
-  return value == 0 ? first_input_ : stages_[value - 1].pass.output;
+  if (value == 0) return first_input_;
+  const Stage& stage = stages_[value - 1];
+  return stage.is_absorbed ? stage.pass.input : stage.pass.output;
+}
+
+void LayerGraph::absorb_relus() {
+  std::vector<std::size_t> uses(stages_.size() + 1);
+  for (const Head& head : heads_) ++uses[head.value()];
+  for (const Stage& stage : stages_) {
+    for (const std::size_t value : stage.sources()) ++uses[value];
+  }
+  for (const Stage& stage : stages_) {
+    auto* taker = dynamic_cast<BuiltInLayer*>(stage.layer.get());
+    if (taker == nullptr || stage.wiring.input == 0 || uses[stage.wiring.input] > 1) continue;
+    Stage& before = stages_[stage.wiring.input - 1];
+    const auto* giver = dynamic_cast<const BuiltInLayer*>(before.layer.get());
+    before.is_absorbed = giver != nullptr && giver->is_relu() && taker->absorb_relu();
+  }
 }
 
 void LayerGraph::forward(const Pass& pass) {
+  if (!std::exchange(has_run_, true)) absorb_relus();
   check_input(pass.batch);
   for (const auto& [name, value, usual] : tunables_)
     *value = pass.hyperparameters.contains(name) ? pass.hyperparameters.at(name) : usual;
@@ -148,11 +168,11 @@ void LayerGraph::forward(const Pass& pass) {
                   .training = pass.training && !stage.is_frozen,
                   .weights = stage.wiring.weights.of(pass.weights),
                   .input = values_of(stage.wiring.input),
-                  .output = room_in(stage.output, pass.batch.size() * stage.wiring.output_size),
+                  .output = room_in(stage.output, stage.is_absorbed ? 0 : pass.batch.size() * stage.wiring.output_size),
                   .random = pass.random.fork(i),
                   .statistics = stage.wiring.statistics.of(pass.statistics),
                   .precision = pass.precision};
-    forward(stage, pass);
+    if (!stage.is_absorbed) forward(stage, pass);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/aligned.hpp"
 #include "models/cpu/non_zeros.hpp"
 #include "models/cpu/sparse.hpp"
 
@@ -117,9 +118,9 @@ class SparseBackward final : public Convolution {
   std::size_t run_;
   std::size_t filter_;
   std::size_t padded_row_;
-  std::vector<float> padded_;
+  AlignedFloats padded_;
   /// Weights or their gradient, as [out, kernel, kernel, in].
-  std::vector<float> filters_;
+  AlignedFloats filters_;
   /// Where each output pixel's window begins in the padded image.
   std::vector<std::uint32_t> corners_;
   NonZeros by_pixel_;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/aligned.hpp"
 #include "models/cpu/non_zeros.hpp"
 #include "models/cpu/sparse.hpp"
 
@@ -19,7 +20,7 @@ constexpr std::size_t floats_in_a_line = 16;
 struct Workspace {
   /// For each tile of the depth, row after row.
   NonZeros left;
-  std::vector<float> transposed;
+  AlignedFloats transposed;
 };
 
 /// Transposes four columns of eight rows.

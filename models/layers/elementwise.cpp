@@ -23,6 +23,7 @@ class Activation final : public BuiltInLayer {
     return {.output = input, .description = Function::name, .layout = Layout::any};
   }
   [[nodiscard]] Operation operation() const override { return formula::Activation(Function()); }
+  [[nodiscard]] bool is_relu() const override { return std::is_same_v<Function, formula::Relu>; }
   void forward(const LayerPass& pass) override { map_values<Function>(pass.input, pass.output.data()); }
   void backward(const LayerPass& pass, const LayerGradients& gradients) override {
     map_gradients<Function>(pass.output.data(), gradients.output.data(), gradients.input);

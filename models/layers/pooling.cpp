@@ -91,10 +91,15 @@ class MaxPool2d final : public Pooling {
     return operation::MaxPool{window_};
   }
 
+  bool absorb_relu() override {
+    floor_ = 0;
+    return true;
+  }
+
   void forward(const LayerPass& pass) override {
     winners_.resize(pass.output.size());
     for (std::size_t sample = 0; sample < pass.samples; ++sample) {
-      std::fill_n(out(pass.output, sample), out_size_, -std::numeric_limits<float>::infinity());
+      std::fill_n(out(pass.output, sample), out_size_, floor_);
       std::fill_n(out(std::span(winners_), sample), out_size_, -1);
       take_maxima(window_, in(pass.input, sample), out(pass.output, sample), out(std::span(winners_), sample));
     }
@@ -109,6 +114,8 @@ class MaxPool2d final : public Pooling {
   }
 
  private:
+  /// What an input must beat to be the output, and to get a gradient.
+  float floor_ = -std::numeric_limits<float>::infinity();
   std::vector<std::int32_t> winners_;
 };
 

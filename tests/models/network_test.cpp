@@ -91,6 +91,29 @@ TEST(FineTuning, FrozenLayersKeepTheirWeightsAndStatisticsAndFreshOnesMayHaveAno
   EXPECT_THAT(refusal([&] { frozen(job.model, {"fc.*"})(); }), HasSubstr("\"fc.*\" matches no tensor"));
 }
 
+TEST(MaxPooling, GivesTheSameWithAReluJustBeforeItAsWithALayerBetween) {
+  Random random(1);
+  Batch batch({{"input", ColumnType::dense, {2, 6, 6}}, {"target"}}, 4);
+  std::ranges::copy(random_values(batch.dense("input").size(), random), batch.dense("input").begin());
+  const std::vector<float> weights = random_values(9 + 109, random);
+  const auto gradient_and_loss = [&](bool is_apart, bool is_shared) {
+    const std::unique_ptr<Model> model = network([&](Network& graph) {
+      const Network::Value image = graph.add("conv", conv2d({3, 1}), graph.input("input", {2, 6, 6}));
+      const Network::Value active = graph.add("relu", relu(), image);
+      Network::Value pooled =
+          graph.add("pool", max_pool2d({3, 1, 1}), is_apart ? graph.add("same", dropout(0), active) : active);
+      if (is_shared) pooled = graph.sum(pooled, active);
+      graph.output(graph.add("out", linear(1), graph.add("flat", flatten(), pooled)), {mse()});
+    })();
+    Pass pass{.weights = weights, .batch = batch, .training = true};
+    std::vector<float> values(weights.size());
+    const double loss = model->gradient(pass, values);
+    return std::pair(values, loss);
+  };
+  EXPECT_EQ(gradient_and_loss(false, false), gradient_and_loss(true, false));
+  EXPECT_EQ(gradient_and_loss(false, true), gradient_and_loss(true, true));
+}
+
 TEST(TopKAccuracy, CountsTargetsAmongTheHighest) {
   Batch batch({{"target", ColumnType::integer}}, 4);
   std::ranges::copy(std::array{0, 1, 2, 0}, batch.integers("target").begin());
