@@ -23,7 +23,8 @@ add_executable(troupe_tests
   listeners/listeners_test.cpp
   models/blueprint_test.cpp models/formulas_test.cpp models/gradients_test.cpp models/kernels_test.cpp
   models/network_test.cpp models/sparse_models_test.cpp models/strategies_test.cpp
-  simulation/population_test.cpp simulation/shards_test.cpp simulation/simulation_test.cpp simulation/world.cpp
+  simulation/cost_test.cpp simulation/population_test.cpp simulation/shards_test.cpp simulation/simulation_test.cpp
+  simulation/world.cpp
   storage/cifar_test.cpp storage/csv_test.cpp storage/readers_test.cpp
   storage/saved_files_test.cpp storage/text_test.cpp)
 target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests rapidcheck)
@@ -51,6 +52,10 @@ target_link_libraries(crowded_host PRIVATE CAF::CAF spdlog::spdlog Eigen3::Eigen
 target_compile_options(crowded_host PRIVATE -march=native -O1)
 add_test(NAME crowded_host COMMAND crowded_host)
 set_tests_properties(crowded_host PROPERTIES PASS_REGULAR_EXPRESSION "^troupe: 3\ntroupe: 16.00 32.00\n$" TIMEOUT 300)
+
+troupe_program(compatibility_host compatibility/host.cpp)
+add_test(NAME compatibility COMMAND compatibility_host check ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/stored)
+set_tests_properties(compatibility PROPERTIES TIMEOUT 300)
 
 # Real processes, real data and PyTorch.
 troupe_program(faulty_host system/faulty_host.cpp)
