@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "storage/atomic_file.hpp"
@@ -16,6 +17,12 @@ namespace {
 namespace fs = std::filesystem;
 
 bool has_contents(const fs::path& path) { return fs::exists(path) && !fs::is_empty(path); }
+
+/// A host's own `checkpoints` listener may write straight into the folder.
+bool has_checkpoint_files(const fs::path& folder) {
+  return std::any_of(fs::directory_iterator(folder), {},
+                     [](const fs::directory_entry& entry) { return entry.path().extension() == ".ckpt"; });
+}
 
 void remove_logs(const fs::path& folder) {
   for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(folder), {})) {
@@ -31,12 +38,13 @@ RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)) {
   std::error_code error;
   created_ = fs::create_directories(path_, error);
   if (error) throw InputError(fmt::format("cannot make the folder {}: {}", path_.string(), error.message()));
+  bool holds_a_run = has_checkpoint_files(path_);
+  for (const char* name : {"checkpoints", "metrics.jsonl", "model.safetensors", "result.json"})
+    holds_a_run |= has_contents(path_ / name);
   lock_ = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   std::string problem;
-  for (const char* name : {"checkpoints", "metrics.jsonl", "model.safetensors", "result.json"}) {
-    if (!resume && has_contents(path_ / name))
-      problem = "already holds a run: resume it (the command takes --resume), or choose another folder";
-  }
+  if (!resume && holds_a_run)
+    problem = "already holds a run: resume it (the command takes --resume), or choose another folder";
   if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) problem = "is in use by a run that is still going";
   if (problem.empty()) return;
   close(lock_);
@@ -51,9 +59,11 @@ RunFolder::~RunFolder() {
 }
 
 std::optional<Checkpoint> RunFolder::checkpoint_to_resume() const {
-  std::optional<Checkpoint> checkpoint = latest_checkpoint(path_ / "checkpoints");
+  std::optional<Checkpoint> checkpoint = latest_checkpoint(path_);
   if (checkpoint) return checkpoint;
-  if (fs::exists(path_ / "checkpoints" / "best.ckpt")) return Checkpoint::load(path_ / "checkpoints" / "best.ckpt");
+  for (const fs::path& best : {path_ / "checkpoints" / "best.ckpt", path_ / "best.ckpt"}) {
+    if (fs::exists(best)) return Checkpoint::load(best);
+  }
   if (fs::exists(path_ / "model.safetensors")) {
     throw InputError(
         fmt::format("{} has a model but no checkpoint to resume from; choose another folder", path_.string()));

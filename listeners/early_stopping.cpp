@@ -70,8 +70,9 @@ class EarlyStopping final : public Listener {
                  fmt::format("{} reached {:g}, with a target of {:g}", options_.metric, *best, *options_.target));
     }
     if (options_.patience && score.field("misses") >= static_cast<double>(*options_.patience)) {
-      stop_early(control,
-                 fmt::format("{} did not improve for {}", options_.metric, counted(*options_.patience, "evaluation")));
+      const std::string by = options_.min_delta > 0 ? fmt::format(" by more than {:g}", options_.min_delta) : "";
+      stop_early(control, fmt::format("{} did not improve{} for {}", options_.metric, by,
+                                      counted(*options_.patience, "evaluation")));
     }
   }
 

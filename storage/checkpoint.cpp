@@ -152,7 +152,8 @@ std::vector<std::filesystem::path> periodic_checkpoints(const std::filesystem::p
 }
 
 std::optional<Checkpoint> latest_checkpoint(const std::filesystem::path& folder) {
-  const std::vector<std::filesystem::path> files = periodic_checkpoints(folder);
+  std::vector<std::filesystem::path> files = periodic_checkpoints(folder);
+  if (files.empty()) files = periodic_checkpoints(folder / "checkpoints");
   if (files.empty()) return std::nullopt;
   try {
     return Checkpoint::load(files.back());

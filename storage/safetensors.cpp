@@ -181,7 +181,7 @@ void write_table(AtomicFile& file, const Tables& tables, std::string_view table,
 Weights load_weights(const std::filesystem::path& file) {
   if (is_directory(file)) {
     if (exists(file / "model.safetensors")) return load_weights(file / "model.safetensors");
-    const auto checkpoint = latest_checkpoint(exists(file / "checkpoints") ? file / "checkpoints" : file);
+    const auto checkpoint = latest_checkpoint(file);
     if (!checkpoint) throw InputError(file.string() + ": the folder has neither model.safetensors nor a checkpoint");
     return checkpoint->weights();
   }

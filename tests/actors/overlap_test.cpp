@@ -23,7 +23,7 @@ class Lingering final : public Model {
                             const std::function<void(std::size_t)>& complete) override {
     std::ranges::fill(result.last(half), -1.0F);
     complete(half);
-    EXPECT_TRUE(eventually([&] { return adders_ == 2; }));
+    EXPECT_TRUE(eventually([&] { return adders_ == 3; }));
     std::ranges::fill(result.first(half), -2.0F);
     return 0;
   }
@@ -32,17 +32,17 @@ class Lingering final : public Model {
   const std::atomic<int>& adders_;
 };
 
-// Each node has one portion, so it has nothing to add until the other's contribution has come.
+// Each node has one portion, so it has nothing to add until the others' contributions have come.
 TEST(Overlap, ABucketTravelsBeforeThePassEnds) {
   std::atomic<int> adders = 0;
-  Cluster cluster({1, 1}, {.on_thread_start = [&](ThreadRole role, std::uint32_t index) {
+  Cluster cluster({1, 1, 1}, {.on_thread_start = [&](ThreadRole role, std::uint32_t index) {
                     adders += role == ThreadRole::network && index == 1 ? 1 : 0;
                   }});
   const Result result = cluster.run({.model = [&] { return std::make_unique<Lingering>(adders); },
                                      .steps = 1,
-                                     .batch = 2,
+                                     .batch = 3,
                                      .optimizer = Sgd{.lr = 1},
-                                     .topology = Sync{2}});
+                                     .topology = Sync{3}});
   EXPECT_EQ(std::ranges::count(result.model["first"], 2.0F), half);
   EXPECT_EQ(std::ranges::count(result.model["second"], 1.0F), half);
 }

@@ -43,6 +43,8 @@ TEST(EarlyStopping, StopsAfterItsTime) {
 
 TEST(EarlyStopping, CountsSmallGainsThatAddUp) {
   EXPECT_EQ(run_with({.patience = 2, .min_delta = 0.01}, {1, 0.994, 0.988, 0.982, 0.976, 0.976, 0.976}).steps, 7);
+  EXPECT_EQ(run_with({.patience = 1, .min_delta = 0.5}, {1, 0.9}).stop.detail,
+            "loss did not improve by more than 0.5 for 1 evaluation");
 }
 
 TEST(EarlyStopping, RefusesAMetricThatIsNotReported) {
@@ -114,6 +116,19 @@ TEST(Checkpoints, KeepTheLatestAndTheBest) {
   EXPECT_EQ(load_weights(scratch / "best.ckpt")["w"][0], 2);
   EXPECT_THAT(run(job).stop.detail, HasSubstr("holds checkpoints of another run"));
   EXPECT_EQ(latest_checkpoint(scratch.path())->step(), 7);
+}
+
+TEST(Checkpoints, AreFoundInARunsFolderAndBelowIt) {
+  for (const char* place : {".", "checkpoints"}) {
+    const Scratch scratch;
+    Job job = counting_job();
+    job.steps = 3;
+    job.listeners = {checkpoints({.folder = scratch / place})};
+    run(job);
+    EXPECT_EQ(latest_checkpoint(scratch.path())->step(), 3);
+    EXPECT_THAT(refusal([&] { const RunFolder anew(scratch.path(), false); }), HasSubstr("already holds a run"));
+    EXPECT_EQ(RunFolder(scratch.path(), true).checkpoint_to_resume()->step(), 3);
+  }
 }
 
 TEST(Checkpoints, ComeByTime) {
