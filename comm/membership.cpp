@@ -56,7 +56,9 @@ Roster Membership::regroup() {
 
 void Membership::confirm(NodeId node, std::uint64_t generation) {
   Entry* entry = find(node);
-  if (entry == nullptr || generation != generation_) return;
+  // A node that came back may have got, on its new link, a roster that took it for its earlier self. It then confirms,
+  // and passes on, a state that has missed a commit. Its return is a change, so that roster no longer counts.
+  if (entry == nullptr || generation != generation_ || changed_) return;
   entry->ready = true;
   entry->has_state = true;
 }

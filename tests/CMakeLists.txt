@@ -17,7 +17,7 @@ add_executable(troupe_tests
   actors/population_faults_test.cpp actors/population_test.cpp actors/simulator_test.cpp
   actors/table_saves_test.cpp actors/tables_test.cpp actors/tree_test.cpp
   api/c_test.cpp api/environment_test.cpp api/fuzz_test.cpp api/host_test.cpp api/job_test.cpp api/predictor_test.cpp
-  comm/compression_test.cpp comm/link_test.cpp
+  comm/compression_test.cpp comm/link_test.cpp comm/membership_test.cpp
   core/core_test.cpp
   gpu/pretended_card.cpp gpu/pretended_nccl.cpp gpu/pretended_test.cpp
   listeners/listeners_test.cpp

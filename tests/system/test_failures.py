@@ -129,5 +129,8 @@ def test_nodes_come_back_to_a_coordinator_that_was_frozen(job, tmp_path, start):
             assert any("lost the coordinator" in line for line in worker.stderr)
         coordinator.send_signal(signal.SIGCONT)
         assert any("lost node" in line for line in coordinator.stderr)
+        # The log cannot tell, since the step that was under way may yet be committed, with its four nodes.
+        for _ in workers:
+            assert any(" joined" in line for line in coordinator.stderr)
         wait_for_nodes(out, 4)
     stop_and_compare_with_a_calm_run(coordinator, job, out)
