@@ -40,9 +40,7 @@ Json of_checkpoint(const Checkpoint& checkpoint) {
 }
 
 Json of_folder(const fs::path& folder) {
-  for (const fs::path& place : {folder / "checkpoints", folder}) {
-    if (const auto checkpoint = latest_checkpoint(place)) return of_checkpoint(*checkpoint);
-  }
+  if (const auto checkpoint = latest_checkpoint(folder)) return of_checkpoint(*checkpoint);
   return of_weights(load_weights(folder));
 }
 

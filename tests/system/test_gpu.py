@@ -44,7 +44,7 @@ class WithoutGpu(InScratch):
 
     def test_the_cpu_trains_and_says_that_it_keeps_to_float32(self):
         done = troupe("train", MLP, "--out", self.scratch, *DATA, *sets("steps=2", "precision=bf16"))
-        self.assertIn("this node computes in float32", done.stderr)
+        self.assertIn("and computes in float32", done.stderr)
 
 
 @unittest.skipUnless(CARDS, "there is no GPU")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from PIL import Image
-from safetensors.numpy import save_file
+from safetensors.numpy import load, save_file
 from support import model_in, sets, train, troupe
 from torchvision import transforms
 
@@ -83,7 +83,8 @@ def test_a_folder_and_a_list_train_alike_on_any_placement(job, tmp_path):
     ]
     (tmp_path / "list.csv").write_text("\r\n".join(["file,label", *lines[:-1], lines[-1][:-1] + '"2",', ",,"]))
     train(job, tmp_path / "list", f"--set=data.train={tmp_path}/list.csv", "--processes=2", "--feeders=2")
-    assert model_in(tmp_path / "list") == model_in(tmp_path / "folder")
+    # Only a folder gives the classes names, which the file then holds too.
+    np.testing.assert_equal(load(model_in(tmp_path / "list")), load(model_in(tmp_path / "folder")))
 
 
 @pytest.mark.parametrize("name", ["3.png", "4.JPG"])
