@@ -37,7 +37,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
     parser.add_argument("--python", required=True, help="an interpreter with torch, scikit-learn, gensim and ray[tune]")
-    parser.add_argument("--paddle-python", help="one with paddlepaddle and scikit-learn, to add that peer to ctr")
+    parser.add_argument("--paddle-python", help="one with paddlepaddle 3.0.0 and scikit-learn, to add that peer to ctr")
     parser.add_argument("--blogcatalog", type=Path, help="the folder of its edges.csv and group-edges.csv")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()

@@ -1,6 +1,7 @@
 """The click model on Paddle Fleet's asynchronous parameter server: one server, and one trainer with two threads.
 
 Usage: paddle_ctr.py FOLDER, where torch_sparse.py has written the data. Reading it is left out of the time.
+It needs paddlepaddle 3.0.0 and protobuf 4: later CPU packages are built without the parameter server.
 """
 
 import json
@@ -25,6 +26,7 @@ CLUSTER = {
     "POD_IP": "127.0.0.1",
     "CPU_NUM": "2",
     "OMP_NUM_THREADS": "1",
+    "FLAGS_enable_pir_api": "0",  # the parameter server needs the older kind of program
 }
 
 
