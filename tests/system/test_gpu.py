@@ -43,7 +43,7 @@ class WithoutGpu(InScratch):
         self.assertFalse((self.scratch / "run").exists())
 
     def test_the_cpu_trains_and_says_that_it_keeps_to_float32(self):
-        done = troupe("train", MLP, "--out", self.scratch, *DATA, *sets("steps=2", "precision=bf16"))
+        done = troupe("train", MLP, "--out", self.scratch, *DATA, *sets("steps=2", "precision=tf32"))
         self.assertIn("and computes in float32", done.stderr)
 
 
