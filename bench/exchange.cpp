@@ -25,7 +25,8 @@ class Constant final : public troupe::Model {
 
 struct Steps final : troupe::Listener {
   void on_step(const troupe::StepEvent& event, troupe::Control& /*control*/) override {
-    exchanges.push_back(event.exchange_seconds);
+    // All that is not arithmetic, as the exchange alone leaves out what arrived early, and the commit.
+    exchanges.push_back(event.exchange_seconds + event.wait_seconds);
     wholes.push_back(event.compute_seconds + event.exchange_seconds + event.wait_seconds);
     bytes.push_back(static_cast<double>(event.bytes_sent));
   }

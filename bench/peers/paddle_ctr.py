@@ -6,6 +6,7 @@ It needs paddlepaddle 3.0.0 and protobuf 4: later CPU packages are built without
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -70,6 +71,11 @@ def work(folder: Path) -> None:
     fleet.stop_worker()
 
 
+def is_listening() -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((CLUSTER["POD_IP"], int(CLUSTER["PADDLE_PORT"]))) == 0
+
+
 def main(folder: Path) -> None:
     def start(role: str) -> subprocess.Popen[bytes]:
         environment = os.environ | CLUSTER | {"TRAINING_ROLE": role}
@@ -77,6 +83,8 @@ def main(folder: Path) -> None:
 
     server = start("PSERVER")
     try:
+        while server.poll() is None and not is_listening():
+            time.sleep(0.2)
         if start("TRAINER").wait() != 0:
             raise SystemExit("the trainer failed")
     finally:
