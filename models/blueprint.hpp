@@ -62,6 +62,8 @@ using Operation = std::variant<operation::Linear, operation::Convolution, operat
                                operation::ChannelMeans, operation::BatchNorm, operation::Transpose, operation::Reshape,
                                operation::Sum, formula::Activation, formula::Dropout>;
 
+class MaxPooling;
+
 class BuiltInLayer : public Layer {
  public:
   /// After `build`.
@@ -71,6 +73,10 @@ class BuiltInLayer : public Layer {
   [[nodiscard]] virtual bool is_relu() const { return false; }
   /// Has its passes on the CPU apply a ReLU to the input, if that is free. Returns whether they will.
   virtual bool absorb_relu() { return false; }
+  /// Null unless it is one.
+  [[nodiscard]] virtual const MaxPooling* max_pooling() const { return nullptr; }
+  /// Has its passes on the CPU pool the output, if that is faster. Returns whether they will.
+  virtual bool absorb(const MaxPooling& /*pooling*/) { return false; }
 };
 
 class BuiltInLoss : public Loss {

@@ -74,8 +74,10 @@ class LayerGraph : public Model, public Network {
     bool is_frozen = false;
     /// No output but an auxiliary one depends on it.
     bool is_auxiliary = true;
-    /// A ReLU that the next layer applies, so that its own value is its input.
+    /// Another layer does its work, so that its own value is its input.
     bool is_absorbed = false;
+    /// Of a sample's output, if the layer does the work of the pooling after it.
+    std::optional<std::size_t> pooled_size{};
     AlignedFloats output{};
     LayerPass pass{};
 
@@ -92,7 +94,7 @@ class LayerGraph : public Model, public Network {
   Value in_layout(Value value, Layout wanted);
   [[nodiscard]] bool has_gradient(const Stage& stage) const;
 
-  void absorb_relus();
+  void fuse_layers();
   void forward(const Pass& pass);
   void forward(Stage& stage, const Pass& pass);
   void backward(const Stage& stage, AlignedFloats by_output, std::span<float> gradient);

@@ -3,6 +3,7 @@
 
 #include "core/vector_math.hpp"
 #include "models/cpu/kernels.hpp"
+#include "models/cpu/max_pooling.hpp"
 #include "models/layer_graph.hpp"
 #include "troupe/error.hpp"
 
@@ -139,23 +140,36 @@ std::span<const float> LayerGraph::values_of(std::size_t value) const {
   return stage.is_absorbed ? stage.pass.input : stage.pass.output;
 }
 
-void LayerGraph::absorb_relus() {
+void LayerGraph::fuse_layers() {
   std::vector<std::size_t> uses(stages_.size() + 1);
   for (const Head& head : heads_) ++uses[head.value()];
   for (const Stage& stage : stages_) {
     for (const std::size_t value : stage.sources()) ++uses[value];
   }
-  for (const Stage& stage : stages_) {
-    auto* taker = dynamic_cast<BuiltInLayer*>(stage.layer.get());
-    if (taker == nullptr || stage.wiring.input == 0 || uses[stage.wiring.input] > 1) continue;
-    Stage& before = stages_[stage.wiring.input - 1];
-    const auto* giver = dynamic_cast<const BuiltInLayer*>(before.layer.get());
-    before.is_absorbed = giver != nullptr && giver->is_relu() && taker->absorb_relu();
+  const auto built_in = [](const Stage* stage) {
+    return stage == nullptr ? nullptr : dynamic_cast<BuiltInLayer*>(stage->layer.get());
+  };
+  const auto private_source = [&](const Stage& stage) {
+    return stage.wiring.input > 0 && uses[stage.wiring.input] == 1 ? &stages_[stage.wiring.input - 1] : nullptr;
+  };
+  for (Stage& stage : stages_) {
+    BuiltInLayer* layer = built_in(&stage);
+    Stage* before = private_source(stage);
+    if (layer == nullptr || built_in(before) == nullptr) continue;
+    if (built_in(before)->is_relu() && layer->absorb_relu()) {
+      before->is_absorbed = true;
+      before = private_source(*before);
+    }
+    const MaxPooling* pooling = layer->max_pooling();
+    if (pooling != nullptr && built_in(before) != nullptr && built_in(before)->absorb(*pooling)) {
+      stage.is_absorbed = true;
+      before->pooled_size = pooling->out_size();
+    }
   }
 }
 
 void LayerGraph::forward(const Pass& pass) {
-  if (!std::exchange(has_run_, true)) absorb_relus();
+  if (!std::exchange(has_run_, true)) fuse_layers();
   check_input(pass.batch);
   for (const auto& [name, value, usual] : tunables_)
     *value = pass.hyperparameters.contains(name) ? pass.hyperparameters.at(name) : usual;
@@ -164,11 +178,12 @@ void LayerGraph::forward(const Pass& pass) {
     throw_if_stopped(pass);
     Stage& stage = stages_[i];
     if (stage.is_auxiliary && !pass.training) continue;
+    const std::size_t width = stage.is_absorbed ? 0 : stage.pooled_size.value_or(stage.wiring.output_size);
     stage.pass = {.samples = pass.batch.size(),
                   .training = pass.training && !stage.is_frozen,
                   .weights = stage.wiring.weights.of(pass.weights),
                   .input = values_of(stage.wiring.input),
-                  .output = room_in(stage.output, stage.is_absorbed ? 0 : pass.batch.size() * stage.wiring.output_size),
+                  .output = room_in(stage.output, pass.batch.size() * width),
                   .random = pass.random.fork(i),
                   .statistics = stage.wiring.statistics.of(pass.statistics),
                   .precision = pass.precision};

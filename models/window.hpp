@@ -36,6 +36,20 @@ struct Window {
       }
     }
   }
+
+  /// Calls `visit(out, in, tap)` with the offsets of an output pixel and of each input pixel under it, in one image.
+  template <class Visit>
+  [[gnu::always_inline]] void for_each_pair(Visit visit) const {
+    const std::size_t rows = out_height();
+    const std::size_t columns = out_width();
+    for (std::size_t y = 0, out = 0; y < rows; ++y) {
+      for (std::size_t x = 0; x < columns; ++x, out += channels) {
+        for_each_tap(y, x, [&](std::size_t tap, std::size_t pixel) __attribute__((always_inline)) {
+          visit(out, pixel * channels, tap);
+        });
+      }
+    }
+  }
 };
 
 }  // namespace troupe

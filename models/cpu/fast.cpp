@@ -33,6 +33,15 @@ void multiply(const Product& product) {
   dense_kernels().multiply(product);
 }
 
+template <Kernels (*dense)()>
+std::unique_ptr<Convolution> skipping_zeros(const Window& window, std::size_t out_channels) {
+#ifdef __x86_64__
+  return with_sparse_backward(dense().convolution(window, out_channels), window, out_channels);
+#else
+  return dense().convolution(window, out_channels);
+#endif
+}
+
 }  // namespace
 
 Kernels dense_kernels() {
@@ -49,15 +58,10 @@ bool has_bf16() { return false; }
 
 Kernels fast_kernels([[maybe_unused]] Precision precision) {
 #ifdef TROUPE_WITH_ONEDNN
-  if (precision == Precision::bf16 && has_bf16()) return onednn_bf16_kernels();
+  if (precision == Precision::bf16 && has_bf16())
+    return {onednn_bf16_kernels().multiply, skipping_zeros<onednn_bf16_kernels>};
 #endif
-#ifdef __x86_64__
-  return {multiply, [](const Window& window, std::size_t out_channels) {
-            return with_sparse_backward(dense_kernels().convolution(window, out_channels), window, out_channels);
-          }};
-#else
-  return {multiply, dense_kernels().convolution};
-#endif
+  return {multiply, skipping_zeros<dense_kernels>};
 }
 
 }  // namespace troupe

@@ -149,11 +149,15 @@ class DnnlConvolution final : public Convolution {
  private:
   /// A primitive, with a buffer for the weights in the layout that it prefers.
   struct Operation {
-    void load_weights(const dnnl::stream& stream, memory plain) {
-      dnnl::reorder(plain, weights).execute(stream, plain, weights);
-    }
-    void store_weights(const dnnl::stream& stream, memory plain) {
-      dnnl::reorder(weights, plain).execute(stream, weights, plain);
+    void load_weights(const dnnl::stream& stream, const memory& plain) { reorder(stream, plain, weights); }
+    void store_weights(const dnnl::stream& stream, const memory& plain) { reorder(stream, weights, plain); }
+    void reorder(const dnnl::stream& stream, const memory& from, const memory& to) {
+      if (!reordering) {
+        const dnnl::reorder::primitive_desc chosen(from, to, with_own_scratch());
+        reordering = dnnl::reorder(chosen);
+        reordering_scratch = {chosen.scratchpad_desc(), from.get_engine()};
+      }
+      reordering.execute(stream, {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}, {DNNL_ARG_SCRATCHPAD, reordering_scratch}});
     }
     void run(const dnnl::stream& stream, std::unordered_map<int, memory> arguments) const {
       arguments[DNNL_ARG_SCRATCHPAD] = scratch;
@@ -163,6 +167,8 @@ class DnnlConvolution final : public Convolution {
     dnnl::primitive primitive;
     memory weights;
     memory scratch;
+    dnnl::reorder reordering{};
+    memory reordering_scratch{};
   };
 
   struct Plan {

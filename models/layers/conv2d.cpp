@@ -1,3 +1,9 @@
+#include <algorithm>
+#include <bit>
+
+#include "core/aligned.hpp"
+#include "core/vector_math.hpp"
+#include "models/cpu/max_pooling.hpp"
 #include "models/layers/common.hpp"
 
 namespace troupe {
@@ -27,31 +33,79 @@ class Conv2d final : public BuiltInLayer {
   }
 
   void initialize(std::span<float> weights, Random& random) const override {
-    initialize_by_fan_in(weights, window_.channels / options_.groups * window_.kernel * window_.kernel, random);
+    initialize_by_fan_in(weights, fan_in(), random);
+  }
+
+  // A few samples at a time, the output before pooling never leaves the cache. But each chunk rearranges the weights.
+  bool absorb(const MaxPooling& pooling) override {
+    constexpr std::size_t cached_floats = 1U << 17U;
+    if (pooling.in_size() > cached_floats || options_.out * fan_in() > cached_floats / 4) return false;
+    pooling_ = pooling;
+    chunk_ = std::min<std::size_t>(std::bit_floor(cached_floats / pooling.in_size()), 64);
+    unpooled_.resize(chunk_ * pooling.in_size());
+    return true;
   }
 
   void forward(const LayerPass& pass) override {
     if (std::exchange(precision_, pass.precision) != pass.precision)
       convolution_ = grouped_convolution(fast_kernels(pass.precision), window_, options_.out, options_.groups);
-    const float* bias = options_.bias ? pass.weights.last(options_.out).data() : nullptr;
-    convolution_->forward(pass.samples, pass.input.data(), pass.weights.data(), bias, pass.output.data());
+    if (!pooling_) return convolve(pass, {0, pass.samples}, pass.output.data());
+    for (std::size_t first = 0; first < pass.samples; first += chunk_) {
+      const Range samples{first, std::min(first + chunk_, pass.samples)};
+      convolve(pass, samples, unpooled_.data());
+      pooling_->forward(samples, unpooled_.data(), &pass.output[first * pooling_->out_size()]);
+    }
   }
 
   void backward(const LayerPass& pass, const LayerGradients& gradients) override {
-    convolution_->weights_gradient(pass.samples, pass.input.data(), gradients.output.data(), gradients.weights.data());
+    if (!pooling_) return differentiate(pass, {0, pass.samples}, gradients);
+    chunk_gradient_.resize(gradients.weights.size());
+    std::ranges::fill(gradients.weights, 0.0F);
+    for (std::size_t first = 0; first < pass.samples; first += chunk_) {
+      const Range samples{first, std::min(first + chunk_, pass.samples)};
+      pooling_->backward(samples, &gradients.output[first * pooling_->out_size()], unpooled_.data());
+      differentiate(pass, samples,
+                    {.output = std::span(unpooled_).first(samples.size() * pooling_->in_size()),
+                     .input = gradients.input,
+                     .weights = chunk_gradient_});
+      add(gradients.weights.data(), chunk_gradient_.data(), gradients.weights);
+    }
+  }
+
+ private:
+  [[nodiscard]] std::size_t fan_in() const {
+    return window_.channels / options_.groups * window_.kernel * window_.kernel;
+  }
+  [[nodiscard]] std::size_t offset_of(Range samples) const {
+    return samples.begin * window_.height * window_.width * window_.channels;
+  }
+
+  void convolve(const LayerPass& pass, Range samples, float* output) {
+    const float* bias = options_.bias ? pass.weights.last(options_.out).data() : nullptr;
+    convolution_->forward(samples.size(), pass.input.data() + offset_of(samples), pass.weights.data(), bias, output);
+  }
+
+  /// The output's gradient is of those samples alone, and the input's of all.
+  void differentiate(const LayerPass& pass, Range samples, const LayerGradients& gradients) {
+    convolution_->weights_gradient(samples.size(), pass.input.data() + offset_of(samples), gradients.output.data(),
+                                   gradients.weights.data());
     if (options_.bias) {
       sum_columns(gradients.output.size() / options_.out, options_.out, gradients.output.data(),
                   gradients.weights.last(options_.out).data());
     }
     if (gradients.input.empty()) return;
-    convolution_->input_gradient(pass.samples, gradients.output.data(), pass.weights.data(), gradients.input.data());
+    convolution_->input_gradient(samples.size(), gradients.output.data(), pass.weights.data(),
+                                 gradients.input.data() + offset_of(samples));
   }
 
- private:
   Conv2dOptions options_;
   Window window_;
   std::optional<Precision> precision_;
   std::unique_ptr<Convolution> convolution_;
+  std::optional<MaxPooling> pooling_;
+  std::size_t chunk_ = 0;
+  AlignedFloats unpooled_;
+  std::vector<float> chunk_gradient_;
 };
 
 }  // namespace

@@ -114,6 +114,34 @@ TEST(MaxPooling, GivesTheSameWithAReluJustBeforeItAsWithALayerBetween) {
   EXPECT_EQ(gradient_and_loss(false, true), gradient_and_loss(true, true));
 }
 
+TEST(MaxPooling, GivesTheSameChunkByChunkInsideAConvolutionAsApart) {
+  Random random(2);
+  // In chunks of 8 and 32, each with a remainder.
+  Batch batch({{"input", ColumnType::dense, {3, 30, 30}}, {"target"}}, 37);
+  std::ranges::copy(random_values(batch.dense("input").size(), random), batch.dense("input").begin());
+  const auto gradient_and_loss = [&](const LayerFactory& between, const std::vector<LayerFactory>& pooling) {
+    std::vector<LayerFactory> layers;
+    for (const Conv2dOptions& options : {Conv2dOptions{16, 3, 1, 1}, Conv2dOptions{16, 3, 1, 1, false, 2}}) {
+      layers.push_back(conv2d(options));
+      if (between) layers.push_back(between);
+      layers.insert(layers.end(), pooling.begin(), pooling.end());
+    }
+    layers.insert(layers.end(), {flatten(), linear(1)});
+    const std::unique_ptr<Model> model = sequential({3, 30, 30}, layers, mse())();
+    std::vector<float> weights(total_size(model->spec().tensors));
+    Random fixed(3);
+    model->initialize(weights, fixed);
+    Pass pass{.weights = weights, .batch = batch, .training = true};
+    std::vector<float> values(weights.size(), NAN);
+    const double loss = model->gradient(pass, values);
+    values.push_back(static_cast<float>(loss));
+    return values;
+  };
+  for (const auto& pooling : {std::vector{relu(), max_pool2d({2})}, std::vector{max_pool2d({3, 2})}}) {
+    EXPECT_THAT(gradient_and_loss({}, pooling), near(gradient_and_loss(dropout(0), pooling), 1e-4F));
+  }
+}
+
 TEST(TopKAccuracy, CountsTargetsAmongTheHighest) {
   Batch batch({{"target", ColumnType::integer}}, 4);
   std::ranges::copy(std::array{0, 1, 2, 0}, batch.integers("target").begin());
