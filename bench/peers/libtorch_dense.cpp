@@ -2,7 +2,11 @@
 // Usage: libtorch_dense mlp|cnn FOLDER SEED, with Fashion-MNIST unpacked in the folder.
 
 #include <torch/data/datasets/mnist.h>
-#include <torch/nn/modules.h>
+#include <torch/nn/modules/activation.h>
+#include <torch/nn/modules/container/sequential.h>
+#include <torch/nn/modules/conv.h>
+#include <torch/nn/modules/linear.h>
+#include <torch/nn/modules/pooling.h>
 #include <torch/optim/adam.h>
 #include <torch/utils.h>
 

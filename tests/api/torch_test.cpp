@@ -32,7 +32,7 @@ struct Awkward : nn::Module {
     frozen->weight.requires_grad_(false);
   }
 
-  torch::Tensor forward(torch::Tensor x) { return frozen(tied(again(norm(first(x.mul_(2))).tanh()))) + mask; }
+  torch::Tensor forward(const torch::Tensor& x) { return frozen(tied(again(norm(first(x.mul_(2))).tanh()))) + mask; }
 };
 
 torch::Tensor as_tensor(std::span<const float> values) { return detail::torch_view(values, torch::kCPU).clone(); }
@@ -161,7 +161,7 @@ TEST_F(Torch, DropoutEndsInTheSameBitsOnAnyClusterAndLeavesTheHostsGeneratorAlon
 
 struct Scale : nn::Module {
   torch::Tensor factor = register_parameter("factor", torch::full({}, 3.0F));
-  torch::Tensor forward(const TorchColumns& columns) { return factor * columns.at("x"); }
+  [[nodiscard]] torch::Tensor forward(const TorchColumns& columns) const { return factor * columns.at("x"); }
 };
 
 TEST(TorchLoss, ValuesForEachSampleAreWeightedAndAMeanIsRefused) {
@@ -182,20 +182,20 @@ TEST(TorchLoss, ValuesForEachSampleAreWeightedAndAMeanIsRefused) {
               testing::ThrowsMessage<InputError>(HasSubstr("for each sample")));
 }
 
-struct Clamping : nn::LinearImpl {
-  Clamping() : nn::LinearImpl(4, 3) {}
+struct Clamping : nn::Module {
+  nn::Linear linear = register_module("linear", nn::Linear(4, 3));
   torch::Tensor forward(const torch::Tensor& x) {
-    bias.detach().clamp_(-1, 1);
-    return nn::LinearImpl::forward(x);
+    linear->bias.detach().clamp_(-1, 1);
+    return linear(x);
   }
 };
 
-struct Observing : nn::LinearImpl {
+struct Observing : nn::Module {
   torch::Tensor least = register_buffer("least", torch::full({}, INFINITY));
-  Observing() : nn::LinearImpl(4, 3) {}
+  nn::Linear linear = register_module("linear", nn::Linear(4, 3));
   torch::Tensor forward(const torch::Tensor& x) {
     least.copy_(torch::min(least, x.min()));
-    return nn::LinearImpl::forward(x);
+    return linear(x);
   }
 };
 
@@ -228,7 +228,7 @@ TEST_F(Torch, MistakesAreNamed) {
   EXPECT_THAT(run(job).stop.detail,
               testing::AllOf(HasSubstr("cannot be multiplied"), testing::Not(HasSubstr("frame #"))));
   job.model = torch_model([] { return std::make_shared<Clamping>(); }, nn::CrossEntropyLoss());
-  EXPECT_THAT(run(job).stop.detail, HasSubstr("forward changed the parameter \"bias\""));
+  EXPECT_THAT(run(job).stop.detail, HasSubstr("forward changed the parameter \"linear.bias\""));
   const auto in_double = [] {
     nn::Linear linear(4, 3);
     linear->to(torch::kFloat64);
