@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
@@ -47,7 +48,8 @@ def libtorch(setup: Setup, model: str) -> Runner:
     libraries = [f"-L{torch}/lib", f"-Wl,-rpath,{torch}/lib", "-ltorch_cpu", "-lc10"]
     output_of("g++", "-std=c++20", "-O1", PEERS / "libtorch_dense.cpp", "-o", program, *headers, *libraries)
     for packed in FASHION_MNIST.glob("*.gz"):
-        (setup.scratch / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
+        with gzip.open(packed) as source, (setup.scratch / packed.stem).open("wb") as file:
+            shutil.copyfileobj(source, file)
     return lambda seed: report_of(program, model, setup.scratch, str(seed))
 
 

@@ -56,7 +56,7 @@ def report_of(*command: str | Path) -> Report:
 
 
 def usage_of(*command: str | Path) -> Report:
-    """Its time, and the peak memory of its largest process."""
+    """Its time, and the peak memory of its largest process. That is never below this script's own peak."""
     with tempfile.TemporaryFile("w+") as printed:
         began = time.perf_counter()
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=printed, stderr=printed).pid, 0)

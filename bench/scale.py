@@ -1,6 +1,7 @@
 """Measures how time and memory grow with the job, and a step with the processes. See docs/scaling.md."""
 
 import gzip
+import shutil
 import struct
 import tempfile
 from collections.abc import Callable
@@ -17,9 +18,12 @@ def mlp(folder: Path, *changes: str) -> Report:
 
 def more_data(times: int, folder: Path) -> Report:
     for name, header in [("images-idx3", 16), ("labels-idx1", 8)]:
-        raw = gzip.decompress((FASHION_MNIST / f"train-{name}-ubyte.gz").read_bytes())
-        with (folder / name).open("wb") as file:
-            file.writelines([raw[:4], struct.pack(">I", 60000 * times), raw[8:header], *[raw[header:]] * times])
+        with gzip.open(FASHION_MNIST / f"train-{name}-ubyte.gz") as source, (folder / name).open("wb") as file:
+            head = source.read(header)
+            file.write(head[:4] + struct.pack(">I", 60000 * times) + head[8:])
+            for _ in range(times):
+                source.seek(header)
+                shutil.copyfileobj(source, file)
     return mlp(folder, "epochs=1", f"data.train={{inputs='{folder}/images-idx3',labels='{folder}/labels-idx1'}}")
 
 
