@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from support import ROOT, SMALL_JOB, TROUPE
+from support import ROOT, SMALL_JOB, TROUPE, Background
 
 
 @pytest.fixture
@@ -35,11 +35,10 @@ def start():
     processes = []
 
     def start_one(*arguments, under=(), **options):
-        options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True} | options
-        processes.append(subprocess.Popen([*under, TROUPE, *map(str, arguments)], **options))
+        options = {"start_new_session": True} | options
+        processes.append(Background([*under, TROUPE, *map(str, arguments)], **options))
         return processes[-1]
 
     yield start_one
     for process in processes:
-        process.kill()
-        process.communicate()
+        process.end()

@@ -3,6 +3,7 @@ import os
 import re
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -107,8 +108,39 @@ def wait_for_nodes(out, count):
     wait_until(lambda: (event := latest_step_event(out))["step"] > since and event["nodes"] == count)
 
 
+class Background(subprocess.Popen):
+    """A process whose standard error goes to a file: it would block on a pipe that the test is not reading."""
+
+    def __init__(self, command, **options):
+        self.log = tempfile.TemporaryFile()  # noqa: SIM115
+        self.heard = 0
+        super().__init__(command, **{"stderr": self.log} | options)
+
+    def wait(self, timeout=300):
+        return super().wait(timeout)
+
+    def said_so_far(self):
+        return os.pread(self.log.fileno(), os.fstat(self.log.fileno()).st_size, 0).decode(errors="replace")
+
+    def said(self):
+        """All of it, once the process has ended."""
+        self.wait()
+        return self.said_so_far()
+
+    def wait_to_hear(self, pattern):
+        """The next match, after the one that was last waited for."""
+        match = wait_until(lambda: re.compile(pattern).search(self.said_so_far(), self.heard))
+        self.heard = match.end()
+        return match
+
+    def end(self):
+        self.kill()
+        print(*self.args, self.said()[-4000:])
+        self.log.close()
+
+
 def address_of(coordinator):
-    return re.search(r"waiting at (\S+)", coordinator.stderr.readline())[1]
+    return coordinator.wait_to_hear(r"waiting at (\S+)\s")[1]
 
 
 def stop_and_compare_with_a_calm_run(coordinator, job, out, *changes):

@@ -73,7 +73,7 @@ def test_sigterm_leaves_without_costing_a_step(job, tmp_path, cluster):
     coordinator, _, workers = cluster()
     workers[0].terminate()
     assert workers[0].wait() == 130
-    assert "this node left the run" in workers[0].stderr.read()
+    assert "this node left the run" in workers[0].said()
     wait_for_nodes(tmp_path / "out", 2)
     assert stop_and_compare_with_a_calm_run(coordinator, job, tmp_path / "out")["repeated_steps"] == 0
 
@@ -99,7 +99,7 @@ def test_nodes_give_up_on_a_coordinator_that_is_killed_or_frozen(cluster, how):
     coordinator.send_signal(how)
     for worker in workers:
         assert worker.wait(timeout=60) == 1
-        assert "failed: lost the coordinator" in worker.stderr.read()
+        assert "failed: lost the coordinator" in worker.said()
 
 
 def test_thirty_two_processes(job, tmp_path):
@@ -126,11 +126,11 @@ def test_nodes_come_back_to_a_coordinator_that_was_frozen(job, tmp_path, start):
     for _ in range(3):
         coordinator.send_signal(signal.SIGSTOP)
         for worker in workers:
-            assert any("lost the coordinator" in line for line in worker.stderr)
+            worker.wait_to_hear("lost the coordinator")
         coordinator.send_signal(signal.SIGCONT)
-        assert any("lost node" in line for line in coordinator.stderr)
+        coordinator.wait_to_hear("lost node")
         # The log cannot tell, since the step that was under way may yet be committed, with its four nodes.
         for _ in workers:
-            assert any(" joined" in line for line in coordinator.stderr)
+            coordinator.wait_to_hear(" joined")
         wait_for_nodes(out, 4)
     stop_and_compare_with_a_calm_run(coordinator, job, out)

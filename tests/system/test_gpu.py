@@ -8,7 +8,19 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from support import ENDLESS, ROOT, TROUPE, address_of, model_in, result_in, sets, train, troupe, wait_for_nodes
+from support import (
+    ENDLESS,
+    ROOT,
+    TROUPE,
+    Background,
+    address_of,
+    model_in,
+    result_in,
+    sets,
+    train,
+    troupe,
+    wait_for_nodes,
+)
 
 FASHION = Path(os.environ.get("TROUPE_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 DATA = sets(
@@ -66,13 +78,8 @@ class OnGpu(InScratch):
         """NCCL refuses two ranks on one card of one host, so nodes that must share a card pose as other hosts."""
         posing = {"NCCL_HOSTID": f"host{number}", "NCCL_NET": "Socket"} if CARDS < 3 else {}
         command = [TROUPE, *map(str, arguments), f"--device=cuda:{number % CARDS}", f"--exchange={exchange}"]
-        process = subprocess.Popen(
-            [*command, "--failure-timeout=3"],
-            env=os.environ | posing | {"NCCL_SOCKET_IFNAME": "lo"},
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        self.addCleanup(lambda: (process.kill(), print(f"node {number}: {process.communicate()[1]}")))
+        process = Background([*command, "--failure-timeout=3"], env=os.environ | posing | {"NCCL_SOCKET_IFNAME": "lo"})
+        self.addCleanup(process.end)
         return process
 
     def test_nccl_buckets_give_the_sum_that_the_host_does(self):

@@ -128,7 +128,7 @@ def test_paddles_variables_give_the_roles(jobs, tmp_path, start):
         start("train", jobs / "click.toml", "--out", tmp_path, "--trainers=1", env=shared | role) for role in roles
     ]
     assert [node.wait() for node in nodes] == [0, 0, 0, 0]
-    assert "with 2 trainers on 4 nodes" in nodes[0].stderr.read()
+    assert "with 2 trainers on 4 nodes" in nodes[0].said()
     assert len(list(tmp_path.glob("model.tables/*.rows"))) == 2
 
 
@@ -185,8 +185,8 @@ def test_with_one_copy_every_node_is_restarted_in_turn(jobs, tmp_path, start, cl
     coordinator.kill()
     coordinator.wait()
     coordinator = cluster.coordinator(address, "--resume")
-    assert any("the servers still hold step" in line for line in coordinator.stderr)
-    assert any("resuming" in line for line in coordinator.stderr)
+    coordinator.wait_to_hear("the servers still hold step")
+    coordinator.wait_to_hear("resuming")
     wait_for_nodes(out, 3)
     stop_and_compare_with_a_calm_run(coordinator, jobs / "click.toml", out)
 

@@ -35,7 +35,7 @@ def test_the_example_ends_in_the_same_bits_when_a_process_is_killed(tmp_path, st
     worker = start("join", address_of(coordinator), "--trainers=1")
     wait_until(lambda: (out / "metrics.jsonl").exists() and b'"step":500,' in (out / "metrics.jsonl").read_bytes())
     worker.kill()
-    assert "lost node 1" in coordinator.stderr.read()
+    assert "lost node 1" in coordinator.said()
     assert model_in(out) == model_in(tmp_path / "calm")
     assert result_in(out)["leaderboard"] == calm["leaderboard"]
     train(out / "replay.toml", tmp_path / "replay")

@@ -1,13 +1,24 @@
 """Runs that span real processes."""
 
 import os
-import re
 import subprocess
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from support import BUILD, children_of, has_ended, model_in, result_in, sets, step_in, train, troupe, wait_until
+from support import (
+    BUILD,
+    address_of,
+    children_of,
+    has_ended,
+    model_in,
+    result_in,
+    sets,
+    step_in,
+    train,
+    troupe,
+    wait_until,
+)
 
 FAULTY_HOST = BUILD / "bin" / "faulty_host"
 
@@ -15,7 +26,7 @@ FAULTY_HOST = BUILD / "bin" / "faulty_host"
 def test_listen_and_join(job, tmp_path, start):
     train(job, tmp_path / "alone")
     coordinator = start("train", job, "--out", tmp_path / "out", "--listen=127.0.0.1:0", "--nodes=3", "--trainers=1")
-    address = re.search(r"127\.0\.0\.1:\d+", coordinator.stderr.readline())[0]
+    address = address_of(coordinator)
     other_data = f"--set=data.train.inputs={tmp_path}/other.npy"
     np.save(tmp_path / "other.npy", np.load(tmp_path / "train_x.npy") + 1)
     assert "data.train is 500 samples" in troupe("join", address, other_data, status=2).stderr

@@ -83,7 +83,7 @@ def test_watchers_come_and_go_and_the_report_follows_a_loss(job, tmp_path, start
     watchers = [start("watch", address) for _ in range(3)]
     killed, frozen, staying = watchers
     for watcher in watchers:
-        assert any("loss" in line for line in watcher.stderr)
+        watcher.wait_to_hear("loss")
     time.sleep(3)  # past the first heartbeat
     killed.kill()
     frozen.send_signal(signal.SIGSTOP)
@@ -92,5 +92,5 @@ def test_watchers_come_and_go_and_the_report_follows_a_loss(job, tmp_path, start
     wait_until(lambda: (out / "report.html").exists() and "was lost" in Page(out).text)
     stop_and_compare_with_a_calm_run(coordinator, job, out)
     assert staying.wait() == 130
-    assert "cancelled" in staying.stderr.read()
+    assert "cancelled" in staying.said()
     assert [bool(node.get("cause_of_loss")) for node in result_in(out)["nodes"]].count(True) == 1

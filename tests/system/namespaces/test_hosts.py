@@ -134,7 +134,7 @@ def test_partitions(job, tmp_path, start, tls):
     # Both still reach the coordinator, which drops the newer.
     with partition(2, 3):
         assert workers[0].wait(timeout=60) == 1
-        assert "cannot reach 10.77.0.2" in workers[0].stderr.read()
+        assert "cannot reach 10.77.0.2" in workers[0].said()
         wait_for_nodes(out, 2)
     stop_and_compare_with_a_calm_run(coordinator, job, out)
 
@@ -155,7 +155,7 @@ def test_a_name_that_means_loopback_is_a_wrong_advertised_address(job, tmp_path,
     wait_for_nodes(tmp_path / "out", 2)
     misled = start("join", "10.77.0.1:7002", "--advertise=127.0.1.1", *tls, under=on(3))
     assert misled.wait(timeout=60) == 1
-    assert "advertises 127.0.1.1:" in misled.stderr.read()
+    assert "advertises 127.0.1.1:" in misled.said()
     start("join", "10.77.0.1:7002", "--listen=0.0.0.0:7003", "--advertise=10.77.0.3", *tls, under=on(3))
     wait_for_nodes(tmp_path / "out", 3)
 
