@@ -34,7 +34,7 @@ target_compile_features(troupe PUBLIC cxx_std_20)
 target_include_directories(troupe PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_options(troupe PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
-# A minor release may add fields to the API's structures, so programs are then compiled again. The GPU modules lie beside it.
+# A minor release may add fields to the C++ API's structures, so programs are then compiled again. The GPU modules lie beside it.
 set_target_properties(troupe PROPERTIES VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} BUILD_RPATH $ORIGIN INSTALL_RPATH $ORIGIN)
 

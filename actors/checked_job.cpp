@@ -104,6 +104,35 @@ void check_data(CheckedJob& checked, Split split, const std::string& key) {
                                      ? fmt::format("local data ({})", to_text(schema))
                                      : fmt::format("{} ({}) with fingerprint {:016x}", counted(data->size(), "sample"),
                                                    to_text(schema), holding.key);
+  // Each node would otherwise scale its columns and number its classes in its own way.
+  if (const Notes notes = data->notes(); data->is_local() && !notes.empty()) {
+    Hash hash;
+    for (const auto& [name, note] : notes) hash.add(name).add(note);
+    checked.shared_settings[key] +=
+        fmt::format(", whose classes and coding have the fingerprint {:016x}", hash.value());
+  }
+}
+
+/// Data that was coded apart from the rest has the right shape and the wrong meaning.
+void check_codings(const CheckedJob& checked) {
+  const Job& job = checked.job;
+  std::string source = "model.init";
+  // A model may go on to learn other classes, but not from inputs that are scaled or ordered anew.
+  Notes expected = job.train && !job.init.notes().contains("csv") ? Notes() : job.init.notes();
+  for (const auto& [key, data] :
+       {std::pair{"data.train", job.train}, {"data.validation", job.validation}, {"data.test", job.test}}) {
+    if (!data) continue;
+    Notes notes = data->notes();
+    const auto differs = [&](const char* note) {
+      return notes.contains(note) && expected.contains(note) && notes[note] != expected[note];
+    };
+    require(!differs("csv"), "{} is coded differently from {}; read it with `like` set to the notes of that", key,
+            source);
+    require(!differs("classes"), "{} has other classes than {}, or has them in another order", key, source);
+    if (!expected.empty()) continue;
+    expected = std::move(notes);
+    source = key;
+  }
 }
 
 void check_optimizer(CheckedJob& checked) {
@@ -242,6 +271,7 @@ CheckedJob::CheckedJob(Job unchecked) : job(std::move(unchecked)) {
   check_data(*this, Split::train, "data.train");
   check_data(*this, Split::validation, "data.validation");
   check_data(*this, Split::test, "data.test");
+  check_codings(*this);
   check_optimizer(*this);
   check_groups(*this);
   check_steps(*this);

@@ -112,6 +112,8 @@ struct CheckedJob {
   std::array<Holding, 3> holdings;
   std::array<bool, 3> local{};
   std::vector<std::string> unreadable;
+  /// About settings that have no effect.
+  std::vector<std::string> warnings;
   /// Has only the notes, which all of the run's weights share.
   Weights noted;
   std::shared_ptr<SampleQueue> stream;

@@ -14,9 +14,9 @@ namespace troupe {
 namespace {
 
 double weight_of(const Batch& batch) {
-  if (batch.weights().empty()) return static_cast<double>(batch.size());
+  if (batch.sample_weights().empty()) return static_cast<double>(batch.size());
   double sum = 0;
-  for (const float weight : batch.weights()) {
+  for (const float weight : batch.sample_weights()) {
     if (weight < 0) reject("a sample has the negative weight {}", weight);
     sum += weight;
   }

@@ -78,7 +78,7 @@ Job JobFile::job(const fs::path& out) const {
   JobKeys keys = parsed_->keys;
   Job job = job_for_joining();
   if (keys.init) job.init = load_weights(*keys.init);
-  if (!keys.fresh.empty()) job.init = with_fresh_tensors(job.init, *job.model(), keys.fresh, job.seed);
+  if (!keys.fresh.empty()) job.init = with_fresh_tensors(job.init, job.model, keys.fresh, job.seed);
   job.listeners.push_back(nan_stop(keys.nan_stop));
   if (keys.early_stopping) job.listeners.push_back(early_stopping(*keys.early_stopping));
   if (keys.progress) job.listeners.push_back(progress_bar());

@@ -105,8 +105,7 @@ void apply_override(toml::table& root, std::string_view assignment) {
   require_shallow_keys(assignment, "an override");
   const std::string_view key = trimmed(assignment.substr(0, equals));
   const toml::path path = path_of(key);
-  require(!path.empty() && path[path.size() - 1].type() == toml::path_component_type::key,
-          "the override's key \"{}\" is not valid", key);
+  require(!path.empty(), "the override's key \"{}\" is not valid", key);
   toml::node* parent = &root;
   for (std::size_t i = 0; i + 1 < path.size() && parent != nullptr; ++i) {
     if (path[i].type() == toml::path_component_type::array_index) {
@@ -119,9 +118,17 @@ void apply_override(toml::table& root, std::string_view assignment) {
       parent = nullptr;
     }
   }
-  require(parent != nullptr && parent->is_table(), "cannot set {}: the job has no table {}", key, path.parent().str());
-  parent->as_table()->insert_or_assign(path[path.size() - 1].key(),
-                                       *parse_value(std::string(trimmed(assignment.substr(equals + 1)))).get("value"));
+  const toml::table parsed = parse_value(std::string(trimmed(assignment.substr(equals + 1))));
+  const toml::path_component& last = path[path.size() - 1];
+  if (last.type() == toml::path_component_type::key) {
+    require(parent != nullptr && parent->is_table(), "cannot set {}: the job has no table {}", key,
+            path.parent().str());
+    parent->as_table()->insert_or_assign(last.key(), *parsed.get("value"));
+  } else {
+    toml::array* list = parent == nullptr ? nullptr : parent->as_array();
+    require(list != nullptr && last.index() < list->size(), "cannot set {}: the job has no such entry", key);
+    list->replace(list->cbegin() + static_cast<std::ptrdiff_t>(last.index()), *parsed.get("value"));
+  }
   join_setting_names(root);
 }
 

@@ -72,6 +72,7 @@ Run Runtime::start(Job job) {
   equip(*node);
   const CheckedJob& checked = node->checked;
   for (const std::string& cause : checked.unreadable) state.log.warn("left out {}", cause);
+  for (const std::string& warning : checked.warnings) state.log.warn("{}", warning);
   if (state.setup.placement.trainers == 0 && std::ranges::count(checked.local, true) > 0) {
     require(state.setup.role == NodeRole::server, "a node with local data needs a trainer");
     state.log.info("this node is a server, so its local data is not used");

@@ -102,7 +102,8 @@ void add_cluster(CLI::App& command, RuntimeOptions& runtime) {
   add_seconds(command, "--failure-timeout", runtime.failure_timeout,
               "Silence after which a node counts as lost (default: 10)");
   add_seconds(command, "--join-timeout", runtime.join_timeout, "How long nodes wait for each other (default: 300)");
-  command.add_flag_callback("--quiet", [&] { runtime.log = nullptr; }, "Print no log lines");
+  command.add_flag_callback(
+      "--quiet", [&] { runtime.log = nullptr; }, "Print no log lines; progress is the job's listeners.progress");
 }
 
 CLI::Option* add_processes(CLI::App& command, Arguments& arguments) {

@@ -8,13 +8,40 @@
 #include "commands.hpp"
 
 namespace troupe::cli {
+namespace {
+
+/// Empty unless the weights are a checkpoint, or a run's folder that has one.
+Settings settings_in_training(const std::filesystem::path& weights) {
+  try {
+    if (weights.extension() == ".ckpt") return Checkpoint::load(weights).settings();
+    const auto checkpoint = is_directory(weights) ? latest_checkpoint(weights) : std::nullopt;
+    return checkpoint ? checkpoint->settings() : Settings();
+  } catch (const InputError&) {
+    // A damaged checkpoint does not spoil the model beside it.
+    return {};
+  }
+}
+
+/// Weights fit any model with the same tensors, so a forgotten --set would go unnoticed.
+void warn_of_changes(const ModelFactory& model, const std::filesystem::path& weights) {
+  const Settings trained = settings_in_training(weights);
+  for (const auto& [key, value] : model()->spec().settings) {
+    const auto found = trained.find("model." + key);
+    if (found != trained.end() && found->second != value)
+      say(fmt::format("model.{} is {} in this job, but was {} in training", key, value, found->second));
+  }
+}
+
+}  // namespace
 
 int eval(const Arguments& arguments) {
   const JobFile file = JobFile::load(arguments.job, arguments.overrides);
   RuntimeOptions options = arguments.runtime;
   options.log = nullptr;
   Runtime runtime(options);
-  const Result result = runtime.start(file.job_for_evaluating(load_weights(arguments.weights))).wait();
+  const Job job = file.job_for_evaluating(load_weights(arguments.weights));
+  warn_of_changes(job.model, arguments.weights);
+  const Result result = runtime.start(job).wait();
   if (!result.ok() || !result.validation) return conclude(result);
   if (runtime.is_coordinator()) fmt::print("{}\n", to_json(*result.validation));
   return succeeded;
@@ -26,7 +53,9 @@ int predict(const Arguments& arguments) {
   const Weights weights = load_weights(arguments.weights);
   const Data inputs = file.read_inputs(arguments.input, weights.notes());
   Batch batch(inputs->schema());
-  const Predictor predictor(file.model(batch.schema()), weights);
+  const ModelFactory model = file.model(batch.schema());
+  warn_of_changes(model, arguments.weights);
+  const Predictor predictor(model, weights);
 
   for (std::uint64_t first = 0; first < inputs->size(); first += batch_size) {
     std::vector<std::uint64_t> indices(std::min(batch_size, inputs->size() - first));

@@ -5,7 +5,7 @@ install(TARGETS troupe EXPORT troupe)
 install(DIRECTORY include/troupe TYPE INCLUDE)
 # The library's dependencies are all private, so the exported target is the whole config.
 install(EXPORT troupe NAMESPACE troupe:: FILE troupe-config.cmake DESTINATION ${config_dir})
-write_basic_package_version_file(troupe-config-version.cmake COMPATIBILITY SameMajorVersion)
+write_basic_package_version_file(troupe-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/troupe-config-version.cmake DESTINATION ${config_dir})
 
 # Relative, so that it is right under any prefix.

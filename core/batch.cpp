@@ -64,7 +64,7 @@ void Batch::set_keys(std::string_view name, std::size_t sample, std::span<const 
   append_keys(column, sample, keys, values);
 }
 
-std::span<const float> Batch::weights() const {
+std::span<const float> Batch::sample_weights() const {
   return find("weight") == nullptr ? std::span<const float>() : dense("weight");
 }
 

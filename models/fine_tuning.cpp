@@ -40,12 +40,13 @@ ModelFactory frozen(ModelFactory model, std::vector<std::string> patterns) {
   };
 }
 
-Weights with_fresh_tensors(const Weights& given, const Model& model, const std::vector<std::string>& patterns,
+Weights with_fresh_tensors(const Weights& given, const ModelFactory& model, const std::vector<std::string>& patterns,
                            std::uint64_t seed) {
-  const std::vector<Tensor> own = model.spec().tensors;
+  const std::unique_ptr<Model> made = model();
+  const std::vector<Tensor> own = made->spec().tensors;
   std::vector<float> first(total_size(own));
   Random random = random_for(seed, Draw::first_weights);
-  model.initialize(first, random);
+  made->initialize(first, random);
   const Weights fresh(own, std::move(first));
   std::vector<Tensor> all = given.tensors();
   all.insert(all.end(), own.begin(), own.end());

@@ -5,6 +5,7 @@
 
 #include "core/check.hpp"
 #include "core/text.hpp"
+#include "models/blueprint.hpp"
 #include "models/cpu/kernels.hpp"
 
 namespace troupe {
@@ -29,7 +30,7 @@ void with_target(const std::string& target, const Batch& batch, const std::funct
   } else {
     std::ranges::copy(batch.integers(target), own.integers("target").begin());
   }
-  if (!batch.weights().empty()) std::ranges::copy(batch.weights(), own.dense("weight").begin());
+  if (!batch.sample_weights().empty()) std::ranges::copy(batch.sample_weights(), own.dense("weight").begin());
   use(own);
 }
 
@@ -79,12 +80,18 @@ void Head::check(const Schema& schema) const {
   options_.loss->check(value_.shape, options_.target == "target" ? schema : schema_for(options_.target, schema));
 }
 
+void Head::check_targets(const Batch& batch) const {
+  with_target(options_.target, batch, [this](const Batch& own) {
+    dynamic_cast<const BuiltInLoss&>(*options_.loss).check_targets(own, width());
+  });
+}
+
 double Head::apply_loss(std::span<const float> outputs, const Batch& batch, std::span<float> gradient) {
   losses_.resize(batch.size());
   std::ranges::fill(gradient, 0.0F);
   with_target(options_.target, batch,
               [&](const Batch& own) { options_.loss->compute(outputs, own, losses_, gradient); });
-  const std::span<const float> weights = batch.weights();
+  const std::span<const float> weights = batch.sample_weights();
   const std::size_t each = width();
   double total = 0;
   for (std::size_t sample = 0; sample < losses_.size(); ++sample) {

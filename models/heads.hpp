@@ -15,6 +15,8 @@ class Head {
   [[nodiscard]] const OutputOptions& options() const { return options_; }
   [[nodiscard]] std::string description() const;
   void check(const Schema& schema) const;
+  /// Only for a built-in loss.
+  void check_targets(const Batch& batch) const;
 
   /// Returns its share of the network's summed loss, and writes the derivative by the outputs.
   double apply_loss(std::span<const float> outputs, const Batch& batch, std::span<float> gradient);

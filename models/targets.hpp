@@ -9,7 +9,7 @@ namespace troupe {
 /// The column "target" as numbers, whether it is dense or integer, with the samples' weights.
 class Targets {
  public:
-  explicit Targets(const Batch& batch) : samples_(batch.size()), weights_(batch.weights()) {
+  explicit Targets(const Batch& batch) : samples_(batch.size()), weights_(batch.sample_weights()) {
     const Column* column = batch.find("target");
     if (column != nullptr && column->type == ColumnType::integer) {
       integers_ = batch.integers("target");

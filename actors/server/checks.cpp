@@ -20,6 +20,11 @@ void check_mode(CheckedJob& checked, ParameterServer server) {
   require(server.period > 0 && server.period <= 65536, "topology.period must be from 1 to 65536");
   require(server.elasticity > 0 && server.elasticity <= 1, "topology.elasticity must be above 0 and at most 1");
   require(server.in_flight <= 64, "topology.in_flight must be at most 64");
+  const ParameterServer usual;
+  const std::map<std::string, bool> is_changed = {{"staleness", server.staleness != usual.staleness},
+                                                  {"period", server.period != usual.period},
+                                                  {"elasticity", server.elasticity != usual.elasticity},
+                                                  {"in_flight", server.in_flight > 1}};
   if (server.mode == Mode::async || server.mode == Mode::bounded) {
     if (server.in_flight == 0) server.in_flight = checked.spec.tables.empty() ? 1 : 2;
     settings["in_flight"] = fmt::to_string(server.in_flight);
@@ -29,6 +34,10 @@ void check_mode(CheckedJob& checked, ParameterServer server) {
   if (server.mode == Mode::bounded) settings["staleness"] = fmt::to_string(server.staleness);
   if (steps_locally(server.mode)) settings["period"] = fmt::to_string(server.period);
   if (server.mode == Mode::elastic) settings["elasticity"] = fmt::to_string(server.elasticity);
+  for (const auto& [key, changed] : is_changed) {
+    if (changed && !settings.contains(key))
+      checked.warnings.push_back(fmt::format("topology.{} has no effect in the mode {}", key, settings["mode"]));
+  }
   if (server.mode != Mode::sync) {
     checked.portions = 1;
     checked.shared_settings.erase("topology.portions");

@@ -71,7 +71,7 @@ class TROUPE_API Batch {
   [[nodiscard]] const KeyColumn& keys(std::string_view name) const;
 
   /// The "weight" column; empty if there is none, and every sample weighs 1.
-  [[nodiscard]] std::span<const float> weights() const;
+  [[nodiscard]] std::span<const float> sample_weights() const;
 
   /// Makes room for `size` samples, reusing the memory. Values are unspecified and keys are cleared.
   void reset(std::size_t size);

@@ -128,7 +128,9 @@ struct StreamOptions {
 /// Local training data that the host pushes, from any thread. It feeds one run at a time.
 class TROUPE_API Stream : public DataSource {
  public:
-  /// Never waits: copies all the samples, or returns false and takes none because the queue is full.
+  /// Never waits: copies all the samples, or returns false and takes none because the queue is full. It also fills
+  /// while no run takes from it, so before trying again, ask `Run::wait_for` whether the run has ended.
+  /// Throws InputError once it is closed.
   [[nodiscard]] virtual bool push(const Batch& samples) = 0;
   /// The run finishes when every node's stream is closed and empty.
   virtual void close() = 0;

@@ -19,6 +19,7 @@
 namespace troupe {
 
 /// Shards own the weights and the optimizer. Trainers pull what a batch needs, and push what they made of it.
+/// A mode leaves the others' settings aside, and the run warns of any that were changed.
 struct ParameterServer {
   enum class Mode : std::uint8_t {
     /// Each gradient is applied as it arrives.
@@ -35,7 +36,7 @@ struct ParameterServer {
 
   Mode mode = Mode::async;
   std::uint32_t staleness = 4;
-  /// As under `Sync`.
+  /// For the mode sync, as under `Sync`.
   std::uint32_t portions = 0;
   std::uint32_t period = 10;
   double elasticity = 0.5;

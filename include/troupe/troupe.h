@@ -2,7 +2,7 @@
  *
  * No exception passes through it. Any thread may call it, except that a job is for one thread at a time and nothing may
  * use a handle that is being freed. A callback must not wait for or free its own run or runtime. Structures are copied,
- * with what they point to, apart from `user`. */
+ * with what they point to, apart from `user`. Their layouts never change, so a binding may declare them itself. */
 #ifndef TROUPE_TROUPE_H
 #define TROUPE_TROUPE_H
 

@@ -45,7 +45,7 @@ class DeepWalk final : public Model {
   double gradient(Pass& pass, std::span<float> /*gradient*/) override {
     const KeyColumn& walks = pass.batch.keys("walk");
     const KeyColumn& noise = pass.batch.keys("noise");
-    const std::span<const float> weights = pass.batch.weights();
+    const std::span<const float> weights = pass.batch.sample_weights();
     double loss = 0;
     for (std::size_t sample = 0; sample < pass.batch.size(); ++sample) {
       keys_.clear();

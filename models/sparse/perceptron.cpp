@@ -40,7 +40,7 @@ class RankingPerceptron final : public Model {
       const bool is_wrong = rival != nullptr && rival->score >= right->score;
       pass.records["accuracy"].add(is_wrong ? 0 : 1);
       if (!is_wrong) continue;
-      const float weight = pass.batch.weights().empty() ? 1 : pass.batch.weights()[query];
+      const float weight = pass.batch.sample_weights().empty() ? 1 : pass.batch.sample_weights()[query];
       errors += weight;
       for (const auto& [candidate, sign] : {std::pair{right, -weight}, {rival, weight}}) {
         for (std::size_t i = candidate->features.begin; !gradient.empty() && i < candidate->features.end; ++i)

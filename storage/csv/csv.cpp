@@ -16,12 +16,6 @@ namespace {
 using csv::Coding;
 using csv::Sheet;
 
-std::vector<std::size_t> all_rows(const Sheet& sheet) {
-  std::vector<std::size_t> rows(sheet.rows());
-  std::iota(rows.begin(), rows.end(), 0);
-  return rows;
-}
-
 /// The rows that are kept and those that are held out, each in the file's order.
 std::array<std::vector<std::size_t>, 2> split_rows(const Sheet& sheet, double share, std::uint64_t seed) {
   const auto count = static_cast<std::size_t>(std::llround(share * static_cast<double>(sheet.rows())));
@@ -60,7 +54,7 @@ Data inputs_in(std::string_view text, const std::string& source, const Notes& no
   const bool knows_header = layout.header == true && !coding.features[0].name.empty();
   match_columns(sheet, coding, knows_header ? std::nullopt : layout.header, false);
   settle_decimal_mark(coding, sheet, layout, false);
-  return samples_of(sheet, all_rows(sheet), coding, notes, false);
+  return samples_of(sheet, sheet.rows_with_empty_ones(), coding, notes, false);
 }
 
 }  // namespace

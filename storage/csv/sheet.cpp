@@ -88,6 +88,8 @@ class Sheet::Splitter {
     Sheet& sheet = self.sheet_;
     self.row_bytes_ = 0;
     if (sheet.cell_bounds_[sheet.row_bounds_.back()] == sheet.text_.size()) {
+      if (sheet.cell_bounds_.size() > sheet.row_bounds_.back() + 2)
+        sheet.empty_rows_.push_back(static_cast<std::uint32_t>(sheet.lines_.size()));
       sheet.cell_bounds_.resize(sheet.row_bounds_.back() + 1);
       return;
     }
@@ -183,9 +185,19 @@ std::pair<std::size_t, std::size_t> Sheet::usual_width() const {
 }
 
 std::string_view Sheet::cell(std::size_t row, std::size_t column) const {
-  if (column >= width(row)) return {};
+  if (row == empty_row || column >= width(row)) return {};
   const std::size_t index = row_bounds_[first_row_ + row] + column;
   return std::string_view(text_).substr(cell_bounds_[index], cell_bounds_[index + 1] - cell_bounds_[index]);
+}
+
+std::vector<std::size_t> Sheet::rows_with_empty_ones() const {
+  std::vector<std::size_t> all;
+  auto next_empty = std::ranges::lower_bound(empty_rows_, first_row_);
+  for (std::size_t row = 0; row < rows(); ++row) {
+    for (; next_empty != empty_rows_.end() && *next_empty == first_row_ + row; ++next_empty) all.push_back(empty_row);
+    all.push_back(row);
+  }
+  return all;
 }
 
 /// Many programs write tab-separated text without quoting, so two stray quotes would make one cell of all between them.

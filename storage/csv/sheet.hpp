@@ -25,6 +25,11 @@ class Sheet {
   [[nodiscard]] std::size_t written_columns() const { return written_columns_; }
   [[nodiscard]] std::string_view cell(std::size_t row, std::size_t column) const;
 
+  /// Stands for a row that has separators and nothing else.
+  static constexpr std::size_t empty_row = SIZE_MAX;
+  /// All rows, with such ones in their places. Those after the last row are left out: spreadsheets pad with them.
+  [[nodiscard]] std::vector<std::size_t> rows_with_empty_ones() const;
+
   /// Makes what was dropped as a title rows again.
   void keep_title();
   /// Says whether the first row is the header, and if so moves it to `names`. It is called once.
@@ -59,6 +64,8 @@ class Sheet {
   std::vector<std::uint32_t> cell_bounds_ = {0};
   std::vector<std::uint32_t> row_bounds_ = {0};
   std::vector<std::uint32_t> lines_;
+  /// For each, the row that it comes before.
+  std::vector<std::uint32_t> empty_rows_;
   std::size_t first_row_ = 0;
   std::size_t columns_ = 0;
   std::size_t written_columns_ = 0;

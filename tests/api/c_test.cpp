@@ -158,5 +158,12 @@ TEST_F(FromC, FailuresAreStatuses) {
   EXPECT_EQ(troupe_weights_load("/absent", &weights), TROUPE_BAD_INPUT);
 }
 
+// Bindings declare these themselves, and the library copies them whole.
+TEST(CStructures, KeepTheirLayouts) {
+  EXPECT_THAT((std::array{sizeof(troupe_shape), sizeof(troupe_tensor), sizeof(troupe_pass), sizeof(troupe_model),
+                          sizeof(troupe_data), sizeof(troupe_event)}),
+              ElementsAre(48, 56, 56, 80, 120, 56));
+}
+
 }  // namespace
 }  // namespace troupe::test

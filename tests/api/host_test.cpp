@@ -234,5 +234,21 @@ TEST(Runtime, GivesUpOnNodesThatNeverCome) {
               HasSubstr("cannot reach " + address + ": it has not started this run"));
 }
 
+TEST(Runtime, WarnsOfASettingThatIsForAnotherMode) {
+  const auto warnings_about = [](const ParameterServer& server) {
+    std::string log;
+    Job job = counting_job();
+    job.steps = 3;
+    job.topology = server;
+    Runtime runtime({.trainers = 1, .log = [&](LogLevel level, std::string_view line) {
+                       if (level == LogLevel::warning) log += line;
+                     }});
+    EXPECT_TRUE(runtime.start(job).wait().ok());
+    return log;
+  };
+  EXPECT_EQ(warnings_about({.staleness = 0}), "topology.staleness has no effect in the mode async");
+  EXPECT_EQ(warnings_about({.mode = ParameterServer::Mode::bounded, .staleness = 0}), "");
+}
+
 }  // namespace
 }  // namespace troupe::test

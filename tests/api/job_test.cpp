@@ -173,6 +173,11 @@ TEST(JobFile, NamesABadValue) {
   EXPECT_THAT(refusal([] { JobFile::parse("seed = \n"); }), HasSubstr("the job:1:8: "));
 }
 
+TEST(JobFile, AnOverrideReplacesAnEntryOfAList) {
+  EXPECT_THAT(JobFile::parse(job_text, {"model.layers[0]={type='tanh'}"}).text(), HasSubstr("tanh"));
+  EXPECT_THAT(complaint_about("model.layers[5]={type='tanh'}"), HasSubstr("has no such entry"));
+}
+
 TEST(JobFile, TakesWhatPeopleType) {
   for (const char* change : {"steps=1e3", "optimizer.lr=1", "optimizer.type=AdamW", "model.init=w.safetensors",
                              "seed = 4", "listeners.checkpoint=false", "listeners.early_stopping=true"}) {

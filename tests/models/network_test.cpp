@@ -81,7 +81,7 @@ TEST(FineTuning, FrozenLayersKeepTheirWeightsAndStatisticsAndFreshOnesMayHaveAno
                                  linear(40), relu(), linear(5)},
                                 cross_entropy()),
                      {"0.*", "1.weight"});
-  job.init = with_fresh_tensors(first, *job.model(), {"8.*"});
+  job.init = with_fresh_tensors(first, job.model, {"8.*"});
   const Result tuned = run(job);
   for (const char* name : {"0.weight", "0.bias", "1.bias", "1.running_mean"})
     EXPECT_EQ(to_vector(tuned.model[name]), to_vector(first[name])) << name;
@@ -108,9 +108,11 @@ TEST(MaxPooling, GivesTheSameWithAReluJustBeforeItAsWithALayerBetween) {
     Pass pass{.weights = weights, .batch = batch, .training = true};
     std::vector<float> values(weights.size());
     const double loss = model->gradient(pass, values);
-    return std::pair(values, loss);
+    values.push_back(static_cast<float>(loss));
+    return values;
   };
-  EXPECT_EQ(gradient_and_loss(false, false), gradient_and_loss(true, false));
+  // A convolution that pools adds up its bias's gradient in another order.
+  EXPECT_THAT(gradient_and_loss(false, false), near(gradient_and_loss(true, false), 1e-4F));
   EXPECT_EQ(gradient_and_loss(false, true), gradient_and_loss(true, true));
 }
 
@@ -119,8 +121,8 @@ TEST(MaxPooling, GivesTheSameChunkByChunkInsideAConvolutionAsApart) {
   // In chunks of 8 and 32, each with a remainder.
   Batch batch({{"input", ColumnType::dense, {3, 30, 30}}, {"target"}}, 37);
   std::ranges::copy(random_values(batch.dense("input").size(), random), batch.dense("input").begin());
-  const auto gradient_and_loss = [&](const LayerFactory& between, const std::vector<LayerFactory>& pooling) {
-    std::vector<LayerFactory> layers;
+  const auto gradient_and_loss = [&](const LayerFactory& between, const std::vector<LayerFactory>& pooling,
+                                     std::vector<LayerFactory> layers) {
     for (const Conv2dOptions& options : {Conv2dOptions{16, 3, 1, 1}, Conv2dOptions{16, 3, 1, 1, false, 2}}) {
       layers.push_back(conv2d(options));
       if (between) layers.push_back(between);
@@ -138,7 +140,9 @@ TEST(MaxPooling, GivesTheSameChunkByChunkInsideAConvolutionAsApart) {
     return values;
   };
   for (const auto& pooling : {std::vector{relu(), max_pool2d({2})}, std::vector{max_pool2d({3, 2})}}) {
-    EXPECT_THAT(gradient_and_loss({}, pooling), near(gradient_and_loss(dropout(0), pooling), 1e-4F));
+    // With weights before it, the first convolution must also give its input's gradient.
+    for (const auto& before : {std::vector<LayerFactory>{}, std::vector{conv2d({3, 1})}})
+      EXPECT_THAT(gradient_and_loss({}, pooling, before), near(gradient_and_loss(dropout(0), pooling, before), 1e-4F));
   }
 }
 

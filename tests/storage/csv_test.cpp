@@ -5,6 +5,8 @@
 #include <set>
 
 #include "tests/support/checks.hpp"
+#include "troupe/job.hpp"
+#include "troupe/layers.hpp"
 
 namespace troupe::test {
 namespace {
@@ -101,6 +103,12 @@ TEST_F(Csv, EveryNewRowGetsAnAnswerOrAnError) {
   EXPECT_THAT(refusal([&] { (void)parse_csv_inputs("1kg,2cm\n3,4", nameless); }), HasSubstr("set `header`"));
 }
 
+TEST_F(Csv, ANewRowOfEmptyCellsKeepsItsPlace) {
+  const Notes notes = read("a,b,y\n1,2,p\n3,6,q\n").samples->notes();
+  for (const char* rows : {",\n7,8\n\n,\n9,5\n,\n,\n", ",\na,b\n,\n7,8\n,\n9,5"})
+    EXPECT_THAT(to_vector(parse_csv_inputs(rows, notes).dense("input")), ElementsAre(2, 4, 7, 8, 2, 4, 9, 5)) << rows;
+}
+
 TEST_F(Csv, NumbersAreStandardizedAndGapsAreMarked) {
   EXPECT_THAT(inputs("a,y\n1,p\n,q\n5,p\nNA,q\n", {}), ElementsAre(-1, 0, 0, 1, 1, 0, 0, 1));
 }
@@ -139,6 +147,28 @@ TEST_F(Csv, NewRowsAreCodedAsTheTrainingFileWas) {
     EXPECT_THAT(to_vector(parse_csv_inputs(rows, notes).dense("input")), ElementsAre(2, 0, 1)) << rows;
   EXPECT_THAT(refusal([&] { (void)parse_csv_inputs("a,c\n7,red", notes); }), HasSubstr("no column \"b\""));
   EXPECT_THAT(refusal([&] { (void)parse_csv_inputs("7,red", {}); }), HasSubstr("not trained on a CSV file"));
+}
+
+TEST_F(Csv, AJobRefusesDataThatWasCodedApart) {
+  const std::string other = "a,y\n7,p\n9,q\n";
+  Job job{.model = sequential({1}, {linear(2)}, cross_entropy()), .train = read("a,y\n1,p\n5,q\n", {}).samples};
+  const auto complaint = [&] { return refusal([&] { describe(job); }); };
+  job.validation = read(other, {}).samples;
+  EXPECT_THAT(complaint(), HasSubstr("data.validation is coded differently from data.train"));
+  job.validation = read(other, {.like = job.train->notes()}).samples;
+  EXPECT_THAT(complaint(), HasSubstr("accepted"));
+  job.init = Weights(job.model()->spec().tensors, {1, 2, 3, 4}).with_notes(read(other, {}).samples->notes());
+  EXPECT_THAT(complaint(), HasSubstr("data.train is coded differently from model.init"));
+}
+
+TEST_F(Csv, NodesCompareTheCodingOfTheirLocalFiles) {
+  const auto compared = [](const CsvData& data) {
+    return describe({.model = sequential({1}, {linear(2)}, cross_entropy()), .train = local(data.samples)});
+  };
+  const CsvData first = read("a,y\n1,p\n5,q\n", {});
+  const std::string other = "a,y\n7,p\n9,q\n";
+  EXPECT_NE(compared(read(other, {})), compared(first));
+  EXPECT_EQ(compared(read(other, {.like = first.samples->notes()})), compared(first));
 }
 
 TEST_F(Csv, LimitsAreNamed) {
