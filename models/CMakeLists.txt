@@ -2,8 +2,8 @@ troupe_folder(models
   SOURCES blocks.cpp blueprint.cpp fine_tuning.cpp heads.cpp layer_graph.cpp layer_passes.cpp losses.cpp metrics.cpp
           model.cpp row_rules.cpp rules.cpp schedules.cpp
           cpu/fast.cpp cpu/grouped_convolution.cpp cpu/matrix_passes.cpp cpu/max_pooling.cpp cpu/reference.cpp
-          layers/adaptive_pooling.cpp layers/batch_norm.cpp layers/conv2d.cpp layers/elementwise.cpp layers/linear.cpp
-          layers/local_response_norm.cpp layers/pooling.cpp
+          layers/batch_norm.cpp layers/conv2d.cpp layers/elementwise.cpp layers/linear.cpp layers/adaptive_pooling.cpp layers/local_response_norm.cpp
+          layers/pooling.cpp
           policies/policy_gradient.cpp policies/policy_network.cpp policies/simulator.cpp
           population/ensemble.cpp population/noise.cpp population/search.cpp population/strategies.cpp
           presets/googlenet.cpp presets/preset.cpp presets/resnet.cpp
@@ -18,7 +18,7 @@ if(OneDNN_FOUND)
 endif()
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  set(sparse_kernels cpu/non_zeros.cpp cpu/sparse_convolution.cpp cpu/sparse_product.cpp)
-  target_sources(troupe_models PRIVATE ${sparse_kernels})
-  set_source_files_properties(${sparse_kernels} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+  set(x86_kernels cpu/non_zeros.cpp cpu/pooled_stem.cpp cpu/sparse_convolution.cpp cpu/sparse_product.cpp)
+  target_sources(troupe_models PRIVATE ${x86_kernels})
+  set_source_files_properties(${x86_kernels} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 endif()

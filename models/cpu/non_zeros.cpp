@@ -73,9 +73,10 @@ void NonZeros::gather(View matrix, std::uint32_t offset_step) {
   }
 }
 
+bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+
 bool is_sparse(const float* values, std::size_t size, double highest_density) {
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-         sampled_density(values, size) <= highest_density;
+  return has_avx2() && sampled_density(values, size) <= highest_density;
 }
 
 }  // namespace troupe

@@ -1,13 +1,14 @@
 #pragma once
 
 // What the kernels that skip zeros share. After a ReLU or a max pooling, most values or most gradients are zero.
-// These kernels are for x86 with AVX2, and theirs are the only files that are compiled with fused multiply-adds.
+// These kernels are for x86 with AVX2. Only they and the pooled stem are compiled with fused multiply-adds.
 
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
 #define TROUPE_AVX2 __attribute__((target("avx2,fma,popcnt")))
+#define TROUPE_AVX512 __attribute__((target("avx512f,avx2,fma,popcnt")))
 #define TROUPE_INLINE_AVX2 TROUPE_AVX2 __attribute__((always_inline)) inline
 
 namespace troupe {
@@ -48,7 +49,9 @@ class NonZeros {
   std::vector<std::size_t> ends_;
 };
 
-/// Whether this processor can run these kernels, and at most that share of the values is not zero.
+/// Whether this processor can run these kernels.
+bool has_avx2();
+/// Whether it can, and at most that share of the values is not zero.
 bool is_sparse(const float* values, std::size_t size, double highest_density);
 
 template <class Vector>

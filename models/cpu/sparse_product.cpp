@@ -166,8 +166,7 @@ TROUPE_AVX2 void multiply_with_avx2(const Product& product, Workspace& workspace
   TiledProduct<Vector>(product, workspace).compute();
 }
 
-__attribute__((target("avx512f,avx2,fma,popcnt"))) void multiply_with_avx512(const Product& product,
-                                                                             Workspace& workspace) {
+TROUPE_AVX512 void multiply_with_avx512(const Product& product, Workspace& workspace) {
   TiledProduct<Sixteen>(product, workspace).compute();
 }
 

@@ -4,6 +4,7 @@
 #include "core/aligned.hpp"
 #include "core/vector_math.hpp"
 #include "models/cpu/max_pooling.hpp"
+#include "models/cpu/pooled_stem.hpp"
 #include "models/layers/common.hpp"
 
 namespace troupe {
@@ -43,12 +44,17 @@ class Conv2d final : public BuiltInLayer {
     pooling_ = pooling;
     chunk_ = std::min<std::size_t>(std::bit_floor(cached_floats / pooling.in_size()), 64);
     unpooled_.resize(chunk_ * pooling.in_size());
+#ifdef __x86_64__
+    if (options_.groups == 1) stem_ = pooled_stem(window_, options_.out, *pooling_);
+#endif
     return true;
   }
 
   void forward(const LayerPass& pass) override {
     if (std::exchange(precision_, pass.precision) != pass.precision)
       convolution_ = grouped_convolution(fast_kernels(pass.precision), window_, options_.out, options_.groups);
+    if (stem_)
+      return stem_->forward(pass.samples, pass.input.data(), pass.weights.data(), bias_in(pass), pass.output.data());
     if (!pooling_) return convolve(pass, {0, pass.samples}, pass.output.data());
     for (std::size_t first = 0; first < pass.samples; first += chunk_) {
       const Range samples{first, std::min(first + chunk_, pass.samples)};
@@ -58,9 +64,18 @@ class Conv2d final : public BuiltInLayer {
   }
 
   void backward(const LayerPass& pass, const LayerGradients& gradients) override {
-    if (!pooling_) return differentiate(pass, {0, pass.samples}, gradients);
-    chunk_gradient_.resize(gradients.weights.size());
-    std::ranges::fill(gradients.weights, 0.0F);
+    const std::span<float> of_filters = gradients.weights.first(options_.out * fan_in());
+    float* of_bias = gradients.weights.data() + of_filters.size();
+    if (!pooling_) {
+      if (options_.bias)
+        sum_columns(gradients.output.size() / options_.out, options_.out, gradients.output.data(), of_bias);
+      return differentiate(pass, {0, pass.samples}, gradients);
+    }
+    if (options_.bias) pooling_->sum_input_gradient(pass.samples, gradients.output.data(), of_bias);
+    if (stem_ && gradients.input.empty())
+      return stem_->weights_gradient(pass.samples, pass.input.data(), gradients.output.data(), of_filters.data());
+    chunk_gradient_.resize(of_filters.size());
+    std::ranges::fill(of_filters, 0.0F);
     for (std::size_t first = 0; first < pass.samples; first += chunk_) {
       const Range samples{first, std::min(first + chunk_, pass.samples)};
       pooling_->backward(samples, &gradients.output[first * pooling_->out_size()], unpooled_.data());
@@ -68,7 +83,7 @@ class Conv2d final : public BuiltInLayer {
                     {.output = std::span(unpooled_).first(samples.size() * pooling_->in_size()),
                      .input = gradients.input,
                      .weights = chunk_gradient_});
-      add(gradients.weights.data(), chunk_gradient_.data(), gradients.weights);
+      add(of_filters.data(), chunk_gradient_.data(), of_filters);
     }
   }
 
@@ -80,19 +95,19 @@ class Conv2d final : public BuiltInLayer {
     return samples.begin * window_.height * window_.width * window_.channels;
   }
 
+  [[nodiscard]] const float* bias_in(const LayerPass& pass) const {
+    return options_.bias ? pass.weights.last(options_.out).data() : nullptr;
+  }
+
   void convolve(const LayerPass& pass, Range samples, float* output) {
-    const float* bias = options_.bias ? pass.weights.last(options_.out).data() : nullptr;
-    convolution_->forward(samples.size(), pass.input.data() + offset_of(samples), pass.weights.data(), bias, output);
+    convolution_->forward(samples.size(), pass.input.data() + offset_of(samples), pass.weights.data(), bias_in(pass),
+                          output);
   }
 
   /// The output's gradient is of those samples alone, and the input's of all.
   void differentiate(const LayerPass& pass, Range samples, const LayerGradients& gradients) {
     convolution_->weights_gradient(samples.size(), pass.input.data() + offset_of(samples), gradients.output.data(),
                                    gradients.weights.data());
-    if (options_.bias) {
-      sum_columns(gradients.output.size() / options_.out, options_.out, gradients.output.data(),
-                  gradients.weights.last(options_.out).data());
-    }
     if (gradients.input.empty()) return;
     convolution_->input_gradient(samples.size(), gradients.output.data(), pass.weights.data(),
                                  gradients.input.data() + offset_of(samples));
@@ -103,6 +118,7 @@ class Conv2d final : public BuiltInLayer {
   std::optional<Precision> precision_;
   std::unique_ptr<Convolution> convolution_;
   std::optional<MaxPooling> pooling_;
+  std::unique_ptr<PooledStem> stem_;
   std::size_t chunk_ = 0;
   AlignedFloats unpooled_;
   std::vector<float> chunk_gradient_;

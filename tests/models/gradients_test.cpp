@@ -73,7 +73,7 @@ INSTANTIATE_TEST_SUITE_P(
         Case{"linear", {5}, linear(4)}, Case{"linear_on_rows", {2, 3}, linear(4, false)},
         Case{"conv2d", {2, 5, 4}, conv2d({.out = 3, .kernel = 3, .padding = 1})},
         Case{"conv2d_strided", {2, 5, 6}, conv2d({.out = 2, .kernel = 2, .stride = 2, .bias = false})},
-        Case{"max_pool2d", {2, 5, 4}, max_pool2d({2})},
+        Case{"max_pool2d", {2, 5, 4}, max_pool2d({2})}, Case{"max_pool2d_of_even_sides", {19, 4, 6}, max_pool2d({2})},
         Case{"max_pool2d_overlapping", {2, 5, 5}, max_pool2d({3, 2, 1})},
         Case{"avg_pool2d", {2, 5, 5}, avg_pool2d({3, 2, 1})}, Case{"batch_norm", {3, 2, 2}, batch_norm()},
         Case{"batch_norm_on_vectors", {40}, batch_norm({.eps = 0.1})}, Case{"dropout", {20}, dropout(0.3)},

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/halves.hpp"
+#include "models/cpu/pooled_stem.hpp"
 #include "models/cpu/sparse.hpp"
 #include "tests/support/checks.hpp"
 
@@ -124,6 +125,75 @@ TEST_P(EveryBackend, ConvolvesAsTheReferenceDoes) {
 
 INSTANTIATE_TEST_SUITE_P(Kernels, EveryBackend, testing::ValuesIn(backends()),
                          [](const auto& each) { return each.param.name; });
+
+TEST(Transpose, MovesEachElementOfAnyShape) {
+  Random random(2);
+  for (int trial = 0; trial < 50; ++trial) {
+    const std::size_t rows = 1 + random.below(40);
+    const std::size_t columns = 1 + random.below(40);
+    const std::vector<float> from = random_values(2 * rows * columns, random, 1);
+    std::vector<float> to(from.size(), NAN);
+    transpose(2, rows, columns, from.data(), to.data());
+    for (std::size_t i = 0; i < from.size(); ++i) {
+      const std::size_t within = i % (rows * columns);
+      ASSERT_EQ(to[i - within + (within % columns * rows) + (within / columns)], from[i]) << rows << " x " << columns;
+    }
+  }
+}
+
+TEST(MaxPooling, GivesTheGradientToTheFirstOfEqualsOrToANan) {
+  const auto gradient_of = [](std::array<float, 4> square, bool has_relu) {
+    MaxPooling pooling({.channels = 1, .height = 2, .width = 2, .kernel = 2, .stride = 2});
+    if (has_relu) pooling.absorb_relu();
+    float output = 0;
+    pooling.forward({0, 1}, square.data(), &output);
+    pooling.backward({0, 1}, &output, square.data());
+    return square;
+  };
+  EXPECT_THAT(gradient_of({1, 3, 3, 2}, true), ElementsAre(0, 3, 0, 0));
+  EXPECT_THAT(gradient_of({-4, -3, -1, -2}, false), ElementsAre(0, 0, -1, 0));
+  EXPECT_THAT(gradient_of({-4, -3, -1, -2}, true), ElementsAre(0, 0, 0, 0));
+  EXPECT_THAT(gradient_of({5, NAN, 7, NAN}, true), ElementsAre(0, testing::IsNan(), 0, 0));
+}
+
+#ifdef __x86_64__
+TEST(PooledStem, IsTheReferenceConvolutionAndThenThePooling) {
+  Random random(3);
+  for (int trial = 0; trial < 40; ++trial) {
+    Window window{.channels = 1 + random.below(4), .kernel = 1 + random.below(5), .stride = 1 + random.below(2)};
+    window.padding = random.below((window.kernel + 1) / 2);
+    for (std::size_t* side : {&window.height, &window.width})
+      *side = ((1 + (2 * random.below(4))) * window.stride) + window.kernel - (2 * window.padding);
+    const std::size_t samples = 1 + random.below(3);
+    const std::size_t out = 16 * (1 + random.below(4));
+    MaxPooling pooling({out, window.out_height(), window.out_width(), 2, 2});
+    if (trial % 2 == 0) pooling.absorb_relu();
+    const std::unique_ptr<PooledStem> stem =
+        pooled_stem(window, out, pooling, trial < 20 ? Lanes::widest : Lanes::sixteen_emulated);
+    if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "the processor lacks AVX2";
+    ASSERT_NE(stem, nullptr);
+
+    const std::vector<float> input = random_values(samples * window.height * window.width * window.channels, random);
+    const std::vector<float> weights = random_values(out * window.channels * window.kernel * window.kernel, random);
+    const std::vector<float> biases = random_values(out, random);
+    const float* bias = trial % 3 == 0 ? nullptr : biases.data();
+    const std::vector<float> slope = random_values(samples * pooling.out_size(), random);
+    std::vector<float> fused(slope.size() + weights.size(), NAN);
+    std::vector<float> apart = fused;
+    for (int repeat = 0; repeat < 2; ++repeat) {
+      stem->forward(samples, input.data(), weights.data(), bias, fused.data());
+      stem->weights_gradient(samples, input.data(), slope.data(), &fused[slope.size()]);
+    }
+    const auto convolution = reference_kernels().convolution(window, out);
+    std::vector<float> unpooled(samples * pooling.in_size());
+    convolution->forward(samples, input.data(), weights.data(), bias, unpooled.data());
+    pooling.forward({0, samples}, unpooled.data(), apart.data());
+    pooling.backward({0, samples}, slope.data(), unpooled.data());
+    convolution->weights_gradient(samples, input.data(), unpooled.data(), &apart[slope.size()]);
+    ASSERT_THAT(fused, near(apart, 5e-4F)) << "trial " << trial;
+  }
+}
+#endif
 
 }  // namespace
 }  // namespace troupe::test
