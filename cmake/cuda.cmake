@@ -39,7 +39,7 @@ function(troupe_module name)
 endfunction()
 
 set(sources bucket_exchange.cpp card.cpp convolutions.cpp layers.cpp network.cpp products.cpp replays.cpp resources.cpp
-  staging.cpp stepper.cpp batch_norm.cu elementwise.cu losses.cu pooling.cu vectors.cu)
+  staging.cpp stepper.cpp batch_norm.cu elementwise.cu losses.cu neighbourhoods.cu pooling.cu vectors.cu)
 list(TRANSFORM sources PREPEND models/cuda/)
 troupe_module(troupe_cuda SOURCES ${sources} USES CUDA::cublas cuDNN::cuDNN)
 # As on the runtime's threads, denormals are zeros; and vectors.cu must round as the CPU does.

@@ -1,5 +1,8 @@
 #include "models/blueprint.hpp"
 
+#include "core/check.hpp"
+#include "models/layer_graph.hpp"
+
 namespace troupe {
 namespace {
 
@@ -26,6 +29,46 @@ bool absorb(Blueprint::Step& step, const Blueprint::Step& next) {
 }
 
 }  // namespace
+
+Blueprint LayerGraph::blueprint() const {
+  const std::vector<std::size_t> uses = LayerGraph::uses();
+  Blueprint plan{.input = inputs_[0].name, .values = {{element_count(inputs_[0].shape), false, uses[0]}}};
+  for (std::size_t value = 1; value <= stages_.size(); ++value)
+    plan.values.push_back({stages_[value - 1].wiring.output_size, needs_gradient_[value], uses[value]});
+  for (std::size_t layer = 0; layer < stages_.size(); ++layer) add_steps(layer, plan);
+  for (const Head& head : heads_) {
+    const auto& [loss, target, weight, auxiliary] = head.options();
+    const auto* built_in = dynamic_cast<const BuiltInLoss*>(loss.get());
+    require(built_in != nullptr, "the loss \"{}\" runs only on the CPU; for a GPU, write a CudaModel", loss->name());
+    plan.outputs.push_back({head.value(), built_in->formula(), target, static_cast<float>(weight), auxiliary});
+  }
+  plan.check_targets = [heads = heads_](const Batch& batch, bool is_training) {
+    for (const Head& head : heads) {
+      if (is_training || !head.options().auxiliary) head.check_targets(batch);
+    }
+  };
+  return plan;
+}
+
+void LayerGraph::add_steps(std::size_t layer, Blueprint& plan) const {
+  const Stage& stage = stages_[layer];
+  Blueprint::Step step{operation::Sum{}, stage.wiring, layer, layer + 1, {}, stage.is_frozen, stage.is_auxiliary};
+  if (!stage.column.empty()) step.operation = operation::Column{stage.column};
+  if (stage.layer) {
+    const auto* built_in = dynamic_cast<const BuiltInLayer*>(stage.layer.get());
+    require(built_in != nullptr, "model.layers[{}] runs only on the CPU; for a GPU, write a CudaModel", stage.name);
+    step.operation = built_in->operation();
+  }
+  if (stage.parts.empty()) plan.steps.push_back(step);
+  for (const Part& part : stage.parts) {
+    step.operation = operation::Insert{part.channels, stage.parts.back().channels.end};
+    step.wiring.input = part.value;
+    step.output = &part == &stage.parts.back() ? layer + 1 : plan.values.size();
+    if (step.output != layer + 1) plan.values.push_back({stage.wiring.output_size, needs_gradient_[layer + 1], 1});
+    plan.steps.push_back(step);
+    step.wiring.addend = step.output;
+  }
+}
 
 Blueprint fused(Blueprint blueprint) {
   std::vector<Blueprint::Step> steps;

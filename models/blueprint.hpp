@@ -2,12 +2,14 @@
 
 // A built-in network as plain data, from which a GPU builds its own.
 
+#include <functional>
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
 #include "core/range.hpp"
-#include "models/formulas.hpp"
+#include "models/neighbourhoods.hpp"
 #include "models/window.hpp"
 #include "troupe/layers.hpp"
 
@@ -27,6 +29,9 @@ struct Convolution {
   Window window;
   std::size_t out;
   bool bias;
+  std::size_t groups;
+
+  [[nodiscard]] std::size_t filter_channels() const { return window.channels / groups; }
 };
 
 struct MaxPool {
@@ -56,11 +61,24 @@ struct Reshape {};
 /// Of the input and the addend.
 struct Sum {};
 
+/// One part of a concatenation: it puts the input at those channels of the addend, or of a new value if it is the
+/// first.
+struct Insert {
+  Range channels;
+  std::size_t all_channels;
+};
+
+/// A further input of the network.
+struct Column {
+  std::string name;
+};
+
 }  // namespace operation
 
 using Operation = std::variant<operation::Linear, operation::Convolution, operation::MaxPool, operation::AveragePool,
                                operation::ChannelMeans, operation::BatchNorm, operation::Transpose, operation::Reshape,
-                               operation::Sum, formula::Activation, formula::Dropout>;
+                               operation::Sum, operation::Insert, operation::Column, formula::Activation,
+                               formula::Dropout, formula::Neighbourhood>;
 
 class MaxPooling;
 
@@ -111,12 +129,28 @@ struct Blueprint {
     std::size_t output = 0;
     /// Follows the operation, and the sum with any addend.
     formula::Activation activation{};
+    /// It computes as in validation.
+    bool is_frozen = false;
+    /// It is left out of validation.
+    bool is_auxiliary = false;
   };
 
-  /// The last goes to the loss.
+  struct Output {
+    std::size_t value = 0;
+    formula::Loss loss{};
+    std::string target{};
+    float weight = 1;
+    bool is_auxiliary = false;
+  };
+
+  /// The column that is value 0.
+  std::string input{};
+  /// Those of unfinished concatenations come after the layers'.
   std::vector<Value> values{};
   std::vector<Step> steps{};
-  std::shared_ptr<const BuiltInLoss> loss{};
+  std::vector<Output> outputs{};
+  /// Throws InputError if one is out of range, which a kernel could not report.
+  std::function<void(const Batch&, bool is_training)> check_targets{};
 };
 
 /// Folds activations and sums into the steps before them, which saves their passes over memory.

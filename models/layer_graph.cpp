@@ -133,6 +133,15 @@ bool LayerGraph::has_gradient(const Stage& stage) const {
          std::ranges::any_of(stage.sources(), [this](std::size_t value) { return needs_gradient_.at(value); });
 }
 
+std::vector<std::size_t> LayerGraph::uses() const {
+  std::vector<std::size_t> counts(stages_.size() + 1);
+  for (const Head& head : heads_) ++counts[head.value()];
+  for (const Stage& stage : stages_) {
+    for (const std::size_t value : stage.sources()) ++counts[value];
+  }
+  return counts;
+}
+
 LayerGraph::Value LayerGraph::add_stage(Stage stage, const LayerSpec& built, const Value& input) {
   require(!inputs_.empty(), "the model has no input");
   const std::size_t offset = total_size(spec_.tensors);
@@ -161,33 +170,6 @@ LayerGraph::Value LayerGraph::in_layout(Value value, Layout wanted) {
   auto relayout = std::make_unique<Relayout>(wanted);
   const LayerSpec built = relayout->build(shape);
   return add_stage({"relayout", std::move(relayout), {}}, built, value);
-}
-
-Blueprint LayerGraph::blueprint() const {
-  const OutputOptions& only = heads_.at(0).options();
-  const bool is_plain = heads_.size() == 1 && heads_[0].description() == only.loss->name() && inputs_.size() == 1 &&
-                        inputs_[0].name == "input" && std::ranges::none_of(stages_, [](const Stage& stage) {
-                          return stage.is_auxiliary || stage.is_frozen || !stage.parts.empty();
-                        });
-  require(is_plain,
-          "a network with concatenation, frozen or unused layers, or other inputs and outputs than \"input\" and "
-          "\"target\" runs only on the CPU");
-  Blueprint plan{.values = {{element_count(inputs_[0].shape)}},
-                 .loss = std::dynamic_pointer_cast<const BuiltInLoss>(only.loss)};
-  require(plan.loss != nullptr, "the loss \"{}\" runs only on the CPU; for a GPU, write a CudaModel",
-          only.loss->name());
-  for (const Stage& stage : stages_) {
-    const auto* built_in = dynamic_cast<const BuiltInLayer*>(stage.layer.get());
-    require(built_in != nullptr || !stage.layer, "model.layers[{}] runs only on the CPU; for a GPU, write a CudaModel",
-            stage.name);
-    const std::size_t layer = plan.steps.size();
-    plan.steps.push_back(
-        {built_in != nullptr ? built_in->operation() : operation::Sum{}, stage.wiring, layer, layer + 1});
-    plan.values.push_back({stage.wiring.output_size, needs_gradient_[layer + 1]});
-    ++plan.values[stage.wiring.input].uses;
-    if (stage.wiring.addend) ++plan.values[*stage.wiring.addend].uses;
-  }
-  return plan;
 }
 
 Hyperparameters LayerGraph::tunables() const {

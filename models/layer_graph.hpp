@@ -11,7 +11,7 @@
 namespace troupe {
 
 /// The model behind `sequential`, `network` and the presets: stages that each take earlier values, and losses on some.
-/// layer_graph.cpp builds it, and layer_passes.cpp runs it.
+/// layer_graph.cpp builds it, layer_passes.cpp runs it, and blueprint.cpp describes it to a GPU.
 class LayerGraph : public Model, public Network {
  public:
   LayerGraph() { spec_.overwrites_gradient = true; }
@@ -93,6 +93,9 @@ class LayerGraph : public Model, public Network {
   Value add_stage(Stage stage, const LayerSpec& built, const Value& input);
   Value in_layout(Value value, Layout wanted);
   [[nodiscard]] bool has_gradient(const Stage& stage) const;
+  /// For each value, how many stages and outputs take it.
+  [[nodiscard]] std::vector<std::size_t> uses() const;
+  void add_steps(std::size_t layer, Blueprint& plan) const;
 
   void fuse_layers();
   void forward(const Pass& pass);

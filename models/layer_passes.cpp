@@ -141,11 +141,7 @@ std::span<const float> LayerGraph::values_of(std::size_t value) const {
 }
 
 void LayerGraph::fuse_layers() {
-  std::vector<std::size_t> uses(stages_.size() + 1);
-  for (const Head& head : heads_) ++uses[head.value()];
-  for (const Stage& stage : stages_) {
-    for (const std::size_t value : stage.sources()) ++uses[value];
-  }
+  const std::vector<std::size_t> uses = LayerGraph::uses();
   const auto built_in = [](const Stage* stage) {
     return stage == nullptr ? nullptr : dynamic_cast<BuiltInLayer*>(stage->layer.get());
   };

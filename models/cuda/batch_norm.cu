@@ -155,8 +155,9 @@ struct MeasureBackward {
     if (gradients.addend.data != nullptr) gradient.store(gradients.addend.data, i);
   }
   __device__ void finish(unsigned column, const Totals& totals) const {
-    const auto found = formula::NormalizationGradient::of(
-        totals[0], totals[1], norm.mean[column], norm.inverse_deviation[column], norm.scale[column], 1 / norm.rows);
+    const auto found =
+        formula::NormalizationGradient::of(totals[0], totals[1], norm.mean[column], norm.inverse_deviation[column],
+                                           norm.scale[column], norm.statistics == nullptr ? 0 : 1 / norm.rows);
     norm.slope[column] = found.slope;
     norm.offset[column] = found.offset;
     float* by_weights = gradients.weights;

@@ -212,7 +212,7 @@ class CudaCard final : public Card {
   static constexpr std::size_t batch_offset = aligned(sizeof(Random));
 
   void take_in(const Pass& pass, StagedBatch& batch, std::span<double> sums) {
-    if (job_->blueprint) job_->blueprint->loss->check_targets(pass.batch, job_->blueprint->values.back().size);
+    if (job_->blueprint) job_->blueprint->check_targets(pass.batch, pass.training);
     const Slot& slot = static_cast<Slot&>(batch);
     Workings& own = *workings_;
     const bool outgrows = !own.inputs || slot.bytes > own.batch_capacity;

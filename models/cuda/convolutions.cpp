@@ -136,12 +136,14 @@ constexpr std::array vocabularies = {
                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA}};
 
+/// cuDNN infers the groups from the filters' having fewer channels than the input.
 Descriptor describe(const Vocabulary& names, const operation::Convolution& layer, std::size_t samples,
                     Precision precision) {
   const Window& window = layer.window;
   return Descriptor(names.operation)
       .set(names.input, images(operand_ids[0], precision, samples, window.channels, window.height, window.width))
-      .set(names.filters, images(operand_ids[1], precision, layer.out, window.channels, window.kernel, window.kernel))
+      .set(names.filters,
+           images(operand_ids[1], precision, layer.out, layer.filter_channels(), window.kernel, window.kernel))
       .set(names.output, images(operand_ids[2], precision, samples, layer.out, window.out_height(), window.out_width()))
       .set(names.sliding, sliding(window))
       .set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F)
@@ -195,15 +197,24 @@ Convolutions::Plan Convolutions::make_plan(Wanted wanted, const operation::Convo
       return {plan.shared(), static_cast<std::size_t>(bytes.at(0))};
     }
   }
-  throw Error(fmt::format("cuDNN has no repeatable kernel for a convolution from {} to {} channels with a kernel of {}",
-                          layer.window.channels, layer.out, layer.window.kernel));
+  throw Error(fmt::format(
+      "cuDNN has no repeatable kernel for a convolution from {} to {} channels with kernel={} and groups={}",
+      layer.window.channels, layer.out, layer.window.kernel, layer.groups));
 }
 
 void Convolutions::run(Wanted wanted, const operation::Convolution& layer, std::size_t samples,
                        const Operands& operands, const MemoryPool& workspaces) {
   const auto [channels, height, width, kernel, stride, padding, ceil_mode] = layer.window;
-  const std::array key = {
-      static_cast<std::size_t>(wanted), samples, layer.out, channels, height, width, kernel, stride, padding};
+  const std::array key = {static_cast<std::size_t>(wanted),
+                          samples,
+                          layer.out,
+                          layer.groups,
+                          channels,
+                          height,
+                          width,
+                          kernel,
+                          stride,
+                          padding};
   auto plan = plans_.find(key);
   if (plan == plans_.end()) plan = plans_.emplace(key, make_plan(wanted, layer, samples)).first;
   // Few sizes, so that layers share them.

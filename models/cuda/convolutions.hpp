@@ -38,7 +38,7 @@ class Convolutions {
 
   Precision precision_;
   std::shared_ptr<cudnnContext> handle_;
-  std::map<std::array<std::size_t, 9>, Plan> plans_;
+  std::map<std::array<std::size_t, 10>, Plan> plans_;
 };
 
 }  // namespace troupe::gpu

@@ -18,6 +18,15 @@ __global__ void transpose_kernel(unsigned size, unsigned rows, unsigned columns,
   to[i] = static_cast<To>(static_cast<float>(from[i - within + (within % rows * columns) + (within / rows)]));
 }
 
+template <class From, class To>
+__global__ void band_kernel(unsigned size, unsigned columns, Band from, Band to) {
+  const unsigned i = thread_index();
+  if (i >= size) return;
+  const auto place = [&](const Band& band) { return (i / columns * band.all_columns) + band.first + (i % columns); };
+  const auto value = static_cast<float>(static_cast<const From*>(from.table.data)[place(from)]);
+  static_cast<To*>(to.table.data)[place(to)] = static_cast<To>(value);
+}
+
 template <class P>
 __global__ void add_kernel(unsigned packets, const void* left, const void* right, void* sum) {
   const unsigned i = thread_index();
@@ -95,6 +104,14 @@ void transpose(Queue queue, std::size_t count, Table table, Numbers from, Number
     with_type(to, [&]<class To>(To) {
       launch(transpose_kernel<From, To>, count * table.rows * table.columns, queue.stream, table.rows, table.columns,
              from.data, to.data);
+    });
+  });
+}
+
+void copy_band(Queue queue, Table size, Band from, Band to) {
+  with_type(from.table, [&]<class From>(From) {
+    with_type(to.table, [&]<class To>(To) {
+      launch(band_kernel<From, To>, size.rows * size.columns, queue.stream, size.columns, from, to);
     });
   });
 }

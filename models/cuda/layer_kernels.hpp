@@ -31,6 +31,15 @@ struct Queue {
 
 /// Of `count` tables. With one row, it only changes the type.
 void transpose(Queue queue, std::size_t count, Table table, Numbers from, Numbers to);
+/// Some neighbouring columns of a table.
+struct Band {
+  Numbers table{};
+  std::size_t all_columns = 0;
+  std::size_t first = 0;
+};
+
+/// It may change the type.
+void copy_band(Queue queue, Table size, Band from, Band to);
 void add(Queue queue, std::size_t size, Numbers left, Numbers right, Numbers sum);
 void drop(Queue queue, std::size_t size, formula::Dropout dropout, const Random* random, std::size_t layer,
           Numbers from, Numbers to);
@@ -49,7 +58,7 @@ struct NormPass {
   double eps = 0;
   /// Laid out as the layer's tensors.
   const float* weights = nullptr;
-  /// Null when scoring.
+  /// Null when it keeps to the running statistics.
   double* statistics = nullptr;
   Numbers input{};
   /// Kept from the forward pass for the backward one, as is the mask.
@@ -86,6 +95,10 @@ void pool_backward(Queue queue, std::size_t samples, const Window& window, Numbe
 void take_means(Queue queue, std::size_t count, Table table, Numbers input, Numbers means);
 void take_means_backward(Queue queue, std::size_t count, Table table, Numbers by_means, Numbers by_input);
 
+void gather_values(Queue queue, std::size_t outputs, formula::Neighbourhood layer, Numbers input, Numbers output);
+void gather_gradient(Queue queue, std::size_t inputs, formula::Neighbourhood layer, Numbers input, Numbers output,
+                     Numbers by_output, Numbers by_input);
+
 struct LossPass {
   /// A row for each sample.
   Table table{};
@@ -95,9 +108,12 @@ struct LossPass {
   const std::int64_t* integer_targets = nullptr;
   /// May be null.
   const float* weights = nullptr;
+  /// Of this loss among the network's.
+  float scale = 1;
   Numbers gradient{};
   /// Room for one for each sample.
   double* losses = nullptr;
+  /// It is added to.
   double* total = nullptr;
 };
 

@@ -25,6 +25,13 @@ Convolutions& Workshop::convolutions() {
 
 Values Workshop::take_fixed(std::size_t count) const { return {pool_.take(count * (is_bf16() ? 2 : 4)), is_bf16()}; }
 
+Values Workshop::in_working_precision(std::span<const float> column) const {
+  if (!is_bf16()) return borrowed(column.data());
+  Values rounded = take_values(column.size() / samples_);
+  transpose(queue(), 1, {1, column.size()}, borrowed(column.data()), rounded);
+  return rounded;
+}
+
 Values borrowed(const float* floats) {
   return {Memory(Memory(), reinterpret_cast<std::byte*>(const_cast<float*>(floats)))};
 }
@@ -107,7 +114,7 @@ void run(const operation::Linear& layer, Workshop& shop, const LayerCall& call, 
 }
 
 void run(const operation::Convolution& layer, Workshop& shop, LayerCall& call) {
-  const Table filter{layer.window.channels, layer.window.kernel * layer.window.kernel};
+  const Table filter{layer.filter_channels(), layer.window.kernel * layer.window.kernel};
   call.working_weights = shop.take_fixed(layer.out * filter.rows * filter.columns);
   transpose(shop.queue(), layer.out, filter, borrowed(weights_of(call)), call.working_weights);
   shop.convolutions().run(Wanted::output, layer, shop.samples(),
@@ -117,7 +124,7 @@ void run(const operation::Convolution& layer, Workshop& shop, LayerCall& call) {
 
 void run(const operation::Convolution& layer, Workshop& shop, const LayerCall& call, LayerGradient& gradient) {
   const Values by_product = begin_backward(layer, shop, call, gradient);
-  const Table filter{layer.window.kernel * layer.window.kernel, layer.window.channels};
+  const Table filter{layer.window.kernel * layer.window.kernel, layer.filter_channels()};
   const Values by_filters = shop.take_fixed(layer.out * filter.rows * filter.columns);
   shop.convolutions().run(Wanted::filters, layer, shop.samples(), {call.input, by_filters, by_product}, shop.pool());
   transpose(shop.queue(), layer.out, filter, by_filters, {gradient.by_weights});
@@ -130,7 +137,7 @@ NormPass norm_pass(const operation::BatchNorm& layer, const Workshop& shop, cons
   return {.table = output_table(shop, call, layer.channels),
           .eps = layer.options.eps,
           .weights = weights_of(call),
-          .statistics = call.step.wiring.statistics.of(call.pass.statistics).data(),
+          .statistics = call.step.is_frozen ? nullptr : call.step.wiring.statistics.of(call.pass.statistics).data(),
           .input = call.input,
           .channels = call.channels.get(),
           .mask = as<std::uint8_t>(call.choices)};
@@ -201,6 +208,40 @@ void run(const operation::Sum& /*layer*/, Workshop& shop, LayerCall& call) {
 
 void run(const operation::Sum& /*layer*/, Workshop& shop, const LayerCall& call, LayerGradient& gradient) {
   gradient.by_input = gradient.by_addend = gather(shop, call, gradient);
+}
+
+void run(const operation::Insert& layer, Workshop& shop, LayerCall& call) {
+  call.output = call.step.wiring.addend ? call.addend : new_output(shop, call);
+  const std::size_t own = layer.channels.size();
+  copy_band(shop.queue(), {shop.samples() * call.input_size / own, own}, {call.input, own},
+            {call.output, layer.all_channels, layer.channels.begin});
+}
+
+void run(const operation::Insert& layer, Workshop& shop, const LayerCall& call, LayerGradient& gradient) {
+  gradient.by_addend = gather(shop, call, gradient);
+  if (!gradient.wants_input) return;
+  const std::size_t own = layer.channels.size();
+  copy_band(shop.queue(), {shop.samples() * call.input_size / own, own},
+            {gradient.by_addend, layer.all_channels, layer.channels.begin},
+            {new_input_gradient(shop, call, gradient), own});
+}
+
+void run(const operation::Column& column, Workshop& shop, LayerCall& call) {
+  call.output = shop.in_working_precision(call.pass.dense.at(column.name));
+}
+
+// No weights come before it, so no gradient reaches it.
+void run(const operation::Column& /*column*/, Workshop& /*shop*/, const LayerCall& /*call*/,
+         LayerGradient& /*gradient*/) {}
+
+void run(const formula::Neighbourhood& layer, Workshop& shop, LayerCall& call) {
+  gather_values(shop.queue(), shop.samples() * call.step.wiring.output_size, layer, call.input, new_output(shop, call));
+}
+
+void run(const formula::Neighbourhood& layer, Workshop& shop, const LayerCall& call, LayerGradient& gradient) {
+  const Values by_output = gather(shop, call, gradient);
+  gather_gradient(shop.queue(), shop.samples() * call.input_size, layer, call.input, call.output, by_output,
+                  new_input_gradient(shop, call, gradient));
 }
 
 void run(const formula::Activation& function, Workshop& shop, LayerCall& call) {

@@ -37,6 +37,8 @@ class Workshop {
   /// In the working precision.
   [[nodiscard]] Values take_values(std::size_t count_each) const { return take_fixed(most_samples_ * count_each); }
   [[nodiscard]] Values take_fixed(std::size_t count) const;
+  /// The floats themselves, unless they must be rounded to the working precision.
+  [[nodiscard]] Values in_working_precision(std::span<const float> column) const;
 
  private:
   cudaStream_t stream_;

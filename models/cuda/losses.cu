@@ -72,7 +72,7 @@ __global__ void loss_kernel(std::size_t threads, LossPass pass) {
   if (thread >= threads) return;
   const auto index = static_cast<unsigned>(thread / warp_threads);
   const Sample<Number> sample{pass, index, static_cast<unsigned>(pass.table.columns), threadIdx.x % warp_threads,
-                              pass.weights == nullptr ? 1 : pass.weights[index]};
+                              pass.scale * (pass.weights == nullptr ? 1 : pass.weights[index])};
   const float loss = loss_of(Formula(), sample);
   if (sample.lane == 0) pass.losses[index] = double{sample.weight} * loss;
 }
@@ -81,7 +81,7 @@ __global__ void total_kernel(unsigned count, const double* losses, double* total
   double sum = 0;
   for (unsigned i = threadIdx.x; i < count; i += warp_threads) sum += losses[i];
   sum = sum_over_warp(sum);
-  if (threadIdx.x == 0) *total = sum;
+  if (threadIdx.x == 0) *total += sum;
 }
 
 }  // namespace

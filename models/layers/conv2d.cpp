@@ -29,8 +29,7 @@ class Conv2d final : public BuiltInLayer {
   }
 
   [[nodiscard]] Operation operation() const override {
-    require(options_.groups == 1, "a convolution with groups runs only on the CPU");
-    return operation::Convolution{window_, options_.out, options_.bias};
+    return operation::Convolution{window_, options_.out, options_.bias, options_.groups};
   }
 
   void initialize(std::span<float> weights, Random& random) const override {

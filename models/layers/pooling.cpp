@@ -53,10 +53,7 @@ class MaxPool2d final : public Pooling {
     return spec;
   }
 
-  [[nodiscard]] Operation operation() const override {
-    require(!window_.ceil_mode, "ceil_mode runs only on the CPU");
-    return operation::MaxPool{window_};
-  }
+  [[nodiscard]] Operation operation() const override { return operation::MaxPool{window_}; }
 
   bool absorb_relu() override {
     pooling_.absorb_relu();

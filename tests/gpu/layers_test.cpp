@@ -78,6 +78,19 @@ INSTANTIATE_TEST_SUITE_P(
         Case{"conv2d", {3, 9, 8}, {conv2d({16, 3, 1, 1}), relu(), conv2d({8, 1}), conv2d({3, 3})}},
         Case{"conv2d_strided", {1, 13, 12}, {conv2d({8, 5, 2, 2, false}), conv2d({8, 1, 2}), conv2d({3, 2, 2, 1})}},
         Case{"max_pool2d", {2, 11, 9}, {conv2d({8, 1}), max_pool2d({3, 2, 1}), conv2d({3, 1}), max_pool2d({2})}},
+        Case{"conv2d_grouped",
+             {4, 7, 6},
+             {conv2d({.out = 16, .kernel = 3, .groups = 2}),
+              conv2d({.out = 16, .kernel = 3, .padding = 1, .groups = 16})}},
+        Case{"ceil_mode",
+             {2, 12, 10},
+             {conv2d({8, 1}), max_pool2d({3, 2, 0, true}), conv2d({3, 1}), max_pool2d({2, 2, 1, true})}},
+        Case{"adaptive_avg_pool2d",
+             {2, 11, 9},
+             {conv2d({8, 1}), adaptive_avg_pool2d(4), conv2d({3, 1}), adaptive_avg_pool2d(6), adaptive_avg_pool2d(1)}},
+        Case{"local_response_norm",
+             {2, 4, 3},
+             {conv2d({8, 1}), local_response_norm({5, 2}), conv2d({3, 1}), local_response_norm({2, 3})}},
         Case{"avg_pool2d", {2, 11, 9}, {conv2d({8, 1}), avg_pool2d({3, 2, 1}), conv2d({3, 1}), avg_pool2d({2, 3})}},
         Case{"batch_norm",
              {3, 6, 5},
@@ -102,6 +115,40 @@ TEST_F(GpuNetwork, HasResidualBlocks) {
   Job job = job_for(preset("resnet18", {3, 64, 48}, 10, cross_entropy()), {3, 64, 48}, {}, 16, 10);
   job.steps = 1;
   expect_as_on_the_cpu(job, {0.02, 0.25, 0.6});
+}
+
+TEST_F(GpuNetwork, HasBranchesAndSeveralInputsAndOutputs) {
+  const ModelFactory model = network([](Network& net) {
+    const auto image = net.add("stem", conv2d({8, 1}), net.input("image", {2, 4, 3}));
+    const auto other = net.input("input", {3, 4, 3});
+    net.add("unused", conv2d({2, 1}), image);
+    const auto joined = net.concat({other, net.add("branch", conv2d({5, 3, 1, 1}), image), image});
+    const auto hidden = net.add("hidden", linear(6), net.add("flatten", flatten(), joined));
+    const auto aside = net.add("dropout", dropout(0.2), net.add("norm", batch_norm(), hidden));
+    net.output(net.add("guess", linear(4), aside), {cross_entropy(), "class", 0.3, true});
+    net.output(hidden, {mse(), "target", 2});
+    net.output(net.add("classes", linear(4), net.add("relu", relu(), hidden)), {cross_entropy(), "class"});
+  });
+  const auto data = [](std::size_t count) {
+    Random random(count);
+    std::vector<int> classes(count);
+    for (int& each : classes) each = static_cast<int>(random.below(4));
+    return arrays({{"image", {random_values(count * 24, random), {2, 4, 3}}},
+                   {"input", {random_values(count * 36, random), {3, 4, 3}}},
+                   {"target", {random_values(count * 6, random), {6}}},
+                   {"class", {classes}}});
+  };
+  Job job = job_for(model, {1}, {}, 12, 4);
+  job.train = data(41);
+  job.validation = data(15);
+  expect_as_on_the_cpu(job);
+  EXPECT_EQ(run_on_gpu(job).evaluations.at(0)["class.accuracy"], run(job, {1}).evaluations.at(0)["class.accuracy"]);
+}
+
+TEST_F(GpuNetwork, HasFrozenLayersBeforeAndAmongTrainedOnes) {
+  const ModelFactory model = sequential(
+      {6}, {linear(8), batch_norm(), linear(8), batch_norm(), relu(), linear(3), linear(5)}, cross_entropy());
+  expect_as_on_the_cpu(job_for(frozen(model, {"0.*", "1.*", "3.*", "5.*"}), {6}, {}, 12, 5));
 }
 
 TEST_F(GpuNetwork, NoticesANanThatPassesAReluAndAPooling) {

@@ -33,6 +33,27 @@ TEST(Fusion, LeavesWhatNoKernelCombines) {
   EXPECT_TRUE(blueprint.values[3].needs_gradient);
 }
 
+TEST(Fusion, KeepsAValueThatALossTakes) {
+  const Blueprint blueprint = fused_blueprint(network([](Network& net) {
+    const auto hidden = net.add("0", linear(3), net.input("input", {4}));
+    net.output(net.add("1", relu(), hidden), {mse()});
+    net.output(hidden, {mse()});
+  }));
+  EXPECT_EQ(count_of<formula::Activation>(blueprint), 1);
+}
+
+TEST(Blueprint, GoogLeNetsConcatenationsArePartsThatEachFollowTheOneBefore) {
+  const Blueprint blueprint = fused_blueprint(preset("googlenet", {3, 64, 64}, 10, cross_entropy()));
+  EXPECT_EQ(count_of<operation::Insert>(blueprint), 9 * 4);
+  for (std::size_t i = 1; i < blueprint.steps.size(); ++i) {
+    const auto* part = std::get_if<operation::Insert>(&blueprint.steps[i].operation);
+    if (part == nullptr) continue;
+    EXPECT_EQ(blueprint.steps[i].wiring.addend,
+              part->channels.begin == 0 ? std::nullopt : std::optional(blueprint.steps[i - 1].output));
+  }
+  EXPECT_EQ(std::ranges::count_if(blueprint.outputs, &Blueprint::Output::is_auxiliary), 2);
+}
+
 TEST(Buckets, AreWholeTensorsFromTheLastToTheFirst) {
   const std::vector<Tensor> tensors = {{"a", {0}}, {"b", {3}}, {"c", {50}}, {"d", {4}}, {"e", {8}}, {"f", {2}}};
   EXPECT_THAT(buckets_of(tensors, 10), ElementsAre(Range{57, 67}, Range{3, 57}, Range{0, 3}));
