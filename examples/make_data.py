@@ -1,9 +1,9 @@
 """Makes up data for the small jobs in examples/jobs, and writes it to examples/data or to the folder given."""
 
+import argparse
 import gzip
 import math
 import random
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -88,7 +88,9 @@ def write_parcels(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    target = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "data"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parent / "data")
+    target = parser.parse_args().folder
     target.mkdir(parents=True, exist_ok=True)
     random.seed(0)
     write_clicks(target)
