@@ -124,31 +124,31 @@ ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
     return;
   }
 
-  network = {.briefing = options.briefing, .failure_timeout = options.failure_timeout};
+  transport = {.briefing = options.briefing, .failure_timeout = options.failure_timeout};
   const std::string tls = option_or_variable(options.tls, "TROUPE_TLS");
-  if (!tls.empty()) network->tls.emplace(tls);
+  if (!tls.empty()) transport->tls.emplace(tls);
   const Addresses addresses{
-      .may_leave_machine = network->tls || options.insecure || process_environment("TROUPE_INSECURE") == "1",
+      .may_leave_machine = transport->tls || options.insecure || process_environment("TROUPE_INSECURE") == "1",
       .patience = launch ? options.join_timeout : Seconds(0),
       .log = log};
-  if (!options.listen.empty()) network->listener = addresses.listen(options.listen);
+  if (!options.listen.empty()) transport->listener = addresses.listen(options.listen);
   if (launch && !launch->address.empty() && launch->rank > 0)
-    network->listener = addresses.listen(launch->address, true);
+    transport->listener = addresses.listen(launch->address, true);
   if (!placement.join.empty()) {
     coordinator = addresses.permitted(placement.join);
-    network->advertised = advertised_address(option_or_variable(options.advertise, "TROUPE_ADVERTISE"));
-    if (network->advertised.empty() && launch) network->advertised = advertised_address(launch->address);
-    const std::uint16_t port = network->advertised.empty() ? 0 : addresses.permitted(network->advertised)[0].port();
+    transport->advertised = advertised_address(option_or_variable(options.advertise, "TROUPE_ADVERTISE"));
+    if (transport->advertised.empty() && launch) transport->advertised = advertised_address(launch->address);
+    const std::uint16_t port = transport->advertised.empty() ? 0 : addresses.permitted(transport->advertised)[0].port();
     const bool is_reached_otherwise =
-        !network->advertised.empty() || (coordinator[0].is_loopback() && !names_loopback(placement.join));
-    if (!network->listener && addresses.may_leave_machine && is_reached_otherwise)
-      network->listener = listen_everywhere(port);
+        !transport->advertised.empty() || (coordinator[0].is_loopback() && !names_loopback(placement.join));
+    if (!transport->listener && addresses.may_leave_machine && is_reached_otherwise)
+      transport->listener = listen_everywhere(port);
     return;
   }
   if (launch)
-    network->listener =
+    transport->listener =
         launch->listener ? adopt_listener(*launch->listener) : addresses.listen(launch->coordinator, true);
-  placement.address = launch ? launch->coordinator : Endpoint::local_end_of(network->listener).text();
+  placement.address = launch ? launch->coordinator : Endpoint::local_end_of(transport->listener).text();
 }
 
 }  // namespace troupe

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/node.hpp"
-#include "comm/network.hpp"
+#include "comm/transport.hpp"
 
 namespace troupe {
 
@@ -12,7 +12,7 @@ struct ClusterSetup {
 
   Placement placement;
   /// Nothing for a process that works alone.
-  std::optional<NetworkOptions> network;
+  std::optional<TransportOptions> transport;
   /// Empty on the coordinator.
   std::vector<Endpoint> coordinator;
   NodeRole role = NodeRole::both;

@@ -30,7 +30,7 @@ struct Runtime::State {
         setup(options, log),
         threads(options.on_thread_start, log),
         actors(threads) {
-    if (setup.network) network.emplace(std::move(*setup.network), threads, log);
+    if (setup.transport) transport.emplace(std::move(*setup.transport), threads, log);
   }
 
   ~State() {
@@ -40,7 +40,7 @@ struct Runtime::State {
   }
 
   Visit visit(std::uint64_t run) {
-    return {network.value(), run, random_node_id(), setup.coordinator, options.join_timeout};
+    return {transport.value(), run, random_node_id(), setup.coordinator, options.join_timeout};
   }
 
   RuntimeOptions options;
@@ -48,7 +48,7 @@ struct Runtime::State {
   ClusterSetup setup;
   ThreadStarter threads;
   ActorSystem actors;
-  std::optional<Network> network;
+  std::optional<Transport> transport;
 
   std::mutex stages_mutex;
   std::atomic<std::uint64_t> runs_started = 0;
@@ -81,7 +81,7 @@ Run Runtime::start(Job job) {
   const std::scoped_lock lock(state.stages_mutex);
   std::erase_if(state.stages, [](const auto& stage) { return stage->is_finished(); });
   const Facilities facilities{state.actors,
-                              state.network ? &*state.network : nullptr,
+                              state.transport ? &*state.transport : nullptr,
                               state.setup.coordinator,
                               state.threads,
                               state.options.callback_timeout,

@@ -25,7 +25,7 @@ class Call {
 
   explicit Call(const Visit& visit) : visit_(visit) {
     constexpr std::size_t most_message_bytes = 256U << 20U;
-    visit.network.open(
+    visit.transport.open(
         {.run = visit.run,
          .node = visit.visitor,
          .limits = {most_message_bytes},
@@ -36,11 +36,11 @@ class Call {
              },
          .on_down = [inbox = inbox_](NodeId, const std::string& cause,
                                      LinkFailure failure) { inbox->put(Down{cause, failure}); }});
-    visit.network.dial(visit.run, coordinator_node, visit.coordinator, visit.patience);
+    visit.transport.dial(visit.run, coordinator_node, visit.coordinator, visit.patience);
   }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
-  ~Call() { visit_.network.close(visit_.run, ""); }
+  ~Call() { visit_.transport.close(visit_.run, ""); }
 
   /// Empty once `stop` is requested. Throws if the link is down.
   std::optional<Arrival> next(std::string_view purpose, const std::stop_token& stop = {}) {
@@ -60,7 +60,7 @@ class Call {
   }
 
   void send(const Watch& watch) const {
-    visit_.network.send(visit_.run, coordinator_node, encode(Letter{{Role::coordinator}, watch}));
+    visit_.transport.send(visit_.run, coordinator_node, encode(Letter{{Role::coordinator}, watch}));
   }
 
  private:

@@ -2,13 +2,13 @@
 
 // Calls on a coordinator by a process that is not in its run.
 
-#include "comm/network.hpp"
+#include "comm/transport.hpp"
 #include "troupe/listener.hpp"
 
 namespace troupe {
 
 struct Visit {
-  Network& network;
+  Transport& transport;
   std::uint64_t run;
   NodeId visitor;
   std::vector<Endpoint> coordinator;

@@ -1,3 +1,3 @@
 troupe_folder(comm
-  SOURCES channel.cpp codec.cpp link.cpp membership.cpp network.cpp signs.cpp socket.cpp switchboard.cpp tls.cpp
+  SOURCES channel.cpp codec.cpp link.cpp membership.cpp signs.cpp socket.cpp switchboard.cpp tls.cpp transport.cpp
   USES troupe_core OpenSSL::SSL)

@@ -29,7 +29,7 @@ std::string version_mismatch(std::uint32_t caller, std::uint32_t called) {
 
 }  // namespace
 
-Switchboard::Switchboard(NetworkOptions options, Log log) : options_(std::move(options)), log_(std::move(log)) {}
+Switchboard::Switchboard(TransportOptions options, Log log) : options_(std::move(options)), log_(std::move(log)) {}
 
 void Switchboard::open(Port port) { ports_[port.run] = std::move(port); }
 

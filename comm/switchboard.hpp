@@ -6,14 +6,14 @@
 #include <map>
 
 #include "comm/greeting.hpp"
-#include "comm/network.hpp"
+#include "comm/transport.hpp"
 
 namespace troupe {
 
 /// The state of all a runtime's connections: dials, greetings, heartbeats and deadlines. Used by one thread.
 class Switchboard {
  public:
-  Switchboard(NetworkOptions options, Log log);
+  Switchboard(TransportOptions options, Log log);
 
   void open(Port port);
   void close(std::uint64_t run, const std::string& reason);
@@ -73,7 +73,7 @@ class Switchboard {
   void check_deadlines();
   [[nodiscard]] Time next_deadline() const;
 
-  NetworkOptions options_;
+  TransportOptions options_;
   Log log_;
   std::map<std::uint64_t, Port> ports_;
   /// Why the latest runs ended.

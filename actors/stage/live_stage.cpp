@@ -35,7 +35,7 @@ void LiveStage::open(FloatPool pool, std::size_t largest_letter) {
   constexpr std::size_t most_message_bytes = 256U << 20U;
   // Until every actor has its first message, no other can be sent.
   const std::scoped_lock lock(mailboxes_mutex_);
-  if (facilities_.network != nullptr) {
+  if (facilities_.transport != nullptr) {
     open_port({.run = run_, .node = node_, .limits = {most_message_bytes, largest_letter}, .pool = std::move(pool)});
   }
   for (const auto& [id, actor] : actors_) {
@@ -56,7 +56,7 @@ void LiveStage::open_port(Port port) {
     Letter letter = decode_letter(parcel);
     self->hand_in(letter.to, {peer, std::move(letter.message)});
   };
-  facilities_.network->open(std::move(port));
+  facilities_.transport->open(std::move(port));
 }
 
 void LiveStage::send(ActorId to, Envelope envelope) {
@@ -84,20 +84,20 @@ void LiveStage::send_at(Time time, ActorId to, Envelope envelope) {
 }
 
 void LiveStage::send_to_node(NodeId node, const Letter& letter) {
-  facilities_.network->send(run_, node, encode(letter));
+  facilities_.transport->send(run_, node, encode(letter));
 }
 
 void LiveStage::dial(NodeId peer, const std::string& address, Seconds patience) {
-  if (peer == coordinator_node) return facilities_.network->dial(run_, peer, facilities_.coordinator, patience);
+  if (peer == coordinator_node) return facilities_.transport->dial(run_, peer, facilities_.coordinator, patience);
   std::vector<Endpoint> endpoints = resolve(address);
   // A node that reached the coordinator over loopback is on the coordinator's machine.
   const Endpoint& coordinator = facilities_.coordinator.at(0);
   if (endpoints[0].is_loopback() && !coordinator.is_loopback())
     endpoints = {coordinator.with_port(endpoints[0].port())};
-  facilities_.network->dial(run_, peer, std::move(endpoints), patience);
+  facilities_.transport->dial(run_, peer, std::move(endpoints), patience);
 }
 
-void LiveStage::hang_up(NodeId peer) { facilities_.network->hang_up(run_, peer); }
+void LiveStage::hang_up(NodeId peer) { facilities_.transport->hang_up(run_, peer); }
 
 void LiveStage::run(WorkerId worker, TaskKind kind, std::function<void()> work, ActorId owner,
                     std::function<void(const TaskOutcome&)> done) {
@@ -149,7 +149,7 @@ void LiveStage::close(Result result) {
 
 // The stagehand does this so that every actor, and with it the host's job, is gone before the host hears.
 void LiveStage::strike() {
-  if (facilities_.network != nullptr) facilities_.network->close(run_, closing_with_->stop.detail);
+  if (facilities_.transport != nullptr) facilities_.transport->close(run_, closing_with_->stop.detail);
   {
     const std::scoped_lock lock(mailboxes_mutex_);
     mailboxes_.clear();

@@ -7,7 +7,7 @@
 #include "actors/stage/actor_system.hpp"
 #include "actors/stage/stage.hpp"
 #include "actors/stage/worker.hpp"
-#include "comm/network.hpp"
+#include "comm/transport.hpp"
 
 namespace troupe {
 
@@ -15,7 +15,7 @@ namespace troupe {
 struct Facilities {
   ActorSystem& actors;
   /// Null for a process that works alone.
-  Network* network;
+  Transport* transport;
   /// The coordinator's addresses, looked up beforehand because a handler must not wait.
   std::vector<Endpoint> coordinator;
   ThreadStarter threads;

@@ -27,7 +27,7 @@ struct Port {
   std::function<void(NodeId peer, const std::string& cause, LinkFailure failure)> on_down{};
 };
 
-struct NetworkOptions {
+struct TransportOptions {
   /// Without one, the node listens on a free port of the interface that its first dial goes through.
   Descriptor listener{};
   /// Where others reach this node, if not at its listener. Port 0 means the listener's.
@@ -38,11 +38,11 @@ struct NetworkOptions {
 };
 
 /// A runtime's connections, served by one thread. Each run has links of its own. No call waits.
-class Network {
+class Transport {
  public:
-  Network(NetworkOptions options, const ThreadStarter& threads, Log log);
+  Transport(TransportOptions options, const ThreadStarter& threads, Log log);
   /// Gives what is queued a short time to leave.
-  ~Network();
+  ~Transport();
 
   void open(Port port);
   /// Hangs up all the run's links. Nodes that call later are told the reason.

@@ -1,4 +1,4 @@
-#include "comm/network.hpp"
+#include "comm/transport.hpp"
 
 #include <sys/eventfd.h>
 
@@ -12,11 +12,11 @@
 namespace troupe {
 
 /// The thread that owns the switchboard, and the queue by which others reach it.
-class Network::Loop {
+class Transport::Loop {
  public:
   using Command = std::function<void(Switchboard&)>;
 
-  Loop(NetworkOptions options, const ThreadStarter& threads, Log log)
+  Loop(TransportOptions options, const ThreadStarter& threads, Log log)
       : switchboard_(std::move(options), std::move(log)), interrupt_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
     if (!interrupt_) throw Error("cannot start the network: " + system_message(errno));
     thread_ = threads.start(ThreadRole::network, 0, [this] { run(); });
@@ -68,32 +68,32 @@ class Network::Loop {
   std::jthread thread_;
 };
 
-Network::Network(NetworkOptions options, const ThreadStarter& threads, Log log)
+Transport::Transport(TransportOptions options, const ThreadStarter& threads, Log log)
     : loop_(std::make_unique<Loop>(std::move(options), threads, std::move(log))) {}
 
-Network::~Network() = default;
+Transport::~Transport() = default;
 
-void Network::open(Port port) {
+void Transport::open(Port port) {
   loop_->post([port = std::move(port)](Switchboard& switchboard) { switchboard.open(port); });
 }
 
-void Network::close(std::uint64_t run, std::string reason) {
+void Transport::close(std::uint64_t run, std::string reason) {
   loop_->post([run, reason = std::move(reason)](Switchboard& switchboard) { switchboard.close(run, reason); });
 }
 
-void Network::dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience) {
+void Transport::dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience) {
   loop_->post([=, endpoints = std::move(endpoints)](Switchboard& switchboard) {
     switchboard.dial(run, peer, endpoints, patience);
   });
 }
 
-void Network::send(std::uint64_t run, NodeId peer, Parcel parcel) {
+void Transport::send(std::uint64_t run, NodeId peer, Parcel parcel) {
   loop_->post([=, parcel = std::move(parcel)](Switchboard& switchboard) mutable {
     switchboard.send(run, peer, std::move(parcel));
   });
 }
 
-void Network::hang_up(std::uint64_t run, NodeId peer) {
+void Transport::hang_up(std::uint64_t run, NodeId peer) {
   loop_->post([=](Switchboard& switchboard) { switchboard.hang_up(run, peer); });
 }
 
