@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(troupe VERSION 0.1.0 DESCRIPTION "An embeddable, actor-based training runtime" LANGUAGES CXX)
+project(troupe VERSION 0.2.0 DESCRIPTION "An embeddable, actor-based training runtime" LANGUAGES CXX)
 
 option(TROUPE_WITH_ONEDNN "Use oneDNN for matrix products and convolutions" ON)
 option(TROUPE_WITH_CUDA "Build the GPU modules, if CUDA is installed" ON)

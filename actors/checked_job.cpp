@@ -13,6 +13,7 @@
 #include "actors/server/checks.hpp"
 #include "actors/server/live_tables.hpp"
 #include "core/check.hpp"
+#include "core/description.hpp"
 #include "core/hash.hpp"
 #include "core/labels.hpp"
 #include "core/tensors.hpp"
@@ -25,6 +26,28 @@ namespace troupe {
 namespace {
 
 constexpr std::uint64_t largest_batch = std::uint64_t{1} << 30U;
+
+void prepare_for_starting_point(CheckedJob& checked) {
+  Job& job = checked.job;
+  const auto prepare = [](Data& data, const Notes& notes) {
+    if (Data prepared = data ? data->prepared_for(notes) : nullptr) data = std::move(prepared);
+  };
+  if (job.resume || !job.init.empty()) {
+    Notes saved = job.resume ? CheckpointContents::of(*job.resume).notes : job.init.notes();
+    checked.begun_by_0_1 = job.resume && !job.resume->settings().contains("arithmetic");
+    if (checked.begun_by_0_1) saved[begun_by_0_1_note] = "true";
+    for (Data* data : {&job.train, &job.validation, &job.test}) prepare(*data, saved);
+    if (job.model) {
+      job.model = [make = job.model, saved] {
+        std::unique_ptr<Model> model = make();
+        if (model) model->prepare_for(saved);
+        return model;
+      };
+    }
+  }
+  if (!checked.begun_by_0_1) checked.shared_settings["arithmetic"] = "2";
+  if (job.train) checked.remarks = job.train->remarks();
+}
 
 void check_model(CheckedJob& checked) {
   require(checked.job.model != nullptr, "the job has no model");
@@ -226,7 +249,9 @@ void check_listeners(CheckedJob& checked) {
 
 void check_starting_point(CheckedJob& checked) {
   Job& job = checked.job;
-  checked.noted = Weights().with_notes(job.train ? job.train->notes() : job.init.notes());
+  Notes notes = job.train ? job.train->notes() : job.init.notes();
+  notes[model_note] = R"({"version":1})";
+  checked.noted = Weights().with_notes(notes);
   checked.saved_settings = checked.shared_settings;
   std::erase_if(checked.saved_settings, [](const auto& setting) {
     const std::string& key = setting.first;
@@ -266,6 +291,7 @@ void add_under(Settings& settings, std::string_view prefix, const Settings& adde
 }
 
 CheckedJob::CheckedJob(Job unchecked) : job(std::move(unchecked)) {
+  prepare_for_starting_point(*this);
   check_model(*this);
   check_policies(*this);
   check_data(*this, Split::train, "data.train");

@@ -112,6 +112,10 @@ struct CheckedJob {
   std::array<Holding, 3> holdings;
   std::array<bool, 3> local{};
   std::vector<std::string> unreadable;
+  /// What the training data says of itself.
+  std::vector<std::string> remarks;
+  /// The run was begun by Troupe 0.1, and goes on with that release's arithmetic where it has changed since.
+  bool begun_by_0_1 = false;
   /// About settings that have no effect.
   std::vector<std::string> warnings;
   /// Has only the notes, which all of the run's weights share.

@@ -74,9 +74,10 @@ Job JobFile::job_for_joining() const {
   return job;
 }
 
-Job JobFile::job(const fs::path& out) const {
+Job JobFile::job(const fs::path& out, std::optional<Checkpoint> resume) const {
   JobKeys keys = parsed_->keys;
   Job job = job_for_joining();
+  job.resume = std::move(resume);
   if (keys.init) job.init = load_weights(*keys.init);
   if (!keys.fresh.empty()) job.init = with_fresh_tensors(job.init, job.model, keys.fresh, job.seed);
   job.listeners.push_back(nan_stop(keys.nan_stop));

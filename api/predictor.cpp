@@ -109,7 +109,13 @@ class Predictor::Shared {
   std::shared_ptr<const Served> served_;
 };
 
-Predictor::Predictor(ModelFactory model, const Weights& weights) : shared_(std::make_shared<Shared>(std::move(model))) {
+Predictor::Predictor(ModelFactory model, const Weights& weights) {
+  require(model != nullptr, "predictor: there is no model");
+  shared_ = std::make_shared<Shared>([make = std::move(model), notes = weights.notes()] {
+    std::unique_ptr<Model> made = make();
+    if (made) made->prepare_for(notes);
+    return made;
+  });
   swap_in(weights);
 }
 

@@ -71,6 +71,9 @@ Run Runtime::start(Job job) {
   const auto node = std::make_shared<Node>(CheckedJob(std::move(job)), state.setup.placement, state.log);
   equip(*node);
   const CheckedJob& checked = node->checked;
+  for (const std::string& remark : checked.remarks) {
+    if (is_coordinator()) state.log.info("{}", remark);
+  }
   for (const std::string& cause : checked.unreadable) state.log.warn("left out {}", cause);
   for (const std::string& warning : checked.warnings) state.log.warn("{}", warning);
   if (state.setup.placement.trainers == 0 && std::ranges::count(checked.local, true) > 0) {

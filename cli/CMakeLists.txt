@@ -1,8 +1,7 @@
 find_package(CLI11 REQUIRED)
 
-troupe_program(troupe_cli
-  certs.cpp child.cpp conclusion.cpp hosts_file.cpp inspect.cpp interrupts.cpp launch.cpp look.cpp main.cpp ranks.cpp
-  remote.cpp score.cpp train.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+troupe_program(troupe_cli ${sources})
 target_link_libraries(troupe_cli PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto)
 set_target_properties(troupe_cli PROPERTIES OUTPUT_NAME troupe)
 

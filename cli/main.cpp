@@ -134,7 +134,7 @@ void add_train(CLI::App& app, Arguments& arguments, int& status) {
   add_role(command, arguments.runtime)->excludes(processes)->excludes(hosts);
   add_servers(command, arguments);
   add_shards(command, arguments.runtime);
-  command.add_option("--copies", arguments.runtime.copies, "Servers that keep each shard (default: 1)")->type_name("N");
+  command.add_option("--copies", arguments.runtime.copies, "Servers that keep each shard (default: 2)")->type_name("N");
   add_ssh(command, arguments);
   add_cluster(command, arguments.runtime);
   command.callback([&] { status = train(arguments); });

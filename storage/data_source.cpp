@@ -17,7 +17,12 @@ class LocalData final : public DataSource {
   [[nodiscard]] std::uint64_t fingerprint() const override { return data_->fingerprint(); }
   [[nodiscard]] bool is_local() const override { return true; }
   [[nodiscard]] std::vector<std::string> unreadable() const override { return data_->unreadable(); }
+  [[nodiscard]] std::vector<std::string> remarks() const override { return data_->remarks(); }
   [[nodiscard]] Notes notes() const override { return data_->notes(); }
+  [[nodiscard]] Data prepared_for(const Notes& model) const override {
+    const Data prepared = data_->prepared_for(model);
+    return prepared ? local(prepared) : nullptr;
+  }
 
  private:
   Data data_;

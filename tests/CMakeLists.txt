@@ -11,22 +11,10 @@ target_compile_options(troupe_shared_tests PUBLIC -O0)
 troupe_warnings(troupe_shared_tests)
 
 # Linked with the folders' objects, so that it can reach what the library hides.
-add_executable(troupe_tests
-  actors/averaging_test.cpp actors/elastic_test.cpp actors/every_topology_test.cpp actors/overlap_test.cpp
-  actors/parameter_server_test.cpp actors/replicas_test.cpp
-  actors/population_faults_test.cpp actors/population_test.cpp actors/simulator_test.cpp
-  actors/table_saves_test.cpp actors/tables_test.cpp actors/tree_test.cpp
-  api/c_test.cpp api/environment_test.cpp api/fuzz_test.cpp api/host_test.cpp api/job_test.cpp api/predictor_test.cpp
-  comm/compression_test.cpp comm/link_test.cpp comm/membership_test.cpp
-  core/core_test.cpp
-  gpu/pretended_card.cpp gpu/pretended_nccl.cpp gpu/pretended_test.cpp
-  listeners/listeners_test.cpp
-  models/blueprint_test.cpp models/formulas_test.cpp models/gradients_test.cpp models/kernels_test.cpp
-  models/network_test.cpp models/sparse_models_test.cpp models/strategies_test.cpp
-  simulation/cost_test.cpp simulation/population_test.cpp simulation/shards_test.cpp simulation/simulation_test.cpp
-  simulation/world.cpp
-  storage/cifar_test.cpp storage/csv_test.cpp storage/readers_test.cpp
-  storage/saved_files_test.cpp storage/text_test.cpp)
+file(GLOB unit_tests CONFIGURE_DEPENDS
+  actors/*.cpp api/*.cpp comm/*.cpp core/*.cpp gpu/pretended*.cpp listeners/*.cpp models/*.cpp simulation/*.cpp storage/*.cpp)
+list(FILTER unit_tests EXCLUDE REGEX "/torch_test.cpp$")
+add_executable(troupe_tests ${unit_tests})
 target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests rapidcheck)
 set_source_files_properties(simulation/simulation_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 troupe_warnings(troupe_tests)

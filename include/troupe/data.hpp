@@ -40,14 +40,20 @@ class TROUPE_API DataSource {
   /// Fills `batch`, which has the schema and one row for each index.
   virtual void read(const Selection& selection, Batch& batch) const = 0;
 
-  /// Tells this data from other data, between nodes and on resuming. The default hashes 64 evenly spaced samples.
+  /// Tells this data from other data, between nodes and on resuming. The default reads and hashes the samples;
+  /// of more than a million, or a gigabyte, it takes that much at even distances.
   [[nodiscard]] virtual std::uint64_t fingerprint() const;
   /// Whether each node has samples of its own. If not, every node has the same ones.
   [[nodiscard]] virtual bool is_local() const { return false; }
   /// A sentence for each sample that it has left out because it could not be read. The run logs and counts them.
   [[nodiscard]] virtual std::vector<std::string> unreadable() const { return {}; }
+  /// Lines that the run logs at its start, such as how each column of a table was taken.
+  [[nodiscard]] virtual std::vector<std::string> remarks() const { return {}; }
   /// What a model that is trained on it keeps. "classes" names the targets, as a JSON array.
   [[nodiscard]] virtual Notes notes() const { return {}; }
+  /// The same samples, prepared and numbered as the model with those notes expects them, or null if they already are.
+  /// A run calls it when it starts from saved weights. Throws InputError if its options contradict the notes.
+  [[nodiscard]] virtual std::shared_ptr<const DataSource> prepared_for(const Notes& /*model*/) const { return nullptr; }
 };
 
 using Data = std::shared_ptr<const DataSource>;

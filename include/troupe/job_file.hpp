@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,13 +28,18 @@ class TROUPE_API JobFile {
   /// Paths are relative to the working directory.
   static JobFile parse(std::string_view text, const std::vector<std::string>& overrides = {});
 
-  /// The same job, with the overrides applied and absolute paths.
+  /// The same job, with the overrides applied and absolute paths. After `for_weights`, it has their description too.
   [[nodiscard]] std::string text() const;
 
   [[nodiscard]] JobFile with(OwnParts parts) const;
 
+  /// The same job for saved weights, whose description fills in the keys of [model] and [data] that the job lacks.
+  /// Throws InputError, naming the key, if the job contradicts it.
+  [[nodiscard]] JobFile for_weights(const Weights& weights) const;
+
   /// The job, which writes its model, checkpoints and logs into `out`, or nothing if that is empty.
-  [[nodiscard]] Job job(const std::filesystem::path& out) const;
+  /// With a checkpoint to resume from, the file of `model.init` is not needed.
+  [[nodiscard]] Job job(const std::filesystem::path& out, std::optional<Checkpoint> resume = {}) const;
   /// The job for a node other than the coordinator, which needs neither listeners nor first weights.
   [[nodiscard]] Job job_for_joining() const;
   /// A job that only scores `weights` on the validation data.

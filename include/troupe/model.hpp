@@ -47,6 +47,10 @@ struct ModelSpec {
   std::map<std::string, bool> scores{};
   /// Parts that not every portion uses. The policy NAME has the tensors whose names begin with "NAME.".
   std::vector<std::string> policies{};
+  /// For a built-in model, the JSON from which it can be built again. It is saved with the weights.
+  std::string architecture{};
+  /// The fewest samples that a portion can learn from: 2 with a batch norm over one value for each channel.
+  std::size_t smallest_portion = 1;
 };
 
 /// The rows that a batch needs of one table.
@@ -111,6 +115,8 @@ class TROUPE_API Model {
                                     const std::function<void(std::size_t)>& /*complete*/) {
     return gradient(pass, result);
   }
+  /// Comes before any other call if the model is for saved weights, so that it can read them as they were meant.
+  virtual void prepare_for(const Notes& /*saved*/) {}
   /// Sets the first weights, which arrive zeroed.
   virtual void initialize(std::span<float> /*weights*/, Random& /*random*/) const {}
   /// Throws InputError if the model cannot train on such data.

@@ -54,7 +54,8 @@ TROUPE_API ModelFactory network(std::function<void(Network&)> build);
 TROUPE_API ModelFactory frozen(ModelFactory model, std::vector<std::string> patterns);
 
 /// Weights for `Job::init`: those given, but the model's own first ones for the tensors that match, such as a last
-/// layer with another number of classes. Given tensors that match need not be the model's. It has no notes.
+/// layer with another number of classes. Given tensors that match need not be the model's. Of the notes, it
+/// keeps what holds for the other tensors.
 TROUPE_API Weights with_fresh_tensors(const Weights& given, const ModelFactory& model,
                                       const std::vector<std::string>& patterns, std::uint64_t seed = 0);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <vector>
@@ -13,12 +14,18 @@ namespace troupe {
 /// models as there have been calls at one time, and lends each call one.
 class TROUPE_API Predictor {
  public:
-  /// Throws InputError if the weights are not the model's.
+  /// Builds the model that the weights describe. Throws InputError if they describe none, or one with a host's own
+  /// code.
+  explicit Predictor(const Weights& weights);
+  /// Throws InputError if the weights are not the model's, or if their description contradicts it.
   Predictor(ModelFactory model, const Weights& weights);
 
   /// Calls that have begun finish with the weights that they began with. If it throws, the old weights stay.
   void swap_in(const Weights& weights);
   [[nodiscard]] Weights weights() const;
+
+  /// Samples without labels from a file, or a folder of images, prepared as the model's training data was.
+  [[nodiscard]] Data read(const std::filesystem::path& inputs) const;
 
   /// The last layer's outputs, one sample after another.
   [[nodiscard]] std::vector<float> outputs(const Batch& batch) const;

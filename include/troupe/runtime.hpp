@@ -57,7 +57,7 @@ struct RuntimeOptions {
   /// For the coordinator: the parameter shards, each with a thread. Unset: one for each server at the start.
   std::optional<std::uint32_t> shards{};
   /// For the coordinator: on how many servers each shard is kept, as far as there are so many.
-  std::uint32_t copies = 1;
+  std::uint32_t copies = 2;
 
   // With neither `listen` nor `join`, a process that a launcher started takes its place from the environment,
   // and any other process works alone.
@@ -186,7 +186,7 @@ class TROUPE_API Runtime {
 /// The NVIDIA cards that `device` can name: 0 without a driver, CUDA's libraries, or a build that has CUDA.
 TROUPE_API std::uint32_t cuda_cards();
 
-/// Such as "0.1.0".
+/// Such as "0.2.0".
 TROUPE_API std::string_view version();
 
 }  // namespace troupe

@@ -39,7 +39,7 @@ class TROUPE_API Weights {
   [[nodiscard]] const std::shared_ptr<const Tables>& tables() const { return tables_; }
   [[nodiscard]] Weights with_tables(std::shared_ptr<const Tables> tables) const;
 
-  /// Those of the data that they were trained on.
+  /// The model's description: its architecture, its classes, and how its data was prepared.
   [[nodiscard]] const Notes& notes() const;
   [[nodiscard]] Weights with_notes(Notes notes) const;
   [[nodiscard]] Weights with_notes_of(const Weights& other) const;
@@ -57,7 +57,7 @@ class TROUPE_API Weights {
 /// The rows of tables go into a folder beside it: model.tables for model.safetensors.
 TROUPE_API void save_weights(const Weights& weights, const std::filesystem::path& file);
 /// Reads a safetensors file, or the weights in a checkpoint. Of a run's folder it reads the model, or else the latest
-/// checkpoint. The rows of tables are read when they are first needed, so their files must still be there then.
+/// checkpoint. The weights stay whole whatever happens to the files afterwards.
 TROUPE_API Weights load_weights(const std::filesystem::path& file);
 
 /// Writes one safetensors file for other programs, in which a table is the tensors "NAME.keys" and "NAME.rows".
