@@ -101,8 +101,7 @@ int train(Arguments arguments) {
   if (!runtime.is_coordinator()) return work_as_node(runtime, file, true);
 
   const RunFolder folder(arguments.out, arguments.resume);
-  Job job = file.job(arguments.out);
-  if (arguments.resume) job.resume = folder.checkpoint_to_resume();
+  Job job = file.job(arguments.out, arguments.resume ? folder.checkpoint_to_resume() : std::nullopt);
   if (arguments.resume && !job.resume) say("there is no checkpoint yet, so the run starts from the beginning");
   const auto watch = std::make_shared<StartWatch>();
   job.listeners.push_back(watch);
