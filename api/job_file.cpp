@@ -61,7 +61,7 @@ JobFile JobFile::with(OwnParts parts) const {
   return file;
 }
 
-Job JobFile::job_for_joining() const {
+Job JobFile::job_for_joining(std::optional<Notes> /*starting_notes*/) const {
   const JobKeys& keys = parsed_->keys;
   require(own_.train || keys.data.train, "the job has no [data]");
   Job job = keys.job;

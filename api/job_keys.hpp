@@ -74,6 +74,7 @@ std::map<std::uint64_t, Hyperparameters> read_changes(const Section& changes);
 std::vector<LayerKeys> read_layer_keys(const Section& model);
 ModelFactory network_of(std::vector<LayerKeys> layers, Shape input, std::shared_ptr<const Loss> loss);
 DataKeys read_image_keys(const Section& data, std::string_view format);
+DataKeys read_image_keys(const Section& data, std::string_view format, std::string_view loss);
 CsvLayout read_csv_layout(const Section& data);
 DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t seed);
 DataKeys read_data_keys(const Section& data, std::string_view loss, std::uint64_t seed);

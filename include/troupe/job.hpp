@@ -119,6 +119,10 @@ struct Job {
   Weights init{};
   /// A checkpoint of this job to go on from. Limits and listeners may differ.
   std::optional<Checkpoint> resume{};
+
+  /// For a node that has neither of those two, what `Runtime::starting_notes` says of the coordinator's.
+  /// With them, it prepares its data as the saved model expects.
+  std::optional<Notes> starting_notes{};
 };
 
 /// The settings that nodes and checkpoints are compared by. Throws InputError if the job is not valid.

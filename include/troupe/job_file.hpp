@@ -28,7 +28,7 @@ class TROUPE_API JobFile {
   /// Paths are relative to the working directory.
   static JobFile parse(std::string_view text, const std::vector<std::string>& overrides = {});
 
-  /// The same job, with the overrides applied and absolute paths. After `for_weights`, it has their description too.
+  /// The same job, with the overrides applied and absolute paths.
   [[nodiscard]] std::string text() const;
 
   [[nodiscard]] JobFile with(OwnParts parts) const;
@@ -41,7 +41,10 @@ class TROUPE_API JobFile {
   /// With a checkpoint to resume from, the file of `model.init` is not needed.
   [[nodiscard]] Job job(const std::filesystem::path& out, std::optional<Checkpoint> resume = {}) const;
   /// The job for a node other than the coordinator, which needs neither listeners nor first weights.
-  [[nodiscard]] Job job_for_joining() const;
+  /// It takes what `Runtime::starting_notes` gives; without that, it reads the notes of `model.init` if it can.
+  [[nodiscard]] Job job_for_joining(std::optional<Notes> starting_notes = {}) const;
+  /// Whether the job has a `model.init`.
+  [[nodiscard]] bool has_init() const;
   /// A job that only scores `weights` on the validation data.
   [[nodiscard]] Job job_for_evaluating(Weights weights) const;
 
@@ -56,6 +59,9 @@ class TROUPE_API JobFile {
  private:
   struct Parsed;
   explicit JobFile(std::shared_ptr<const Parsed> parsed);
+
+  [[nodiscard]] JobFile for_notes(const Notes& saved, bool trains) const;
+  [[nodiscard]] Job job_from(const std::optional<Notes>& saved) const;
 
   std::shared_ptr<const Parsed> parsed_;
   OwnParts own_;

@@ -39,4 +39,7 @@ class TROUPE_API Predictor {
   std::shared_ptr<Shared> shared_;
 };
 
+/// An answer for a file that a spreadsheet may open: an apostrophe goes before whatever it would run as a formula.
+TROUPE_API std::string without_formulas(std::string_view answer);
+
 }  // namespace troupe

@@ -172,6 +172,9 @@ class TROUPE_API Runtime {
   [[nodiscard]] std::string address() const;
   /// The coordinator's `briefing`. On another node this waits, up to the join timeout.
   [[nodiscard]] std::string briefing() const;
+  /// For a node that joins: waits for the coordinator to start the run that this node starts next, and returns the
+  /// notes of the weights that it starts from, if any. They are for `Job::starting_notes`.
+  [[nodiscard]] std::optional<Notes> starting_notes() const;
   /// Calls a listener on this thread with the events of a run of the coordinator at `join`, without taking part in it.
   /// Runs are numbered from 1 as they start. Returns the result, or nothing if `stop` or the listener ended the
   /// watching, and throws Error if the coordinator is lost. Weights stay there, and a slow listener misses events.
