@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/floats.hpp"
+#include "core/ranking.hpp"
 #include "troupe/metric.hpp"
 
 namespace troupe {
@@ -68,6 +69,8 @@ struct Tally {
   std::map<std::string, double> policy_weights{};
   /// The first that a member of a population threw.
   std::string exception{};
+  /// Of the metrics that need ranks, by name.
+  std::map<std::string, Ranking> rankings{};
 
   Tally& operator+=(const Tally& other) {
     samples += other.samples;
@@ -78,6 +81,7 @@ struct Tally {
     for (const auto& [name, summary] : other.records) records[name].add(summary);
     for (const auto& [name, more] : other.policy_weights) policy_weights[name] += more;
     if (exception.empty()) exception = other.exception;
+    for (const auto& [name, more] : other.rankings) rankings[name].add(more);
     return *this;
   }
   /// What listeners hear of.
@@ -85,7 +89,14 @@ struct Tally {
   [[nodiscard]] bool has_finite_loss() const { return std::isfinite(loss) && std::isfinite(weight); }
   [[nodiscard]] double mean_loss() const { return loss / weight; }
 
-  void serialize(auto& archive) { archive(samples, weight, loss, sums, records, policy_weights, exception); }
+  /// The top bit of the count says that rankings follow. The tallies in checkpoints of format 1 have none.
+  void serialize(auto& archive) {
+    constexpr std::uint64_t has_rankings = std::uint64_t{1} << 63U;
+    std::uint64_t count = samples | (rankings.empty() ? 0 : has_rankings);
+    archive(count, weight, loss, sums, records, policy_weights, exception);
+    if ((count & has_rankings) != 0) archive(rankings);
+    if constexpr (requires { archive.at_end(); }) samples = count & ~has_rankings;
+  }
 };
 
 }  // namespace troupe

@@ -59,35 +59,65 @@ class TopKAccuracy final : public Metric {
   std::size_t k_;
 };
 
-/// Its sums are the negative and the positive weight in each bin of the logit.
+/// The share of pairs in which the positive sample ranks above the negative one. A tie counts half.
+class Area {
+ public:
+  /// Takes the weights of equal outputs, which are above all before them.
+  void add(double negative, double positive) {
+    ordered_pairs_ += positive * (negatives_ + (negative / 2));
+    negatives_ += negative;
+    positives_ += positive;
+  }
+  [[nodiscard]] double value() const { return ordered_pairs_ / (negatives_ * positives_); }
+
+ private:
+  double negatives_ = 0;
+  double positives_ = 0;
+  double ordered_pairs_ = 0;
+};
+
 class Auc final : public Metric {
  public:
   [[nodiscard]] std::string name() const override { return "auc"; }
-  [[nodiscard]] std::size_t sum_count() const override { return 2 * bins; }
+  [[nodiscard]] bool needs_ranks() const override { return true; }
 
-  void add(std::span<const float> outputs, const Batch& batch, std::span<double> sums) const override {
+  [[nodiscard]] std::vector<RankedOutput> to_rank(std::span<const float> outputs, const Batch& batch) const override {
     const Targets targets(batch);
     require(outputs.size() == targets.size(), "auc: it needs one output for each target, not {} for {}", outputs.size(),
             targets.size());
+    std::vector<RankedOutput> ranked(outputs.size());
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      if (std::isnan(outputs[i])) {
+      ranked[i].output = outputs[i];
+      (targets[i] > 0.5 ? ranked[i].positive : ranked[i].negative) = static_cast<float>(targets.weight(i));
+    }
+    return ranked;
+  }
+
+  [[nodiscard]] double value_of_ranks(std::span<const RankedOutput> ranked) const override {
+    Area area;
+    for (const RankedOutput& each : ranked) area.add(each.negative, each.positive);
+    return area.value();
+  }
+
+  // For a host that calls it as any other metric, the sums are the negative and the positive weight in each bin.
+
+  [[nodiscard]] std::size_t sum_count() const override { return 2 * bins; }
+
+  void add(std::span<const float> outputs, const Batch& batch, std::span<double> sums) const override {
+    for (const auto& [output, negative, positive] : to_rank(outputs, batch)) {
+      if (std::isnan(output)) {
         sums[0] = std::numeric_limits<double>::quiet_NaN();
         continue;
       }
-      sums[(2 * bin_of(outputs[i])) + (targets[i] > 0.5 ? 1 : 0)] += targets.weight(i);
+      sums[2 * bin_of(output)] += negative;
+      sums[(2 * bin_of(output)) + 1] += positive;
     }
   }
 
   [[nodiscard]] double value(std::span<const double> sums) const override {
-    double negatives = 0;
-    double positives = 0;
-    double ordered_pairs = 0;
-    for (std::size_t i = 0; i < sums.size(); i += 2) {
-      ordered_pairs += sums[i + 1] * (negatives + (sums[i] / 2));
-      negatives += sums[i];
-      positives += sums[i + 1];
-    }
-    return ordered_pairs / (negatives * positives);
+    Area area;
+    for (std::size_t i = 0; i < sums.size(); i += 2) area.add(sums[i], sums[i + 1]);
+    return area.value();
   }
 
  private:

@@ -33,7 +33,7 @@ TROUPE_VECTORIZED bool sweep_rows(const RowStep& step, std::size_t length, Formu
   return check.passed();
 }
 
-bool sweep_with_one_sum(const RowStep& step, float initial_sum) {
+bool sweep_with_one_sum(const RowStep& step, float initial_sum, bool means_over_sightings) {
   const std::size_t width = step.width;
   const auto decay = static_cast<float>(step.weight_decay);
   FiniteCheck check;
@@ -41,10 +41,12 @@ bool sweep_with_one_sum(const RowStep& step, float initial_sum) {
     float* row = step.rows.data() + (number * (width + 1));
     const float* sums = step.gradient.left + (number * width);
     const float rate = static_cast<float>(step.lr) * std::sqrt(initial_sum / (initial_sum + row[width]));
+    // Paddle multiplies the batch's mean by its size, and divides by the key's shows.
+    const float gain = means_over_sightings ? static_cast<float>(step.batch_weight / step.sightings[number]) : 1;
     float squares = 0;
     for (std::size_t i = 0; i < width; ++i) {
       const float g =
-          formula::mean_gradient(sums[i], step.gradient.scale, step.gradient.bound, check) + (decay * row[i]);
+          (gain * formula::mean_gradient(sums[i], step.gradient.scale, step.gradient.bound, check)) + (decay * row[i]);
       squares += g * g;
       check.see(row[i] -= rate * g);
     }
@@ -55,7 +57,7 @@ bool sweep_with_one_sum(const RowStep& step, float initial_sum) {
 
 }  // namespace
 
-RowRule::RowRule(const RowOptimizer& optimizer) {
+RowRule::RowRule(const RowOptimizer& optimizer, bool begun_by_0_1) : means_over_sightings_(!begun_by_0_1) {
   std::visit(
       Overloaded{[&](const RowAdaGrad& options) {
                    initial_sum_ = static_cast<float>(options.initial_sum);
@@ -73,7 +75,7 @@ std::size_t RowRule::state_size(std::size_t width) const {
 }
 
 bool RowRule::apply(const RowStep& step) const {
-  if (!elementwise_) return sweep_with_one_sum(step, initial_sum_);
+  if (!elementwise_) return sweep_with_one_sum(step, initial_sum_, means_over_sightings_ && !step.sightings.empty());
   const std::size_t length = step.width + state_size(step.width);
   const auto formula_at = [&](std::uint64_t count) { return elementwise_->formula(step.lr, step.weight_decay, count); };
   if (counts_updates_) {

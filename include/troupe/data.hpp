@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -75,10 +76,12 @@ TROUPE_API Data arrays(std::map<std::string, Array> columns);
 /// IDX files, plain or gzipped. Pixels are scaled to 0..1 and shaped 1 x height x width. Labels may be left out.
 TROUPE_API Data read_idx(const std::filesystem::path& inputs, const std::filesystem::path& labels = {});
 /// NumPy files, plain or gzipped, with samples along the first axis. Labels may be left out.
+/// Both readers throw InputError for a number that is not finite as a float.
 TROUPE_API Data read_npy(const std::filesystem::path& inputs, const std::filesystem::path& labels = {});
 
 // The readers of text take a file, plain or gzipped, or a folder of them. They parse it once, into memory or, past
 // 256 MiB, into a temporary file. A bad line is an InputError with the file and the line's number.
+// Without labels, a blank line is an empty sample, so that each answer stays on its input's line.
 
 struct LibsvmOptions {
   /// 0 makes "input" a column of keys with values. Otherwise it is a dense column of this width.
@@ -100,20 +103,29 @@ TROUPE_API Data read_libsvm(const std::filesystem::path& path, const LibsvmOptio
 TROUPE_API Data read_rankings(const std::filesystem::path& path, const LibsvmOptions& options);
 
 struct SlotOptions {
-  /// Columns of keys, and dense columns, under the names that the file has for them.
+  /// Columns of keys, and dense columns, under the names that the file has for them. A batch gives "weight" and
+  /// "target" a meaning, so inputs of those names become the columns "slot:weight" and "slot:target".
   Schema slots{};
   /// The dense slot that becomes the column "target". Every line must have it, unless there are no labels.
   std::string label{};
   bool has_labels = true;
   /// Takes a declared slot that no line has for a misspelling, if lines have undeclared ones. Turn it off for a few
-  /// samples, which may well lack a slot.
+  /// samples, which may well lack a slot. A name that is nearly a declared one is refused even then.
   bool needs_every_slot = true;
+  /// The dense slot that weights the samples, if any.
+  std::string weight{};
+  /// Whether key 0 is a key. Unset, it is dropped as Paddle's padding, unless a saved model was trained with it.
+  std::optional<bool> keep_zero{};
+  /// Whether the lines have "value:slot". Unset, the first lines tell.
+  std::optional<bool> value_first{};
+  /// Undeclared slots that are no misspellings.
+  std::vector<std::string> ignore{};
 };
 
 /// Paddle's MultiSlot format: for each slot in order, a count and that many values.
 TROUPE_API Data read_multislot(const std::filesystem::path& path, const SlotOptions& options);
-/// Lines of "slot:value ...", in any order. A repeated slot appends, a missing one is empty or all zeros, and one
-/// that is not declared is passed over.
+/// Lines of "slot:value ..." or "value:slot ...", in any order. A repeated slot appends, a missing one is empty or all
+/// zeros, and one that is not declared is passed over, unless it looks like a misspelling.
 TROUPE_API Data read_slot_values(const std::filesystem::path& path, const SlotOptions& options);
 
 /// So many samples with no columns: the validation or test data of a model that makes its own.

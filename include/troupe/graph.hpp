@@ -22,8 +22,9 @@ struct Edge {
 class TROUPE_API Graph {
  public:
   explicit Graph(std::vector<Edge> edges, bool directed = false);
-  /// Lines of "from to [weight]", split by spaces, commas or semicolons; # and % begin comments. It takes a file,
-  /// plain or gzipped, or a folder of them.
+  /// Lines of "from to [weight]", split by spaces, commas or semicolons; # and % begin comments. A header may name the
+  /// columns, and the lists of R, pandas, networkx and MatrixMarket are read as they are meant. It takes a file, plain
+  /// or gzipped, or a folder of them.
   static Graph read(const std::filesystem::path& path, bool directed = false);
 
   struct WalkOptions {

@@ -31,6 +31,13 @@ struct Summary {
 /// What a model has recorded, by name.
 using Records = std::map<std::string, Summary>;
 
+/// An output, with the weights of the negative and the positive samples that have it.
+struct RankedOutput {
+  float output = 0;
+  float negative = 0;
+  float positive = 0;
+};
+
 /// A score made of sums, so that any split of the samples gives the same value. Several threads call it at once.
 class TROUPE_API Metric {
  public:
@@ -43,6 +50,15 @@ class TROUPE_API Metric {
   /// Adds a batch to the sums. `outputs` holds the model's outputs, one sample after another.
   virtual void add(std::span<const float> outputs, const Batch& batch, std::span<double> sums) const = 0;
   [[nodiscard]] virtual double value(std::span<const double> sums) const { return sums[0] / sums[1]; }
+
+  /// Whether the score depends on the order of all outputs. A run then calls the next two, and keeps no sums for it.
+  [[nodiscard]] virtual bool needs_ranks() const { return false; }
+  [[nodiscard]] virtual std::vector<RankedOutput> to_rank(std::span<const float> /*outputs*/,
+                                                          const Batch& /*batch*/) const {
+    return {};
+  }
+  /// `ranked` has each distinct output once, in rising order. Past 2^18 of them, close neighbours are joined.
+  [[nodiscard]] virtual double value_of_ranks(std::span<const RankedOutput> /*ranked*/) const { return 0; }
 };
 
 using Metrics = std::vector<std::shared_ptr<const Metric>>;
@@ -52,7 +68,8 @@ using Metrics = std::vector<std::shared_ptr<const Metric>>;
 TROUPE_API std::shared_ptr<const Metric> accuracy();
 /// The share of samples whose target class is among the `k` highest outputs. For 5, its name is "top5_accuracy".
 TROUPE_API std::shared_ptr<const Metric> top_k_accuracy(std::size_t k);
-/// The area under the ROC curve of logits, from a histogram of 8,192 bins.
+/// The area under the ROC curve of logits, from their ranks. Its sums, which a run does not use, are a histogram of
+/// 8,192 bins in which close logits tie.
 TROUPE_API std::shared_ptr<const Metric> auc();
 
 }  // namespace troupe

@@ -80,6 +80,7 @@ using Optimizer = std::variant<Sgd, Adam, AdamW, AdaGrad, CustomOptimizer>;
 
 /// Paddle's AdaGrad for tables, which keeps one sum G for a whole row:
 /// w -= lr * g * sqrt(initial_sum / (initial_sum + G)), and then G += mean(g * g).
+/// As in Paddle, g is the mean over the key's sightings in the batch, and not over all of the batch's samples.
 struct RowAdaGrad {
   double lr = 0.05;
   double initial_sum = 3;

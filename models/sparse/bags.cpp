@@ -125,7 +125,8 @@ std::vector<Place> key_places(std::string_view model, const Schema& schema, std:
 
 }  // namespace
 
-ModelFactory sparse_linear(const Schema& schema, std::shared_ptr<const Loss> loss, std::size_t outputs) {
+ModelFactory sparse_linear(const Schema& schema, std::shared_ptr<const Loss> loss, std::size_t outputs,
+                           SparseLinearOptions /*options*/) {
   return [places = key_places("sparse_linear", schema, 0), loss = std::move(loss), outputs] {
     auto network = std::make_unique<BagNetwork>(Table{"weight", outputs}, places, outputs, loss);
     network->finish(network->add("output", factory_of<Bias>(), network->input()));
