@@ -33,7 +33,7 @@ void prepare_for_starting_point(CheckedJob& checked) {
     if (Data prepared = data ? data->prepared_for(notes) : nullptr) data = std::move(prepared);
   };
   if (job.resume || !job.init.empty()) {
-    Notes saved = job.resume ? CheckpointContents::of(*job.resume).notes : job.init.notes();
+    Notes saved = job.resume ? CheckpointContents::of(*job.resume).notes : notes_of(job.init);
     checked.begun_by_0_1 = job.resume && !job.resume->settings().contains("arithmetic");
     if (checked.begun_by_0_1) saved[begun_by_0_1_note] = "true";
     for (Data* data : {&job.train, &job.validation, &job.test}) prepare(*data, saved);

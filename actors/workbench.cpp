@@ -183,6 +183,10 @@ Tally Workbench::tally_scores(const Pass& pass, double loss) const {
   require(node_.checked.metrics.empty() || !pass.outputs.empty(),
           "the job has metrics, but the model's score() left pass.outputs empty");
   for (const auto& metric : node_.checked.metrics) {
+    if (metric->needs_ranks()) {
+      tally.rankings[metric->name()] = Ranking(metric->to_rank(pass.outputs, pass.batch));
+      continue;
+    }
     tally.sums.resize(tally.sums.size() + metric->sum_count());
     metric->add(pass.outputs, pass.batch, std::span(tally.sums).last(metric->sum_count()));
   }

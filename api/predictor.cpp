@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/check.hpp"
+#include "core/description.hpp"
 #include "core/labels.hpp"
 #include "core/tensors.hpp"
 #include "models/population/ensemble.hpp"
@@ -111,7 +112,7 @@ class Predictor::Shared {
 
 Predictor::Predictor(ModelFactory model, const Weights& weights) {
   require(model != nullptr, "predictor: there is no model");
-  shared_ = std::make_shared<Shared>([make = std::move(model), notes = weights.notes()] {
+  shared_ = std::make_shared<Shared>([make = std::move(model), notes = notes_of(weights)] {
     std::unique_ptr<Model> made = make();
     if (made) made->prepare_for(notes);
     return made;

@@ -8,7 +8,7 @@ troupe_folder(models
           population/ensemble.cpp population/noise.cpp population/search.cpp population/strategies.cpp
           presets/googlenet.cpp presets/preset.cpp presets/resnet.cpp
           sparse/bags.cpp sparse/deepwalk.cpp sparse/graph_sage.cpp sparse/perceptron.cpp
-  USES troupe_core Eigen3::Eigen)
+  USES troupe_core Eigen3::Eigen ZLIB::ZLIB)
 target_compile_definitions(troupe_models PRIVATE EIGEN_DONT_PARALLELIZE)
 
 if(OneDNN_FOUND)

@@ -49,6 +49,16 @@ class HeadsMetric final : public Metric {
     with_target(target_, batch,
                 [&](const Batch& own) { metric_->add(outputs_at(own_, outputs, batch.size()), own, sums); });
   }
+  [[nodiscard]] bool needs_ranks() const override { return metric_->needs_ranks(); }
+  [[nodiscard]] double value_of_ranks(std::span<const RankedOutput> ranked) const override {
+    return metric_->value_of_ranks(ranked);
+  }
+  [[nodiscard]] std::vector<RankedOutput> to_rank(std::span<const float> outputs, const Batch& batch) const override {
+    std::vector<RankedOutput> ranked;
+    with_target(target_, batch,
+                [&](const Batch& own) { ranked = metric_->to_rank(outputs_at(own_, outputs, batch.size()), own); });
+    return ranked;
+  }
 
  private:
   std::shared_ptr<const Metric> metric_;

@@ -21,6 +21,9 @@ Ledger::Ledger(const CheckedJob& checked) : checked_(checked) {
   if (!checked.has_listener(progress_.best_kept_by)) progress_.best.reset();
   // A stream's samples were in the memory of the process that has gone.
   if (checked.stream) progress_.data = {.epoch = progress_.data.epoch};
+  // Troupe 0.1 kept a histogram in place of ranks, so a stream's window that it began starts again.
+  if (progress_.window.rankings.empty() && std::ranges::any_of(checked.metrics, &Metric::needs_ranks))
+    progress_.window = {};
 }
 
 void Ledger::make_scheduled_changes() {
@@ -158,6 +161,12 @@ Scores scores_of(const CheckedJob& checked, const Tally& scored) {
   std::vector<double> sums = scored.sums;
   std::size_t offset = 0;
   for (const auto& metric : checked.metrics) {
+    if (metric->needs_ranks()) {
+      const auto own = scored.rankings.find(metric->name());
+      scores.values[metric->name()] =
+          metric->value_of_ranks((own == scored.rankings.end() ? Ranking() : own->second).sorted());
+      continue;
+    }
     sums.resize(std::max(sums.size(), offset + metric->sum_count()));
     scores.values[metric->name()] = metric->value(std::span(sums).subspan(offset, metric->sum_count()));
     offset += metric->sum_count();
@@ -215,10 +224,8 @@ Progress Ledger::summary() {
   return small;
 }
 
-void Ledger::adopt(Progress summary) {
-  summary.evaluations = std::move(progress_.evaluations);
-  std::erase_if(summary.evaluations, [&](const Evaluation& evaluation) { return evaluation.step > summary.step; });
-  progress_ = std::move(summary);
+void Ledger::adopt(Progress progress) {
+  progress_ = std::move(progress);
   if (!checked_.has_listener(progress_.best_kept_by)) progress_.best.reset();
 }
 

@@ -79,8 +79,8 @@ class Ledger {
 
   /// The progress without its large parts, the evaluations and the window.
   [[nodiscard]] Progress summary();
-  /// Goes on from the summary of an earlier coordinator.
-  void adopt(Progress summary);
+  /// Goes on from another moment of the run: a checkpoint's, or that of an earlier coordinator.
+  void adopt(Progress progress);
 
  private:
   void make_scheduled_changes();
