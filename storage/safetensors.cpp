@@ -176,11 +176,18 @@ void write_table(AtomicFile& file, const Tables& tables, std::string_view table,
   file.write(bytes);
 }
 
-}  // namespace
+/// A model's own folder comes first, so that a copy of both under another name does not depend on the original.
+std::shared_ptr<const Tables> open_tables(const std::string& manifest, const std::filesystem::path& file) {
+  const SavedTables named = parse_manifest(manifest, file);
+  SavedTables beside = named;
+  beside.folder = tables_folder_for(file);
+  const auto own = std::make_shared<StoredTables>(std::move(beside));
+  return own->has_all_files() ? own : std::make_shared<StoredTables>(named);
+}
 
-Weights load_weights(const std::filesystem::path& file) {
+Weights read_weights(const std::filesystem::path& file) {
   if (is_directory(file)) {
-    if (exists(file / "model.safetensors")) return load_weights(file / "model.safetensors");
+    if (exists(file / "model.safetensors")) return read_weights(file / "model.safetensors");
     const auto checkpoint = latest_checkpoint(file);
     if (!checkpoint) throw InputError(file.string() + ": the folder has neither model.safetensors nor a checkpoint");
     return checkpoint->weights();
@@ -206,8 +213,36 @@ Weights load_weights(const std::filesystem::path& file) {
   if (header.entries.empty() && header.manifest.empty()) input.refuse("it holds no tensors");
   return Weights(std::move(tensors), std::move(values))
       .with_notes(header.notes)
-      .with_tables(header.manifest.empty() ? imported.finish(header.seed)
-                                           : std::make_shared<StoredTables>(parse_manifest(header.manifest, file)));
+      .with_tables(header.manifest.empty() ? imported.finish(header.seed) : open_tables(header.manifest, file));
+}
+
+}  // namespace
+
+Weights load_weights(const std::filesystem::path& file) {
+  std::set<std::string> tried;
+  while (true) {
+    Weights weights = read_weights(file);
+    const std::shared_ptr<const StoredTables> tables = weights.tables() ? as_stored(weights.tables()) : nullptr;
+    if (!tables || tables->has_all_files()) return weights;
+    // A save may have replaced the rows just after the file was read. If it has not, they are on other machines.
+    const std::set<std::string> names = file_names(tables->saved());
+    if (std::exchange(tried, names) == names) return weights;
+  }
+}
+
+std::set<std::string> row_files_of_models_in(const std::filesystem::path& folder) {
+  std::set<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    try {
+      InputFile input(entry.path());
+      const std::string manifest = read_header(input).manifest;
+      if (!manifest.empty()) names.merge(file_names(parse_manifest(manifest, entry.path())));
+    } catch (const InputError&) {
+      // It is no model.
+      continue;
+    }
+  }
+  return names;
 }
 
 static std::filesystem::path beside(const std::filesystem::path& file, const char* suffix) {
@@ -248,15 +283,17 @@ void save_weights(const Weights& weights, const std::filesystem::path& file) {
   const std::shared_ptr<const StoredTables> tables = as_stored(weights.tables());
   const std::filesystem::path folder = tables_folder_for(file);
   std::error_code absent;
-  // Other handles may still need the rows that are there.
-  if (equivalent(folder, tables->saved().folder, absent)) return save_weights_with(weights, tables->saved(), file);
+  if (equivalent(folder, tables->saved().folder, absent))
+    return save_weights_with(weights, tables->copy_files_to(folder), file);
   std::random_device device;
   const std::string name = row_file_name(weights.step(), std::uniform_int_distribution<std::uint64_t>()(device), 0);
   SavedPart part{.files = {write_rows(folder / name, tables->rows(),
                                       std::vector<std::uint8_t>(tables->list().size() * maps_in_a_table, 1))}};
   for (const Table& table : tables->list()) part.sizes.push_back(tables->size(table.name));
   save_weights_with(weights, {folder, tables->saved().seed, tables->list(), {part}}, file);
-  remove_row_files(folder, {name}, std::numeric_limits<std::uint64_t>::max());
+  std::set<std::string> needed = row_files_of_models_in(folder.parent_path());
+  needed.insert(name);
+  remove_row_files(folder, needed, std::numeric_limits<std::uint64_t>::max());
 }
 
 void export_safetensors(const Weights& weights, const std::filesystem::path& file) {

@@ -6,14 +6,36 @@
 #include "core/keys.hpp"
 #include "core/tensors.hpp"
 #include "core/vector_math.hpp"
-#include "storage/tables/row_files.hpp"
 
 namespace troupe {
 
 StoredTables::StoredTables(std::vector<Table> tables, std::uint64_t seed, std::vector<TableSet> shards, bool best)
     : saved_{.seed = seed, .tables = std::move(tables)}, best_(best), shards_(std::move(shards)) {}
 
-StoredTables::StoredTables(SavedTables saved) : saved_(std::move(saved)), shards_(saved_.parts.size()) {}
+StoredTables::StoredTables(SavedTables saved) : saved_(std::move(saved)), shards_(saved_.parts.size()) {
+  for (const std::string& name : file_names(saved_))
+    files_[name] = LocalRowFile::opened(std::filesystem::path(saved_.folder) / name);
+}
+
+bool StoredTables::has_all_files() const {
+  return std::ranges::all_of(files_, [](const auto& entry) { return entry.second.descriptor != nullptr; });
+}
+
+SavedTables StoredTables::copy_files_to(const std::filesystem::path& folder) const {
+  if (!has_all_files()) return saved_;
+  for (const SavedPart& part : saved_.parts) {
+    for (const RowFile& each : part.files) {
+      if (!LocalRowFile{folder / each.name}.has_size(each.bytes)) copy_row_file(file(each.name), folder);
+    }
+  }
+  SavedTables copied = saved_;
+  copied.folder = std::filesystem::absolute(folder);
+  return copied;
+}
+
+RowSource StoredTables::saved_rows(std::size_t part) const {
+  return as_first_rows(read_part(saved_, part, [this](const RowFile& each) { return file(each.name); }), list());
+}
 
 TableSet StoredTables::shard(std::size_t index, bool keeps) const {
   const std::scoped_lock lock(mutex_);
@@ -21,7 +43,7 @@ TableSet StoredTables::shard(std::size_t index, bool keeps) const {
   TableSet tables;
   for (const Table& table : list())
     tables.push_back(std::make_shared<SparseTable>(table, saved_.seed, 0, SparseTable::Limits{}));
-  const RowSource source = as_first_rows(read_part(saved_, index), list());
+  const RowSource source = saved_rows(index);
   while (const std::optional<RowBlock> block = source()) tables[block->map / maps_in_a_table]->insert(*block);
   if (keeps) shards_[index] = tables;
   return tables;
@@ -54,7 +76,7 @@ RowSource StoredTables::rows() const {
   for (std::size_t index = 0; index < shards_.size(); ++index) {
     // Only a chain of files has a key more than once.
     if (!saved_.parts.empty() && saved_.parts[index].files.size() == 1) {
-      sources.push_back(as_first_rows(read_part(saved_, index), list()));
+      sources.push_back(saved_rows(index));
       continue;
     }
     sources.emplace_back([this, index, source = RowSource()]() mutable {

@@ -3,7 +3,7 @@
 #include <future>
 #include <mutex>
 
-#include "storage/tables/row_source.hpp"
+#include "storage/tables/row_files.hpp"
 
 namespace troupe {
 
@@ -11,7 +11,8 @@ namespace troupe {
 class StoredTables final : public Tables {
  public:
   StoredTables(std::vector<Table> tables, std::uint64_t seed, std::vector<TableSet> shards, bool best);
-  /// A shard's files are read when one of its rows is first looked up.
+  /// Opens the files that this machine has, so that a later save cannot take them away. A shard's files are read when
+  /// one of its rows is first looked up.
   explicit StoredTables(SavedTables saved);
 
   [[nodiscard]] const std::vector<Table>& list() const override { return saved_.tables; }
@@ -24,10 +25,20 @@ class StoredTables final : public Tables {
   /// Each row once, with at most one shard more in memory.
   [[nodiscard]] RowSource rows() const;
 
+  /// One of the files that `saved` names.
+  [[nodiscard]] LocalRowFile file(const std::string& name) const { return files_.at(name); }
+  /// Whether this machine had all of those files.
+  [[nodiscard]] bool has_all_files() const;
+  /// Gives the folder the files that it lacks, and returns their manifest there. If some are on other machines, it
+  /// copies nothing and returns `saved`.
+  [[nodiscard]] SavedTables copy_files_to(const std::filesystem::path& folder) const;
+
  private:
+  [[nodiscard]] RowSource saved_rows(std::size_t part) const;
   [[nodiscard]] TableSet shard(std::size_t index, bool keeps) const;
 
   SavedTables saved_;
+  std::map<std::string, LocalRowFile> files_;
   bool best_ = false;
   mutable std::mutex mutex_;
   mutable std::vector<TableSet> shards_;
