@@ -33,7 +33,8 @@ DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t
   data.read("standardize_label", options.standardize_label);
   data.read("validation_share", options.validation_share);
   options.layout = read_csv_layout(data);
-  if (options.standardize_label && !options.regression) data.refuse("standardize_label", "is only for a regression");
+  if (options.standardize_label == true && !options.regression)
+    data.refuse("standardize_label", "is only for a regression");
   if (options.validation_share < 0 || options.validation_share >= 1)
     data.refuse("validation_share", "must be at least 0 and below 1");
   if (options.validation_share > 0 && data.has("validation"))

@@ -20,6 +20,8 @@ struct CsvLayout {
   std::optional<bool> header{};
   std::optional<char> separator{};
   std::optional<char> decimal_mark{};
+  /// Whether 01/02/2024 is the first of February.
+  std::optional<bool> day_first{};
 };
 
 struct CsvOptions {
@@ -27,18 +29,22 @@ struct CsvOptions {
   /// The label is a number to estimate, and not a class.
   bool regression = false;
   std::vector<CsvColumn> ignore{};
-  /// Columns that hold categories though they look like numbers.
+  /// Columns that hold categories, whatever they look like.
   std::vector<CsvColumn> categories{};
   /// Gives each column of numbers a mean of 0 and a deviation of 1.
   bool standardize = true;
-  /// The same for a regression's label. Losses are then in those units, and a predictor's answers in the file's.
-  bool standardize_label = false;
-  /// The share of the rows that is held out, as chosen by `seed`.
+  /// The same for a regression's label. Unset, it is done unless the labels spread between 0 and 1 already.
+  /// Reported losses and a predictor's answers are in the file's units either way.
+  std::optional<bool> standardize_label{};
+  /// About this share of the rows is held out. A row's side follows from its contents and `seed`.
   double validation_share = 0;
+  /// A model keeps it, and the one in `like` wins.
   std::uint64_t seed = 0;
   CsvLayout layout{};
   /// The notes of other CSV data, or of a model trained on it. The file is then coded as that data was.
   Notes like{};
+  /// Whether labels such as "q" and "Q", or "1.1" and "1.10", are different classes. Unset, the model's outputs decide.
+  std::optional<bool> exact_labels{};
 };
 
 struct CsvData {

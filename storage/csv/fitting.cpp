@@ -63,7 +63,8 @@ void fit(Coding& coding, const Sheet& sheet, std::span<const std::size_t> rows, 
       fit_categories(feature, sheet, coding.decimal_mark, false);
     }
   }
-  if (options.regression) return fit_numbers(coding.label, sheet, rows, coding.decimal_mark, options.standardize_label);
+  if (options.regression)
+    return fit_numbers(coding.label, sheet, rows, coding.decimal_mark, options.standardize_label.value_or(false));
   coding.classes = fit_categories(coding.label, sheet, coding.decimal_mark, true);
   if (coding.classes.size() < 2)
     sheet.refuse(fmt::format("the label, {}, has fewer than two classes", sheet.column_text(coding.label.position)));
