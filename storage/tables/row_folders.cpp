@@ -31,9 +31,9 @@ class FirstRows final : public Listener, public NamesRowFolders {
 };
 
 void check_folder(const fs::path& folder) {
-  // The system would end the path at a zero byte.
-  require(folder.is_absolute() && folder.native().find('\0') == std::string::npos, "{} is no folder for rows",
-          folder.string());
+  // The system would end the path there.
+  require(folder.native().find('\0') == std::string::npos, "a path with a zero byte is no folder for rows");
+  require(folder.is_absolute(), "{} is no folder for rows", folder.string());
 }
 
 void check_file(const fs::path& file) {
