@@ -1,5 +1,7 @@
 #include "api/job_keys.hpp"
-#include "troupe/images.hpp"
+#include "core/description.hpp"
+#include "storage/images/readers.hpp"
+#include "storage/images/transformer.hpp"
 
 namespace troupe {
 namespace {
@@ -19,6 +21,7 @@ ImageTransform read_transform(const Section& data) {
         data.has_list(key) ? data.required<std::vector<double>>(key) : std::vector{data.required<double>(key)};
     values->assign(given.begin(), given.end());
   }
+  check_lengths(transform);
   return transform;
 }
 
@@ -31,38 +34,70 @@ std::vector<Path> cifar_files(const Path& path, std::size_t classes, bool is_tra
           path / "data_batch_5.bin"};
 }
 
-}  // namespace
+/// Reads a split, or inputs.
+using Reader = std::function<Data(const Path&, ImageUse, const Notes&)>;
 
-DataKeys read_image_keys(const Section& data, std::string_view format) {
-  Section::Names known = {"format", "shuffle", "local", "train",  "validation", "test",     "channels",
-                          "resize", "padding", "crop",  "mirror", "mean",       "deviation"};
-  if (format != "cifar10") known.emplace_back(format == "images" ? "skip_corrupt" : "coarse");
-  data.allow(known);
-  ImageOptions options{read_transform(data)};
+Reader cifar_reader(const Section& data, std::string_view format, const ImagePreparation& preparation) {
   bool is_coarse = false;
-  data.read("skip_corrupt", options.skip_corrupt);
   data.read("coarse", is_coarse);
   std::size_t classes = is_coarse ? 20 : 100;
   if (format == "cifar10") classes = 10;
-
-  const auto read = [=, is_cifar = format != "images", train = data.required<std::string>("train")](const Path& path,
-                                                                                                    bool is_training) {
-    if (is_cifar) return read_cifar(cifar_files(path, classes, is_training), classes, options.transform);
-    if (!is_directory(path)) return read_image_list(path, options);
-    // A split that lacks some classes must still number them as training does.
-    ImageOptions own = options;
-    if (std::filesystem::is_directory(train)) own.classes = image_classes(train);
-    return read_image_folder(path, own);
+  return [=](const Path& path, ImageUse use, const Notes& notes) {
+    return read_cifar_files(cifar_files(path, classes, use == ImageUse::training), classes, preparation, notes);
   };
-  const auto split = [&](std::string_view name) -> DataKeys::Split {
-    if (!data.has(name)) return nullptr;
-    return [=, path = data.required<std::string>(name)](const Notes&) { return read(path, name == "train"); };
-  };
-  const auto inputs = [=, is_cifar = format != "images"](const Path& path, const Notes&) {
-    return is_cifar && (is_directory(path) || path.extension() == ".bin") ? read(path, false)
-                                                                          : read_images(path, options.transform);
-  };
-  return {split("train"), split("validation"), split("test"), inputs};
 }
+
+Reader files_reader(const Section& data, std::string_view loss, const ImagePreparation& preparation) {
+  bool is_local = false;
+  std::string train;
+  data.read("local", is_local);
+  data.read("train", train);
+  // Each node's local labels would give another scale.
+  ImageOptions options{.regression = loss == "mse", .standardize_label = !is_local};
+  data.read("skip_corrupt", options.skip_corrupt);
+  data.read("regression", options.regression);
+  data.read("standardize_label", options.standardize_label);
+  return [=](const Path& path, ImageUse use, const Notes& notes) {
+    if (!is_directory(path)) return read_image_files(ImageListing::of_list(path), options, preparation, use, notes);
+    ImageOptions own = options;
+    // Weights from elsewhere name no classes, and a split that lacks some must still number them as training would.
+    const bool names_labels = notes.contains("classes") || notes.contains(data_note);
+    if (use == ImageUse::scoring && !names_labels && std::filesystem::is_directory(train))
+      own.classes = image_classes(train);
+    return read_image_files(ImageListing::of_classes(path), own, preparation, use, notes);
+  };
+}
+
+}  // namespace
+
+DataKeys read_image_keys(const Section& data, std::string_view format, std::string_view loss) {
+  Section::Names known = {"format", "shuffle", "local", "train",  "validation", "test",     "channels",
+                          "resize", "padding", "crop",  "mirror", "mean",       "deviation"};
+  const bool is_cifar = format != "images";
+  if (!is_cifar) known.insert(known.end(), {"skip_corrupt", "regression", "standardize_label"});
+  if (format == "cifar100") known.emplace_back("coarse");
+  data.allow(known);
+  ImagePreparation preparation = ImagePreparation::of(read_transform(data));
+  preparation.asks_for_resize = data.has("resize");
+  preparation.asks_for_crop = data.has("crop");
+
+  const Reader read = is_cifar ? cifar_reader(data, format, preparation) : files_reader(data, loss, preparation);
+  const auto split = [&](std::string_view name, ImageUse use) -> DataKeys::Split {
+    if (!data.has(name)) return nullptr;
+    return [=, path = data.required<std::string>(name)](const Notes& notes) { return read(path, use, notes); };
+  };
+  const auto inputs = [=](const Path& path, const Notes& notes) {
+    const bool has_records =
+        is_directory(path) ? exists(path / "test_batch.bin") || exists(path / "test.bin") : path.extension() == ".bin";
+    if (is_cifar && has_records) return read(path, ImageUse::scoring, notes);
+    return read_image_files(ImageListing::without_labels(path), {}, preparation, ImageUse::scoring, notes);
+  };
+  return {.train = split("train", ImageUse::training),
+          .validation = split("validation", ImageUse::scoring),
+          .test = split("test", ImageUse::scoring),
+          .inputs = inputs};
+}
+
+DataKeys read_image_keys(const Section& data, std::string_view format) { return read_image_keys(data, format, ""); }
 
 }  // namespace troupe

@@ -1,180 +1,195 @@
 #include <algorithm>
-#include <locale>
+#include <mutex>
 #include <optional>
 
 #include "core/check.hpp"
+#include "core/description.hpp"
 #include "core/hash.hpp"
-#include "core/labels.hpp"
+#include "storage/images/readers.hpp"
 #include "storage/images/transformer.hpp"
-#include "storage/text/lines.hpp"
 
 namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
 
-struct Entry {
-  /// From the data's own folder, so that the same data may lie elsewhere on another node.
-  std::string name;
-  std::int64_t label = 0;
-};
-
-class ImageFiles final : public DataSource {
- public:
-  ImageFiles(fs::path folder, std::vector<Entry> entries, const ImageOptions& options, bool has_labels,
-             std::vector<std::string> classes = {})
-      : folder_(std::move(folder)),
-        entries_(std::move(entries)),
-        has_labels_(has_labels),
-        classes_(std::move(classes)) {
-    if (options.skip_corrupt) std::erase_if(entries_, [this](const Entry& entry) { return !is_readable(entry); });
-    require(!entries_.empty(), "{}: it has no JPEG or PNG files{}", folder_.string(),
-            unreadable_.empty() ? "" : " that can be read");
-    transformer_.emplace(options.transform, decode_picture(folder_ / entries_[0].name));
-    Hash hash;
-    for (const auto& [name, label] : entries_) {
+/// The images of a listing that become samples.
+struct Usable {
+  Usable(ImageListing all, const ImagePreparation& preparation, bool skips_corrupt) : listing(std::move(all)) {
+    if (!preparation.resumes_0_1) unreadable = listing.strays;
+    if (!skips_corrupt && !unreadable.empty()) throw InputError(unreadable[0]);
+    if (skips_corrupt) {
+      std::erase_if(listing.entries, [&](const ImageListing::Entry& entry) {
+        return !is_readable(listing.folder / entry.name, preparation.decoding);
+      });
+    }
+    require(!listing.entries.empty(), "{}: it has no JPEG or PNG files{}", listing.folder.string(),
+            unreadable.empty() ? "" : " that can be read");
+    for (const ImageListing::Entry& entry : listing.entries) {
       std::error_code error;
-      const std::uint64_t bytes = fs::file_size(folder_ / name, error);
-      require(!error, "{}: {}", (folder_ / name).string(), error.message());
-      hash.add(name).add(std::array{bytes, static_cast<std::uint64_t>(label)});
+      file_sizes.push_back(fs::file_size(listing.folder / entry.name, error));
+      require(!error, "{}: {}", (listing.folder / entry.name).string(), error.message());
     }
-    fingerprint_ = hash.add(std::array{transformer_->fingerprint()}).value();
+    const Picture first = decode_picture(path(0), preparation.decoding);
+    first_size = {first.height, first.width};
   }
 
-  [[nodiscard]] Schema schema() const override {
-    Schema schema = transformer_->schema(has_labels_);
-    if (has_labels_) schema.back().classes = classes_.size();
-    return schema;
-  }
-  [[nodiscard]] Notes notes() const override { return classes_.empty() ? Notes() : note_of_classes(classes_); }
-  [[nodiscard]] std::uint64_t size() const override { return entries_.size(); }
-  [[nodiscard]] std::uint64_t fingerprint() const override { return fingerprint_; }
-  [[nodiscard]] std::vector<std::string> unreadable() const override { return unreadable_; }
-
-  void read(const Selection& selection, Batch& batch) const override {
-    for (std::size_t row = 0; row < selection.indices.size() && !selection.stop.stop_requested(); ++row) {
-      const Entry& entry = entries_.at(selection.indices[row]);
-      const Picture picture = decode_picture(folder_ / entry.name);
-      try {
-        transformer_->apply(picture, selection, row, batch);
-      } catch (const InputError& error) {
-        reject("{}: {}", (folder_ / entry.name).string(), error.what());
-      }
-      if (has_labels_) batch.integers("target")[row] = entry.label;
-    }
-  }
-
- private:
-  bool is_readable(const Entry& entry) {
+  bool is_readable(const fs::path& file, Decoding decoding) {
     try {
-      decode_picture(folder_ / entry.name);
+      decode_picture(file, decoding);
       return true;
     } catch (const InputError& error) {
-      unreadable_.emplace_back(error.what());
+      unreadable.emplace_back(error.what());
       return false;
     }
   }
 
-  fs::path folder_;
-  std::vector<Entry> entries_;
-  bool has_labels_;
-  std::vector<std::string> classes_;
-  std::optional<Transformer> transformer_;
-  std::uint64_t fingerprint_ = 0;
-  std::vector<std::string> unreadable_;
+  [[nodiscard]] fs::path path(std::size_t index) const { return listing.folder / listing.entries.at(index).name; }
+
+  ImageListing listing;
+  std::vector<std::string> unreadable;
+  std::vector<std::uint64_t> file_sizes;
+  ImageSize first_size;
 };
 
-/// Such as the "._" files and "__MACOSX" folders of an archive from a Mac.
-bool is_hidden(const fs::path& path) {
-  return path.filename().string().starts_with('.') || path.filename() == "__MACOSX";
-}
+class ImageFiles final : public DataSource {
+ public:
+  /// Without `usable`, it looks at the files itself.
+  ImageFiles(std::shared_ptr<const ImageListing> listing, std::shared_ptr<const Usable> usable, ImageOptions options,
+             ImagePreparation preparation, Numbering numbering)
+      : listing_(std::move(listing)),
+        options_(std::move(options)),
+        preparation_(std::move(preparation)),
+        numbering_(std::move(numbering)),
+        usable_(usable ? std::move(usable) : std::make_shared<Usable>(*listing_, preparation_, options_.skip_corrupt)),
+        targets_(numbering_.targets(usable_->listing)),
+        transformer_(preparation_.transform, usable_->first_size) {
+    naming_the_file(0, [this] { preparation_.check_size(usable_->first_size, has_labels()); });
+  }
 
-/// Other formats count too, so that they are refused by name and not passed over in silence.
-bool is_image(const fs::path& file) {
-  std::string extension = file.extension();
-  for (char& letter : extension) letter = std::tolower(letter, std::locale::classic());
-  constexpr std::array known = {".jpg", ".jpeg", ".jpe",  ".jfif", ".png", ".bmp", ".gif",
-                                ".tif", ".tiff", ".webp", ".heic", ".ppm", ".pgm"};
-  return std::ranges::find(known, extension) != known.end();
-}
+  [[nodiscard]] Schema schema() const override {
+    Schema schema = transformer_.schema(has_labels());
+    if (has_labels()) schema.back().classes = numbering_.classes.size();
+    if (numbering_.is_regression) schema.back().type = ColumnType::dense;
+    return schema;
+  }
+  [[nodiscard]] std::uint64_t size() const override { return usable_->listing.entries.size(); }
+  [[nodiscard]] std::vector<std::string> unreadable() const override { return usable_->unreadable; }
 
-void add_images(const fs::path& root, const fs::path& folder, std::int64_t label, std::vector<Entry>& entries) {
-  const auto first = std::ssize(entries);
-  for (auto found = fs::recursive_directory_iterator(folder, fs::directory_options::follow_directory_symlink);
-       found != fs::end(found); ++found) {
-    if (is_hidden(found->path())) {
-      found.disable_recursion_pending();
-    } else if (is_image(found->path()) && !found->is_directory()) {
-      entries.push_back({found->path().lexically_relative(root), label});
+  [[nodiscard]] Notes notes() const override {
+    Notes notes = preparation_.notes("images", transformer_.size());
+    notes.merge(numbering_.notes());
+    return notes;
+  }
+
+  [[nodiscard]] std::vector<std::string> remarks() const override {
+    std::vector<std::string> lines;
+    if (preparation_.decoding == Decoding::converted)
+      lines.emplace_back("images are decoded as by Troupe 0.1, like those that the model has learnt from");
+    if (numbering_.is_regression) lines.emplace_back("the images' labels are numbers to learn, and not classes");
+    const auto is_number = [](const std::string& name) { return number_in_label(name).has_value(); };
+    if (!numbering_.classes.empty() && std::ranges::all_of(numbering_.classes, is_number))
+      lines.emplace_back("the images' folders are classes, and not numbers to learn; `regression` makes them that");
+    return lines;
+  }
+
+  [[nodiscard]] std::uint64_t fingerprint() const override {
+    const std::scoped_lock lock(fingerprint_mutex_);
+    if (!fingerprint_) fingerprint_ = hash_all();
+    return *fingerprint_;
+  }
+
+  [[nodiscard]] Data prepared_for(const Notes& model) const override {
+    if (preparation_.resumes_0_1) return nullptr;
+    const bool is_of_training_data = model.contains(data_note) && !is_described(model);
+    ImagePreparation preparation = preparation_.for_model(model);
+    if (!has_labels()) preparation.require_lengths_of(model);
+    Numbering numbering =
+        Numbering::for_model(*listing_, options_, is_of_training_data ? ImageUse::scoring : ImageUse::training, model,
+                             [this] { return numbering_; });
+    const bool reads_alike = preparation.decoding == preparation_.decoding && !preparation.resumes_0_1;
+    if (reads_alike) naming_the_file(0, [&] { preparation.check_size(usable_->first_size, has_labels()); });
+    if (reads_alike && preparation.transform == preparation_.transform && numbering == numbering_) return nullptr;
+    return std::make_shared<ImageFiles>(listing_, reads_alike ? usable_ : nullptr, options_, std::move(preparation),
+                                        std::move(numbering));
+  }
+
+  void read(const Selection& selection, Batch& batch) const override {
+    for (std::size_t row = 0; row < selection.indices.size() && !selection.stop.stop_requested(); ++row) {
+      const std::uint64_t index = selection.indices[row];
+      const Picture picture = decode_picture(usable_->path(index), preparation_.decoding);
+      naming_the_file(index, [&] { transformer_.apply(picture, selection, row, batch); });
+      if (numbering_.is_regression) {
+        batch.dense("target")[row] = static_cast<float>(targets_[index]);
+      } else if (has_labels()) {
+        batch.integers("target")[row] = static_cast<std::int64_t>(targets_[index]);
+      }
     }
   }
-  std::ranges::sort(entries.begin() + first, entries.end(), {}, &Entry::name);
-}
 
-constexpr const char* separators = " \t,;";
+ private:
+  [[nodiscard]] bool has_labels() const { return listing_->labels != ImageListing::Labels::none; }
 
-std::string_view unquoted(std::string_view cell) {
-  return cell.size() > 2 && cell.starts_with('"') && cell.ends_with('"') ? cell.substr(1, cell.size() - 2) : cell;
-}
+  template <class Work>
+  void naming_the_file(std::size_t index, const Work& work) const {
+    try {
+      work();
+    } catch (const InputError& error) {
+      reject("{}: {}", usable_->path(index).string(), error.what());
+    }
+  }
 
-Entry parse_entry(std::string_view line) {
-  const std::size_t cut = line.find_last_of(separators);
-  require(cut != std::string_view::npos, "expected a path and a class's number, but found {}", quoted_word(line));
-  const auto label = static_cast<std::int64_t>(parse_key(unquoted(line.substr(cut + 1)), "a class's number"));
-  require(label >= 0, "a class's number cannot be {}", label);
-  std::string_view name = line.substr(0, line.find_last_not_of(separators, cut) + 1);
-  name.remove_prefix(std::min(name.find_first_not_of(" \t"), name.size()));
-  return {std::string(unquoted(name)), label};
+  [[nodiscard]] std::uint64_t hash_all() const {
+    Hash hash;
+    for (std::size_t i = 0; i < size(); ++i) {
+      const double label = has_labels() && !numbering_.is_regression ? targets_[i] : 0;
+      hash.add(usable_->listing.entries[i].name)
+          .add(std::array{usable_->file_sizes[i], static_cast<std::uint64_t>(label)});
+    }
+    hash.add(std::array{transformer_.fingerprint()});
+    if (preparation_.resumes_0_1) return hash.value();
+    const std::uint64_t contents = usable_->listing.hash_contents(usable_->file_sizes);
+    hash.add(std::array{contents, static_cast<std::uint64_t>(preparation_.decoding)});
+    return hash.add(targets_).add(std::array{numbering_.mean, numbering_.deviation}).value();
+  }
+
+  std::shared_ptr<const ImageListing> listing_;
+  ImageOptions options_;
+  ImagePreparation preparation_;
+  Numbering numbering_;
+  std::shared_ptr<const Usable> usable_;
+  std::vector<double> targets_;
+  Transformer transformer_;
+  mutable std::mutex fingerprint_mutex_;
+  mutable std::optional<std::uint64_t> fingerprint_;
+};
+
+Data read_for_no_model(ImageListing listing, const ImageOptions& options) {
+  return read_image_files(std::move(listing), options, ImagePreparation::of(options.transform), ImageUse::training, {});
 }
 
 }  // namespace
 
-std::vector<std::string> image_classes(const fs::path& folder) {
-  require(fs::is_directory(folder), "{}: there is no such folder", folder.string());
-  std::vector<std::string> names;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (is_hidden(entry.path())) continue;
-    if (entry.is_directory()) names.push_back(entry.path().filename());
-    require(entry.is_directory() || !is_image(entry.path()),
-            "{}: an image must be within a folder that is named for its class", entry.path().string());
-  }
-  std::ranges::sort(names);
-  return names;
+Data read_image_files(ImageListing listing, const ImageOptions& options, const ImagePreparation& preparation,
+                      ImageUse use, const Notes& model) {
+  ImagePreparation prepared = preparation.for_model(model);
+  if (listing.labels == ImageListing::Labels::none) prepared.require_lengths_of(model);
+  Numbering numbering =
+      Numbering::for_model(listing, options, use, model, [&] { return Numbering::of(listing, options, use); });
+  return std::make_shared<ImageFiles>(std::make_shared<const ImageListing>(std::move(listing)), nullptr, options,
+                                      std::move(prepared), std::move(numbering));
 }
 
 Data read_image_folder(const fs::path& folder, const ImageOptions& options) {
-  const std::vector<std::string> own = image_classes(folder);
-  const std::vector<std::string>& classes = options.classes.empty() ? own : options.classes;
-  std::vector<Entry> entries;
-  for (const std::string& name : own) {
-    const auto found = std::ranges::find(classes, name);
-    require(found != classes.end(), "{}: the training data has no class of that name", (folder / name).string());
-    add_images(folder, folder / name, found - classes.begin(), entries);
-  }
-  return std::make_shared<ImageFiles>(folder, std::move(entries), options, true, classes);
+  return read_for_no_model(ImageListing::of_classes(folder), options);
 }
 
 Data read_image_list(const fs::path& list, const ImageOptions& options) {
-  require(!fs::is_directory(list), "{}: it is a folder, not a list", list.string());
-  std::vector<Entry> entries;
-  bool is_first = true;
-  for_each_line(list, [&](std::string_view line) {
-    line = line.substr(0, line.find_last_not_of(separators) + 1);
-    if (line.empty()) return;
-    // A header has no file's extension, and does not end in a number.
-    const bool is_header = std::exchange(is_first, false) && line.find('.') == std::string_view::npos &&
-                           !std::isdigit(line.back(), std::locale::classic());
-    if (!is_header) entries.push_back(parse_entry(line));
-  });
-  require(!entries.empty(), "{}: it lists no images", list.string());
-  return std::make_shared<ImageFiles>(fs::absolute(list).parent_path(), std::move(entries), options, true);
+  return read_for_no_model(ImageListing::of_list(list), options);
 }
 
 Data read_images(const fs::path& path, const ImageTransform& transform) {
-  std::vector<Entry> entries;
-  fs::is_directory(path) ? add_images(path, path, 0, entries) : entries.push_back({path.filename()});
-  return std::make_shared<ImageFiles>(fs::is_directory(path) ? path : path.parent_path(), std::move(entries),
-                                      ImageOptions{transform}, false);
+  return read_for_no_model(ImageListing::without_labels(path), {transform});
 }
 
 }  // namespace troupe

@@ -10,6 +10,8 @@
 namespace troupe {
 namespace {
 
+constexpr std::size_t longest_side = 8192;
+
 /// The pixels of a line that make one of the result's. There are none in the padding.
 struct Taps {
   std::size_t first = 0;
@@ -44,20 +46,24 @@ std::int64_t crop_offset(std::size_t length, std::size_t crop, std::size_t paddi
   return spare < 0 ? spare / 2 : std::lrint(static_cast<double>(spare) / 2);
 }
 
-/// The sum of some rows of the picture, between two columns.
+/// The sum of some rows of the picture, between two columns, from 0 to 255.
 void blend_rows(const Picture& picture, const Taps& rows, std::size_t first_column, std::span<float> line) {
+  const auto add = [line](const auto* values, float weight) {
+    for (std::size_t j = 0; j < line.size(); ++j) line[j] += weight * static_cast<float>(values[j]);
+  };
   std::ranges::fill(line, 0.0F);
   for (std::size_t i = 0; i < rows.weights.size(); ++i) {
-    const std::uint8_t* bytes =
-        picture.bytes.data() + ((((rows.first + i) * picture.width) + first_column) * Picture::pixel_bytes);
-    const float weight = rows.weights[i];
-    for (std::size_t j = 0; j < line.size(); ++j) line[j] += weight * static_cast<float>(bytes[j]);
+    const std::size_t first = (((rows.first + i) * picture.width) + first_column) * Picture::pixel_values;
+    picture.words.empty() ? add(picture.bytes.data() + first, rows.weights[i])
+                          : add(picture.words.data() + first, rows.weights[i]);
   }
+  if (picture.words.empty()) return;
+  for (float& value : line) value /= Picture::word_per_byte;
 }
 
-std::array<float, Picture::pixel_bytes> blend_columns(std::span<const float> line, const Taps& columns,
-                                                      std::size_t first_column) {
-  std::array<float, Picture::pixel_bytes> pixel{};
+std::array<float, Picture::pixel_values> blend_columns(std::span<const float> line, const Taps& columns,
+                                                       std::size_t first_column) {
+  std::array<float, Picture::pixel_values> pixel{};
   for (std::size_t i = 0; i < columns.weights.size(); ++i) {
     const float* from = &line[(columns.first - first_column + i) * pixel.size()];
     for (std::size_t channel = 0; channel < pixel.size(); ++channel)
@@ -68,12 +74,16 @@ std::array<float, Picture::pixel_bytes> blend_columns(std::span<const float> lin
 
 }  // namespace
 
-Transformer::Transformer(ImageTransform options, const Picture& first)
+void check_lengths(const ImageTransform& options) {
+  for (const auto& [key, length] :
+       {std::pair("resize", options.resize), {"crop", options.crop}, {"padding", options.padding}})
+    require(length <= longest_side, "data.{} is {}, and can be at most {}", key, length, longest_side);
+}
+
+Transformer::Transformer(ImageTransform options, ImageSize first)
     : options_(std::move(options)), height_(first.height), width_(first.width) {
-  constexpr std::size_t longest = 8192;
   require(options_.channels == 1 || options_.channels == 3, "data.channels must be 1 or 3");
-  require(std::max({options_.resize, options_.crop, options_.padding}) <= longest,
-          "data.resize, crop and padding must be at most {}", longest);
+  check_lengths(options_);
   for (std::vector<float>* values : {&options_.mean, &options_.deviation}) {
     require(values->size() == 1 || values->size() == options_.channels,
             "data.mean and deviation need one number, or one for each channel");
@@ -84,6 +94,10 @@ Transformer::Transformer(ImageTransform options, const Picture& first)
             "data.mean must be finite, and data.deviation above 0");
   if (options_.crop == 0) options_.crop = options_.resize;
   if (options_.crop > 0) height_ = width_ = options_.crop;
+  require(height_ * width_ <= longest_side * longest_side,
+          "the first image is {} x {}, which is too large for a sample; set data.resize", width_, height_);
+  require(options_.padding <= std::max({height_, width_, std::size_t{16}}),
+          "data.padding is {}, so samples of {} x {} would mostly be blank", options_.padding, width_, height_);
 }
 
 Schema Transformer::schema(bool has_labels) const {
@@ -123,7 +137,7 @@ void Transformer::apply(const Picture& picture, const Selection& selection, std:
 
   const std::size_t plane = height_ * width_;
   float* place = batch.dense("input").data() + (row * options_.channels * plane);
-  std::vector<float> line((end - std::min(begin, end)) * Picture::pixel_bytes);
+  std::vector<float> line((end - std::min(begin, end)) * Picture::pixel_values);
   for (const Taps& above : rows) {
     blend_rows(picture, above, begin, line);
     for (const Taps& beside : columns) {

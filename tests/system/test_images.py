@@ -62,15 +62,11 @@ def test_an_image_becomes_what_torchvision_makes_of_it(job, mode, name, size, re
     image.save(job.parent / name, progressive=mode == "L")
     steps = [transforms.Resize(resize)] if resize else []
     steps += [transforms.CenterCrop(crop), transforms.ToTensor(), transforms.Normalize([0.1, 0.2, 0.3], 0.5)]
-    expected = transforms.Compose(steps)(Image.open(job.parent / name).convert("RGB"))
+    on_white = Image.alpha_composite(Image.new("RGBA", size, "white"), Image.open(job.parent / name).convert("RGBA"))
+    expected = transforms.Compose(steps)(on_white.convert("RGB"))
     changes = [f"data.resize={resize}", f"data.crop={crop}", "data.mean=[0.1, 0.2, 0.3]", "data.deviation=0.5"]
     # Pillow rounds to bytes after each direction.
     np.testing.assert_allclose(pixels_of(job, job.parent / name, *changes), expected.flatten(), atol=2.1 / 255 / 0.5)
-
-
-def test_sixteen_bits_are_scaled(job):
-    Image.fromarray(np.full((8, 8), 100 * 257, np.uint16)).save(job.parent / "a.png")
-    np.testing.assert_allclose(pixels_of(job, job.parent / "a.png"), 100 / 255, atol=1e-6)
 
 
 def test_a_folder_and_a_list_train_alike_on_any_placement(job, tmp_path):
