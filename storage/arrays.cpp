@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "core/check.hpp"
+#include "core/description.hpp"
 #include "core/hash.hpp"
 #include "core/overloaded.hpp"
 #include "core/text.hpp"
@@ -24,7 +26,8 @@ TROUPE_VECTORIZED void scale_bytes(const std::uint8_t* bytes, float divisor, std
 
 class Arrays final : public DataSource {
  public:
-  explicit Arrays(std::map<std::string, Array> columns) : columns_(std::move(columns)) {
+  explicit Arrays(std::map<std::string, Array> columns, Notes notes = {})
+      : columns_(std::move(columns)), notes_(std::move(notes)) {
     require(!columns_.empty(), "arrays: there are no columns");
     const std::string& first = columns_.begin()->first;
     for (const auto& [name, array] : columns_) {
@@ -49,6 +52,7 @@ class Arrays final : public DataSource {
   }
 
   [[nodiscard]] std::uint64_t size() const override { return size_; }
+  [[nodiscard]] Notes notes() const override { return notes_; }
 
   void read(const Selection& selection, Batch& batch) const override {
     require(batch.size() == selection.indices.size(), "arrays: the batch needs one row for each index");
@@ -89,8 +93,20 @@ class Arrays final : public DataSource {
   }
 
   std::map<std::string, Array> columns_;
+  Notes notes_;
   std::uint64_t size_ = 0;
 };
+
+Array read_finite(ArrayReader read, const std::filesystem::path& path, ArrayRole role) {
+  Array array = read(path, role);
+  const auto* floats = std::get_if<std::vector<float>>(&array.values);
+  if (floats == nullptr || all_finite(*floats)) return array;
+  const auto bad = std::ranges::find_if_not(*floats, [](float value) { return std::isfinite(value); });
+  const auto index = static_cast<std::size_t>(bad - floats->begin());
+  const std::size_t width = element_count(array.shape);
+  reject("{}: number {} of sample {}, counted from 0, is {}", path.string(), index % width, index / width,
+         std::isnan(*bad) ? "NaN" : "infinite, or too large for float32");
+}
 
 }  // namespace
 
@@ -103,15 +119,16 @@ Data arrays(Array inputs, Array targets) {
   return arrays(std::move(columns));
 }
 
-Data read_array_files(ArrayReader read, const std::filesystem::path& inputs, const std::filesystem::path& labels) {
+Data read_array_files(std::string_view format, ArrayReader read, const std::filesystem::path& inputs,
+                      const std::filesystem::path& labels) {
   std::map<std::string, Array> columns;
-  const std::size_t samples = sample_count(columns["input"] = read(inputs, ArrayRole::inputs));
+  const std::size_t samples = sample_count(columns["input"] = read_finite(read, inputs, ArrayRole::inputs));
   if (!labels.empty()) {
-    const std::size_t labelled = sample_count(columns["target"] = read(labels, ArrayRole::labels));
+    const std::size_t labelled = sample_count(columns["target"] = read_finite(read, labels, ArrayRole::labels));
     require(samples == labelled, "{} has {}, but {} has {}", inputs.string(), counted(samples, "sample"),
             labels.string(), counted(labelled, "label"));
   }
-  return arrays(std::move(columns));
+  return std::make_shared<Arrays>(std::move(columns), Notes{{data_note, fmt::format(R"({{"format":"{}"}})", format)}});
 }
 
 }  // namespace troupe

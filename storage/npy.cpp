@@ -101,7 +101,7 @@ Array read_npy_array(const std::filesystem::path& path, ArrayRole role) {
 }  // namespace
 
 Data read_npy(const std::filesystem::path& inputs, const std::filesystem::path& labels) {
-  return read_array_files(read_npy_array, inputs, labels);
+  return read_array_files("npy", read_npy_array, inputs, labels);
 }
 
 }  // namespace troupe
