@@ -1,9 +1,14 @@
 #include <algorithm>
 
 #include "api/job_keys.hpp"
+#include "api/size_keys.hpp"
 #include "core/check.hpp"
+#include "core/description.hpp"
+#include "storage/graphs/adjacency.hpp"
+#include "storage/text/libsvm.hpp"
 #include "storage/text/lines.hpp"
-#include "troupe/graph.hpp"
+#include "storage/text/records.hpp"
+#include "storage/text/slots.hpp"
 
 namespace troupe {
 namespace {
@@ -17,7 +22,7 @@ void allow(const Section& data, Section::Names own) {
 
 /// `reader_of` makes the reader of a split that the job has.
 void read_splits(const Section& data, DataKeys& keys, const std::function<DataKeys::Split(const char*)>& reader_of) {
-  keys.train = reader_of("train");
+  if (data.has("train")) keys.train = reader_of("train");
   if (data.has("validation")) keys.validation = reader_of("validation");
   if (data.has("test")) keys.test = reader_of("test");
 }
@@ -34,40 +39,67 @@ DataKeys read_arrays(const Section& data, Data (*read)(const Path&, const Path&)
   return keys;
 }
 
-template <class Options>
-DataKeys read_text(const Section& data, Data (*read)(const Path&, const Options&), Options options) {
-  DataKeys keys;
-  read_splits(data, keys, [&](std::string_view name) {
-    if constexpr (requires { options.needs_every_slot; }) options.needs_every_slot = name == "train";
-    return [=, path = data.required<std::string>(name)](const Notes&) { return read(path, options); };
+DataKeys read_libsvm_keys(const Section& data, Data (*read)(const Path&, const LibsvmOptions&), LibsvmOptions options) {
+  DataKeys keys{.is_fitted = true};
+  read_splits(data, keys, [&](const char* name) {
+    return [=, path = data.required<std::string>(name)](const Notes& notes) {
+      return read(path, options_for(options, notes));
+    };
   });
-  if constexpr (requires { options.needs_every_slot; }) options.needs_every_slot = false;
   options.has_labels = false;
-  keys.inputs = [=](const Path& file, const Notes&) { return read(file, options); };
+  keys.inputs = [=](const Path& file, const Notes& notes) { return read(file, options_for(options, notes)); };
   return keys;
 }
 
-LibsvmOptions read_libsvm_options(const Section& data, bool binary_labels) {
+LibsvmOptions read_libsvm_options(const Section& data, bool binary_labels, std::size_t most_features) {
   LibsvmOptions options{.binary_labels = binary_labels};
-  data.read("features", options.features);
+  read_size(data, "features", options.features, 0, most_features);
   data.read("first_index", options.first_index);
   return options;
 }
 
 SlotOptions read_slot_options(const Section& data) {
-  allow(data, {"train", "validation", "test", "slots", "dense", "label"});
   SlotOptions options{.label = data.required<std::string>("label")};
+  data.read("weight", options.weight);
+  data.read("keep_zero", options.keep_zero);
+  data.read("value_first", options.value_first);
+  data.read("ignore", options.ignore);
   const auto names = data.required<std::vector<std::string>>("slots");
-  if (std::ranges::count(names, options.label) == 0) data.refuse("label", "must be one of data.slots");
+  // A host may have trained its model without a label.
+  if (std::ranges::count(names, options.label) == 0 && (data.has("train") || !options.label.empty()))
+    data.refuse("label", "must be one of data.slots");
+  if (!options.weight.empty() && std::ranges::count(names, options.weight) == 0)
+    data.refuse("weight", "must be one of data.slots");
   const Section dense = data.section("dense");
   dense.allow({names.begin(), names.end()});
   for (const std::string& name : names) {
-    Column& slot = options.slots.emplace_back(
-        Column{name, dense.has(name) || name == options.label ? ColumnType::dense : ColumnType::keys});
-    if (dense.has(name)) slot.shape = {dense.required<std::size_t>(name)};
-    if (element_count(slot.shape) == 0) dense.refuse(name, "must be above 0");
+    const bool is_dense = dense.has(name) || name == options.label || name == options.weight;
+    Column& slot = options.slots.emplace_back(Column{name, is_dense ? ColumnType::dense : ColumnType::keys});
+    if (dense.has(name)) read_size(dense, name, slot.shape.emplace_back(), 1, widest_dense_column);
   }
   return options;
+}
+
+DataKeys read_slot_keys(const Section& data, SlotFormat format) {
+  Section::Names names = {"train", "validation", "test", "slots", "dense", "label", "weight", "keep_zero"};
+  if (format == SlotFormat::slot_values) names.insert(names.end(), {"value_first", "ignore"});
+  allow(data, names);
+  SlotOptions options = read_slot_options(data);
+  DataKeys keys{.is_fitted = true};
+  read_splits(data, keys, [&](std::string_view name) {
+    options.needs_every_slot = name == "train";
+    return [=, path = data.required<std::string>(name)](const Notes& notes) {
+      return read_slots(path, format, options, notes);
+    };
+  });
+  options.needs_every_slot = false;
+  options.has_labels = false;
+  keys.inputs = [=](const Path& file, const Notes& notes) { return read_slots(file, format, options, notes); };
+  return keys;
+}
+
+std::shared_ptr<const Adjacency> edges_for(const Notes& model, const Path& path, bool directed) {
+  return read_edges(path, directed, model.contains(begun_by_0_1_note));
 }
 
 DataKeys read_walks(const Section& data) {
@@ -75,18 +107,26 @@ DataKeys read_walks(const Section& data) {
   Graph::WalkOptions options;
   bool directed = false;
   data.read("directed", directed);
-  data.read("walks", options.walks);
-  data.read("length", options.length);
-  data.read("noise", options.noise);
+  read_size(data, "walks", options.walks, 1, most_walks);
+  read_size(data, "length", options.length, 2, most_nodes_in_a_walk);
+  read_size(data, "noise", options.noise, 1, most_nodes_in_a_walk);
   DataKeys keys{.inputs = [](const Path&, const Notes&) -> Data {
     reject("walks have nothing to predict; `troupe export` writes the embeddings");
   }};
   read_splits(data, keys, [&](const char* name) {
-    return [=, path = data.required<std::string>(name)](const Notes&) {
-      return Graph::read(path, directed).walks(options);
+    return [=, path = data.required<std::string>(name)](const Notes& notes) {
+      return walks_on(edges_for(notes, path, directed), options);
     };
   });
   return keys;
+}
+
+/// For files in which a line's number matters.
+void for_each_node(const Path& file, const std::function<void(std::string_view)>& parse) {
+  for_each_numbered_line(file, [&](const Line& line) {
+    require(line.blanks_before == 0, "the line before it is blank, but each line must be for a node");
+    parse(line.text.substr(line.text.find_first_not_of(" \t")));
+  });
 }
 
 /// The nodes whose line in the file has one of the words.
@@ -94,8 +134,7 @@ std::vector<std::uint64_t> nodes_in_split(const Path& file, std::uint64_t nodes,
   const Section::Names known = {"train", "val", "validation", "test", "none"};
   std::vector<std::uint64_t> chosen;
   std::uint64_t count = 0;
-  for_each_line(file, [&](std::string_view line) {
-    line.remove_prefix(line.find_first_not_of(" \t"));
+  for_each_node(file, [&](std::string_view line) {
     require(std::ranges::count(known, line) > 0, "expected train, validation, test or none, but found {}",
             quoted_word(line));
     if (std::ranges::count(words, line) > 0) chosen.push_back(count);
@@ -105,34 +144,51 @@ std::vector<std::uint64_t> nodes_in_split(const Path& file, std::uint64_t nodes,
   return chosen;
 }
 
+Graph::FanOuts read_fan_outs(const Section& data, std::size_t features) {
+  std::vector sizes = {Graph::FanOuts().first, Graph::FanOuts().second};
+  data.read("fan_outs", sizes);
+  if (sizes.size() != 2 || std::ranges::min(sizes) == 0 || std::ranges::max(sizes) > largest_fan_out)
+    data.refuse("fan_outs",
+                fmt::format("must be two numbers from 1 to {}, not [{}]", largest_fan_out, fmt::join(sizes, ", ")));
+  if (const std::size_t most = widest_dense_column / (2 * (1 + sizes[0])); features > most)
+    data.refuse("features", fmt::format("must be at most {} with these fan_outs, not {}", most, features));
+  return {sizes[0], sizes[1]};
+}
+
 DataKeys read_neighbourhoods(const Section& data, bool binary_labels) {
   allow(data, {"edges", "nodes", "split", "directed", "features", "first_index", "fan_outs"});
-  const LibsvmOptions options = read_libsvm_options(data, binary_labels);
+  const LibsvmOptions options = read_libsvm_options(data, binary_labels, widest_dense_column);
   if (options.features == 0) data.refuse("features", "must say how many features a node has");
+  const Graph::FanOuts fan_outs = read_fan_outs(data, options.features);
   bool directed = false;
+  std::string edges;
+  std::string features;
   data.read("directed", directed);
-  std::vector fan_outs = {Graph::FanOuts().first, Graph::FanOuts().second};
-  data.read("fan_outs", fan_outs);
-  if (fan_outs.size() != 2) data.refuse("fan_outs", "must be two numbers");
+  data.read("edges", edges);
+  data.read("nodes", features);
 
   using Choose = std::function<std::vector<std::uint64_t>(std::uint64_t nodes)>;
-  const auto read = [=, edges = data.required<std::string>("edges"),
-                     file = data.required<std::string>("nodes")](const Choose& choose) {
-    const Data nodes = read_libsvm(file, options);
-    return Graph::read(edges, directed).neighbourhoods(nodes, choose(nodes->size()), {fan_outs[0], fan_outs[1]});
+  const auto read = [=](const Notes& notes, const Choose& choose) {
+    require(!edges.empty() && !features.empty(),
+            "a model of a graph needs the graph's files: set data.edges and data.nodes");
+    const Data nodes = read_libsvm(features, options_for(options, notes));
+    return neighbourhoods_in(edges_for(notes, edges, directed), nodes, choose(nodes->size()), fan_outs);
   };
-  const auto split = [&](const Section::Names& words) {
-    return [=, file = data.required<std::string>("split")](const Notes&) -> Data {
-      const Data chosen = read([&](std::uint64_t nodes) { return nodes_in_split(file, nodes, words); });
+  const auto split = [&](const Section::Names& words) -> DataKeys::Split {
+    if (!data.has("split")) return nullptr;
+    return [=, file = data.required<std::string>("split")](const Notes& notes) -> Data {
+      const Data chosen = read(notes, [&](std::uint64_t nodes) { return nodes_in_split(file, nodes, words); });
       return chosen->size() > 0 || words[0] == "train" ? chosen : nullptr;
     };
   };
-  const auto listed = [read](const Path& file, const Notes&) {
+  const auto listed = [read](const Path& file, const Notes& notes) {
     std::vector<std::uint64_t> nodes;
-    for_each_line(file, [&](std::string_view line) { nodes.push_back(parse_key(line, "a node")); });
-    return read([&](std::uint64_t) { return nodes; });
+    for_each_node(file, [&](std::string_view line) { nodes.push_back(parse_key(line, "a node")); });
+    return read(notes, [&](std::uint64_t) { return nodes; });
   };
-  return {split({"train"}), split({"validation", "val"}), split({"test"}), listed};
+  DataKeys keys{split({"train"}), split({"validation", "val"}), split({"test"}), listed};
+  if (!keys.train) keys.train = [](const Notes&) -> Data { reject("data.split is missing"); };
+  return keys;
 }
 
 DataKeys read_format(const Section& data, std::string_view loss, std::uint64_t seed) {
@@ -147,10 +203,12 @@ DataKeys read_format(const Section& data, std::string_view loss, std::uint64_t s
   if (format == "walks") return read_walks(data);
   if (format == "graph") return read_neighbourhoods(data, binary_labels);
   if (format == "multislot" || format == "slot_values")
-    return read_text(data, format == "multislot" ? read_multislot : read_slot_values, read_slot_options(data));
+    return read_slot_keys(data, format == "multislot" ? SlotFormat::multislot : SlotFormat::slot_values);
   allow(data, {"train", "validation", "test", "features", "first_index"});
   if (format == "rankings" && !data.has("features")) data.refuse("features", "must say how many features there are");
-  return read_text(data, format == "libsvm" ? read_libsvm : read_rankings, read_libsvm_options(data, binary_labels));
+  if (format == "rankings")
+    return read_libsvm_keys(data, read_rankings, read_libsvm_options(data, binary_labels, most_ranking_features));
+  return read_libsvm_keys(data, read_libsvm, read_libsvm_options(data, binary_labels, widest_dense_column));
 }
 
 }  // namespace
@@ -161,7 +219,8 @@ DataKeys read_data_keys(const Section& data, std::string_view loss, std::uint64_
   DataKeys keys = read_format(data, loss, seed);
   bool is_local = false;
   data.read("local", is_local);
-  if (is_local) keys.train = [read = std::move(keys.train)](const Notes& notes) { return local(read(notes)); };
+  if (is_local && keys.train)
+    keys.train = [read = std::move(keys.train)](const Notes& notes) { return local(read(notes)); };
   return keys;
 }
 

@@ -1,8 +1,10 @@
 #include <algorithm>
 
 #include "api/job_keys.hpp"
+#include "api/size_keys.hpp"
 #include "core/check.hpp"
 #include "core/text.hpp"
+#include "models/sparse/sizes.hpp"
 #include "troupe/network.hpp"
 #include "troupe/sparse_models.hpp"
 
@@ -32,9 +34,8 @@ std::shared_ptr<const Loss> read_loss(const Section& model, std::string_view fal
   return loss == "logistic" ? logistic() : mse();
 }
 
-std::size_t read_classes(const Section& model, std::size_t classes) {
-  model.read("classes", classes);
-  if (classes == 0) model.refuse("classes", "must be above 0");
+std::size_t read_classes(const Section& model, std::size_t classes, std::size_t most = most_classes) {
+  read_size(model, "classes", classes, 1, most);
   return classes;
 }
 
@@ -46,12 +47,22 @@ Shape input_shape(const Schema& schema) {
   return input->shape;
 }
 
+ModelFor read_sparse_linear(const Section& model) {
+  allow(model, {"loss", "classes", "shared_slots", "dense"});
+  SparseLinearOptions options;
+  model.read("shared_slots", options.shared_slots);
+  model.read("dense", options.dense);
+  return [options, classes = read_classes(model, 1, largest_width), loss = read_loss(model, "logistic")](
+             const Schema& schema) { return sparse_linear(schema, loss, classes, options); };
+}
+
 ModelFor read_click_model(const Section& model) {
-  allow(model, {"loss", "width", "initial_range", "layers"});
+  allow(model, {"loss", "width", "initial_range", "layers", "shared_slots"});
   ClickModelOptions options{.loss = read_loss(model, "logistic")};
   double range = options.initial_range;
-  model.read("width", options.width);
+  read_size(model, "width", options.width, 1, largest_width);
   model.read("initial_range", range);
+  model.read("shared_slots", options.shared_slots);
   options.initial_range = static_cast<float>(range);
   if (model.has("layers")) options.layers = read_chain(model);
   return [options](const Schema& schema) { return click_model(schema, options); };
@@ -60,7 +71,7 @@ ModelFor read_click_model(const Section& model) {
 ModelFor read_deepwalk(const Section& model) {
   allow(model, {"width", "window", "negatives", "shared"});
   DeepWalkOptions options;
-  model.read("width", options.width);
+  read_size(model, "width", options.width, 1, largest_width);
   model.read("window", options.window);
   model.read("negatives", options.negatives);
   model.read("shared", options.shared);
@@ -71,7 +82,7 @@ ModelFor read_graph_sage(const Section& model) {
   allow(model, {"loss", "classes", "width", "dropout"});
   GraphSageOptions options{.classes = read_classes(model, model.required<std::size_t>("classes")),
                            .loss = read_loss(model, "cross_entropy")};
-  model.read("width", options.width);
+  read_size(model, "width", options.width, 1, largest_width);
   model.read("dropout", options.dropout);
   return [options](const Schema& schema) { return graph_sage(input_shape(schema), options); };
 }
@@ -89,6 +100,7 @@ ModelFor read_unfrozen(const Section& model, const Section& data) {
                               "sparse_linear", "click", "deepwalk", "graph_sage", "ranking_perceptron"}));
   if (name == "click") return read_click_model(model);
   if (model.has("layers")) model.refuse("layers", "cannot stand beside a preset");
+  if (name == "sparse_linear") return read_sparse_linear(model);
   if (name == "deepwalk") return read_deepwalk(model);
   if (name == "graph_sage") return read_graph_sage(model);
   if (name == "ranking_perceptron") {
@@ -96,13 +108,8 @@ ModelFor read_unfrozen(const Section& model, const Section& data) {
     return [features = data.required<std::size_t>("features")](const Schema&) { return ranking_perceptron(features); };
   }
   allow(model, {"loss", "classes"});
-  const bool is_linear = name == "sparse_linear";
-  std::size_t usual_classes = name == "cifar10" ? 10 : 1000;
-  if (is_linear) usual_classes = 1;
-  return [=, classes = read_classes(model, usual_classes),
-          loss = read_loss(model, is_linear ? "logistic" : "cross_entropy")](const Schema& schema) {
-    return is_linear ? sparse_linear(schema, loss, classes) : preset(name, input_shape(schema), classes, loss);
-  };
+  return [name, classes = read_classes(model, name == "cifar10" ? 10 : 1000), loss = read_loss(model, "cross_entropy")](
+             const Schema& schema) { return preset(name, input_shape(schema), classes, loss); };
 }
 
 }  // namespace

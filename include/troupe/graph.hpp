@@ -49,6 +49,8 @@ class TROUPE_API Graph {
   [[nodiscard]] Data neighbourhoods(const Data& nodes, std::vector<std::uint64_t> chosen, FanOuts fan_outs) const;
 
  private:
+  Graph() = default;
+
   std::shared_ptr<const Adjacency> adjacency_;
 };
 

@@ -6,8 +6,10 @@
 #include <cmath>
 
 #include "core/check.hpp"
+#include "core/json.hpp"
 #include "core/text.hpp"
 #include "models/cpu/kernels.hpp"
+#include "models/sparse/sizes.hpp"
 #include "troupe/sparse_models.hpp"
 
 namespace troupe {
@@ -16,6 +18,7 @@ namespace {
 class DeepWalk final : public Model {
  public:
   explicit DeepWalk(const DeepWalkOptions& options) : options_(options) {
+    require_size("deepwalk: the width", options.width, largest_width);
     require(options.window > 0, "deepwalk: the window must be above 0");
     require(options.negatives > 0 && std::isfinite(options.negatives), "deepwalk: negatives must be above 0");
   }
@@ -25,6 +28,11 @@ class DeepWalk final : public Model {
         .settings = {{"window", fmt::to_string(options_.window)}, {"negatives", fmt::to_string(options_.negatives)}},
         .tables = {{"embedding", options_.width, 1 / static_cast<float>(options_.width)}}};
     if (!options_.shared) spec.tables.push_back({"context", options_.width});
+    spec.architecture = to_line({{"preset", "deepwalk"},
+                                 {"width", options_.width},
+                                 {"window", options_.window},
+                                 {"negatives", options_.negatives},
+                                 {"shared", options_.shared}});
     return spec;
   }
 

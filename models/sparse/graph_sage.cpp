@@ -1,6 +1,9 @@
 #include <algorithm>
 
+#include "core/json.hpp"
+#include "models/layer_graph.hpp"
 #include "models/layers/common.hpp"
+#include "models/sparse/sizes.hpp"
 #include "troupe/sparse_models.hpp"
 
 namespace troupe {
@@ -43,13 +46,36 @@ class NeighbourMean final : public Layer {
   std::size_t width_ = 0;
 };
 
+class GraphSage final : public LayerGraph {
+ public:
+  GraphSage(const Shape& shape, const GraphSageOptions& options) : LayerGraph(shape, options.loss), options_(options) {
+    require_size("graph_sage: the width", options.width, largest_width);
+    require_size("graph_sage: the classes", options.classes, most_classes);
+    const std::vector<LayerFactory> layers = {linear(options.width), relu(), dropout(options.dropout),
+                                              factory_of<NeighbourMean>(), linear(options.classes)};
+    Value value = input();
+    for (std::size_t i = 0; i < layers.size(); ++i) value = add(fmt::to_string(i), layers[i], value);
+    finish(value);
+  }
+
+  [[nodiscard]] ModelSpec spec() const override {
+    ModelSpec spec = LayerGraph::spec();
+    spec.architecture = to_line({{"preset", "graph_sage"},
+                                 {"classes", options_.classes},
+                                 {"width", options_.width},
+                                 {"dropout", options_.dropout},
+                                 {"loss", options_.loss->name()}});
+    return spec;
+  }
+
+ private:
+  GraphSageOptions options_;
+};
+
 }  // namespace
 
 ModelFactory graph_sage(Shape input, const GraphSageOptions& options) {
-  return sequential(
-      std::move(input),
-      {linear(options.width), relu(), dropout(options.dropout), factory_of<NeighbourMean>(), linear(options.classes)},
-      options.loss);
+  return [input = std::move(input), options] { return std::make_unique<GraphSage>(input, options); };
 }
 
 }  // namespace troupe

@@ -22,7 +22,8 @@ class RankingPerceptron final : public Model {
   [[nodiscard]] ModelSpec spec() const override {
     return {.tensors = {{"weight", {features_}}},
             .settings = {{"type", "ranking_perceptron"}},
-            .scores = {{"accuracy", true}}};
+            .scores = {{"accuracy", true}},
+            .architecture = R"({"preset":"ranking_perceptron"})"};
   }
 
   void check(const Schema& schema) const override {
@@ -37,10 +38,15 @@ class RankingPerceptron final : public Model {
     double errors = 0;
     for (std::size_t query = 0; query < pass.batch.size(); ++query) {
       const auto [right, rival] = contest(pass, query);
-      const bool is_wrong = rival != nullptr && rival->score >= right->score;
+      const float weight = pass.batch.sample_weights().empty() ? 1 : pass.batch.sample_weights()[query];
+      if (rival == nullptr) {
+        // No answer is right or wrong. It still counts in the batch, so that the step's size does not depend on it.
+        if (gradient.empty()) pass.weight -= weight;
+        continue;
+      }
+      const bool is_wrong = rival->score >= right->score;
       pass.records["accuracy"].add(is_wrong ? 0 : 1);
       if (!is_wrong) continue;
-      const float weight = pass.batch.sample_weights().empty() ? 1 : pass.batch.sample_weights()[query];
       errors += weight;
       for (const auto& [candidate, sign] : {std::pair{right, -weight}, {rival, weight}}) {
         for (std::size_t i = candidate->features.begin; !gradient.empty() && i < candidate->features.end; ++i)

@@ -11,7 +11,8 @@
 
 namespace troupe {
 
-Adjacency::Adjacency(std::vector<Edge> edges, bool directed) {
+Adjacency::Adjacency(std::vector<Edge> edges, bool directed, std::uint64_t first_node)
+    : is_directed_(directed), first_node_(first_node) {
   require(!edges.empty(), "the graph has no edges");
   for (std::size_t i = 0, given = edges.size(); i < given; ++i) {
     const Edge edge = edges[i];

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "core/check.hpp"
+#include "core/description.hpp"
 #include "core/hash.hpp"
 #include "storage/graphs/adjacency.hpp"
 
@@ -12,10 +13,13 @@ class Walks final : public DataSource {
  public:
   Walks(std::shared_ptr<const Adjacency> graph, const Graph::WalkOptions& options)
       : graph_(std::move(graph)), options_(options), noise_totals_(graph_->degrees()) {
-    constexpr std::size_t most = 4096;
-    require(options.walks > 0 && options.walks <= 1U << 20U, "walks: there must be from 1 to 2^20 for each node");
-    require(options.length > 1 && options.length <= most, "walks: the length must be from 2 to {}", most);
-    require(options.noise > 0 && options.noise <= most, "walks: the noise must be from 1 to {} nodes", most);
+    constexpr std::size_t most = most_nodes_in_a_walk;
+    require(options.walks > 0 && options.walks <= most_walks, "walks: there must be from 1 to {} for each node, not {}",
+            most_walks, options.walks);
+    require(options.length > 1 && options.length <= most, "walks: the length must be from 2 to {}, not {}", most,
+            options.length);
+    require(options.noise > 0 && options.noise <= most, "walks: the noise must be from 1 to {} nodes, not {}", most,
+            options.noise);
     double total = 0;
     // Square roots give the same bits everywhere.
     for (double& degree : noise_totals_) degree = total += std::sqrt(degree * std::sqrt(degree));
@@ -25,6 +29,9 @@ class Walks final : public DataSource {
   [[nodiscard]] std::uint64_t size() const override { return options_.walks * graph_->keys().size(); }
   [[nodiscard]] std::uint64_t fingerprint() const override {
     return Hash().add(std::array{graph_->fingerprint(), options_.length, options_.noise}).value();
+  }
+  [[nodiscard]] Notes notes() const override {
+    return {{data_note, fmt::format(R"({{"format":"walks","directed":{}}})", graph_->is_directed())}};
   }
 
   void read(const Selection& selection, Batch& batch) const override {
@@ -53,6 +60,10 @@ class Walks final : public DataSource {
 
 }  // namespace
 
-Data Graph::walks(const WalkOptions& options) const { return std::make_shared<Walks>(adjacency_, options); }
+Data walks_on(std::shared_ptr<const Adjacency> graph, const Graph::WalkOptions& options) {
+  return std::make_shared<Walks>(std::move(graph), options);
+}
+
+Data Graph::walks(const WalkOptions& options) const { return walks_on(adjacency_, options); }
 
 }  // namespace troupe

@@ -17,6 +17,10 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t longest_line = 64U << 20U;
 
+struct ErrorWithPlace : InputError {
+  using InputError::InputError;
+};
+
 /// Hadoop and Spark leave markers such as _SUCCESS and .crc files beside their parts, and some parts empty.
 std::vector<fs::path> files_of(const fs::path& path) {
   if (!fs::is_directory(path)) return {path};
@@ -32,13 +36,14 @@ std::vector<fs::path> files_of(const fs::path& path) {
   return files;
 }
 
-void parse_file(const fs::path& file, const std::function<void(std::string_view)>& parse) {
+void parse_file(const fs::path& file, const std::function<void(const Line&)>& parse) {
   constexpr std::size_t chunk = 1U << 20U;
   InputFile input(file);
   std::string text = input.read_at_most(chunk);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) input.refuse("it is UTF-16; save it as UTF-8");
   std::uint64_t number = 0;
+  std::uint64_t blanks = 0;
   for (bool at_end = false; !at_end;) {
     const std::string more = input.read_at_most(chunk);
     at_end = more.empty();
@@ -48,11 +53,12 @@ void parse_file(const fs::path& file, const std::function<void(std::string_view)
       std::string_view line = std::string_view(text).substr(begin, end - begin);
       line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
       ++number;
-      try {
-        require(line.find('\r') == std::string_view::npos, "lines must end in LF or CR LF, not in CR alone");
-        if (!line.empty()) parse(line);
-      } catch (const InputError& error) {
-        reject("{}:{}: {}", file.string(), number, error.what());
+      require(line.find('\r') == std::string_view::npos, "{}:{}: lines must end in LF or CR LF, not in CR alone",
+              file.native(), number);
+      if (line.empty()) {
+        ++blanks;
+      } else {
+        parse_line({line, file.native(), number, std::exchange(blanks, 0)}, parse);
       }
     }
     text.erase(0, begin);
@@ -63,8 +69,24 @@ void parse_file(const fs::path& file, const std::function<void(std::string_view)
 }  // namespace
 
 void for_each_line(const fs::path& path, const std::function<void(std::string_view)>& parse) {
+  for_each_numbered_line(path, [&](const Line& line) { parse(line.text); });
+}
+
+void for_each_numbered_line(const fs::path& path, const std::function<void(const Line&)>& parse) {
   for (const fs::path& file : files_of(path)) parse_file(file, parse);
 }
+
+void parse_line(const Line& line, const std::function<void(const Line&)>& parse) {
+  try {
+    parse(line);
+  } catch (const ErrorWithPlace&) {
+    throw;
+  } catch (const InputError& error) {
+    throw ErrorWithPlace(fmt::format("{}: {}", line.place(), error.what()));
+  }
+}
+
+std::string Line::place() const { return fmt::format("{}:{}", file, number); }
 
 std::string_view Words::next() {
   const auto separates = [this](char letter) { return letter == ' ' || letter == '\t' || letter == separator_; };

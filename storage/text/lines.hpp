@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <string>
 #include <string_view>
 
 namespace troupe {
@@ -10,6 +11,23 @@ namespace troupe {
 /// Calls `parse` with each line of a file, or of a folder's files in the order of their names, that is not blank.
 /// An InputError from it gets the file's name and the line's number.
 void for_each_line(const std::filesystem::path& path, const std::function<void(std::string_view)>& parse);
+
+/// A line that is not blank.
+struct Line {
+  std::string_view text;
+  std::string_view file;
+  std::uint64_t number = 0;
+  /// The blank lines between it and the one before it in its file.
+  std::uint64_t blanks_before = 0;
+
+  [[nodiscard]] bool begins_file() const { return number == blanks_before + 1; }
+  /// "FILE:NUMBER"
+  [[nodiscard]] std::string place() const;
+};
+
+void for_each_numbered_line(const std::filesystem::path& path, const std::function<void(const Line&)>& parse);
+/// Gives the line's place to an InputError that has none yet.
+void parse_line(const Line& line, const std::function<void(const Line&)>& parse);
 
 /// Takes a line apart at spaces and tabs, and any other separator.
 class Words {

@@ -67,6 +67,11 @@ struct ParsedSamples final : DataSource {
   [[nodiscard]] Schema schema() const override { return columns; }
   [[nodiscard]] std::uint64_t size() const override { return count; }
   [[nodiscard]] std::uint64_t fingerprint() const override { return hash; }
+  [[nodiscard]] Notes notes() const override { return reading.notes; }
+  [[nodiscard]] std::vector<std::string> remarks() const override { return reading.remarks; }
+  [[nodiscard]] Data prepared_for(const Notes& model) const override {
+    return reading.prepared_for ? reading.prepared_for(model) : nullptr;
+  }
 
   void read(const Selection& selection, Batch& batch) const override {
     require(batch.size() == selection.indices.size(), "the batch needs one row for each index");
@@ -93,6 +98,7 @@ struct ParsedSamples final : DataSource {
   }
 
   Schema columns;
+  Reading reading;
   std::uint64_t count = 0;
   std::uint64_t hash = 0;
   std::shared_ptr<const std::byte> records;
@@ -156,9 +162,10 @@ void RecordWriter::end_sample() {
   hash_.add(record_);
 }
 
-Data RecordWriter::finish() {
+Data RecordWriter::finish(Reading reading) {
   const auto data = std::make_shared<ParsedSamples>();
   data->columns = schema_;
+  data->reading = std::move(reading);
   data->count = offsets_.size() / sizeof(std::uint64_t);
   data->hash = hash_.value();
   data->records = records_.finish();

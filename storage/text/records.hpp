@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -9,6 +10,16 @@
 #include "troupe/data.hpp"
 
 namespace troupe {
+
+/// The most numbers in a sample's dense column, which is 256 MiB.
+inline constexpr std::size_t widest_dense_column = std::size_t{1} << 26U;
+
+/// What a reader says of the samples that it has parsed. See DataSource.
+struct Reading {
+  Notes notes{};
+  std::vector<std::string> remarks{};
+  std::function<Data(const Notes&)> prepared_for{};
+};
 
 /// Bytes that are appended to and then read. Past a limit they go to a temporary file, which the system pages in.
 class Spool {
@@ -42,7 +53,7 @@ class RecordWriter {
   Field& operator[](std::size_t column) { return fields_[column]; }
   /// Stores the fields, and clears them.
   void end_sample();
-  Data finish();
+  Data finish(Reading reading = {});
 
  private:
   Schema schema_;

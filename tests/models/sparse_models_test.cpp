@@ -11,7 +11,7 @@ namespace {
 
 using Keys = std::vector<std::uint64_t>;
 
-/// A model with random weights, and with tables in which key k has row k.
+/// A model with random weights, and with tables in which key k of any slot has row k.
 class Bench {
  public:
   static constexpr std::size_t rows_in_a_table = 6;
@@ -24,6 +24,7 @@ class Bench {
     if (!named.empty()) model_->name_keys(batch_, named);
     for (std::size_t i = 0; i < named.size(); ++i) {
       tables.push_back(random_values(rows_in_a_table * spec.tables[i].width, random));
+      // The low half of a row's key is the key.
       numbers_.emplace_back(named[i].begin(), named[i].end());
     }
   }
@@ -86,7 +87,10 @@ TEST(SparseModels, SparseLinearIsLogisticRegression) {
   const std::vector<float>& row = bench.tables[0];
   const double bias = bench.weights.at(0);
   EXPECT_NEAR(bench.loss(),
-              softplus(-(bias - (0.5 * row[1]) + (3 * row[4]))) + softplus(bias) + softplus(-(bias + row[0])), 1e-5);
+              softplus(-(bias + (0.1 * row[0]) - (0.3 * row[1]) + (3 * row[4]))) +
+                  softplus(bias - (0.3 * row[0]) + (0.4 * row[1])) +
+                  softplus(-(bias + (1.5 * row[0]) + (0.6 * row[1]))),
+              1e-5);
   bench.expect_true_gradients();
 }
 
@@ -95,12 +99,24 @@ TEST(SparseModels, TheClickModelJoinsSumsAndDenseColumns) {
   std::ranges::reverse(reversed);
   Bench bench(click_model(reversed, {.width = 1, .layers = {linear(1, false)}, .loss = mse()}), slots());
   const std::vector<float>& row = bench.tables[0];
-  bench.weights = {1, 2, 3, 4};
+  bench.weights = {1, 2, 3, 4, 0};
   const double first = (-0.5 * row[1]) + (2 * row[4]) + (2 * row[4]) + 0.3 + 0.8;
   EXPECT_NEAR(bench.loss(), std::pow(first - 1, 2) + std::pow(-0.9 + 1.6, 2) + std::pow(row[0] + 1.5 + 2.4 - 1, 2),
               1e-4);
   Bench(click_model(slots().schema(), {.width = 3, .layers = {linear(4), tanh(), linear(1)}}), slots())
       .expect_true_gradients();
+}
+
+TEST(SparseModels, OnlySharedSlotsNameRowsByTheirPlainKeys) {
+  const auto named = [](const SharedSlots& shared) {
+    std::vector<Keys> keys(1);
+    click_model(slots().schema(), {.shared_slots = shared})()->name_keys(slots(), keys);
+    return std::pair(keys[0][1], keys[0].back());
+  };
+  // The CRC-32 of "a" and of "b".
+  EXPECT_THAT(named(std::nullopt), testing::Pair(0xE8B7BE4300000004, 0x71BEEFF900000004));
+  EXPECT_THAT(named(std::vector<std::string>{"b"}), testing::Pair(row_key("a", 4), 4));
+  EXPECT_THAT(refusal([&] { named(std::vector<std::string>{"age"}); }), HasSubstr("not a slot of keys"));
 }
 
 TEST(SparseModels, DeepWalkIsTheExpectedLossOfSkipGram) {
