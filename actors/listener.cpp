@@ -6,7 +6,6 @@
 #include "actors/events.hpp"
 #include "core/check.hpp"
 #include "core/overloaded.hpp"
-#include "storage/checkpoint.hpp"
 
 namespace troupe {
 namespace {
@@ -58,8 +57,8 @@ class Hearing final : public Control {
   void save(std::function<void(const Checkpoint&)> write, TableSaves tables) override {
     require_deciding("save");
     require(checked_.tables.empty() || !tables.folder.empty(), "save: the model has tables, whose rows need a folder");
-    verdict_.saves.push_back(
-        {std::move(write), std::move(tables), is_one_of_a_round_ ? std::optional(verdict_.listener) : std::nullopt});
+    verdict_.saves.push_back({std::move(write), std::move(tables),
+                              is_one_of_a_round_ ? std::optional(verdict_.listener) : std::nullopt, validating_});
   }
 
   std::map<std::string, double>& state() override {
@@ -100,12 +99,9 @@ std::string name_for(const Casting& casting) {
 /// Answers each event with a verdict.
 class DecidingListener final : public Actor {
  public:
-  DecidingListener(const Casting& casting, WorkerId worker) : Actor(casting, name_for(casting)), worker_(worker) {
-    if (!job().resume) return;
-    const auto& saved = CheckpointContents::of(*job().resume).progress.listeners;
-    if (const auto found = saved.find(checked().listeners[id().index].name); found != saved.end())
-      state_ = found->second;
-  }
+  DecidingListener(const Casting& casting, WorkerId worker) : Actor(casting, name_for(casting)), worker_(worker) {}
+
+  void on(RestoreListener& restore) { state_ = std::move(restore.state); }
 
   void on(Announce& announce) {
     if (threw_) return tell({Role::coordinator}, Verdict{.listener = id().index, .threw = true});

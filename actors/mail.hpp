@@ -116,6 +116,7 @@ struct Save {
   TableSaves tables{};
   /// Members and replicas have many events in a round, which would all save the same. A listener's last one counts.
   std::optional<std::uint32_t> once_for_listener{};
+  bool is_of_validation = false;
 };
 
 /// What a listener asked for. A deciding one answers every event with this, and a watching one only the last.
@@ -129,6 +130,11 @@ struct Verdict {
   ListenerState state{};
   std::uint64_t dropped_events = 0;
   std::map<std::uint32_t, Stop> stopped_members{};
+};
+
+/// To a deciding listener: the state that it had at the moment from which the run goes on.
+struct RestoreListener {
+  ListenerState state{};
 };
 
 /// From a vault to a coach, which answers LegReport. It replaces any earlier one, and without a leg it is a rest.
@@ -165,8 +171,9 @@ struct Continuation {
   std::function<void()> run{};
 };
 
-using LocalMessage = std::variant<Fetch, Fed, Work, Advanced, Computed, Averaged, FirstState, Donate, Verdict, LinkUp,
-                                  LinkDown, StreamChanged, Query, Coaching, Retire, Retired, Continuation>;
+using LocalMessage =
+    std::variant<Fetch, Fed, Work, Advanced, Computed, Averaged, FirstState, Donate, Verdict, RestoreListener, LinkUp,
+                 LinkDown, StreamChanged, Query, Coaching, Retire, Retired, Continuation>;
 
 struct Envelope {
   NodeId from = 0;

@@ -24,6 +24,15 @@ struct Rates {
   void serialize(auto& archive) { archive(lr, weight_decay, schedule, count); }
 };
 
+/// What a trainer keeps between periods, under geo and elastic. It is empty until the trainer has trained.
+struct TrainerState {
+  ReplicaState dense{};
+  /// With their optimizer's state.
+  std::vector<RowBlock> rows{};
+
+  void serialize(auto& archive) { archive(dense, rows); }
+};
+
 // Training
 
 /// To a trainer: the work behind one push. That is one portion, or the steps of a period.
@@ -37,8 +46,14 @@ struct Ticket {
   Hyperparameters hyperparameters{};
   /// Only the coordinator knows what its listeners want.
   bool measures = false;
+  std::uint64_t generation = 0;
+  /// Under geo and elastic: the trainer's last ticket that was committed. If there is none, the state to start from.
+  std::uint64_t last_committed = 0;
+  TrainerState start{};
 
-  void serialize(auto& archive) { archive(number, trainer, steps, rates, hyperparameters, measures); }
+  void serialize(auto& archive) {
+    archive(number, trainer, steps, rates, hyperparameters, measures, generation, last_committed, start);
+  }
 };
 
 struct Attempt {
@@ -59,8 +74,12 @@ struct TicketReport {
   double compute_seconds = 0;
   double exchange_seconds = 0;
   std::uint64_t bytes_sent = 0;
+  /// The largest magnitude in the push.
+  float largest = 0;
 
-  void serialize(auto& archive) { archive(number, steps, pulled_step, compute_seconds, exchange_seconds, bytes_sent); }
+  void serialize(auto& archive) {
+    archive(number, steps, pulled_step, compute_seconds, exchange_seconds, bytes_sent, largest);
+  }
 };
 
 struct Pull {
@@ -156,9 +175,11 @@ struct ShardCommit {
   bool keeps_best = false;
   /// What a coordinator that has been restarted needs, to go on from here.
   std::string books{};
+  /// Those since the commit before. Servers collect them, for the same purpose.
+  std::vector<Evaluation> evaluations{};
 
   void serialize(auto& archive) {
-    archive(id, previous, run, generation, shards, step, length, updates, keeps_best, books);
+    archive(id, previous, run, generation, shards, step, length, updates, keeps_best, books, evaluations);
   }
 };
 
@@ -173,13 +194,22 @@ struct Release {
 
 /// A copy that has the commit already only answers again.
 struct Apply {
+  enum class Action : std::uint8_t {
+    commit,
+    /// It also answers with the largest magnitude that the shard then holds.
+    commit_and_measure_state,
+    // These change nothing.
+    measure_gradients,
+    /// Would the one update leave all values finite?
+    try_update,
+  };
+
   std::uint64_t round = 0;
   std::uint32_t shard = 0;
   ShardCommit commit{};
-  /// It only measures the gradients.
-  bool measures = false;
+  Action action = Action::commit;
 
-  void serialize(auto& archive) { archive(round, shard, commit, measures); }
+  void serialize(auto& archive) { archive(round, shard, commit, action); }
 };
 
 /// Begins a generation: which copies does the node have, and which parts of the save?
@@ -196,10 +226,8 @@ struct CopyMark {
   /// The last commit that it has, and the last generation in which it was sent pushes.
   std::uint64_t commit = 0;
   std::uint64_t generation = 0;
-  /// The generation in which its shard last came from a checkpoint.
-  std::uint64_t lineage = 0;
 
-  void serialize(auto& archive) { archive(shard, commit, generation, lineage); }
+  void serialize(auto& archive) { archive(shard, commit, generation); }
 };
 
 /// A shard's part of the dense state.
@@ -225,8 +253,10 @@ struct Arrange {
   ShardCommit head{};
   std::set<std::uint32_t> kept{};
   std::vector<NewCopy> made{};
+  /// All of the run's.
+  std::vector<Evaluation> evaluations{};
 
-  void serialize(auto& archive) { archive(round, generation, head, kept, made); }
+  void serialize(auto& archive) { archive(round, generation, head, kept, made, evaluations); }
 };
 
 /// The node sends rows to new copies, a block at a time.
@@ -269,17 +299,22 @@ struct ShardLayout {
   void serialize(auto& archive) { archive(round, generation, holders, opens); }
 };
 
-/// To a node's reader: fetch the dense weights, which stand still meanwhile.
+/// To a node's reader: fetch the dense weights, which stand still meanwhile. To a trainer: send its own state.
 struct Gather {
   std::uint64_t round = 0;
   std::uint64_t step = 0;
   std::optional<std::uint64_t> best_step{};
+  /// The run ends with its latest weights as the best. Shards still keep the best before, for the last checkpoint.
+  bool best_is_latest = false;
+  /// For a trainer, as in Ticket.
+  std::uint64_t last_committed = 0;
 
-  void serialize(auto& archive) { archive(round, step, best_step); }
+  void serialize(auto& archive) { archive(round, step, best_step, best_is_latest, last_committed); }
 };
 
 struct SaveRows {
-  enum class What : std::uint8_t { everything, latest_rows, best_rows };
+  /// A `reservation` goes to the coordinator's node first: see RowFolders.
+  enum class What : std::uint8_t { everything, latest_rows, best_rows, reservation };
 
   std::uint64_t round = 0;
   std::uint32_t shard = 0;
@@ -296,21 +331,29 @@ struct Answer {
   std::uint32_t shard = 0;
   std::optional<Stop> failure{};
 
-  /// To Apply, for each update: whether it overflowed, or its sums of squares by tensor and then by table.
-  std::vector<std::uint8_t> refused{};
+  /// To Apply, by its action. Each update has sums of squares by tensor and then by table.
+  bool overflows = false;
+  float largest = 0;
   std::vector<std::vector<double>> squares{};
 
   /// To Survey. For each part of the save, a file that the node lacks, or else nothing.
   std::vector<CopyMark> copies{};
   std::optional<ShardCommit> head{};
   std::vector<std::string> missing{};
+  std::vector<Evaluation> evaluations{};
 
   /// To SaveRows.
   SavedPart part{};
   /// To Gather. The coordinator takes it from its own node, so it does not travel.
   ModelState state{};
+  /// To Gather, from the trainer with this index on its node.
+  std::uint32_t trainer = 0;
+  TrainerState trainer_state{};
 
-  void serialize(auto& archive) { archive(round, shard, failure, refused, squares, copies, head, missing, part); }
+  void serialize(auto& archive) {
+    archive(round, shard, failure, overflows, largest, squares, copies, head, missing, evaluations, part, trainer,
+            trainer_state);
+  }
 };
 
 /// A save has been committed: the node removes the files from before `step` that are not `kept`.

@@ -34,7 +34,8 @@ class MetricsLog final : public Listener {
   }
 
   void on_start(const StartEvent& event, Control& /*control*/) override {
-    if (event.step > 0) cut_after(options_.file, event.step);
+    // A run that goes back to a checkpoint, or to its beginning, starts a second time.
+    if (event.step > 0 || output_.is_open()) cut_after(options_.file, event.step);
     std::filesystem::create_directories(std::filesystem::absolute(options_.file).parent_path());
     output_ = std::ofstream(options_.file, std::ios::binary | std::ios::app);
     if (!options_.report.empty())

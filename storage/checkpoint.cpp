@@ -22,7 +22,7 @@ static void serialize(Archive auto& archive, Tensor& tensor) { archive(tensor.na
 namespace {
 
 constexpr std::string_view magic = "TROUPECK";
-constexpr std::uint64_t format_version = 1;
+constexpr std::uint64_t format_version = 2;
 
 struct Header {
   std::uint64_t version = format_version;
@@ -33,53 +33,72 @@ struct Header {
   std::uint64_t vector_size = 0;
 };
 
-std::uint64_t checksum(const std::string& manifest, const Parcel& parcel) {
+/// All that follows the header.
+struct Body {
+  std::string manifest{};
+  /// Its vectors are all as long as the weights.
+  Parcel state{};
+  /// Format 1 lacks it.
+  Parcel trainer_rows{};
+};
+
+std::uint64_t checksum(const Body& body) {
   Hash hash;
-  hash.add(manifest).add(parcel.bytes);
-  for (const Floats& tensor : parcel.tensors) hash.add(tensor.span());
+  hash.add(body.manifest).add(body.state.bytes);
+  for (const Floats& tensor : body.state.tensors) hash.add(tensor.span());
+  if (!body.trainer_rows.bytes.empty()) hash.add(body.trainer_rows.bytes);
+  for (const Floats& tensor : body.trainer_rows.tensors) hash.add(tensor.span());
   return hash.value();
 }
 
 Header read_header(InputFile& input) {
   if (input.read_at_most(magic.size()) != magic) input.refuse("it is not a Troupe checkpoint");
   const auto header = input.read_number<Header>();
-  if (header.version != format_version) {
-    input.refuse(
-        fmt::format("it has checkpoint format {}, and this Troupe reads format {}", header.version, format_version));
+  if (header.version == 0 || header.version > format_version) {
+    input.refuse(fmt::format("it has checkpoint format {}, and this Troupe reads formats 1 to {}", header.version,
+                             format_version));
   }
   return header;
 }
 
-Parcel read_parcel(InputFile& input, std::string& manifest) {
+Floats read_vector(InputFile& input, std::uint64_t size) {
+  if (size == 0) input.refuse("the file is damaged: it has an empty vector");
+  input.expect(size, sizeof(float));
+  const Floats vector = Floats::allocate(size);
+  input.read(vector.data(), vector.span().size_bytes());
+  return vector;
+}
+
+Body read_body(InputFile& input) {
   const Header header = read_header(input);
-  manifest = input.read_text(header.manifest_bytes);
-  Parcel parcel{.bytes = input.read_text(header.bytes)};
-  if (header.vector_size == 0 && header.vectors > 0) input.refuse("the file is damaged: it has no weights");
-  for (std::uint64_t i = 0; i < header.vectors; ++i) {
-    input.expect(header.vector_size, sizeof(float));
-    const Floats& vector = parcel.tensors.emplace_back(Floats::allocate(header.vector_size));
-    input.read(vector.data(), vector.span().size_bytes());
+  Body body{.manifest = input.read_text(header.manifest_bytes), .state = {.bytes = input.read_text(header.bytes)}};
+  for (std::uint64_t i = 0; i < header.vectors; ++i)
+    body.state.tensors.push_back(read_vector(input, header.vector_size));
+  if (header.version >= 2) {
+    body.trainer_rows.bytes = input.read_text(input.read_number<std::uint64_t>());
+    for (auto left = input.read_number<std::uint64_t>(); left > 0; --left)
+      body.trainer_rows.tensors.push_back(read_vector(input, input.read_number<std::uint64_t>()));
   }
   input.expect_end();
-  if (checksum(manifest, parcel) != header.checksum) input.refuse("the file is damaged: its checksum does not match");
-  return parcel;
+  if (checksum(body) != header.checksum) input.refuse("the file is damaged: its checksum does not match");
+  return body;
 }
 
 }  // namespace
 
 Checkpoint Checkpoint::load(const std::filesystem::path& file) {
   InputFile input(file);
-  std::string manifest;
-  const Parcel parcel = read_parcel(input, manifest);
+  const Body body = read_body(input);
   auto contents = std::make_shared<CheckpointContents>();
   try {
-    unpack(parcel, contents->settings, contents->tensors, contents->progress, contents->state, contents->pedigree,
+    unpack(body.state, contents->settings, contents->tensors, contents->progress, contents->state, contents->pedigree,
            contents->member_states, contents->replicas, contents->notes);
+    if (!body.trainer_rows.bytes.empty()) unpack(body.trainer_rows, contents->replica_rows);
     if (total_size(contents->tensors) != contents->state.weights.size()) throw Error("its tensors have the wrong size");
   } catch (const std::exception& error) {
     input.refuse(fmt::format("the file is damaged: {}", error.what()));
   }
-  if (!manifest.empty()) contents->tables = parse_manifest(manifest, file);
+  if (!body.manifest.empty()) contents->tables = parse_manifest(body.manifest, file);
   return Checkpoint(std::move(contents));
 }
 
@@ -87,7 +106,8 @@ void Checkpoint::save(const std::filesystem::path& file) const {
   const Parcel parcel = pack(contents_->settings, contents_->tensors, contents_->progress, contents_->state,
                              contents_->pedigree, contents_->member_states, contents_->replicas, contents_->notes);
   const std::string manifest = contents_->tables.parts.empty() ? "" : manifest_text(contents_->tables, file);
-  const Header header{.checksum = checksum(manifest, parcel),
+  const Parcel trainer_rows = pack(contents_->replica_rows);
+  const Header header{.checksum = checksum({manifest, parcel, trainer_rows}),
                       .manifest_bytes = manifest.size(),
                       .bytes = parcel.bytes.size(),
                       .vectors = parcel.tensors.size(),
@@ -98,6 +118,13 @@ void Checkpoint::save(const std::filesystem::path& file) const {
   output.write(manifest);
   output.write(parcel.bytes);
   for (const Floats& tensor : parcel.tensors) output.write(tensor.span());
+  output.write_one(trainer_rows.bytes.size());
+  output.write(trainer_rows.bytes);
+  output.write_one(trainer_rows.tensors.size());
+  for (const Floats& tensor : trainer_rows.tensors) {
+    output.write_one(tensor.size());
+    output.write(tensor.span());
+  }
   output.commit();
 }
 

@@ -25,8 +25,11 @@ struct CheckpointContents {
   /// Of a population, whose leader is `state`.
   Pedigree pedigree{};
   std::map<Spot, MemberState> member_states{};
+  /// Of replicas that step alone, or of the trainers under geo and elastic.
   std::map<std::uint32_t, ReplicaState> replicas{};
   Notes notes{};
+  /// Those trainers' own rows.
+  std::map<std::uint32_t, std::vector<RowBlock>> replica_rows{};
 };
 
 /// Waits for any vectors that are on a card.

@@ -24,6 +24,15 @@ void Audience::tell_deciders(const Event& event) {
   if (!std::holds_alternative<Result>(event)) for_watchers_ = event;
 }
 
+void Audience::restore_deciders(const std::map<std::string, ListenerState>& states) {
+  for (std::uint32_t i = 0; i < checked_.listeners.size(); ++i) {
+    if (checked_.listeners[i].mode != ListenerMode::decide) continue;
+    const auto found = states.find(checked_.listeners[i].name);
+    stage_.send({Role::listener, i},
+                {coordinator_node, RestoreListener{found == states.end() ? ListenerState() : found->second}});
+  }
+}
+
 void Audience::tell_watchers() {
   if (!for_watchers_) return;
   watchers_started_ = true;

@@ -18,6 +18,10 @@ class Audience {
       : stage_(stage), checked_(checked), membership_(membership) {}
 
   void tell_deciders(const Event& event);
+  /// For an event from before the run's start, which the deciders' restored states do not yet reflect.
+  void tell_only_deciders(const Event& event) { awaited_ = tell_local(true, event); }
+  /// By name. A decider that is not listed starts with none.
+  void restore_deciders(const std::map<std::string, ListenerState>& states);
   /// Passes on the event that the deciders have answered, if there is one.
   void tell_watchers();
   /// Watchers answer the end too.

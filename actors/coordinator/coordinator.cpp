@@ -6,8 +6,6 @@
 
 #include "actors/tree.hpp"
 #include "core/text.hpp"
-#include "storage/checkpoint.hpp"
-#include "storage/safetensors.hpp"
 
 namespace troupe {
 
@@ -54,6 +52,11 @@ void Coordinator::on(Supply& supply) {
   from().data[0].complete = supply.train.complete;
 }
 
+void Coordinator::on(StopRequest& request) {
+  was_asked_to_stop_ = true;
+  stop(request.why);
+}
+
 void Coordinator::on(EvaluationReport& report) {
   if (!scoring_ || report.round != scoring_->round) return;
   scoring_->reports[from().peer.rank] = std::move(report);
@@ -92,6 +95,7 @@ bool Coordinator::act() {
   short_since_.reset();
   if (!has_reached(Goal::steady)) return work_towards(Goal::steady);
   if (phase_ == Phase::gathering) return begin_training();
+  if (std::exchange(must_start_again_, false)) return announce(ledger_.start_event(dealer_.total_steps()));
   if (ledger_.progress().evaluation_due) return evaluate(Purpose::validation);
   if (const auto epoch = ledger_.take_epoch()) return announce(*epoch);
   if (!stop_) stop_ = limit_reached();
@@ -155,7 +159,25 @@ bool Coordinator::begin_training() {
   }
   phase_ = Phase::training;
   began_at_ = stage().now();
+  restore_listeners_and_changes();
   return announce(ledger_.start_event(dealer_.total_steps()));
+}
+
+void Coordinator::restore_listeners_and_changes() {
+  audience_.restore_deciders(ledger_.progress().listeners);
+  for (const auto& [name, value] : requested_changes_) ledger_.change(name, value);
+}
+
+void Coordinator::go_back_to(Progress earlier) {
+  const Progress& now = ledger_.progress();
+  earlier.repeated_steps = now.repeated_steps + (now.step - earlier.step);
+  ledger_.adopt(std::move(earlier));
+  restore_listeners_and_changes();
+  must_start_again_ = phase_ == Phase::training;
+  // All of these follow from steps that will be taken again.
+  saves_.clear();
+  test_.reset();
+  if (!was_asked_to_stop_) stop_.reset();
 }
 
 std::optional<Stop> Coordinator::limit_reached() const {
@@ -253,6 +275,11 @@ bool Coordinator::announce(Event event) {
   return true;
 }
 
+bool Coordinator::announce_again(const StepEvent& event) {
+  audience_.tell_only_deciders(event);
+  return true;
+}
+
 void Coordinator::follow(Verdict& verdict) {
   dropped_events_ += verdict.dropped_events;
   if (verdict.stop) stop(*verdict.stop);
@@ -266,69 +293,10 @@ void Coordinator::follow(Verdict& verdict) {
     std::erase_if(saves_, [&](const Save& earlier) {
       return asked.once_for_listener && earlier.once_for_listener == asked.once_for_listener;
     });
-    saves_.push_back(std::move(asked));
+    // A periodic checkpoint of this step says that the best one has been written, so that must come first.
+    const auto is_of_steps = [](const Save& earlier) { return !earlier.is_of_validation; };
+    saves_.insert(asked.is_of_validation ? std::ranges::find_if(saves_, is_of_steps) : saves_.end(), std::move(asked));
   }
-}
-
-// Saving
-
-void Coordinator::write(std::string what, std::function<void()> work, std::function<void()> done) {
-  ++writes_;
-  offload({.worker = {ThreadRole::storage},
-           .kind = TaskKind::write,
-           .work = std::move(work),
-           .done =
-               [this, done = std::move(done)] {
-                 --writes_;
-                 done();
-                 advance();
-               },
-           .failed =
-               [this, what = std::move(what), step = ledger_.progress().step](const TaskOutcome& outcome) {
-                 --writes_;
-                 may_save_ = false;
-                 stop({StopReason::failed, fmt::format("{} of step {} failed: {}", what, step, *outcome.error),
-                       "storage", step});
-                 advance();
-               }});
-}
-
-bool Coordinator::save() {
-  // Training waits for a disk that is this far behind, which bounds the memory.
-  constexpr std::size_t most_writes = 2;
-  if (writes_ >= most_writes) return false;
-  if (!may_save_) {
-    saves_.clear();
-    return true;
-  }
-  if (!has_reached(Goal::checkpoint)) return work_towards(Goal::checkpoint);
-  const Checkpoint checkpoint = take_checkpoint();
-  write(
-      "the checkpoint", [checkpoint, save = std::move(saves_.front().write)] { save(on_host(checkpoint)); },
-      [this, tables = CheckpointContents::of(checkpoint).tables, step = checkpoint.step()] {
-        after_saving(tables, step, false);
-      });
-  saves_.pop_front();
-  return true;
-}
-
-bool Coordinator::save_model() {
-  // Once the input is put right, the same job should find nothing in its way.
-  const bool was_refused = stop_->bad_input && ledger_.progress().step == 0;
-  const bool is_wanted = !job().model_file.empty() && audience_.has_started() && !was_refused;
-  if (is_wanted && !has_reached(Goal::model)) return work_towards(Goal::model);
-  has_saved_model_ = true;
-  const SavedTables tables = models_tables();
-  if (!is_wanted || tables.tables != checked().spec.tables) return true;
-  write(
-      "saving the model",
-      [ended = result(), tables, file = job().model_file] {
-        std::filesystem::create_directories(std::filesystem::absolute(file).parent_path());
-        save_weights_with(ended.model, tables, file);
-        save_members(ended, file);
-      },
-      [this, tables] { after_saving(tables, std::numeric_limits<std::uint64_t>::max(), true); });
-  return true;
 }
 
 // The end

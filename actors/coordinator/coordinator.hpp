@@ -18,9 +18,9 @@ class Coordinator : public Actor {
   void on(LostPeer& lost);
   void on(LeaveRequest& request);
   void on(Supply& supply);
-  void on(StopRequest& request) { stop(request.why); }
+  void on(StopRequest& request);
   void on(PauseRequest& request) { paused_ = request.paused; }
-  void on(SetRequest& request) { ledger_.change(request.name, request.value); }
+  void on(SetRequest& request) { ledger_.change(request.name, requested_changes_[request.name] = request.value); }
   void on(EvaluationReport& report);
   void on(Verdict& verdict);
   void on(Watch& watch);
@@ -79,6 +79,7 @@ class Coordinator : public Actor {
   [[nodiscard]] const Save& next_save() const { return saves_.front(); }
   [[nodiscard]] bool is_aborted() const { return aborted_; }
   [[nodiscard]] const std::optional<Stop>& stopping() const { return stop_; }
+  [[nodiscard]] bool has_announced_the_start() const { return phase_ > Phase::gathering; }
   [[nodiscard]] bool has_announced_the_end() const { return phase_ > Phase::training; }
   [[nodiscard]] bool is_ending() const { return aborted_ || phase_ > Phase::training; }
   [[nodiscard]] std::optional<std::uint64_t> compared_at() const { return compared_at_; }
@@ -90,7 +91,14 @@ class Coordinator : public Actor {
   void wake_after(Seconds wait);
   void broadcast(Role role, const WireMessage& message);
   bool announce(Event event);
+  /// For a step that an earlier coordinator took. Only deciding listeners hear it.
+  bool announce_again(const StepEvent& event);
   bool evaluate(Purpose purpose);
+
+  /// Not once the run has been asked to end, or can no longer end well.
+  [[nodiscard]] bool may_go_back() const { return !is_ending() && !was_asked_to_stop_ && may_save_; }
+  /// Returns to an earlier moment of the run. Listeners hear the start again, as after a resume.
+  void go_back_to(Progress earlier);
 
   /// Whether streams have kept so many samples waiting for long enough, though they are less than a batch.
   bool is_overdue(std::uint64_t waiting);
@@ -102,6 +110,8 @@ class Coordinator : public Actor {
 
   /// Runs on the storage thread, and holds up the end of the run. A failure fails it.
   void write(std::string what, std::function<void()> work, std::function<void()> done);
+  /// Whether a checkpoint that a listener asked for in a validation has yet to be written.
+  [[nodiscard]] bool is_saving_a_validation() const { return validation_writes_ > 0; }
   void forbid_saving() { may_save_ = false; }
   bool fail(std::string detail);
   /// The first reason stands, unless a graver one follows.
@@ -122,6 +132,7 @@ class Coordinator : public Actor {
   bool act();
   bool wait_for_nodes();
   bool begin_training();
+  void restore_listeners_and_changes();
   [[nodiscard]] std::optional<Stop> limit_reached() const;
   void finish_evaluation();
   bool announce_evaluation(Scores scores);
@@ -137,7 +148,10 @@ class Coordinator : public Actor {
   Audience audience_;
   Phase phase_ = Phase::gathering;
   bool has_state_ = false;
+  bool must_start_again_ = false;
   bool paused_ = false;
+  /// What the host and watching listeners have set since the last checkpoint. Nobody would set it a second time.
+  Hyperparameters requested_changes_;
   std::optional<Time> short_since_;
   bool was_short_ = false;
   Time remind_at_;
@@ -151,10 +165,12 @@ class Coordinator : public Actor {
 
   std::deque<Save> saves_;
   std::size_t writes_ = 0;
+  std::size_t validation_writes_ = 0;
   bool may_save_ = true;
   bool has_saved_model_ = false;
 
   std::optional<Stop> stop_;
+  bool was_asked_to_stop_ = false;
   bool aborted_ = false;
   std::optional<Scores> test_;
   std::uint64_t dropped_events_ = 0;

@@ -93,7 +93,8 @@ void check_table(CheckedJob& checked, const Table& table) {
   const TableOptions options = job.tables.contains(table.name) ? job.tables.at(table.name) : TableOptions{};
   try {
     checked.tables.push_back(
-        {table, options, RowRule(options.optimizer ? *options.optimizer : for_rows(job.optimizer))});
+        {table, options,
+         RowRule(options.optimizer ? *options.optimizer : for_rows(job.optimizer), checked.begun_by_0_1)});
     add_under(checked.shared_settings, "tables." + table.name, settings_of(checked.tables.back()));
   } catch (const InputError& error) {
     reject("tables.{}.{}", table.name, error.what());

@@ -117,7 +117,23 @@ void Dispatcher::send(Part& part, Seat& seat) {
   part.ticket.trainer = seat.number;
   part.ticket.hyperparameters = ledger_.hosts_hyperparameters();
   part.ticket.measures = measures_gradients(checked_);
+  part.ticket.generation = members_.generation();
+  if (steps_locally(server_.mode)) {
+    part.ticket.last_committed = journal_.last_ticket_of(seat.node, seat.index);
+    if (part.ticket.last_committed == 0) part.ticket.start = first_state_of(seat.number);
+  }
   stage_.tell(seat.node, {Role::trainer, seat.index}, part.ticket);
+}
+
+void Dispatcher::set_saved_states(std::uint64_t step, std::map<std::uint32_t, TrainerState> states) {
+  saved_step_ = step;
+  saved_states_ = std::move(states);
+}
+
+// Under elastic, a copy from long ago would pull the shards back towards it.
+TrainerState Dispatcher::first_state_of(std::uint32_t trainer) const {
+  const bool is_recent = ledger_.progress().step < saved_step_ + (server_.period * seats_.size());
+  return is_recent && saved_states_.contains(trainer) ? saved_states_.at(trainer) : TrainerState{};
 }
 
 void Dispatcher::collect(TicketReport report) {
@@ -170,6 +186,7 @@ Journal::Entry Dispatcher::entry_for(const Order& order, std::uint64_t step, std
     if (!checked_.stream && dealer_.samples_left(position) == 0) position = {.epoch = position.epoch + 1};
     each.after = is_sync() ? order.after : position;
   }
+  if (steps_locally(server_.mode)) entry.trainer = {first.seat->node, first.seat->index};
   if (server_.mode == ParameterServer::Mode::geo) {
     update.kind = ShardUpdate::Kind::add;
     update.scale = 1 / static_cast<double>(seats_.size());
@@ -185,20 +202,26 @@ Journal::Entry Dispatcher::entry_for(const Order& order, std::uint64_t step, std
   return entry;
 }
 
-std::vector<Journal::Entry> Dispatcher::take_finished() {
-  std::vector<Journal::Entry> entries;
-  if (finished_.empty()) return entries;
+Dispatcher::Finished Dispatcher::take_finished(StepBounds& bounds) {
+  Finished ready;
+  if (finished_.empty()) return ready;
   DataPosition position = ledger_.progress().data;
   std::uint64_t ahead = 0;
-  for (bool is_good = true; is_good && !finished_.empty(); finished_.pop_front()) {
+  for (bool goes_on = true; goes_on && !finished_.empty(); finished_.pop_front()) {
     Order& order = *finished_.front();
+    Journal::Entry entry = entry_for(order, ledger_.progress().step + ahead, ahead, position);
+    double pushed = 0;
+    for (const Part& part : order.parts) pushed += part.report->largest;
+    const bool is_proven = bounds.prove(entry.update, pushed);
+    if (!is_proven && !ready.entries.empty()) break;
+    ready.needs_trial = !is_proven;
     order.is_taken = true;
-    entries.push_back(entry_for(order, ledger_.progress().step + ahead, ahead, position));
     ahead += order.steps();
-    is_good = std::ranges::none_of(entries.back().steps,
-                                   [](const TakenStep& step) { return step.event.skipped.has_value(); });
+    goes_on = is_proven &&
+              std::ranges::none_of(entry.steps, [](const TakenStep& step) { return step.event.skipped.has_value(); });
+    ready.entries.push_back(std::move(entry));
   }
-  return entries;
+  return ready;
 }
 
 void Dispatcher::release() {

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "actors/server/journal.hpp"
+#include "actors/server/step_bounds.hpp"
 
 namespace troupe {
 
@@ -10,13 +11,14 @@ namespace troupe {
 class Dispatcher {
  public:
   Dispatcher(const CheckedJob& checked, Stage& stage, const Membership& members, Dealer& dealer, const Ledger& ledger,
-             std::function<std::uint64_t()> new_number)
+             const Journal& journal, std::function<std::uint64_t()> new_number)
       : checked_(checked),
         server_(*checked.server),
         stage_(stage),
         members_(members),
         dealer_(dealer),
         ledger_(ledger),
+        journal_(journal),
         new_number_(std::move(new_number)) {}
 
   /// For new members. Returns how many steps were out, and are given up.
@@ -26,11 +28,22 @@ class Dispatcher {
   [[nodiscard]] std::uint64_t samples_waiting() const;
   [[nodiscard]] bool is_idle() const { return orders_.empty(); }
 
+  struct Finished {
+    std::vector<Journal::Entry> entries{};
+    /// There is one entry, and the bounds cannot rule out that it overflows.
+    bool needs_trial = false;
+  };
+
   void collect(TicketReport report);
   /// In the order that they were finished, and up to the first that met a non-finite value.
-  std::vector<Journal::Entry> take_finished();
+  Finished take_finished(StepBounds& bounds);
   /// Frees the trainers whose entries have been taken. Call it once the ledger has them.
   void release();
+
+  /// Under geo and elastic: the trainers' states in the last checkpoint, by their numbers.
+  void set_saved_states(std::uint64_t step, std::map<std::uint32_t, TrainerState> states);
+  /// What a trainer starts from if none of its periods has been committed.
+  [[nodiscard]] TrainerState first_state_of(std::uint32_t trainer) const;
 
  private:
   struct Seat {
@@ -78,6 +91,7 @@ class Dispatcher {
   const Membership& members_;
   Dealer& dealer_;
   const Ledger& ledger_;
+  const Journal& journal_;
   std::function<std::uint64_t()> new_number_;
 
   std::vector<Seat> seats_;
@@ -86,6 +100,8 @@ class Dispatcher {
   std::deque<Order*> finished_;
   /// The ledger's position, and the samples that are out.
   DataPosition dealt_;
+  std::uint64_t saved_step_ = 0;
+  std::map<std::uint32_t, TrainerState> saved_states_;
 };
 
 /// By tensor and by table, from sums of squares.

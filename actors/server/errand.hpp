@@ -23,10 +23,10 @@ class Errand {
   }
 
   template <class Message>
-  void ask(NodeId node, Message message, Role role = Role::shard) {
+  void ask(NodeId node, Message message, ActorId to = {Role::shard}) {
     message.round = round_;
     ++awaited_;
-    stage_.tell(node, {role}, std::move(message));
+    stage_.tell(node, to, std::move(message));
   }
 
   void collect(NodeId from, Answer answer) {

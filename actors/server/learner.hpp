@@ -1,6 +1,8 @@
 #pragma once
 
-#include "actors/server/shard.hpp"
+#include <mutex>
+
+#include "actors/server/trainer_copy.hpp"
 #include "actors/workbench.hpp"
 
 namespace troupe {
@@ -20,16 +22,18 @@ class Learner {
     std::vector<Attempt> steps{};
     /// Nothing if the gradient was not finite.
     std::optional<Parameters> push{};
+    /// The largest magnitude in it.
+    float largest = 0;
   };
 
-  Learner(const Node& node, std::uint32_t trainer) : node_(node), bench_(node, trainer) {}
+  Learner(const Node& node, std::uint32_t trainer) : node_(node), bench_(node, trainer), copy_(node) {}
 
   /// Under geo the push is the change of the trainer's copy, and under elastic it is that copy.
   Outcome learn(const Lesson& lesson, const Parameters& pulled);
   /// Under elastic: moves the trainer's copy towards what the shards have at the end of the period.
   void approach(const Needs& needs, const Parameters& centre);
-  /// The trainer's copy may hold steps that were given up.
-  void forget() { copy_.reset(); }
+  /// See TrainerCopy. There is none while a call that has overrun may still be changing it.
+  [[nodiscard]] TrainerState state_after(std::uint64_t ticket);
 
   /// Scores the portions from `first` on, one for each batch.
   void score(const Work& work, std::uint64_t first, const Lesson& lesson, const Parameters& pulled,
@@ -37,19 +41,16 @@ class Learner {
   void close() { bench_.close(); }
 
  private:
-  /// Returns the gradient, in which untrained tensors have their new values.
-  std::optional<Parameters> attempt(const Lesson& lesson, std::size_t step, const Needs& needs,
-                                    const Parameters& weights, Attempt& result);
-  [[nodiscard]] bool put_untrained_state(const Floats& weights, const Term& term) const;
-  void begin_period(const Needs& needs, const Parameters& pulled);
+  /// The push is the gradient, in which untrained tensors have their new values.
+  Outcome attempt(const Lesson& lesson, std::size_t step, const Needs& needs, const Parameters& weights);
+  /// Returns the largest magnitude of the weights with that state.
+  [[nodiscard]] float put_untrained_state(const Floats& weights, const Term& term) const;
   Attempt step_locally(const Lesson& lesson, std::size_t step);
-  [[nodiscard]] Parameters own(const Needs& needs) const;
-  void blend(const Push& push, double share);
 
   const Node& node_;
   Workbench bench_;
-  std::optional<Shard> copy_;
-  std::uint64_t local_updates_ = 0;
+  TrainerCopy copy_;
+  std::mutex copy_in_use_;
 };
 
 }  // namespace troupe

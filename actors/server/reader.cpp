@@ -41,6 +41,7 @@ class ShardReaderActor final : public Scorer {
   void on(Release& release) { checked().stream->release(release.position); }
 
   void on(Gather& gather) {
+    tell({Role::shard}, gather);
     gather_ = gather;
     gather_request_ = ++last_request_;
     slices_.assign(layout_.shards(), {});
@@ -90,6 +91,7 @@ class ShardReaderActor final : public Scorer {
       state->step = gather_.step;
       state->best_step = gather_.best_step.value_or(0);
       if (!gather_.best_step) state->best = {};
+      if (gather_.best_is_latest) state->best = state->weights;
       adopt(*state);
       tell(coordinator_node, Role::coordinator, Answer{.round = gather_.round, .state = std::move(*state)});
     };

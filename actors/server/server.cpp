@@ -12,6 +12,9 @@
 namespace troupe {
 namespace {
 
+/// As many as the ledger keeps.
+constexpr std::size_t most_evaluations = 10000;
+
 WorkerId thread_of(std::uint32_t shard) {
   constexpr std::uint32_t most_threads = 64;
   return {ThreadRole::shard, shard % most_threads};
@@ -27,6 +30,7 @@ class Server final : public Actor {
   void on(Pull& pull) {
     const auto copy = copies_.find(pull.shard);
     if (copy == copies_.end() || !copy->second.is_complete) return;
+    pull.best &= !best_is_latest_;
     const auto pulled = std::make_shared<Pulled>();
     offload(
         {.worker = thread_of(pull.shard),
@@ -44,11 +48,10 @@ class Server final : public Actor {
   void on(Apply& apply) {
     Copy& copy = copies_.at(apply.shard);
     const auto commit = std::make_shared<const ShardCommit>(std::move(apply.commit));
-    if (apply.measures) return measure(apply, copy, commit);
-    const auto refused = copy.refused;
+    if (apply.action == Apply::Action::measure_gradients) return measure(apply, copy, commit);
+    if (apply.action == Apply::Action::try_update) return try_update(apply, copy, commit);
     if (copy.mark.commit == commit->id)
-      return errand(thread_of(apply.shard), {apply.round, apply.shard},
-                    [refused](Answer& answer) { answer.refused = *refused; });
+      return errand(thread_of(apply.shard), {apply.round, apply.shard}, [](Answer&) {});
 
     std::vector<std::vector<Push>> pushes = staged_for(*commit, copy);
     for (const ShardUpdate& update : commit->updates) {
@@ -56,25 +59,29 @@ class Server final : public Actor {
     }
     copy.mark.commit = commit->id;
     head_ = commit;
+    add_evaluations(commit->evaluations);
     errand(thread_of(apply.shard), {apply.round, apply.shard},
-           [shard = copy.shard, commit, pushes = std::move(pushes), refused](Answer& answer) {
+           [shard = copy.shard, commit, pushes = std::move(pushes), action = apply.action](Answer& answer) {
              for (std::size_t i = 0; i < pushes.size(); ++i) {
                const ShardUpdate& update = commit->updates[i];
-               const bool is_good = pushes[i].empty() || shard->update(shard->merge(pushes[i], update.weights), update);
-               answer.refused.push_back(is_good ? 0 : 1);
+               if (!pushes[i].empty() && !shard->update(shard->merge(pushes[i], update.weights), update))
+                 throw Error("a committed update overflowed on one shard; is a custom optimizer not repeatable?");
                shard->pass(update.steps);
              }
              if (commit->keeps_best) shard->keep_best();
-             *refused = answer.refused;
+             if (action == Apply::Action::commit_and_measure_state) answer.largest = shard->largest();
            });
   }
+
+  /// From this node's reader.
+  void on(Gather& gather) { best_is_latest_ = gather.best_is_latest; }
 
   // A change of membership
 
   void on(Survey& survey) {
     generation_ = survey.generation;
     moves_.clear();
-    Answer answer{.round = survey.round};
+    Answer answer{.round = survey.round, .evaluations = evaluations_};
     if (head_) answer.head = *head_;
     for (const auto& [index, copy] : copies_) {
       if (copy.is_complete) answer.copies.push_back(copy.mark);
@@ -89,6 +96,7 @@ class Server final : public Actor {
   void on(Arrange& arrange) {
     if (arrange.generation != generation_) return;
     head_ = std::make_shared<const ShardCommit>(std::move(arrange.head));
+    evaluations_ = std::move(arrange.evaluations);
     drop_unless([&](std::uint32_t shard) { return arrange.kept.contains(shard); });
     for (auto& [index, copy] : copies_) copy.staged.clear();
     for (NewCopy& made : arrange.made) {
@@ -167,8 +175,12 @@ class Server final : public Actor {
       if (checked().live_tables) checked().live_tables->end(held, model_);
       retire_after({ThreadRole::storage});
     });
-    for (const auto& [index, copy] : copies_)
-      offload({.worker = thread_of(index), .kind = TaskKind::write, .work = [] {}, .done = idle});
+    for (const auto& [index, copy] : copies_) {
+      const auto finish = [shard = copy.shard, keeps_best = best_is_latest_] {
+        if (keeps_best) shard->keep_best();
+      };
+      offload({.worker = thread_of(index), .kind = TaskKind::write, .work = finish, .done = idle});
+    }
     idle();
   }
 
@@ -179,8 +191,6 @@ class Server final : public Actor {
     bool is_complete = false;
     /// By ticket.
     std::map<std::uint64_t, Push> staged{};
-    /// Of the last commit. It is used on the copy's thread.
-    std::shared_ptr<std::vector<std::uint8_t>> refused = std::make_shared<std::vector<std::uint8_t>>();
   };
 
   struct Moving {
@@ -228,6 +238,23 @@ class Server final : public Actor {
                                                     commit->updates[i].policy_scales);
              }
            });
+  }
+
+  void try_update(const Apply& apply, const Copy& copy, const std::shared_ptr<const ShardCommit>& commit) {
+    errand(thread_of(apply.shard), {apply.round, apply.shard},
+           [shard = copy.shard, commit, pushes = staged_for(*commit, copy)](Answer& answer) {
+             const ShardUpdate& update = commit->updates.at(0);
+             answer.overflows = !shard->try_update(shard->merge(pushes[0], update.weights), update);
+           });
+  }
+
+  /// Each of the node's copies is sent the same ones.
+  void add_evaluations(const std::vector<Evaluation>& added) {
+    for (const Evaluation& evaluation : added) {
+      if (!evaluations_.empty() && evaluation.step <= evaluations_.back().step) continue;
+      if (evaluations_.size() == most_evaluations) evaluations_.erase(evaluations_.begin());
+      evaluations_.push_back(evaluation);
+    }
   }
 
   /// Giving back a large table's memory takes too long for a handler.
@@ -296,6 +323,9 @@ class Server final : public Actor {
   std::map<std::uint32_t, Copy> copies_;
   /// The last commit that this node has heard of.
   std::shared_ptr<const ShardCommit> head_;
+  /// The run's, for a coordinator that has been restarted.
+  std::vector<Evaluation> evaluations_;
+  bool best_is_latest_ = false;
   std::map<std::uint64_t, std::shared_ptr<Moving>> moves_;
   std::uint64_t last_move_ = 0;
   SavedTables model_;

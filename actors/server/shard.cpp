@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "actors/server/step_bounds.hpp"
 #include "core/check.hpp"
 #include "core/vector_math.hpp"
 #include "storage/tables/row_files.hpp"
@@ -84,6 +85,10 @@ void Shard::set_slice(Slice slice) {
 
 void Shard::insert(const RowBlock& block) {
   if (block.kind() != MapKind::undo || slice_.has_best) tables_.at(block.map / maps_in_a_table)->insert(block);
+  for (std::size_t i = 0; block.kind() == MapKind::rows && i < block.size(); ++i) {
+    const std::span<const float> record = block.records.span().subspan(i * block.stride, block.stride);
+    largest_in_rows_ = std::max(largest_in_rows_, largest_magnitude(record.subspan(RowHead::floats)));
+  }
 }
 
 Pulled Shard::read(const Pull& pull) const {
@@ -207,6 +212,8 @@ bool Shard::step_rows(std::size_t table, const PushedRows& rows, const ShardUpda
     return is_finite;
   }
   RowStep step{width, draft, mean_of(rows.values.span(), update.scale), update.rates.lr, update.rates.weight_decay};
+  step.sightings = rows.sightings.span();
+  step.batch_weight = std::accumulate(update.weights.begin(), update.weights.end(), 0.0);
   if (checked.options.optimizer) {
     std::visit(
         [&](const auto& own) {
@@ -218,20 +225,36 @@ bool Shard::step_rows(std::size_t table, const PushedRows& rows, const ShardUpda
   return checked.rule.apply(step);
 }
 
-bool Shard::update(const Push& push, const ShardUpdate& update) {
-  std::optional<ModelState> after = step_dense(push.dense, update);
-  if (!after) return false;
-  for (std::size_t i = 0; i < tables_.size(); ++i) {
-    if (!step_rows(i, push.tables[i], update)) return false;
+bool Shard::try_update(const Push& push, const ShardUpdate& update) {
+  tried_ = update.tickets;
+  dense_draft_ = step_dense(push.dense, update);
+  for (std::size_t i = 0; dense_draft_ && i < tables_.size(); ++i) {
+    if (!step_rows(i, push.tables[i], update)) dense_draft_.reset();
   }
-  slice_.state = std::move(*after);
-  for (std::size_t i = 0; i < tables_.size(); ++i)
+  return dense_draft_.has_value();
+}
+
+bool Shard::update(const Push& push, const ShardUpdate& update) {
+  if (!dense_draft_ || tried_ != update.tickets) try_update(push, update);
+  if (!dense_draft_) return false;
+  slice_.state = *std::exchange(dense_draft_, std::nullopt);
+  for (std::size_t i = 0; i < tables_.size(); ++i) {
+    largest_in_rows_ = std::max(largest_in_rows_, largest_magnitude(drafts_[i].values));
     tables_[i]->store(push.tables[i].keys.span(), push.tables[i].sightings.span(), drafts_[i], update.steps.end);
+  }
   return true;
+}
+
+float Shard::largest() const {
+  float largest = std::max(largest_in_rows_, largest_magnitude(slice_.state.weights.span()));
+  for (const Floats& slot : slice_.state.slots) largest = std::max(largest, largest_magnitude(slot.span()));
+  for (const Table& table : node_.checked.spec.tables) largest = std::max(largest, table.initial_range);
+  return largest;
 }
 
 void Shard::pass(Range steps) {
   slice_.state.step = steps.end;
+  dense_draft_.reset();
   for (std::size_t i = 0; i < tables_.size(); ++i) {
     const Shrink& shrink = node_.checked.tables[i].options.shrink;
     for (std::uint64_t step = steps.begin + 1; shrink.every_steps > 0 && step <= steps.end; ++step) {

@@ -22,11 +22,15 @@ class Shard {
   [[nodiscard]] Push merge(const std::vector<Push>& pushes, std::span<const double> weights) const;
   /// The sums of squares of a gradient, by tensor and then by table.
   [[nodiscard]] std::vector<double> measure(const Push& push, std::span<const double> policy_scales) const;
-  /// Returns false, and changes nothing, if a value would not be finite.
+  /// Works an update out without applying it, and returns whether all values would be finite.
+  bool try_update(const Push& push, const ShardUpdate& update);
+  /// Returns false, and changes nothing, if a value would not be finite. It uses the work of a trial just before.
   bool update(const Push& push, const ShardUpdate& update);
   /// Moves on by these steps: caps the tables, and shrinks those that are due.
   void pass(Range steps);
   void keep_best();
+  /// No weight and no optimizer state has a larger magnitude.
+  [[nodiscard]] float largest() const;
 
   /// Writes a file, and returns the files that together have the shard.
   SavedPart save(const SaveRows& request);
@@ -43,7 +47,12 @@ class Shard {
   Range range_;
   Slice slice_;
   TableSet tables_;
+  /// The last trial: its tickets, and what it made of the dense state and of the rows.
+  std::vector<std::uint64_t> tried_;
+  std::optional<ModelState> dense_draft_;
   std::vector<SparseTable::Draft> drafts_;
+  /// Of all that the rows have ever held.
+  float largest_in_rows_ = 0;
   std::string last_file_;
   std::uint64_t last_saved_step_ = 0;
 };

@@ -28,10 +28,25 @@ class ShardTrainer final : public Actor {
     pulling_.clear();
     pushing_.clear();
     ++last_fetch_;
-    offload({.worker = worker_, .work = [this] { learner_.forget(); }});
+  }
+
+  /// For a checkpoint, which a cancelled run takes too.
+  void on(Gather& gather) {
+    const auto answer = std::make_shared<Answer>(Answer{.round = gather.round, .trainer = id().index});
+    offload({.worker = worker_,
+             .kind = TaskKind::write,
+             .work = [this, answer,
+                      ticket = gather.last_committed] { answer->trainer_state = learner_.state_after(ticket); },
+             .done = [this, answer] { tell(coordinator_node, Role::coordinator, std::move(*answer)); },
+             .failed =
+                 [this, step = gather.step](const TaskOutcome& outcome) {
+                   tell(coordinator_node, Role::coordinator, Answer{.failure = failure(step, outcome)});
+                 }});
   }
 
   void on(Ticket& ticket) {
+    // One that carries a state may have been overtaken.
+    if (ticket.generation != layout_.generation) return;
     rename(fmt::format("trainer {}", ticket.trainer));
     const auto piece = std::make_shared<Piece>();
     for (const Assignment& step : ticket.steps) piece->portions.push_back(portion_of(step, step.mine.begin));
@@ -168,6 +183,7 @@ class ShardTrainer final : public Actor {
       Learner::Outcome outcome =
           learner_.learn({piece->ticket, piece->batches, *piece->needs, stop}, join_pulled(*piece));
       piece->report.steps = std::move(outcome.steps);
+      piece->report.largest = outcome.largest;
       piece->push = std::move(outcome.push);
       piece->report.compute_seconds = Seconds(Clock::now() - began).count();
     };

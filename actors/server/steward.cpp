@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <ranges>
 
+#include "actors/server/checks.hpp"
 #include "actors/server/parameters.hpp"
 #include "actors/server/placement.hpp"
 #include "core/text.hpp"
@@ -15,7 +15,7 @@ namespace troupe {
 
 void Steward::start_from(const ModelState& first) {
   const Job& job = node_.checked.job;
-  origin_ = {.state = first, .progress = ledger_.summary()};
+  origin_ = {.state = first, .progress = ledger_.progress()};
   if (node_.checked.tables.empty()) return;
   if (job.resume) {
     origin_.tables = CheckpointContents::of(*job.resume).tables;
@@ -28,23 +28,21 @@ void Steward::start_from(const ModelState& first) {
 
 void Steward::fall_back_on(const Checkpoint& checkpoint) {
   const CheckpointContents& saved = CheckpointContents::of(checkpoint);
-  origin_ = {.state = saved.state,
-             .progress = {.step = saved.progress.step, .updates = saved.progress.updates, .best = saved.progress.best},
-             .tables = saved.tables};
+  origin_ = {.state = saved.state, .progress = saved.progress, .tables = saved.tables, .commit = journal_.head().id};
   if (!saved.tables.parts.empty()) origin_.rows = Move::Source::checkpoint;
 }
 
 bool Steward::waits_for_earlier_servers() {
   const auto servers =
       static_cast<std::uint32_t>(std::ranges::count_if(members_.entries(), &Membership::Entry::serves));
-  if (!journal_.has_begun() && servers < ledger_.progress().servers && wait_for(moment())) return true;
-  if (!journal_.has_begun()) missing_since_.reset();
-  return false;
+  return !journal_.has_begun() && servers < ledger_.progress().servers &&
+         wait_for(std::min(node_.placement.failure_timeout, Seconds(2)));
 }
 
 void Steward::begin() {
   generation_ = members_.generation();
   is_open_ = false;
+  missing_since_.reset();
   errand_.run(
       [&] {
         for (const Membership::Entry& entry : members_.entries())
@@ -58,40 +56,38 @@ void Steward::begin() {
 }
 
 void Steward::choose_head() {
-  const ShardCommit* latest = nullptr;
+  const Answer* latest = nullptr;
+  const auto place = [](const Answer& answer) { return std::pair(answer.head->step, answer.head->length); };
   for (const auto& [node, answer] : survey_) {
     if (!answer.head || answer.copies.empty() || answer.head->run != ledger_.progress().run) continue;
-    if (latest == nullptr || std::tie(answer.head->step, answer.head->length) > std::tie(latest->step, latest->length))
-      latest = &*answer.head;
+    if (latest == nullptr || place(answer) > place(*latest)) latest = &answer;
   }
-  if (latest != nullptr && journal_.adopt(*latest))
-    return node_.log.info("the servers still hold step {}", latest->step);
+  // The only trainer's optimizer went with the earlier coordinator, and only the checkpoint has one to match its
+  // shards.
+  const bool has_lost_the_trainer = steps_locally(node_.checked.server->mode) && !node_.checked.stream &&
+                                    members_.trainers() == 1 && node_.placement.trainers == 1;
+  if (latest != nullptr && !has_lost_the_trainer && journal_.adopt(*latest->head, latest->evaluations))
+    return node_.log.info("the servers still hold step {}", latest->head->step);
   const auto servers =
       static_cast<std::uint32_t>(std::ranges::count_if(members_.entries(), &Membership::Entry::serves));
-  journal_.begin(office_.new_number(), node_.placement.shards > 0 ? node_.placement.shards : servers);
+  origin_.commit = office_.new_number();
+  journal_.begin(origin_.commit, node_.placement.shards > 0 ? node_.placement.shards : servers);
 }
 
 void Steward::catch_up() {
   const ShardCommit& head = journal_.head();
   current_.assign(head.shards, {});
-  lineages_.assign(head.shards, generation_);
   for (const auto& [node, answer] : survey_) {
     if (!answer.copies.empty() && (answer.head->run != head.run || answer.head->step > head.step)) {
       node_.log.warn(
           "a server drops its shards of step {}, which are of {}", answer.head->step,
-          answer.head->run == head.run ? "this run but came too late" : "a run that this one does not resume");
+          answer.head->run == head.run ? "steps that this run takes again" : "a run that this one does not resume");
     }
     for (const CopyMark& copy : answer.copies) {
       // A copy that is one commit behind has that commit's pushes only if it was a holder then.
       const bool is_good =
           copy.commit == head.id || (copy.commit == head.previous && copy.generation == head.generation);
-      if (!is_good || copy.shard >= head.shards) continue;
-      // A shard may turn up again just after it was replaced from a checkpoint. The older line has lost nothing.
-      if (is_lost(copy.shard) || copy.lineage < lineages_[copy.shard]) {
-        current_[copy.shard].clear();
-        lineages_[copy.shard] = copy.lineage;
-      }
-      if (copy.lineage == lineages_[copy.shard]) current_[copy.shard].push_back(node);
+      if (is_good && copy.shard < head.shards) current_[copy.shard].push_back(node);
     }
   }
   errand_.run(
@@ -100,15 +96,15 @@ void Steward::catch_up() {
           for (const NodeId node : current_[shard]) errand_.ask(node, Apply{.shard = shard, .commit = head});
         }
       },
-      [this](Errand::Answers& answers) { journal_.settle(answers); });
+      [this](Errand::Answers&) { journal_.settle(); });
 }
 
 std::vector<std::uint32_t> Steward::parts_to_load() const {
-  const auto shards = std::views::iota(0U, journal_.head().shards);
-  const bool any_is_lost = std::ranges::any_of(shards, [&](std::uint32_t shard) { return is_lost(shard); });
+  const bool any_is_lost = std::ranges::any_of(current_, &std::vector<NodeId>::empty);
+  const bool parts_are_shards = origin_.tables.parts.size() == current_.size();
   std::vector<std::uint32_t> parts;
   for (std::uint32_t part = 0; part < origin_.tables.parts.size(); ++part) {
-    if (origin_.tables.parts.size() == shards.size() ? is_lost(part) : any_is_lost) parts.push_back(part);
+    if (parts_are_shards && !must_go_back() ? is_lost(part) : any_is_lost) parts.push_back(part);
   }
   return parts;
 }
@@ -128,17 +124,40 @@ bool Steward::wait_for(Seconds patience) {
   return true;
 }
 
+bool Steward::must_go_back() const {
+  return journal_.head().id != origin_.commit && std::ranges::any_of(current_, &std::vector<NodeId>::empty);
+}
+
+const char* Steward::obstacle_to_going_back() const {
+  if (!has_opened_) return nullptr;
+  if (node_.checked.stream) return "a stream cannot be read again";
+  return office_.may_go_back() ? nullptr : "the run was ending";
+}
+
+// A server that was dropped may be alive, and comes back with all that it had. The wait is as long as taking the steps
+// again would be, within the time for which such a server keeps trying.
+bool Steward::waits_for_lost_shards() {
+  if (ledger_.progress().step == origin_.progress.step) return false;
+  const Placement& placement = node_.placement;
+  const Seconds at_stake(ledger_.progress().train_seconds - origin_.progress.train_seconds);
+  const Seconds patience = obstacle_to_going_back() != nullptr
+                               ? placement.rejoin_timeout
+                               : std::min(std::max(at_stake, placement.failure_timeout), placement.rejoin_timeout);
+  if (!missing_since_)
+    node_.log.warn("a shard has no copy left; waiting {:.3g} s for its server to come back", patience.count());
+  return wait_for(patience);
+}
+
 bool Steward::resume(bool is_aborted) {
-  const auto lost = std::ranges::find_if(current_, &std::vector<NodeId>::empty);
-  const bool loses_updates = lost != current_.end() && ledger_.progress().updates > origin_.progress.updates;
   const auto give_up = [&](std::string detail, bool bad_input = false) {
     office_.give_up({.reason = StopReason::failed, .detail = std::move(detail), .bad_input = bad_input});
     return true;
   };
-  if (is_aborted && loses_updates)
-    return give_up("a shard was lost as the run ended, so its last checkpoint is an earlier one");
-  // A server whose link broke is back in a moment, with all that it had.
-  if (loses_updates && wait_for(moment())) return false;
+  if (must_go_back() && !is_aborted && waits_for_lost_shards()) return false;
+  if (const char* obstacle = must_go_back() ? obstacle_to_going_back() : nullptr) {
+    return give_up(fmt::format("a shard lost its last copy after step {}, and {}; resume from a checkpoint",
+                               ledger_.progress().step, obstacle));
+  }
   for (const std::uint32_t part : parts_to_load()) {
     if (!nodes_with(part).empty()) continue;
     const std::string problem =
@@ -149,19 +168,19 @@ bool Steward::resume(bool is_aborted) {
     if (wakes_at_ != before) node_.log.warn("{}; waiting for a node that does", problem);
     return false;
   }
-  if (lost != current_.end()) note_setback();
+  if (must_go_back()) go_back();
   arrange();
   return true;
 }
 
-void Steward::note_setback() {
-  const bool had_best = ledger_.progress().best.has_value();
-  const std::uint64_t lost = ledger_.record_setback(origin_.progress);
-  if (lost == 0) return;
-  node_.log.warn("{} had no copy left, and went back by {} to step {}{}",
+void Steward::go_back() {
+  node_.log.warn("{} had no copy left, so the run goes back from step {} to step {}",
                  counted(std::ranges::count_if(current_, &std::vector<NodeId>::empty), "shard"),
-                 counted(lost, "update"), origin_.progress.step,
-                 had_best && !ledger_.progress().best ? "; the best model was later, and is lost" : "");
+                 ledger_.progress().step, origin_.progress.step);
+  office_.go_back_to(origin_.progress);
+  origin_.commit = office_.new_number();
+  journal_.begin(origin_.commit, journal_.head().shards);
+  current_.assign(current_.size(), {});
 }
 
 std::vector<NodeId> Steward::choose_servers() {
@@ -182,18 +201,19 @@ void Steward::arrange() {
   const std::vector<NodeId> servers = choose_servers();
   ledger_.record_servers(static_cast<std::uint32_t>(servers.size()));
   holders_ = place_shards(current_, servers, node_.placement.copies);
-  if (servers.size() < node_.placement.copies)
+  // Two copies are the default, which a single server is not warned of.
+  if (node_.placement.copies > 2 && servers.size() < node_.placement.copies)
     node_.log.warn("{} cannot keep {} copies of each shard", counted(servers.size(), "server"), node_.placement.copies);
 
   std::map<NodeId, Arrange> orders;
   for (const Membership::Entry& entry : members_.entries())
-    orders[entry.peer.id] = {.generation = generation_, .head = head};
+    orders[entry.peer.id] = {.generation = generation_, .head = head, .evaluations = ledger_.progress().evaluations};
   for (std::uint32_t shard = 0; shard < head.shards; ++shard) {
     for (const NodeId node : current_[shard]) orders[node].kept.insert(shard);
-    NewCopy copy{{.shard = shard, .commit = head.id, .lineage = lineages_[shard]}};
+    NewCopy copy{{.shard = shard, .commit = head.id}};
     if (is_lost(shard)) {
       copy.slice = {slice_of(origin_.state, slice_of(node_.checked, shard, head.shards)),
-                    ledger_.progress().best.has_value()};
+                    origin_.progress.best.has_value()};
       copy.slice->state.step = head.step;
     }
     for (const NodeId node : holders_[shard]) {
@@ -237,7 +257,6 @@ void Steward::open(bool for_good) {
       [this, for_good](Errand::Answers&) {
         if (!for_good) return open(true);
         is_open_ = has_opened_ = true;
-        missing_since_.reset();
         for (const NodeId node : leavers_) {
           if (Membership::Entry* entry = members_.find(node)) entry->may_leave = true;
         }

@@ -6,8 +6,8 @@
 namespace troupe {
 
 /// Puts the shards in order after each change of membership, while nobody trains. It finds the copies that are
-/// current, brings those that missed the last commit up to date, makes new copies, and loads shards that have none.
-/// It can be interrupted at any point, and begun again.
+/// current, brings those that missed the last commit up to date, and makes new copies. If a shard has none, it takes
+/// the whole run back to the last checkpoint. It can be interrupted at any point, and begun again.
 class Steward {
  public:
   /// What it needs of the coordinator.
@@ -16,6 +16,8 @@ class Steward {
     std::function<void(Seconds)> wake_after;
     /// The shards cannot be put in order.
     std::function<void(const Stop&)> give_up;
+    std::function<bool()> may_go_back;
+    std::function<void(Progress)> go_back_to;
   };
 
   Steward(const Node& node, Stage& stage, Membership& members, Ledger& ledger, Journal& journal, Errand& errand,
@@ -28,7 +30,7 @@ class Steward {
         errand_(errand),
         office_(std::move(office)) {}
 
-  /// What the run starts from, and then each checkpoint: where a shard without a copy comes from.
+  /// What the run starts from, and then each checkpoint: where the run returns to if a shard has no copy.
   void start_from(const ModelState& first);
   void fall_back_on(const Checkpoint& checkpoint);
   [[nodiscard]] const SavedTables& last_saved() const { return origin_.tables; }
@@ -48,6 +50,8 @@ class Steward {
     Progress progress{};
     SavedTables tables{};
     std::optional<Move::Source> rows{};
+    /// The commit that it is of, if that is in the journal's chain.
+    std::uint64_t commit = 0;
   };
 
   void choose_head();
@@ -56,9 +60,12 @@ class Steward {
   [[nodiscard]] std::vector<std::uint32_t> parts_to_load() const;
   [[nodiscard]] std::vector<NodeId> nodes_with(std::uint32_t part) const;
   [[nodiscard]] bool is_lost(std::uint32_t shard) const { return current_[shard].empty(); }
-  [[nodiscard]] Seconds moment() const { return std::min(node_.placement.failure_timeout, Seconds(2)); }
+  [[nodiscard]] bool must_go_back() const;
+  /// Why it cannot, or else null.
+  [[nodiscard]] const char* obstacle_to_going_back() const;
   [[nodiscard]] bool wait_for(Seconds patience);
-  void note_setback();
+  bool waits_for_lost_shards();
+  void go_back();
   void arrange();
   void move_rows();
   void open(bool for_good);
@@ -76,9 +83,8 @@ class Steward {
   bool is_open_ = false;
   bool has_opened_ = false;
   Errand::Answers survey_;
-  /// For each shard, the nodes with a good copy, and those copies' lineage.
+  /// For each shard, the nodes with a good copy.
   Holders current_;
-  std::vector<std::uint64_t> lineages_;
   Holders holders_;
   std::vector<NodeId> leavers_;
   std::optional<Time> missing_since_;

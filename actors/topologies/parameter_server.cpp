@@ -4,7 +4,8 @@
 //                           trainer <--Pull, Pulled--> one holder of each shard
 //                           trainer <--Push, Pushed--> every holder of each shard, which keeps it aside
 //   coordinator <--TicketReport'
-//   coordinator <--Apply, Answer--> every holder, with all the pushes that were reported meanwhile
+//   coordinator <--Apply, Answer--> every holder, with all the pushes that were reported meanwhile; a push that
+//                                   might overflow the optimizer goes alone, and is tried first
 //   coordinator --Announce--> listeners --Verdict--> coordinator
 
 #include "actors/topologies/wiring.hpp"
