@@ -51,6 +51,7 @@ class Fleet {
       if (event.step % 13 == 0) save(control);
       on_step(event);
     };
+    hooks.start = [this](const StartEvent&, Control&) { ++starts; };
     hooks.end = [save](const Result&, Control& control) { save(control); };
   }
 
@@ -76,16 +77,15 @@ class Fleet {
     return all;
   }
 
-  void expect_no_push_twice_and_none_lost_in_silence() const {
+  void expect_every_push_once() const {
     ASSERT_THAT(world.running(), testing::IsEmpty()) << "a node waits for ever";
     ASSERT_EQ(result().stop.detail, "5 epochs");
     EXPECT_EQ(result().samples, epochs * samples);
     const std::vector<float> found = counts();
     if (mode_ == Mode::elastic) return;
-    EXPECT_THAT(found, testing::Each(testing::Le(epochs)));
     if (mode_ != Mode::geo) {
-      EXPECT_LE((2 * samples * epochs) - std::reduce(found.begin(), found.end()), 2 * batch * result().lost_updates);
-    } else if (result().lost_updates == 0) {
+      EXPECT_THAT(found, testing::Each(epochs));
+    } else {
       EXPECT_THAT(std::vector(found.begin(), found.begin() + samples),
                   near({found.begin() + samples, found.end()}, 1e-5F));
     }
@@ -93,6 +93,8 @@ class Fleet {
 
   World world;
   std::optional<Checkpoint> saved;
+  /// One for each coordinator, and one for each return to a checkpoint.
+  int starts = 0;
   std::function<void(const StepEvent&)> on_step = [](const StepEvent&) {};
 
  private:
@@ -104,7 +106,7 @@ class Fleet {
 
 Mode mode_for(std::uint64_t seed) { return static_cast<Mode>(seed % 5); }
 
-TEST(ShardSimulation, NoPushCountsTwiceOrIsLostInSilenceWhateverHappens) {
+TEST(ShardSimulation, EveryPushCountsOnceWhateverHappens) {
   for_each_seed(300, [](std::uint64_t seed) {
     Fleet fleet(seed, mode_for(seed), seed % 3 == 0 ? 1 : 2);
     World& world = fleet.world;
@@ -124,7 +126,7 @@ TEST(ShardSimulation, NoPushCountsTwiceOrIsLostInSilenceWhateverHappens) {
         world.schedule(Seconds(random.uniform(0, 0.03F)), [&] { strike(world, replace, restart); });
     };
     EXPECT_TRUE(world.run());
-    fleet.expect_no_push_twice_and_none_lost_in_silence();
+    fleet.expect_every_push_once();
   });
 }
 
@@ -143,27 +145,25 @@ TEST(ShardSimulation, WithTwoCopiesServersMayDieOneAfterAnotherAtAnyMoment) {
       servers.pop_back();
     };
     EXPECT_TRUE(fleet.world.run());
-    fleet.expect_no_push_twice_and_none_lost_in_silence();
-    EXPECT_EQ(fleet.result().lost_updates, 0);
+    fleet.expect_every_push_once();
+    EXPECT_EQ(fleet.starts, 1);
     EXPECT_LT(servers.size(), 4);
   });
 }
 
-TEST(ShardSimulation, WithOneCopyAShardReturnsFromItsCheckpointAndTheLossIsCounted) {
+TEST(ShardSimulation, WithOneCopyADeadServerTakesAllShardsBackToTheCheckpoint) {
   Fleet fleet(1, Mode::sync, 1);
   fleet.start_coordinator(3, true);
   fleet.start_node(1, true);
   const NodeId victim = fleet.start_node(0, true);
   fleet.on_step = [&](const StepEvent& event) {
-    if (event.step == 25) fleet.world.crash(victim);
+    if (event.step == 25 && fleet.starts == 1) fleet.world.crash(victim);
   };
   fleet.world.run();
-  // Steps 14 to 25 are as many as an epoch has, though they are of two.
-  EXPECT_EQ(fleet.result().lost_updates, 12);
-  const std::vector<float> counts = fleet.counts();
-  EXPECT_THAT(counts, testing::Each(testing::AllOf(testing::Ge(epochs - 2), testing::Le(epochs))));
-  EXPECT_GT(std::ranges::count(counts, epochs), samples);
-  EXPECT_LT(std::ranges::count(counts, epochs), (2 * samples) - 10);
+  fleet.expect_every_push_once();
+  EXPECT_EQ(fleet.starts, 2);
+  // Steps 14 to 25, and perhaps the one that was out.
+  EXPECT_THAT(fleet.result().repeated_steps, testing::AnyOf(12, 13));
 }
 
 TEST(ShardSimulation, WithOneCopyEveryNodeCanBeRestartedInTurn) {
@@ -183,8 +183,8 @@ TEST(ShardSimulation, WithOneCopyEveryNodeCanBeRestartedInTurn) {
       }
     };
     EXPECT_TRUE(world.run());
-    fleet.expect_no_push_twice_and_none_lost_in_silence();
-    EXPECT_EQ(fleet.result().lost_updates, 0);
+    fleet.expect_every_push_once();
+    EXPECT_EQ(fleet.starts, 2);
   });
 }
 
@@ -202,8 +202,8 @@ TEST(ShardSimulation, TheLastServerLeavesItsShardsWithTheOthers) {
     });
   };
   fleet.world.run();
-  fleet.expect_no_push_twice_and_none_lost_in_silence();
-  EXPECT_EQ(fleet.result().lost_updates, 0);
+  fleet.expect_every_push_once();
+  EXPECT_EQ(fleet.starts, 1);
 }
 
 TEST(ShardSimulation, ARunThatDoesNotResumeIgnoresWhatServersStillHold) {
@@ -220,7 +220,7 @@ TEST(ShardSimulation, ARunThatDoesNotResumeIgnoresWhatServersStillHold) {
     });
   };
   fleet.world.run();
-  fleet.expect_no_push_twice_and_none_lost_in_silence();
+  fleet.expect_every_push_once();
   EXPECT_EQ(steps, 20 + fleet.result().steps);
 }
 

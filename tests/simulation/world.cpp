@@ -258,4 +258,8 @@ void World::partition(NodeId one, NodeId other, Seconds duration) {
 
 void World::ask_to_leave(NodeId node) { nodes_.at(node)->send({Role::member}, {node, LeaveRequest{}}); }
 
+void World::cancel() {
+  nodes_.at(coordinator_node)->send({Role::member}, {coordinator_node, StopRequest{{.reason = StopReason::cancelled}}});
+}
+
 }  // namespace troupe::test

@@ -45,6 +45,7 @@ class World {
   void freeze(NodeId node, Seconds duration);
   void partition(NodeId one, NodeId other, Seconds duration);
   void ask_to_leave(NodeId node);
+  void cancel();
 
  private:
   friend class SimulatedNode;

@@ -15,6 +15,7 @@ from support import (
     BUILD,
     ENDLESS,
     address_of,
+    children_of,
     events_in,
     latest_step_event,
     result_in,
@@ -163,7 +164,7 @@ def cluster(jobs, tmp_path, start):
 
 
 def test_with_two_copies_ten_killed_servers_change_no_bit(jobs, tmp_path, start, cluster):
-    coordinator, address, servers = cluster("--copies=2")
+    coordinator, address, servers = cluster()
     for _ in range(10):
         servers.pop(0).kill()
         wait_for_nodes(tmp_path / "out", 2)
@@ -174,7 +175,7 @@ def test_with_two_copies_ten_killed_servers_change_no_bit(jobs, tmp_path, start,
 
 def test_with_one_copy_every_node_is_restarted_in_turn(jobs, tmp_path, start, cluster):
     out = tmp_path / "out"
-    coordinator, address, servers = cluster()
+    coordinator, address, servers = cluster("--copies=1")
     for server in servers:
         server.terminate()
         assert server.wait() == 130
@@ -184,20 +185,60 @@ def test_with_one_copy_every_node_is_restarted_in_turn(jobs, tmp_path, start, cl
     wait_until(lambda: list(out.glob("checkpoints/step-*.ckpt")))
     coordinator.kill()
     coordinator.wait()
-    coordinator = cluster.coordinator(address, "--resume")
+    coordinator = cluster.coordinator(address, "--resume", "--copies=1")
     coordinator.wait_to_hear("the servers still hold step")
     coordinator.wait_to_hear("resuming")
     wait_for_nodes(out, 3)
     stop_and_compare_with_a_calm_run(coordinator, jobs / "click.toml", out)
 
 
-def test_with_one_copy_a_killed_server_costs_the_updates_since_its_checkpoint(tmp_path, cluster):
+def steps_logged(out):
+    return [event["step"] for event in events_in(out) if event["event"] == "step"]
+
+
+def test_with_one_copy_a_killed_server_takes_the_run_back_to_its_checkpoint(jobs, tmp_path, cluster):
     out = tmp_path / "out"
-    coordinator, _, servers = cluster()
+    coordinator, _, servers = cluster("--copies=1", "--failure-timeout=3", "--rejoin-timeout=1")
     wait_until(lambda: latest_step_event(out)["step"] > 250)
     servers[0].kill()
     wait_for_nodes(out, 2)
-    coordinator.send_signal(signal.SIGINT)
-    assert coordinator.wait() == 130
-    last_with_three = max(event["step"] for event in events_in(out) if event.get("nodes") == 3)
-    assert result_in(out)["lost_updates"] in {last_with_three % 200, last_with_three % 200 or 200}
+    stop_and_compare_with_a_calm_run(coordinator, jobs / "click.toml", out)
+    assert steps_logged(out) == list(range(1, result_in(out)["steps"] + 1))
+
+
+def test_by_default_a_killed_child_process_loses_no_push(jobs, tmp_path, start):
+    out = tmp_path / "out"
+    coordinator = start("train", jobs / "click.toml", *ENDLESS, *IN_STEP, "--out", out, "--processes=2")
+    wait_for_nodes(out, 2)
+    os.kill(children_of(coordinator)[0], signal.SIGKILL)
+    wait_for_nodes(out, 1)
+    stop_and_compare_with_a_calm_run(coordinator, jobs / "click.toml", out)
+    assert result_in(out)["repeated_steps"] <= 1
+    assert not re.search("copy|copies", coordinator.said())
+
+
+def test_servers_that_return_after_the_coordinator_was_frozen_lose_no_push(jobs, tmp_path, start):
+    out = tmp_path / "out"
+    job = [jobs / "click.toml", *ENDLESS, *IN_STEP, "--out", out, "--trainers=1"]
+    coordinator = start("train", *job, "--listen=127.0.0.1:0", "--nodes=3", "--failure-timeout=4")
+    servers = [start("join", address, "--role=server", "--failure-timeout=4") for address in [address_of(coordinator)] * 2]
+    wait_for_nodes(out, 3)
+    coordinator.send_signal(signal.SIGSTOP)
+    for server in servers:
+        server.wait_to_hear("lost the coordinator")
+        server.send_signal(signal.SIGSTOP)
+    coordinator.send_signal(signal.SIGCONT)
+    coordinator.wait_to_hear("waiting .* s for its server")
+    for server in servers:
+        server.send_signal(signal.SIGCONT)
+    wait_for_nodes(out, 3)
+    stop_and_compare_with_a_calm_run(coordinator, jobs / "click.toml", out)
+
+
+@pytest.mark.parametrize("mode", ["geo", "elastic"])
+def test_one_trainer_resumes_with_its_optimizer(jobs, tmp_path, mode):
+    job, options = jobs / "click.toml", ["--trainers=1", f"--set=topology.mode={mode}"]
+    train(job, tmp_path / "calm", *options, "--set=steps=60")
+    train(job, tmp_path / "resumed", *options, "--set=steps=30")
+    train(job, tmp_path / "resumed", *options, "--set=steps=60", "--resume")
+    assert exported(tmp_path / "resumed") == exported(tmp_path / "calm")
