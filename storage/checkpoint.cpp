@@ -84,6 +84,11 @@ Body read_body(InputFile& input) {
   return body;
 }
 
+std::shared_ptr<const StoredTables> rows_of(const CheckpointContents& contents) {
+  if (contents.rows || contents.tables.parts.empty()) return contents.rows;
+  return std::make_shared<StoredTables>(contents.tables);
+}
+
 }  // namespace
 
 Checkpoint Checkpoint::load(const std::filesystem::path& file) {
@@ -99,13 +104,16 @@ Checkpoint Checkpoint::load(const std::filesystem::path& file) {
     input.refuse(fmt::format("the file is damaged: {}", error.what()));
   }
   if (!body.manifest.empty()) contents->tables = parse_manifest(body.manifest, file);
+  contents->rows = rows_of(*contents);
   return Checkpoint(std::move(contents));
 }
 
 void Checkpoint::save(const std::filesystem::path& file) const {
   const Parcel parcel = pack(contents_->settings, contents_->tensors, contents_->progress, contents_->state,
                              contents_->pedigree, contents_->member_states, contents_->replicas, contents_->notes);
-  const std::string manifest = contents_->tables.parts.empty() ? "" : manifest_text(contents_->tables, file);
+  const std::shared_ptr<const StoredTables> rows = rows_of(*contents_);
+  const std::string manifest =
+      rows ? manifest_text(rows->copy_files_to(std::filesystem::absolute(file).parent_path() / "tables"), file) : "";
   const Parcel trainer_rows = pack(contents_->replica_rows);
   const Header header{.checksum = checksum({manifest, parcel, trainer_rows}),
                       .manifest_bytes = manifest.size(),
@@ -133,7 +141,7 @@ std::uint64_t Checkpoint::step() const { return contents_->progress.step; }
 Weights Checkpoint::weights() const {
   return weights_of(std::make_shared<const std::vector<Tensor>>(contents_->tensors), contents_->state.weights, step())
       .with_notes(contents_->notes)
-      .with_tables(contents_->tables.parts.empty() ? nullptr : std::make_shared<StoredTables>(contents_->tables));
+      .with_tables(rows_of(*contents_));
 }
 
 const Settings& Checkpoint::settings() const { return contents_->settings; }
@@ -141,6 +149,7 @@ const Settings& Checkpoint::settings() const { return contents_->settings; }
 Checkpoint on_host(const Checkpoint& checkpoint) {
   CheckpointContents contents = CheckpointContents::of(checkpoint);
   contents.state = contents.state.on_host();
+  contents.rows = rows_of(contents);
   return std::move(contents).sealed();
 }
 

@@ -10,6 +10,8 @@
 
 namespace troupe {
 
+class StoredTables;
+
 struct CheckpointContents {
   static const CheckpointContents& of(const Checkpoint& checkpoint) { return *checkpoint.contents_; }
   [[nodiscard]] Checkpoint sealed() && {
@@ -30,6 +32,8 @@ struct CheckpointContents {
   Notes notes{};
   /// Those trainers' own rows.
   std::map<std::uint32_t, std::vector<RowBlock>> replica_rows{};
+  /// Keeps the files of `tables` open. Null until the checkpoint is loaded or handed to a listener.
+  std::shared_ptr<const StoredTables> rows{};
 };
 
 /// Waits for any vectors that are on a card.

@@ -7,7 +7,7 @@
 #include "actors/server/live_tables.hpp"
 #include "actors/server/shard.hpp"
 #include "core/overloaded.hpp"
-#include "storage/tables/row_files.hpp"
+#include "storage/tables/row_folders.hpp"
 
 namespace troupe {
 namespace {
@@ -79,6 +79,7 @@ class Server final : public Actor {
   // A change of membership
 
   void on(Survey& survey) {
+    if (!is_from_coordinator()) return;
     generation_ = survey.generation;
     moves_.clear();
     Answer answer{.round = survey.round, .evaluations = evaluations_};
@@ -87,10 +88,11 @@ class Server final : public Actor {
       if (copy.is_complete) answer.copies.push_back(copy.mark);
     }
     if (survey.saved.parts.empty()) return reply(std::move(answer));
-    errand({ThreadRole::storage}, std::move(answer), [saved = std::move(survey.saved)](Answer& found) {
-      for (std::size_t part = 0; part < saved.parts.size(); ++part)
-        found.missing.push_back(missing_file(saved, part).value_or(""));
-    });
+    errand({ThreadRole::storage}, std::move(answer),
+           [saved = std::move(survey.saved), folders = folders_](Answer& found) {
+             for (std::size_t part = 0; part < saved.parts.size(); ++part)
+               found.missing.push_back(folders->missing_file(saved, part).value_or(""));
+           });
   }
 
   void on(Arrange& arrange) {
@@ -108,6 +110,7 @@ class Server final : public Actor {
   }
 
   void on(Move& order) {
+    if (!is_from_coordinator()) return;
     const bool is_copy = order.source == Move::Source::shard;
     const auto move = std::make_shared<Moving>(std::move(order));
     move->shard = is_copy ? copies_.at(move->order.index).shard : nullptr;
@@ -153,14 +156,23 @@ class Server final : public Actor {
   // Saving
 
   void on(SaveRows& request) {
+    if (!is_from_coordinator()) return;
+    if (request.what == SaveRows::What::reservation) {
+      return errand(thread_of(request.shard), {request.round, request.shard},
+                    [folders = folders_, file = request.file](Answer&) { folders->reserve(file); });
+    }
     errand(thread_of(request.shard), {request.round, request.shard},
-           [shard = copies_.at(request.shard).shard, request](Answer& answer) { answer.part = shard->save(request); });
+           [shard = copies_.at(request.shard).shard, folders = folders_, request](Answer& answer) mutable {
+             request.file = folders->place_to_write(request.file);
+             answer.part = shard->save(request);
+           });
   }
 
   void on(Tidy& tidy) {
+    if (!is_from_coordinator()) return;
     if (tidy.is_model) model_ = tidy.saved;
-    offload({.worker = {ThreadRole::storage}, .kind = TaskKind::write, .work = [tidy] {
-               remove_row_files(tidy.saved.folder, tidy.kept, tidy.step);
+    offload({.worker = {ThreadRole::storage}, .kind = TaskKind::write, .work = [tidy, folders = folders_] {
+               folders->remove(tidy.saved.folder, tidy.kept, tidy.step);
              }});
   }
 
@@ -206,6 +218,8 @@ class Server final : public Actor {
   };
 
   void receive(Envelope& envelope) override { dispatch(*this, envelope); }
+  /// Any other node could otherwise name files on the coordinator's disk.
+  [[nodiscard]] bool is_from_coordinator() const { return sender() == coordinator_node; }
   void reply(Answer answer) const { tell(coordinator_node, Role::coordinator, std::move(answer)); }
 
   void errand(WorkerId worker, Answer begun, std::function<void(Answer&)> work) {
@@ -273,7 +287,7 @@ class Server final : public Actor {
     if (order.source == Move::Source::shard) return all_records(move.shard->tables());
     if (order.source == Move::Source::held_init)
       return as_first_rows(as_stored(job().init.tables())->rows(), checked().spec.tables);
-    RowSource rows = read_part(order.saved, order.index);
+    RowSource rows = folders_->read_part(order.saved, order.index);
     return order.source == Move::Source::checkpoint ? rows : as_first_rows(std::move(rows), checked().spec.tables);
   }
 
@@ -329,6 +343,8 @@ class Server final : public Actor {
   std::map<std::uint64_t, std::shared_ptr<Moving>> moves_;
   std::uint64_t last_move_ = 0;
   SavedTables model_;
+  std::shared_ptr<RowFolders> folders_ =
+      std::make_shared<RowFolders>(job(), stage().node() == coordinator_node, node().log);
 };
 
 }  // namespace

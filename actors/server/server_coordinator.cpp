@@ -300,18 +300,27 @@ class ServerCoordinator final : public Coordinator {
     if (goal == Goal::model)
       request.what =
           ledger().progress().best && !best_is_latest_ ? SaveRows::What::best_rows : SaveRows::What::latest_rows;
-    const auto send = [&] {
-      for (const std::uint64_t save = new_number(); request.shard < shards; ++request.shard) {
-        request.file = fs::path(tables.folder) / row_file_name(ledger().progress().step, save, request.shard);
-        const bool goes_on = may_go_on && before.parts[request.shard].files.size() < next_save().tables.whole_every;
-        request.before = goes_on ? before.parts[request.shard] : SavedPart{};
-        errand_.ask(first_holder(request.shard), request);
-      }
-    };
-    errand_.run(send, [this, goal, tables](Errand::Answers& answers) {
+    std::vector<SaveRows> requests;
+    for (const std::uint64_t save = new_number(); request.shard < shards; ++request.shard) {
+      request.file = fs::path(tables.folder) / row_file_name(ledger().progress().step, save, request.shard);
+      const bool goes_on = may_go_on && before.parts[request.shard].files.size() < next_save().tables.whole_every;
+      request.before = goes_on ? before.parts[request.shard] : SavedPart{};
+      requests.push_back(request);
+    }
+    const auto note_parts = [this, goal, tables](Errand::Answers& answers) {
       Saved& saved = (goal == Goal::model ? model_ : checkpoint_) = {tables, journal_.head().id};
       for (auto& [holder, answer] : answers) saved.tables.parts.at(answer.shard) = std::move(answer.part);
-    });
+    };
+    // Servers that share the coordinator's disk write only files that it has reserved.
+    const auto reserve = [&] {
+      for (const SaveRows& each : requests)
+        errand_.ask(coordinator_node,
+                    SaveRows{.shard = each.shard, .what = SaveRows::What::reservation, .file = each.file});
+    };
+    const auto send = [this, requests] {
+      for (const SaveRows& each : requests) errand_.ask(first_holder(each.shard), each);
+    };
+    errand_.run(reserve, [this, send, note_parts](Errand::Answers&) { errand_.run(send, note_parts); });
     return true;
   }
 
@@ -335,7 +344,8 @@ class ServerCoordinator final : public Coordinator {
     const auto tidy = std::make_shared<Tidy>(tables, file_names(tables), step, is_model);
     const auto find_needed = [tidy] {
       try {
-        if (!tidy->is_model) tidy->kept.merge(row_files_needed_in(fs::path(tidy->saved.folder).parent_path()));
+        const fs::path folder = fs::path(tidy->saved.folder).parent_path();
+        tidy->kept.merge(tidy->is_model ? row_files_of_models_in(folder) : row_files_needed_in(folder));
       } catch (const std::exception&) {
         // A checkpoint that cannot be read may need any of the files.
         tidy->step = 0;

@@ -3,6 +3,7 @@
 #include "actors/server/step_bounds.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "actors/server/checks.hpp"
 #include "core/overloaded.hpp"
@@ -71,10 +72,10 @@ TROUPE_VECTORIZED float largest_magnitude(std::span<const float> values) {
 }
 
 Bounds StepBounds::after_gradient(const ShardUpdate& update, double pushed) const {
-  // A row's mean over its sightings is no larger than its sum.
   double scale = larger(1, update.scale);
   if (!update.policy_scales.empty()) scale *= std::max(std::ranges::max(update.policy_scales), 1.0);
-  const double gradient = (pushed + 1) * scale;
+  // A row's mean over its sightings is no larger than its sum, but is worked out with the batch's weight.
+  const double gradient = ((pushed + 1) * scale) + std::accumulate(update.weights.begin(), update.weights.end(), 0.0);
   // Untrained tensors take the pushed values.
   Bounds after{std::max(bounds_.weight, pushed), bounds_.velocity, bounds_.squares};
   const auto include = [&](const auto& options, const Inputs& inputs) {

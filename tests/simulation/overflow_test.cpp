@@ -79,7 +79,8 @@ TEST(OverflowSimulation, ASkippedStepChangesNoShardInAnyMode) {
 TEST(OverflowSimulation, ACustomOptimizersOverflowChangesNoShard) {
   struct Squaring final : UpdateRule {
     void apply(const Update& update) const override {
-      for (std::size_t i = 0; i < update.weights.size(); ++i) update.weights[i] += update.gradient[i] * update.gradient[i];
+      for (std::size_t i = 0; i < update.weights.size(); ++i)
+        update.weights[i] += update.gradient[i] * update.gradient[i];
     }
   };
   const auto gradients = [](std::uint64_t step, std::size_t i) { return step == 2 && i == 0 ? 1e25F : -1; };

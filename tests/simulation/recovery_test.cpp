@@ -191,7 +191,8 @@ TEST(RecoverySimulation, TheEvaluationAtAStepLimitLeavesNoTraceInALongerRun) {
     trial.world.run();
     const Result& first = trial.result();
     const bool is_best = first.best.value().step == first.steps;
-    EXPECT_EQ(trial.numbers_in("model.safetensors") == trial.numbers_in(periodic_checkpoint_name(first.steps)), is_best);
+    EXPECT_EQ(trial.numbers_in("model.safetensors") == trial.numbers_in(periodic_checkpoint_name(first.steps)),
+              is_best);
     if (first.model.tables() && is_best) {
       EXPECT_EQ(rows_of(first.model, "embedding"), rows_of(load_weights(trial.model_file()), "embedding"));
     }
