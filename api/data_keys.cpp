@@ -198,7 +198,7 @@ DataKeys read_format(const Section& data, std::string_view loss, std::uint64_t s
       data.choice("format", {"csv", "tsv", "idx", "npy", "libsvm", "rankings", "multislot", "slot_values", "walks",
                              "graph", "images", "cifar10", "cifar100"});
   if (format == "csv" || format == "tsv") return read_csv_keys(data, loss, seed);
-  if (format == "images" || format.starts_with("cifar")) return read_image_keys(data, format);
+  if (format == "images" || format.starts_with("cifar")) return read_image_keys(data, format, loss);
   if (format == "idx" || format == "npy") return read_arrays(data, format == "idx" ? read_idx : read_npy);
   if (format == "walks") return read_walks(data);
   if (format == "graph") return read_neighbourhoods(data, binary_labels);
