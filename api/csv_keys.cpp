@@ -1,5 +1,6 @@
 #include "api/job_keys.hpp"
-#include "troupe/csv.hpp"
+#include "storage/csv/reading.hpp"
+#include "storage/csv/split.hpp"
 
 namespace troupe {
 namespace {
@@ -18,13 +19,15 @@ CsvLayout read_csv_layout(const Section& data) {
   CsvLayout layout{.separator = read_character(data, "separator"),
                    .decimal_mark = read_character(data, "decimal_mark")};
   data.read("header", layout.header);
+  data.read("day_first", layout.day_first);
   return layout;
 }
 
 DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t seed) {
   data.allow({"format", "shuffle", "train", "validation", "test", "label", "regression", "ignore", "categories",
-              "standardize", "standardize_label", "validation_share", "header", "separator", "decimal_mark"});
-  CsvOptions options{.regression = loss == "mse", .seed = seed};
+              "standardize", "standardize_label", "exact_labels", "validation_share", "split_seed", "header",
+              "separator", "decimal_mark", "day_first"});
+  CsvOptions options{.regression = loss == "mse"};
   data.read("label", options.label);
   data.read("regression", options.regression);
   data.read("ignore", options.ignore);
@@ -32,6 +35,8 @@ DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t
   data.read("standardize", options.standardize);
   data.read("standardize_label", options.standardize_label);
   data.read("validation_share", options.validation_share);
+  data.read("split_seed", options.seed);
+  data.read("exact_labels", options.exact_labels);
   options.layout = read_csv_layout(data);
   if (options.standardize_label == true && !options.regression)
     data.refuse("standardize_label", "is only for a regression");
@@ -40,18 +45,30 @@ DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t
   if (options.validation_share > 0 && data.has("validation"))
     data.refuse("validation_share", "cannot stand beside data.validation");
 
-  const auto split = [&](std::string_view name, Data CsvData::* part) -> DataKeys::Split {
-    return [options, part, is_train = name == "train", path = data.required<std::string>(name)](const Notes& notes) {
+  const csv::Seeds seeds{.of_job = seed, .is_split_seed_given = data.has("split_seed")};
+  const auto read = [&](std::string_view name) {
+    return [options, seeds, path = data.required<std::string>(name)](const Notes& notes, double share) {
       CsvOptions own = options;
       own.like = notes;
-      if (!is_train) own.validation_share = 0;
-      return read_csv(path, own).*part;
+      own.validation_share = share;
+      return csv::read_labelled(path, own, seeds);
     };
   };
-  DataKeys keys{.train = split("train", &CsvData::samples), .is_fitted = true};
-  if (options.validation_share > 0) keys.validation = split("train", &CsvData::held_out);
-  if (data.has("validation")) keys.validation = split("validation", &CsvData::samples);
-  if (data.has("test")) keys.test = split("test", &CsvData::samples);
+  const auto whole = [&](std::string_view name) -> DataKeys::Split {
+    return [read_file = read(name)](const Notes& notes) { return read_file(notes, 0).samples; };
+  };
+  DataKeys keys{.is_fitted = true};
+  if (data.has("train")) {
+    const double share = options.validation_share;
+    keys.train = [read_file = read("train"), share](const Notes& notes) { return read_file(notes, share).samples; };
+    // A saved model is scored on the share that it held out. In training, the notes have the job's own share.
+    keys.validation = [read_file = read("train"), share](const Notes& notes) {
+      const double held_out = share > 0 ? share : csv::Split::from(notes).value_or(csv::Split()).share;
+      return held_out > 0 ? read_file(notes, held_out).held_out : nullptr;
+    };
+  }
+  if (data.has("validation")) keys.validation = whole("validation");
+  if (data.has("test")) keys.test = whole("test");
   keys.inputs = [layout = options.layout](const std::filesystem::path& file, const Notes& notes) {
     return read_csv_inputs(file, notes, layout);
   };

@@ -1,11 +1,11 @@
 #include "storage/csv/cells.hpp"
 
+#include <fmt/format.h>
 #include <unicase.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
-#include <locale>
 #include <memory>
 
 #include "storage/text/lines.hpp"
@@ -13,9 +13,17 @@
 namespace troupe::csv {
 namespace {
 
-bool is_word(std::string_view cell, std::initializer_list<std::string_view> words) {
-  const auto lower = [](char letter) { return std::tolower(letter, std::locale::classic()); };
-  return std::ranges::any_of(words, [&](std::string_view word) { return std::ranges::equal(cell, word, {}, lower); });
+std::optional<double> parsed(std::string_view text) {
+  double value = 0;
+  const char* begin = std::to_address(text.begin());
+  const auto [end, error] = std::from_chars(begin, begin + text.size(), value);
+  return error == std::errc() && end == begin + text.size() ? std::optional(value) : std::nullopt;
+}
+
+}  // namespace
+
+bool is_word(std::string_view text, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(words, [&](std::string_view word) { return std::ranges::equal(text, word, {}, lower); });
 }
 
 bool take(std::string_view& text, std::initializer_list<std::string_view> prefixes) {
@@ -24,17 +32,26 @@ bool take(std::string_view& text, std::initializer_list<std::string_view> prefix
   return found != prefixes.end();
 }
 
-std::string_view take_digits(std::string_view& text) {
-  const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
-  text.remove_prefix(digits.size());
-  return digits;
+std::string_view take_while(std::string_view& text, bool (*belongs)(char)) {
+  const std::string_view run = text.substr(0, std::ranges::find_if_not(text, belongs) - text.begin());
+  text.remove_prefix(run.size());
+  return run;
 }
-
-}  // namespace
 
 bool is_missing(std::string_view cell) { return is_word(cell, {"", "?", "na", "n/a", "#n/a", "nan", "null"}); }
 
+bool is_gap(std::string_view cell) {
+  return is_missing(cell) ||
+         is_word(cell, {"-", "--", "---", "\u2013", "\u2014", ".", "..", "...", "none", "nil", "missing", "unknown",
+                        "not available", "n.a.", "n.a", "<na>", "nat", "\\n", "(null)"});
+}
+
 std::string folded(std::string_view cell) {
+  if (std::ranges::all_of(cell, [](unsigned char byte) { return byte < 128; })) {
+    std::string text(cell);
+    std::ranges::transform(text, text.begin(), lower);
+    return text;
+  }
   std::size_t size = 0;
   const std::unique_ptr<std::uint8_t, decltype(&std::free)> text(
       u8_casefold(reinterpret_cast<const std::uint8_t*>(cell.data()), cell.size(), nullptr, UNINORM_NFC, nullptr,
@@ -45,33 +62,55 @@ std::string folded(std::string_view cell) {
 }
 
 std::optional<double> number_in(std::string_view cell, char decimal_mark) {
+  // Most cells need no rewriting.
+  if (decimal_mark == '.' && !cell.empty() && is_digit(cell.back())) {
+    if (const std::optional<double> number = parsed(cell)) return number;
+  }
   std::string plain = take(cell, {"-", "\u2212"}) ? "-" : "";
   if (plain.empty()) take(cell, {"+"});
-  const std::string_view leading = take_digits(cell);
+  const std::string_view leading = take_while(cell, is_digit);
   plain += leading;
   const bool may_group = !leading.empty() && leading.size() <= 3 && leading[0] != '0';
   while (may_group && take(cell, {decimal_mark == '.' ? "," : ".", " ", "'", "\u202f", "\u2019"})) {
-    const std::string_view group = take_digits(cell);
+    const std::string_view group = take_while(cell, is_digit);
     if (group.size() != 3) return std::nullopt;
     plain += group;
   }
   const bool has_fraction = take(cell, {{&decimal_mark, 1}});
-  if (has_fraction) plain.append(".").append(take_digits(cell));
+  if (has_fraction) plain.append(".").append(take_while(cell, is_digit));
   if (!cell.empty() && cell[0] != 'e' && cell[0] != 'E') return std::nullopt;
   plain += cell;
-  double value = 0;
-  const auto [end, error] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
-  return error == std::errc() && end == plain.data() + plain.size() ? std::optional(value) : std::nullopt;
+  return parsed(plain);
 }
 
+bool is_number(std::string_view cell) { return number_in(cell, '.') || number_in(cell, ','); }
+
 bool looks_numeric(std::string_view cell) {
+  if (number_in(cell, '.')) return true;
   take(cell, {"-", "+"});
   if (is_word(cell, {"inf", "infinity"})) return true;
   for (const std::string_view unit : {"%", "$", "\u20ac", "\u00a3", " "}) {
     take(cell, {unit});
     if (cell.ends_with(unit)) cell.remove_suffix(unit.size());
   }
-  return number_in(cell, '.') || number_in(cell, ',');
+  return is_number(cell);
+}
+
+std::string category_of(std::string_view cell, char decimal_mark) {
+  if (is_missing(cell)) return "";
+  // Longer numbers are identifiers, which a double would round together.
+  const std::optional<double> number = cell.size() < 16 ? number_in(cell, decimal_mark) : std::nullopt;
+  return number ? fmt::to_string(*number + 0.0) : folded(cell);
+}
+
+std::vector<std::string> words_in(std::string_view cell) {
+  const std::string text = folded(cell);
+  const auto is_in_word = [](char byte) { return is_letter(byte) || is_digit(byte) || (byte & 0x80) != 0; };
+  std::vector<std::string> words;
+  for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(rest.empty() ? 0 : 1)) {
+    if (const std::string_view word = take_while(rest, is_in_word); !word.empty()) words.emplace_back(word);
+  }
+  return words;
 }
 
 std::string quoted_cell(std::string_view cell) { return cell.empty() ? "\"\"" : quoted_word(cell); }

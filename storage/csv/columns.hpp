@@ -1,6 +1,8 @@
 #pragma once
 
-// Works out what a sheet does not say: whether it has a header, and which column is which.
+// Chooses the columns of a training file that a model reads.
+
+#include <set>
 
 #include "storage/csv/coding.hpp"
 #include "storage/csv/sheet.hpp"
@@ -8,10 +10,14 @@
 
 namespace troupe::csv {
 
-/// Takes a training file's header, and returns a coding in which only the names, positions and kinds are filled.
-Coding choose_columns(Sheet& sheet, const CsvOptions& options);
+/// Takes a training file's header.
+void take_header(Sheet& sheet, const CsvOptions& options);
+std::set<std::size_t> positions_of(const Sheet& sheet, const std::vector<CsvColumn>& columns);
 
-/// Takes the header of a file that is to be coded like another, and moves the coding's positions to this file's.
-void match_columns(Sheet& sheet, Coding& coding, std::optional<bool> has_header, bool needs_label);
+/// A coding in which only the names, positions, kinds and units are filled.
+Coding choose_columns(const Sheet& sheet, const CsvOptions& options);
+
+/// Gives a coding that was matched to the sheet another label, which is yet to be fitted.
+void choose_new_label(Coding& coding, const Sheet& sheet, const CsvOptions& options);
 
 }  // namespace troupe::csv

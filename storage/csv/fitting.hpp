@@ -1,15 +1,22 @@
 #pragma once
 
-#include <span>
+// Fills in a coding that has its columns.
 
-#include "storage/csv/coding.hpp"
-#include "storage/csv/sheet.hpp"
-#include "troupe/csv.hpp"
+#include <set>
+
+#include "storage/csv/values.hpp"
 
 namespace troupe::csv {
 
-/// Fills in a coding that has its columns. Means and deviations come from `rows`. The categories come from all rows, so
-/// that the model's shape does not depend on which are held out.
-void fit(Coding& coding, const Sheet& sheet, std::span<const std::size_t> rows, const CsvOptions& options);
+/// Makes a constant of each column that has one value in the whole table, and forgets its values.
+void find_constants(Coding& coding, Table& table, bool standardize);
+
+/// From the training rows alone. `listed` has the columns that the options list as categories.
+void fit_inputs(Coding& coding, const Table& table, std::span<const std::size_t> rows, bool standardize,
+                const std::set<std::size_t>& listed);
+
+/// A regression's scale comes from the training rows. The classes come from all rows, since each needs an output.
+void fit_label(Coding& coding, const Table& table, std::span<const std::size_t> rows, std::optional<bool> standardize,
+               std::optional<bool> is_exact);
 
 }  // namespace troupe::csv

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <unordered_map>
+#include <numbers>
 
 #include "core/hash.hpp"
+#include "core/text.hpp"
+#include "storage/csv/categories.hpp"
 #include "storage/csv/cells.hpp"
 
 namespace troupe::csv {
@@ -14,59 +16,104 @@ namespace {
 
 constexpr float unknown = std::numeric_limits<float>::quiet_NaN();
 
-/// For each row, its scaled number or its category's number, or else `unknown`.
-std::vector<float> values_of(const Sheet& sheet, std::span<const std::size_t> rows, const Feature& feature,
-                             char decimal_mark) {
-  std::unordered_map<std::string_view, float> by_category;
-  for (std::size_t i = 0; i < feature.categories.size(); ++i)
-    by_category[feature.categories[i]] = static_cast<float>(i);
-  std::unordered_map<std::string_view, float> by_spelling;
-  std::vector<float> values;
-  values.reserve(rows.size());
-  for (const std::size_t row : rows) {
-    if (feature.is_numeric()) {
-      const double scaled = (number_at(sheet, row, feature.position, decimal_mark) - feature.offset) / feature.scale;
-      if (std::abs(scaled) > std::numeric_limits<float>::max()) sheet.refuse(row, feature.position, "is too large");
-      values.push_back(static_cast<float>(scaled));
-      continue;
-    }
-    const auto [spelling, is_new] = by_spelling.try_emplace(sheet.cell(row, feature.position), unknown);
-    if (is_new) {
-      const auto found = by_category.find(category_of(spelling->first, decimal_mark));
-      if (found != by_category.end()) spelling->second = found->second;
-    }
-    values.push_back(spelling->second);
-  }
-  return values;
+/// The floats that a sample keeps for the feature.
+std::size_t stored_width(const Feature& feature) {
+  if (feature.kind == Kind::constant || feature.kind == Kind::words) return 0;
+  return 1 + feature.cycles.size();
 }
 
-void write_inputs(const Feature& feature, float value, std::span<float> inputs) {
-  const bool is_known = !std::isnan(value);
-  if (!feature.is_numeric()) {
-    if (is_known) inputs[static_cast<std::size_t>(value)] = 1;
+/// Turns one column's values into what the samples keep.
+class Coder {
+ public:
+  Coder(const Table& table, const Values& values, const Feature& feature, const Coding& coding)
+      : table_(table), values_(values), feature_(feature) {
+    if (feature.kind != Kind::category) return;
+    const CategoryFinder finder(feature, coding.decimal_mark, coding.version > 1 && feature.rare_rows == 0);
+    for (const std::string_view text : values.texts) {
+      std::optional<std::size_t> category = finder.find(text);
+      if (!category && feature.rare_rows > 0 && !is_missing(text)) category = feature.categories.size();
+      categories_.push_back(category ? static_cast<float>(*category) : unknown);
+    }
+  }
+
+  /// Writes the category's number, or the scaled number and how far it is round each cycle, or else `unknown`.
+  void store(std::size_t row, float* stored) const {
+    if (feature_.kind == Kind::category) {
+      *stored = categories_[values_.text_of_row[row]];
+      return;
+    }
+    const double found = values_.numbers[row];
+    const double number = feature_.has_one_value && !std::isnan(found) ? feature_.mean : found;
+    const double scaled = (number - feature_.offset) / feature_.scale;
+    if (std::abs(scaled) > std::numeric_limits<float>::max())
+      table_.sheet.refuse(table_.rows[row], feature_.position, "is too large");
+    *stored = static_cast<float>(scaled);
+    for (const double cycle : feature_.cycles) *++stored = static_cast<float>(std::fmod(number, cycle) / cycle);
+  }
+
+  /// Names the first of those rows whose category the model does not know.
+  [[nodiscard]] std::optional<std::string> remark(std::span<const std::size_t> rows) const {
+    if (feature_.kind != Kind::category) return std::nullopt;
+    const auto is_new = [&](std::size_t row) {
+      const std::uint32_t text = values_.text_of_row[row];
+      return std::isnan(categories_[text]) && !is_missing(values_.texts[text]);
+    };
+    const auto first = std::ranges::find_if(rows, is_new);
+    if (first == rows.end()) return std::nullopt;
+    return fmt::format("{} is not a category of the training rows, so the column is passed over in {}",
+                       table_.sheet.cell_text(table_.rows[*first], feature_.position),
+                       counted(std::ranges::count_if(rows, is_new), "such row"));
+  }
+
+ private:
+  const Table& table_;
+  const Values& values_;
+  const Feature& feature_;
+  std::vector<float> categories_;
+};
+
+/// An unknown category gets the training rows' mean, as a missing number does.
+void write_category(const Feature& feature, float category, std::span<float> inputs) {
+  if (!std::isnan(category)) {
+    inputs[static_cast<std::size_t>(category)] = 1;
     return;
   }
-  inputs[0] = is_known ? value : static_cast<float>((feature.mean - feature.offset) / feature.scale);
-  if (feature.marks_missing) inputs[1] = is_known ? 0 : 1;
+  std::uint64_t all = feature.rare_rows;
+  for (const Category& each : feature.categories) all += each.rows;
+  for (std::size_t i = 0; all > 0 && i < feature.width(); ++i) {
+    const std::uint64_t rows = i < feature.categories.size() ? feature.categories[i].rows : feature.rare_rows;
+    inputs[i] = static_cast<float>(rows) / static_cast<float>(all);
+  }
+}
+
+void write_number(const Feature& feature, const float* stored, std::span<float> inputs) {
+  if (std::isnan(*stored)) {
+    inputs[0] = static_cast<float>((feature.mean - feature.offset) / feature.scale);
+    if (feature.marks_missing) inputs[feature.width() - 1] = 1;
+    return;
+  }
+  inputs[0] = *stored;
+  for (std::size_t i = 1; i <= feature.cycles.size(); ++i) {
+    inputs[(2 * i) - 1] = std::sin(2 * std::numbers::pi_v<float> * stored[i]);
+    inputs[2 * i] = std::cos(2 * std::numbers::pi_v<float> * stored[i]);
+  }
 }
 
 class Samples final : public DataSource {
  public:
-  Samples(const Sheet& sheet, std::span<const std::size_t> rows, const Coding& coding, Notes notes, bool has_label)
-      : coding_(coding), notes_(std::move(notes)), size_(rows.size()), has_label_(has_label) {
-    values_.resize(size_ * coding.features.size());
-    for (std::size_t i = 0; i < coding.features.size(); ++i) {
-      const std::vector<float> column = values_of(sheet, rows, coding.features[i], coding.decimal_mark);
-      for (std::size_t row = 0; row < size_; ++row) values_[(row * coding.features.size()) + i] = column[row];
+  Samples(const Table& table, std::span<const std::size_t> rows, const Coding& coding, Origin origin)
+      : coding_(coding), origin_(std::move(origin)), size_(rows.size()), has_label_(table.label.has_value()) {
+    for (const Feature& feature : coding.features) stride_ += stored_width(feature);
+    values_.resize(size_ * stride_);
+    std::size_t first = 0;
+    for (std::size_t i = 0; i < coding.features.size(); first += stored_width(coding.features[i++])) {
+      if (stored_width(coding.features[i]) == 0) continue;
+      const Coder coder(table, table.features[i], coding.features[i], coding);
+      for (std::size_t row = 0; row < size_; ++row) coder.store(rows[row], &values_[(row * stride_) + first]);
+      if (const auto remark = coder.remark(rows)) origin_.remarks.push_back(*remark);
     }
-    if (!has_label) return;
-    targets_ = values_of(sheet, rows, coding.label, coding.decimal_mark);
-    const auto first_unknown = std::ranges::find_if(targets_, [](float target) { return std::isnan(target); });
-    if (first_unknown == targets_.end()) return;
-    const std::size_t row = rows[first_unknown - targets_.begin()];
-    sheet.refuse(row, coding.label.position,
-                 is_missing(sheet.cell(row, coding.label.position)) ? "means that the label is missing"
-                                                                    : "is not a class of the training data");
+    store_words(table, rows);
+    if (has_label_) store_targets(table, rows);
   }
 
   [[nodiscard]] Schema schema() const override {
@@ -76,16 +123,31 @@ class Samples final : public DataSource {
     return schema;
   }
   [[nodiscard]] std::uint64_t size() const override { return size_; }
-  [[nodiscard]] std::uint64_t fingerprint() const override { return Hash().add(values_).add(targets_).value(); }
-  [[nodiscard]] Notes notes() const override { return notes_; }
+  [[nodiscard]] std::uint64_t fingerprint() const override {
+    Hash hash;
+    hash.add(values_).add(targets_);
+    for (const std::vector<std::uint32_t>& words : words_) hash.add(words);
+    return hash.value();
+  }
+  [[nodiscard]] Notes notes() const override { return origin_.notes; }
+  [[nodiscard]] std::vector<std::string> remarks() const override { return origin_.remarks; }
+  [[nodiscard]] Data prepared_for(const Notes& model) const override {
+    return origin_.prepare ? origin_.prepare(model) : nullptr;
+  }
 
   void read(const Selection& selection, Batch& batch) const override {
     std::span<float> inputs = batch.dense("input");
     std::ranges::fill(inputs, 0.0F);
     for (const std::uint64_t index : selection.indices) {
-      const float* value = &values_[index * coding_.features.size()];
+      if (!words_.empty()) {
+        for (const std::uint32_t input : words_[index]) inputs[input] = 1;
+      }
+      const float* stored = values_.data() + (index * stride_);
       for (const Feature& feature : coding_.features) {
-        write_inputs(feature, *value++, inputs);
+        if (feature.is_numeric()) write_number(feature, stored, inputs);
+        if (feature.kind == Kind::category) write_category(feature, *stored, inputs);
+        if (feature.kind == Kind::constant) inputs[0] = static_cast<float>(feature.mean);
+        stored += stored_width(feature);
         inputs = inputs.subspan(feature.width());
       }
     }
@@ -99,39 +161,51 @@ class Samples final : public DataSource {
   }
 
  private:
+  void store_words(const Table& table, std::span<const std::size_t> rows) {
+    std::size_t first = 0;
+    for (std::size_t i = 0; i < coding_.features.size(); first += coding_.features[i++].width()) {
+      const Feature& feature = coding_.features[i];
+      if (feature.kind != Kind::words) continue;
+      std::unordered_map<std::string_view, std::size_t> known;
+      for (std::size_t word = 0; word < feature.categories.size(); ++word) known[feature.categories[word].key] = word;
+      const Values& values = table.features[i];
+      words_.resize(size_);
+      for (std::size_t row = 0; row < size_; ++row) {
+        for (const std::string& word : words_in(values.texts[values.text_of_row[rows[row]]])) {
+          const std::size_t input = known.contains(word) ? known[word] : feature.categories.size();
+          if (input < feature.width()) words_[row].push_back(static_cast<std::uint32_t>(first + input));
+        }
+      }
+    }
+  }
+
+  void store_targets(const Table& table, std::span<const std::size_t> rows) {
+    const Coder coder(table, *table.label, coding_.label, coding_);
+    for (const std::size_t row : rows) {
+      coder.store(row, &targets_.emplace_back());
+      if (!std::isnan(targets_.back())) continue;
+      const std::size_t column = coding_.label.position;
+      const bool is_absent = coding_.label.is_numeric() || is_missing(table.sheet.cell(table.rows[row], column));
+      table.sheet.refuse(table.rows[row], column,
+                         is_absent ? "means that the label is missing" : "is not a class of the training data");
+    }
+  }
+
   Coding coding_;
-  Notes notes_;
+  Origin origin_;
   std::size_t size_;
   bool has_label_;
+  std::size_t stride_ = 0;
   std::vector<float> values_;
+  /// For each sample, the inputs that its words set. Empty without free text.
+  std::vector<std::vector<std::uint32_t>> words_;
   std::vector<float> targets_;
 };
 
 }  // namespace
 
-double number_at(const Sheet& sheet, std::size_t row, std::size_t column, char decimal_mark) {
-  const std::string_view cell = sheet.cell(row, column);
-  const std::optional<double> number = number_in(cell, decimal_mark);
-  if (number && std::abs(*number) <= std::numeric_limits<float>::max()) return *number;
-  if (is_missing(cell)) return unknown;
-  if (number) sheet.refuse(row, column, "is too large");
-  if (number_in(cell, decimal_mark == '.' ? ',' : '.'))
-    sheet.refuse(row, column, fmt::format("is not a number, since this file's decimal mark is '{}'", decimal_mark));
-  sheet.refuse(row, column,
-               looks_numeric(cell) ? "is not a plain, finite number"
-                                   : "is not a number; if this column holds categories, list it in `categories`");
-}
-
-std::string category_of(std::string_view cell, char decimal_mark) {
-  if (is_missing(cell)) return "";
-  // Longer numbers are identifiers, which a double would round together.
-  const std::optional<double> number = cell.size() < 16 ? number_in(cell, decimal_mark) : std::nullopt;
-  return number ? fmt::to_string(*number + 0.0) : folded(cell);
-}
-
-Data samples_of(const Sheet& sheet, std::span<const std::size_t> rows, const Coding& coding, const Notes& notes,
-                bool has_label) {
-  return std::make_shared<Samples>(sheet, rows, coding, notes, has_label);
+Data samples_of(const Table& table, std::span<const std::size_t> rows, const Coding& coding, Origin origin) {
+  return std::make_shared<Samples>(table, rows, coding, std::move(origin));
 }
 
 }  // namespace troupe::csv

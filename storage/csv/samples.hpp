@@ -1,20 +1,22 @@
 #pragma once
 
-#include <span>
+#include <functional>
 
-#include "storage/csv/coding.hpp"
-#include "storage/csv/sheet.hpp"
+#include "storage/csv/values.hpp"
 #include "troupe/data.hpp"
 
 namespace troupe::csv {
 
-/// The cell's number, or NaN if it is missing. Anything else is refused with its place.
-double number_at(const Sheet& sheet, std::size_t row, std::size_t column, char decimal_mark);
-/// What identifies a category: "1.0" and "1" are one, and so are "Yes" and "yes". A missing value is "".
-std::string category_of(std::string_view cell, char decimal_mark);
+/// What samples tell a run about themselves.
+struct Origin {
+  Notes notes{};
+  std::vector<std::string> remarks{};
+  /// Answers `DataSource::prepared_for`, if it is set.
+  std::function<Data(const Notes&)> prepare{};
+};
 
-/// Those rows, coded. They take one float for each column until they are read.
-Data samples_of(const Sheet& sheet, std::span<const std::size_t> rows, const Coding& coding, const Notes& notes,
-                bool has_label);
+/// Those rows of the table, coded. They take about one float for each column until they are read. Their remarks also
+/// name the categories that the training rows did not have.
+Data samples_of(const Table& table, std::span<const std::size_t> rows, const Coding& coding, Origin origin);
 
 }  // namespace troupe::csv

@@ -21,13 +21,14 @@ constexpr std::size_t most_line_bytes = 16U << 20U;
 constexpr std::size_t sampled_lines = 200;
 constexpr std::string_view too_large = "a CSV file can have at most 1 GiB";
 
-/// With its end, which is LF, CRLF or CR.
+/// With its end, which is LF, CRLF or CR, or the CRCRLF of a file that was converted twice.
 std::string_view take_line(std::string_view& text) {
   const auto* end = std::ranges::find_if(text, [](char letter) { return letter == '\n' || letter == '\r'; });
   const std::size_t size = end - text.begin();
-  const std::string_view line = text.substr(0, size + (text.substr(size).starts_with("\r\n") ? 2 : 1));
-  text.remove_prefix(line.size());
-  return line;
+  const std::string_view all = text;
+  text.remove_prefix(size);
+  take(text, {"\r\r\n", "\r\n", "\r", "\n"});
+  return all.substr(0, all.size() - text.size());
 }
 
 /// Text that was pasted from a page has no-break spaces, which look like any other.
@@ -45,8 +46,8 @@ void append_tidied(std::string_view cell, std::string& text) {
 /// Feeds libcsv line by line, to learn where each row begins.
 class Sheet::Splitter {
  public:
-  explicit Splitter(Sheet& sheet) : sheet_(sheet) {
-    csv_init(&parser_, CSV_REPALL_NL);
+  explicit Splitter(Sheet& sheet, std::uint32_t lines_before = 0) : sheet_(sheet), line_(lines_before) {
+    csv_init(&parser_, CSV_REPALL_NL | CSV_EMPTY_IS_NULL);
     csv_set_delim(&parser_, static_cast<unsigned char>(sheet.separator_));
     csv_set_blk_size(&parser_, 1U << 16U);
   }
@@ -56,6 +57,7 @@ class Sheet::Splitter {
 
   void add(std::string_view line) {
     ++line_;
+    if (row_bytes_ == 0 && line.find_first_not_of(" \r\n") == std::string_view::npos) return add_empty_row(true);
     if (row_bytes_ == 0) row_line_ = line_;
     row_bytes_ += line.size();
     if (row_bytes_ > most_line_bytes) refuse("a row can have at most 16 MiB; is a quote left open?");
@@ -68,16 +70,22 @@ class Sheet::Splitter {
 
   /// Returns false if a quote is still open.
   bool finish() {
-    csv_set_opts(&parser_, CSV_STRICT | CSV_STRICT_FINI);
+    csv_set_opts(&parser_, CSV_STRICT | CSV_STRICT_FINI | CSV_EMPTY_IS_NULL);
     return csv_fini(&parser_, end_cell, end_row, this) == 0;
   }
 
   [[noreturn]] void refuse(std::string_view cause) const { reject("{}:{}: {}", sheet_.source_, row_line_, cause); }
 
  private:
+  void add_empty_row(bool is_blank_line) {
+    sheet_.empty_rows_.push_back({static_cast<std::uint32_t>(sheet_.lines_.size()), is_blank_line});
+  }
+
   static void end_cell(void* text, std::size_t size, void* splitter) {
     Splitter& self = *static_cast<Splitter*>(splitter);
     Sheet& sheet = self.sheet_;
+    // Spaces may pad the columns.
+    if (text == nullptr && sheet.separator_ == ' ') return;
     self.is_too_wide_ |= sheet.cell_bounds_.size() - sheet.row_bounds_.back() > most_columns;
     append_tidied({static_cast<const char*>(text), size}, sheet.text_);
     sheet.cell_bounds_.push_back(static_cast<std::uint32_t>(sheet.text_.size()));
@@ -88,8 +96,7 @@ class Sheet::Splitter {
     Sheet& sheet = self.sheet_;
     self.row_bytes_ = 0;
     if (sheet.cell_bounds_[sheet.row_bounds_.back()] == sheet.text_.size()) {
-      if (sheet.cell_bounds_.size() > sheet.row_bounds_.back() + 2)
-        sheet.empty_rows_.push_back(static_cast<std::uint32_t>(sheet.lines_.size()));
+      if (sheet.cell_bounds_.size() > sheet.row_bounds_.back() + 1) self.add_empty_row(false);
       sheet.cell_bounds_.resize(sheet.row_bounds_.back() + 1);
       return;
     }
@@ -99,7 +106,7 @@ class Sheet::Splitter {
 
   Sheet& sheet_;
   csv_parser parser_{};
-  std::uint32_t line_ = 0;
+  std::uint32_t line_;
   std::uint32_t row_line_ = 0;
   std::size_t row_bytes_ = 0;
   bool is_too_wide_ = false;
@@ -115,22 +122,25 @@ std::string Sheet::text_of(const std::filesystem::path& file) {
   return text;
 }
 
-Sheet::Sheet(std::string_view text, std::string source, std::optional<char> separator) : source_(std::move(source)) {
+Sheet::Sheet(std::string_view text, std::string source, const SeparatorHints& hints) : source_(std::move(source)) {
   if (text.size() > most_bytes) refuse(too_large);
   if (text.starts_with("\ufeff")) text.remove_prefix(3);
+  std::optional<char> separator = hints.given;
   // Excel's way to name the separator.
   std::string_view rest = text;
   const std::string_view first = take_line(rest);
   const bool names_separator = first.starts_with("sep=") && first.find_first_of("\r\n") == 5;
+  std::uint32_t lines_before = 0;
   if (names_separator) {
     separator = separator.value_or(first[4]);
-    text.remove_prefix(5);
+    text = rest;
+    ++lines_before;
   }
-  separator_ = separator ? *separator : likeliest_separator(text);
-  if (separator_ == '"' || (separator_ != '\t' && (separator_ <= ' ' || separator_ > '~')))
+  separator_ = separator ? *separator : likeliest_separator(text, hints);
+  if (separator_ == '"' || (separator_ != '\t' && (separator_ < ' ' || separator_ > '~')))
     refuse("the separator must be a tab or a printable ASCII character, and not a quote");
 
-  Splitter splitter(*this);
+  Splitter splitter(*this, lines_before);
   while (!text.empty()) splitter.add(take_line(text));
   if (!splitter.finish()) splitter.refuse("a quote in this row is never closed");
   if (separator_ == '\t') refuse_swallowed_rows();
@@ -139,32 +149,49 @@ Sheet::Sheet(std::string_view text, std::string source, std::optional<char> sepa
   require_even_rows();
 }
 
-char Sheet::likeliest_separator(std::string_view text) const {
-  std::optional<Sheet> best;
-  double best_share = 0;
-  for (const char candidate : {'\t', ';', '|', ','}) {
-    Sheet sample(source_, candidate);
-    Splitter splitter(sample);
-    std::string_view rest = text;
-    for (std::size_t i = 0; i < sampled_lines && !rest.empty(); ++i) splitter.add(take_line(rest));
-    splitter.finish();
-    const auto [usual, agreeing] = sample.usual_width();
-    const double share = usual < 2 ? 0 : static_cast<double>(agreeing) / static_cast<double>(sample.rows());
-    if (share > best_share) {
-      best = sample;
-      best_share = share;
-    } else if (best && share == best_share && candidate == ',' && best->separator_ != '\t') {
+Sheet Sheet::sample(std::string_view text, char separator) const {
+  Sheet first_lines(source_, separator);
+  Splitter splitter(first_lines);
+  for (std::size_t i = 0; i < sampled_lines && !text.empty(); ++i) splitter.add(take_line(text));
+  splitter.finish();
+  return first_lines;
+}
+
+double Sheet::evenness() const {
+  const auto [usual, agreeing] = usual_width();
+  return usual < 2 ? 0 : static_cast<double>(agreeing) / static_cast<double>(rows());
+}
+
+bool Sheet::has_only_in_numbers(char separator) const {
+  for (std::size_t column = 0; column < width(rows() - 1); ++column) {
+    const std::string_view each = cell(rows() - 1, column);
+    if (each.find(separator) != std::string_view::npos && (!looks_numeric(each) || each.ends_with(separator)))
+      return false;
+  }
+  return true;
+}
+
+char Sheet::likeliest_separator(std::string_view text, const SeparatorHints& hints) const {
+  std::string candidates = "\t;|,";
+  if (hints.of_training.value_or(' ') != ' ' && candidates.find(*hints.of_training) == std::string::npos)
+    candidates.insert(0, 1, *hints.of_training);
+  Sheet best(source_, ',');
+  for (const char candidate : candidates) {
+    Sheet other = sample(text, candidate);
+    if (other.evenness() > best.evenness()) {
+      best = std::move(other);
+    } else if (best.evenness() > 0 && other.evenness() == best.evenness() && candidate == ',' &&
+               best.separator_ != '\t') {
       // Decimal commas explain a tie. Nothing else does, unless quotes show where the cells end.
-      const std::size_t row = best->rows() - 1;
-      for (std::size_t column = 0; column < best->width(row); ++column) {
-        const std::string_view each = best->cell(row, column);
-        if (each.find(',') != std::string_view::npos && !looks_numeric(each) &&
-            text.find('"') == std::string_view::npos)
-          refuse(fmt::format("its rows split evenly both at '{}' and at ','; set `separator`", best->separator_));
-      }
+      if (!best.has_only_in_numbers(',') && text.find('"') == std::string_view::npos)
+        refuse(fmt::format("its rows split evenly both at '{}' and at ','; set `separator`", best.separator_));
     }
   }
-  return best ? best->separator_ : ',';
+  if (!hints.tries_spaces || best.evenness() == 1) return best.separator_;
+  const Sheet spaced = sample(text, ' ');
+  const bool has_spaces =
+      spaced.evenness() > std::max(best.evenness(), 0.5) && spaced.has_only_in_numbers(best.separator_);
+  return has_spaces ? ' ' : best.separator_;
 }
 
 std::size_t Sheet::width(std::size_t row) const {
@@ -192,10 +219,12 @@ std::string_view Sheet::cell(std::size_t row, std::size_t column) const {
 
 std::vector<std::size_t> Sheet::rows_with_empty_ones() const {
   std::vector<std::size_t> all;
-  auto next_empty = std::ranges::lower_bound(empty_rows_, first_row_);
-  for (std::size_t row = 0; row < rows(); ++row) {
-    for (; next_empty != empty_rows_.end() && *next_empty == first_row_ + row; ++next_empty) all.push_back(empty_row);
-    all.push_back(row);
+  auto empty = std::ranges::lower_bound(empty_rows_, first_row_, {}, &EmptyRow::next_row);
+  for (std::size_t row = 0; row <= rows(); ++row) {
+    for (; empty != empty_rows_.end() && empty->next_row == first_row_ + row; ++empty) {
+      if (!empty->is_blank_line || (written_columns_ == 1 && row < rows())) all.push_back(empty_row);
+    }
+    if (row < rows()) all.push_back(row);
   }
   return all;
 }
@@ -237,7 +266,7 @@ void Sheet::drop_title() {
 }
 
 void Sheet::require_even_rows() {
-  if (rows() == 0) refuse("it has no rows");
+  if (rows() == 0 && rows_with_empty_ones().empty()) refuse("it has no rows");
   for (std::size_t row = 0; row < rows(); ++row) {
     if (width(row) < columns_) {
       refuse(row, fmt::format("column {} is absent: the row has {}, but the others have {}", width(row),
@@ -262,9 +291,18 @@ void Sheet::take_header(bool has_header) {
   ++first_row_;
 }
 
+std::string_view Sheet::name(std::size_t column) const {
+  return column < names_.size() ? names_[column] : std::string_view();
+}
+
 std::string Sheet::column_text(std::size_t column) const {
-  const bool has_name = column < names_.size() && !names_[column].empty();
-  return fmt::format("column {}{}", column, has_name ? fmt::format(" ({})", quoted_cell(names_[column])) : "");
+  return fmt::format("column {}{}", column,
+                     name(column).empty() ? "" : fmt::format(" ({})", quoted_cell(name(column))));
+}
+
+std::string Sheet::cell_text(std::size_t row, std::size_t column) const {
+  return fmt::format("{}:{}: {}: {}", source_, lines_[first_row_ + row], column_text(column),
+                     quoted_cell(cell(row, column)));
 }
 
 void Sheet::refuse(std::string_view cause) const { reject("{}: {}", source_, cause); }
@@ -274,7 +312,7 @@ void Sheet::refuse(std::size_t row, std::string_view cause) const {
 }
 
 void Sheet::refuse(std::size_t row, std::size_t column, std::string_view cause) const {
-  refuse(row, fmt::format("{}: {} {}", column_text(column), quoted_cell(cell(row, column)), cause));
+  reject("{} {}", cell_text(row, column), cause);
 }
 
 }  // namespace troupe::csv

@@ -9,11 +9,20 @@
 
 namespace troupe::csv {
 
+/// What is known of a file's separator. A space stands for any run of spaces.
+struct SeparatorHints {
+  std::optional<char> given{};
+  /// Tried besides the usual ones.
+  std::optional<char> of_training{};
+  /// False where one column is enough, whose cells may have spaces in them.
+  bool tries_spaces = true;
+};
+
 /// The cells of a CSV file, without its title and its blank rows. Every failure is an InputError with the line.
 class Sheet {
  public:
   /// `source` names it in errors.
-  Sheet(std::string_view text, std::string source, std::optional<char> separator);
+  Sheet(std::string_view text, std::string source, const SeparatorHints& hints);
   /// A plain or gzipped file's text, if it is within the limit.
   static std::string text_of(const std::filesystem::path& file);
 
@@ -24,10 +33,13 @@ class Sheet {
   /// With any empty ones at the end.
   [[nodiscard]] std::size_t written_columns() const { return written_columns_; }
   [[nodiscard]] std::string_view cell(std::size_t row, std::size_t column) const;
+  [[nodiscard]] bool has_cells_of_several_lines() const {
+    return text_.find('\n') != std::string::npos || text_.find('\r') != std::string::npos;
+  }
 
-  /// Stands for a row that has separators and nothing else.
+  /// Stands for a row whose cells are all empty.
   static constexpr std::size_t empty_row = SIZE_MAX;
-  /// All rows, with such ones in their places. Those after the last row are left out: spreadsheets pad with them.
+  /// All rows, with such ones in their places. A blank line is one only within a file of one column.
   [[nodiscard]] std::vector<std::size_t> rows_with_empty_ones() const;
 
   /// Makes what was dropped as a title rows again.
@@ -36,8 +48,11 @@ class Sheet {
   void take_header(bool has_header);
   /// Empty without a header.
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
+  [[nodiscard]] std::string_view name(std::size_t column) const;
   /// "column 2", with its name if it has one.
   [[nodiscard]] std::string column_text(std::size_t column) const;
+  /// The file, the line, the column and the cell's text.
+  [[nodiscard]] std::string cell_text(std::size_t row, std::size_t column) const;
 
   [[noreturn]] void refuse(std::string_view cause) const;
   [[noreturn]] void refuse(std::size_t row, std::string_view cause) const;
@@ -47,9 +62,21 @@ class Sheet {
  private:
   class Splitter;
 
+  struct EmptyRow {
+    /// The row that it comes before.
+    std::uint32_t next_row = 0;
+    bool is_blank_line = false;
+  };
+
   Sheet(std::string source, char separator) : source_(std::move(source)), separator_(separator) {}
 
-  [[nodiscard]] char likeliest_separator(std::string_view text) const;
+  /// The first lines, split at that separator.
+  [[nodiscard]] Sheet sample(std::string_view text, char separator) const;
+  /// The share of the rows that have the usual width, or 0 if that is one column.
+  [[nodiscard]] double evenness() const;
+  /// Whether the separator is in the last row's cells only as a decimal mark.
+  [[nodiscard]] bool has_only_in_numbers(char separator) const;
+  [[nodiscard]] char likeliest_separator(std::string_view text, const SeparatorHints& hints) const;
   [[nodiscard]] std::size_t width(std::size_t row) const;
   [[nodiscard]] std::size_t filled_width(std::size_t row) const;
   /// The commonest width, and the rows that have it.
@@ -64,8 +91,7 @@ class Sheet {
   std::vector<std::uint32_t> cell_bounds_ = {0};
   std::vector<std::uint32_t> row_bounds_ = {0};
   std::vector<std::uint32_t> lines_;
-  /// For each, the row that it comes before.
-  std::vector<std::uint32_t> empty_rows_;
+  std::vector<EmptyRow> empty_rows_;
   std::size_t first_row_ = 0;
   std::size_t columns_ = 0;
   std::size_t written_columns_ = 0;

@@ -117,8 +117,9 @@ TEST_F(FromC, AFolderIsResumedButNotOverwritten) {
 
 TEST_F(FromC, RowsOfTextTakeALayout) {
   const Scratch scratch;
-  const Notes notes =
-      read_csv(scratch.write("t.csv", "1,5\n2,6\n"), {.regression = true, .standardize = false}).samples->notes();
+  const Notes notes = read_csv(scratch.write("t.csv", "1,5\n2,6\n"),
+                               {.regression = true, .standardize = false, .standardize_label = false})
+                          .samples->notes();
   save_weights(Weights({{"w"}}, {2}).with_notes(notes), scratch / "w");
   make_job("steps = 1");
   ASSERT_EQ(troupe_weights_load((scratch / "w").c_str(), &weights), TROUPE_OK);

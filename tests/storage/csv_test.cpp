@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <set>
-
 #include "tests/support/checks.hpp"
 #include "troupe/job.hpp"
 #include "troupe/layers.hpp"
@@ -35,6 +33,9 @@ TEST_F(Csv, EveryWayOfSavingGivesTheSameSamples) {
            "\"size\",\"colour\",\"kind\"\n\"1.5\",\"red\",\"cat\"\n\"-2\",blue,dog\n\"1,000.25\",red,dog\n",
            "Pets of 2024\n\nSIZE, Colour, Kind\n1.5, Red, cat\n\n,,\n-2, BLUE, dog\n1.00025e3, red, Dog\n\n",
            "size,colour,kind\n1.5,\u00a0red,cat\n-2,blue,dog\u00a0\n1\u00a0000.25,red,dog\n",
+           "  size  colour kind\n   1.5  red    cat \n    -2  \"blue\" dog\n1000.25 red    dog\n",
+           "size colour kind\n1,5 red cat\n-2 blue dog\n1000,25 red dog\n",
+           ",Unnamed: 0,size,colour,kind\n0,4,1.5,red,cat\n1,7,-2,blue,dog\n2,9,1000.25,red,dog\n",
            "Pets,,\nsize,colour,kind\n1.5,red,cat\n-2,blue,dog\n1000.25,red,dog\n",
            "sep=;\nsize;colour;kind;\n1.5;red;cat;\n-2;blue;dog;\n1000.25;red;dog;\n",
            ",size,colour,kind\n0,1.5,red,cat\n1,-2,blue,dog\n2,1000.25,red,dog\n"}) {
@@ -77,7 +78,6 @@ TEST_F(Csv, WhatIsAmbiguousAsksForAnOption) {
     weights += fmt::format("{} kg,{}\n", row, row % 2);
   }
   EXPECT_THAT(why_not(spectra), HasSubstr("set `header`"));
-  EXPECT_THAT(why_not(weights), HasSubstr("`ignore` or `categories`"));
   EXPECT_EQ(read(weights, {.categories = {"weight"}}).samples->schema()[0].shape[0], 40);
   EXPECT_EQ(read("0,1,2,a\n5,3,1,a\n4,4,4,b\n").samples->size(), 3);
   EXPECT_THAT(why_not("a,b,y\nr1,1,2,p\nr2,3,4,q\n", {.layout = {.header = true}}), HasSubstr("one cell short"));
@@ -105,8 +105,31 @@ TEST_F(Csv, EveryNewRowGetsAnAnswerOrAnError) {
 
 TEST_F(Csv, ANewRowOfEmptyCellsKeepsItsPlace) {
   const Notes notes = read("a,b,y\n1,2,p\n3,6,q\n").samples->notes();
-  for (const char* rows : {",\n7,8\n\n,\n9,5\n,\n,\n", ",\na,b\n,\n7,8\n,\n9,5"})
-    EXPECT_THAT(to_vector(parse_csv_inputs(rows, notes).dense("input")), ElementsAre(2, 4, 7, 8, 2, 4, 9, 5)) << rows;
+  for (const char* rows : {",\n7,8\n\n,\n9,5\n,\n\n", ",\na,b\n,\n7,8\n\"\"\n9,5\n,"}) {
+    EXPECT_THAT(to_vector(parse_csv_inputs(rows, notes).dense("input")), ElementsAre(2, 4, 7, 8, 2, 4, 9, 5, 2, 4))
+        << rows;
+  }
+  for (const char* rows : {",", "a,b\n,\n"})
+    EXPECT_THAT(to_vector(parse_csv_inputs(rows, notes).dense("input")), ElementsAre(2, 4)) << rows;
+}
+
+TEST_F(Csv, AnEmptyCellInAFileOfOneColumnKeepsItsPlace) {
+  const Notes notes = read("a,y\n1,p\n3,q\n").samples->notes();
+  for (const char* rows : {"a\n9\n\"\"\n5\n", "a\r\n9\r\n\r\n5\r\n\r\n", "9\n \n5", "a\r\r\n9\r\r\n\r\r\n5\r\r\n"}) {
+    EXPECT_THAT(to_vector(parse_csv_inputs(rows, notes).dense("input")), ElementsAre(9, 2, 5)) << rows;
+    EXPECT_EQ(read_csv_inputs(scratch.write("new.csv", rows), notes)->size(), 3) << rows;
+  }
+}
+
+TEST_F(Csv, StrayQuotesAreRefusedAndTextOfSeveralLinesIsRead) {
+  for (const char* rows : {"\"big,3,p\nplain,4,q\n12\",5,p\n", "\",3,p\n\",5,p\n", "a,3,\"p\nb,4,q\nc,5,p\"\n"}) {
+    EXPECT_THAT(why_not(std::string("note,x,y\nplain,1,p\n") + rows + "plain,2,q\n"), HasSubstr("t.csv:3: column"))
+        << rows;
+  }
+  EXPECT_EQ(read("x,address,y\n1,\"12 Main St, Flat 3\nLeeds, UK\",p\n2,here,q\n").samples->size(), 2);
+  const Notes notes = read("note,x,y\na,1,p\nb,2,q\n").samples->notes();
+  EXPECT_THAT(refusal([&] { (void)parse_csv_inputs("note,x\na,0\n\"a,1\nb\",2\n", notes); }),
+              HasSubstr(":3: column 0"));
 }
 
 TEST_F(Csv, NumbersAreStandardizedAndGapsAreMarked) {
@@ -115,30 +138,11 @@ TEST_F(Csv, NumbersAreStandardizedAndGapsAreMarked) {
 
 TEST_F(Csv, TheLabelGoesByNameOrPosition) {
   for (const CsvColumn& label : {CsvColumn("Size"), CsvColumn(0), CsvColumn(-3)}) {
-    const Batch batch = all_of(read(clean, {.label = label, .regression = true, .ignore = {"colour"}}).samples);
+    const Batch batch = all_of(
+        read(clean, {.label = label, .regression = true, .ignore = {"colour"}, .standardize_label = false}).samples);
     EXPECT_THAT(to_vector(batch.dense("target")), ElementsAre(1.5, -2, 1000.25));
     EXPECT_THAT(to_vector(batch.dense("input")), ElementsAre(1, 0, 0, 1, 0, 1));
   }
-}
-
-TEST_F(Csv, ASplitIsSeededAndOnlyItsTrainingRowsAreFitted) {
-  std::string text;
-  for (int row = 0; row < 100; ++row) text += fmt::format("{},{}\n", row * row, row + 7);
-  const auto split = [&](std::uint64_t seed) {
-    return read(text, {.regression = true, .validation_share = 0.2, .seed = seed});
-  };
-  const auto targets = [](const Data& data) { return to_vector(all_of(data).dense("target")); };
-  const CsvData data = split(1);
-  ASSERT_EQ(data.held_out->size(), 20);
-  std::set<float> all;
-  for (const Data& part : {data.samples, data.held_out})
-    std::ranges::copy(targets(part), std::inserter(all, all.end()));
-  EXPECT_EQ(all.size(), 100);
-  EXPECT_EQ(data.samples->size(), 80);
-  const std::vector<float> trained = to_vector(all_of(data.samples).dense("input"));
-  EXPECT_NEAR(std::reduce(trained.begin(), trained.end()), 0, 1e-4);
-  EXPECT_EQ(targets(split(1).held_out), targets(data.held_out));
-  EXPECT_NE(targets(split(2).held_out), targets(data.held_out));
 }
 
 TEST_F(Csv, NewRowsAreCodedAsTheTrainingFileWas) {
@@ -149,16 +153,14 @@ TEST_F(Csv, NewRowsAreCodedAsTheTrainingFileWas) {
   EXPECT_THAT(refusal([&] { (void)parse_csv_inputs("7,red", {}); }), HasSubstr("not trained on a CSV file"));
 }
 
-TEST_F(Csv, AJobRefusesDataThatWasCodedApart) {
+TEST_F(Csv, AJobCodesItsDataAsItsFirstWeightsExpect) {
   const std::string other = "a,y\n7,p\n9,q\n";
   Job job{.model = sequential({1}, {linear(2)}, cross_entropy()), .train = read("a,y\n1,p\n5,q\n", {}).samples};
-  const auto complaint = [&] { return refusal([&] { describe(job); }); };
-  job.validation = read(other, {}).samples;
-  EXPECT_THAT(complaint(), HasSubstr("data.validation is coded differently from data.train"));
-  job.validation = read(other, {.like = job.train->notes()}).samples;
-  EXPECT_THAT(complaint(), HasSubstr("accepted"));
   job.init = Weights(job.model()->spec().tensors, {1, 2, 3, 4}).with_notes(read(other, {}).samples->notes());
-  EXPECT_THAT(complaint(), HasSubstr("data.train is coded differently from model.init"));
+  const Settings recoded = describe(job);
+  job.train = read("a,y\n1,p\n5,q\n", {.like = job.init.notes()}).samples;
+  EXPECT_THAT(to_vector(all_of(job.train).dense("input")), ElementsAre(-7, -3));
+  EXPECT_EQ(describe(job), recoded);
 }
 
 TEST_F(Csv, NodesCompareTheCodingOfTheirLocalFiles) {
@@ -173,9 +175,6 @@ TEST_F(Csv, NodesCompareTheCodingOfTheirLocalFiles) {
 
 TEST_F(Csv, LimitsAreNamed) {
   EXPECT_THAT(why_not(std::string(200'000, ',') + "1\n"), HasSubstr("100,000 columns"));
-  std::string names = "name,y\n";
-  for (int row = 0; row < 1001; ++row) names += fmt::format("n{},{}\n", row, row % 2);
-  EXPECT_THAT(why_not(names), HasSubstr("1,000 categories"));
   const auto huge = scratch.write("huge.csv", clean);
   resize_file(huge, (1U << 30U) + 1);
   EXPECT_THAT(refusal([&] { read_csv(huge); }), HasSubstr("at most 1 GiB"));
