@@ -40,7 +40,7 @@ DataKeys read_arrays(const Section& data, Data (*read)(const Path&, const Path&)
 }
 
 DataKeys read_libsvm_keys(const Section& data, Data (*read)(const Path&, const LibsvmOptions&), LibsvmOptions options) {
-  DataKeys keys{.is_fitted = true};
+  DataKeys keys;
   read_splits(data, keys, [&](const char* name) {
     return [=, path = data.required<std::string>(name)](const Notes& notes) {
       return read(path, options_for(options, notes));
@@ -85,7 +85,7 @@ DataKeys read_slot_keys(const Section& data, SlotFormat format) {
   if (format == SlotFormat::slot_values) names.insert(names.end(), {"value_first", "ignore"});
   allow(data, names);
   SlotOptions options = read_slot_options(data);
-  DataKeys keys{.is_fitted = true};
+  DataKeys keys;
   read_splits(data, keys, [&](std::string_view name) {
     options.needs_every_slot = name == "train";
     return [=, path = data.required<std::string>(name)](const Notes& notes) {

@@ -75,7 +75,7 @@ std::size_t RowRule::state_size(std::size_t width) const {
 }
 
 bool RowRule::apply(const RowStep& step) const {
-  if (!elementwise_) return sweep_with_one_sum(step, initial_sum_, means_over_sightings_ && !step.sightings.empty());
+  if (!elementwise_) return sweep_with_one_sum(step, initial_sum_, means_over_sightings_);
   const std::size_t length = step.width + state_size(step.width);
   const auto formula_at = [&](std::uint64_t count) { return elementwise_->formula(step.lr, step.weight_decay, count); };
   if (counts_updates_) {

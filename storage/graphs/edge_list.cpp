@@ -77,6 +77,10 @@ void append(const Edge& edge, std::vector<Edge>& edges) {
   edges.push_back(edge);
 }
 
+bool is_total(std::string_view cell) {
+  return std::ranges::count(std::array<std::string_view, 5>{"Total", "total", "TOTAL", "Grand Total", "Sum"}, cell) > 0;
+}
+
 bool is_comment(std::string_view line) { return Words(line).next().find_first_of("#%") == 0; }
 
 /// The entries of a sparse matrix, whose nodes count from 1.
@@ -208,6 +212,8 @@ class EdgeReader {
       comment_ = line.substr(std::min(line.size(), line.find_first_not_of("#% ")));
       return true;
     }
+    // Excel's hint at the separator.
+    if (line.starts_with("sep=")) return true;
     if (has_own_header_) return line == header_;
     has_own_header_ = is_header(split_cells(line));
     if (has_own_header_) header_ = line;
@@ -239,6 +245,7 @@ class EdgeReader {
     require(cells.size() == columns_.count || (found < columns_.count && line.find('\t') != npos),
             "the row has {} cells, but the header has {}", found, columns_.count);
     cells.resize(columns_.count);
+    require(!is_total(cells[0]), "the row holds totals, and no edge");
     require(!cells[columns_.from].empty() && !cells[columns_.to].empty(), "a cell is empty");
     return {cells[columns_.from], cells[columns_.to], columns_.weight ? cells[*columns_.weight] : ""};
   }

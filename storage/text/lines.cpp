@@ -42,18 +42,19 @@ void parse_file(const fs::path& file, const std::function<void(const Line&)>& pa
   std::string text = input.read_at_most(chunk);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) input.refuse("it is UTF-16; save it as UTF-8");
+  const char line_end = text.find('\n') == std::string::npos && text.find('\r') != std::string::npos ? '\r' : '\n';
   std::uint64_t number = 0;
   std::uint64_t blanks = 0;
   for (bool at_end = false; !at_end;) {
     const std::string more = input.read_at_most(chunk);
     at_end = more.empty();
-    text += at_end ? "\n" : more;
+    text += at_end ? std::string(1, line_end) : more;
     std::size_t begin = 0;
-    for (std::size_t end = text.find('\n'); end != std::string::npos; end = text.find('\n', begin = end + 1)) {
+    for (std::size_t end = text.find(line_end); end != std::string::npos; end = text.find(line_end, begin = end + 1)) {
       std::string_view line = std::string_view(text).substr(begin, end - begin);
       line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
       ++number;
-      require(line.find('\r') == std::string_view::npos, "{}:{}: lines must end in LF or CR LF, not in CR alone",
+      require(line.find('\r') == std::string_view::npos, "{}:{}: the line has a CR, though the others end in LF",
               file.native(), number);
       if (line.empty()) {
         ++blanks;

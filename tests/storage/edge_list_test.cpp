@@ -20,12 +20,13 @@ class EdgeList : public testing::Test {
 };
 
 TEST_F(EdgeList, AHeaderSaysWhichColumnsAreNodes) {
-  expect_edges({{7, 8}, {7, 9}},
-               {"id,source,target\n1,7,8\n2,7,9", "target,source\n8,7\n9,7", ",user,item\n0,7,8\n1,7,9",
-                "Unnamed: 0,u,v\n0,7,8\n1,7,9", ",0,1\n0,7,8\n1,7,9", "\tsrc\tdst\n0\t7\t8\n1\t7\t9",
-                "id,node1,node2\n1,7,8\n2,7,9", "source,target,timestamp\n7,8,1700000000\n7,9,1700000001",
-                "source;target;kind\n7;8;likes\n7;9;\"knows; well\"", "# id source target\n1 7 8\n2 7 9",
-                "# FromNodeId\tToNodeId\n7\t8\n7\t9", "id,friend\n7,8\n7,9", "row,col,data\n7,8,1\n7,9,1"});
+  expect_edges(
+      {{7, 8}, {7, 9}},
+      {"id,source,target\n1,7,8\n2,7,9", "target,source\n8,7\n9,7", "sep=;\rfrom;to\r7;8\r7;9\r",
+       ",user,item\n0,7,8\n1,7,9", "Unnamed: 0,u,v\n0,7,8\n1,7,9", ",0,1\n0,7,8\n1,7,9", "\tsrc\tdst\n0\t7\t8\n1\t7\t9",
+       "id,node1,node2\n1,7,8\n2,7,9", "source,target,timestamp\n7,8,1700000000\n7,9,1700000001",
+       "source;target;kind\n7;8;likes\n7;9;\"knows; well\"", "# id source target\n1 7 8\n2 7 9",
+       "# FromNodeId\tToNodeId\n7\t8\n7\t9", "id,friend\n7,8\n7,9", "row,col,data\n7,8,1\n7,9,1"});
 }
 
 TEST_F(EdgeList, TheRowNamesOfRAreNoNodes) {
@@ -65,6 +66,7 @@ TEST_F(EdgeList, WhatIsInDoubtIsRefused) {
        {std::pair{"id,user,item\n1,7,8", "may number the edges"},
         {"from to\n4 7 8\n6 7 9", "one cell more than its header"},
         {"source,target,cost,length\n7,8,1,2", "may be the weight"},
+        {"id,source,target\n1,7,8\nTotal,7,8", "totals"},
         {"id,source,target\n1,7,8\n7,9", "the row has 2 cells"},
         {"%%MatrixMarket matrix coordinate pattern general\n3 3 2\n1 2", "its size line says 2"},
         {"%%MatrixMarket matrix coordinate pattern general\n3 4 1\n1 2", "not square"},

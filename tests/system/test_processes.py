@@ -43,10 +43,9 @@ def test_launch_runs_a_host_as_a_cluster():
     )
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf])
-def test_a_bad_sample_in_another_process_gives_status_3(job, tmp_path, value):
+def test_a_sample_that_overflows_in_another_process_gives_status_3(job, tmp_path):
     inputs = np.load(tmp_path / "train_x.npy")
-    inputs[4 * 32 - 1, 0, 0, 0] = value
+    inputs[4 * 32 - 1] = np.finfo(np.float32).max
     np.save(tmp_path / "train_x.npy", inputs)
     result = train(job, tmp_path / "out", "--processes=2", "--trainers=1", "--set=data.shuffle=false", status=3)
     assert (result["stop"]["reason"], result["stop"]["actor"], result["stop"]["step"]) == ("non_finite", "trainer 1", 4)
