@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/check.hpp"
+#include "core/control_groups.hpp"
 
 namespace troupe {
 namespace {
@@ -15,7 +16,7 @@ double memory_limit() {
   for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
     if (rlimit own{}; getrlimit(resource, &own) == 0) limit = std::min(limit, static_cast<double>(own.rlim_cur));
   }
-  return limit;
+  return std::min(limit, memory_quota().value_or(limit));
 }
 
 }  // namespace

@@ -6,7 +6,10 @@
 #include <algorithm>
 #include <array>
 #include <cfenv>
+#include <cmath>
 #include <csignal>
+
+#include "core/control_groups.hpp"
 
 #ifdef __x86_64__
 #include <pmmintrin.h>
@@ -66,9 +69,10 @@ std::jthread ThreadStarter::start(ThreadRole role, std::uint32_t index, std::fun
 }
 
 std::uint32_t available_cores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) != 0) return 1;
-  return static_cast<std::uint32_t>(CPU_COUNT(&cores));
+  cpu_set_t allowed;
+  const double cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  // Rounded up, so that all of a quota can be used.
+  return static_cast<std::uint32_t>(std::ceil(std::min(cores, cpu_quota().value_or(cores))));
 }
 
 std::string current_exception_message() {
