@@ -59,6 +59,18 @@ void require_loopback(const std::vector<Endpoint>& endpoints, std::string_view a
       address);
 }
 
+std::string with_port(const std::string& address, std::uint16_t port) {
+  return fmt::format("{}:{}", address.substr(0, address.rfind(':')), port);
+}
+
+std::vector<Endpoint> with_spare_ports(const std::vector<Endpoint>& first, const std::vector<std::uint16_t>& ports) {
+  std::vector<Endpoint> all = first;
+  for (const std::uint16_t port : ports) {
+    for (const Endpoint& endpoint : first) all.push_back(endpoint.with_port(port));
+  }
+  return all;
+}
+
 struct Addresses {
   bool may_leave_machine;
   Seconds patience;
@@ -75,6 +87,19 @@ struct Addresses {
     const Endpoint named = permitted(address).front();
     const bool is_for_others = may_leave_machine && !names_loopback(address) && (from_launcher || named.is_loopback());
     return is_for_others ? listen_everywhere(named.port()) : listen_at(named);
+  }
+
+  /// For rank 0: at the first of the launch's ports that is free.
+  [[nodiscard]] Descriptor listen(const LaunchRole& launch) const {
+    if (launch.listener) return adopt_listener(*launch.listener);
+    for (std::size_t spare = 0;; ++spare) {
+      try {
+        return listen(spare == 0 ? launch.coordinator : with_port(launch.coordinator, launch.spare_ports[spare - 1]),
+                      true);
+      } catch (const PortTaken&) {
+        if (spare == launch.spare_ports.size()) throw;
+      }
+    }
   }
 };
 
@@ -103,6 +128,17 @@ Placement placement_of(const RuntimeOptions& options, const std::optional<Launch
           .copies = options.copies};
 }
 
+TransportOptions transport_of(const RuntimeOptions& options, const LaunchRole& launch) {
+  const std::string tls = option_or_variable(options.tls, "TROUPE_TLS");
+  return {.tls = tls.empty() ? std::nullopt : std::optional<Tls>(tls),
+          .briefing = options.briefing,
+          .failure_timeout = options.failure_timeout,
+          .is_private = tls.empty() && !options.insecure && process_environment("TROUPE_INSECURE") != "1",
+          .launch = launch.launch,
+          .searches_ports = !launch.spare_ports.empty(),
+          .launcher = adopt_launcher_socket(launch.launcher.value_or(-1))};
+}
+
 }  // namespace
 
 ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
@@ -124,18 +160,14 @@ ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
     return;
   }
 
-  transport = {.briefing = options.briefing, .failure_timeout = options.failure_timeout};
-  const std::string tls = option_or_variable(options.tls, "TROUPE_TLS");
-  if (!tls.empty()) transport->tls.emplace(tls);
+  transport = transport_of(options, launch.value_or(LaunchRole{}));
   const Addresses addresses{
-      .may_leave_machine = transport->tls || options.insecure || process_environment("TROUPE_INSECURE") == "1",
-      .patience = launch ? options.join_timeout : Seconds(0),
-      .log = log};
+      .may_leave_machine = !transport->is_private, .patience = launch ? options.join_timeout : Seconds(0), .log = log};
   if (!options.listen.empty()) transport->listener = addresses.listen(options.listen);
   if (launch && !launch->address.empty() && launch->rank > 0)
     transport->listener = addresses.listen(launch->address, true);
   if (!placement.join.empty()) {
-    coordinator = addresses.permitted(placement.join);
+    coordinator = with_spare_ports(addresses.permitted(placement.join), launch.value_or(LaunchRole{}).spare_ports);
     transport->advertised = advertised_address(option_or_variable(options.advertise, "TROUPE_ADVERTISE"));
     if (transport->advertised.empty() && launch) transport->advertised = advertised_address(launch->address);
     const std::uint16_t port = transport->advertised.empty() ? 0 : addresses.permitted(transport->advertised)[0].port();
@@ -145,10 +177,9 @@ ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
       transport->listener = listen_everywhere(port);
     return;
   }
-  if (launch)
-    transport->listener =
-        launch->listener ? adopt_listener(*launch->listener) : addresses.listen(launch->coordinator, true);
-  placement.address = launch ? launch->coordinator : Endpoint::local_end_of(transport->listener).text();
+  if (launch) transport->listener = addresses.listen(*launch);
+  const Endpoint listening = Endpoint::local_end_of(transport->listener);
+  placement.address = launch ? with_port(launch->coordinator, listening.port()) : listening.text();
 }
 
 }  // namespace troupe

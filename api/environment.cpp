@@ -9,6 +9,7 @@
 #include <ranges>
 
 #include "core/check.hpp"
+#include "core/hash.hpp"
 
 namespace troupe {
 namespace {
@@ -69,7 +70,6 @@ std::string coordinator_in(const Environment& environment, const LaunchRole& rol
     const bool is_bare_ipv6 = host->find(':') != std::string::npos && !host->starts_with('[');
     return is_bare_ipv6 ? fmt::format("[{}]:{}", *host, port) : fmt::format("{}:{}", *host, port);
   }
-  // Jobs that share a machine get different ports.
   const std::uint32_t port = default_port + (number_in(environment, "SLURM_JOB_ID").value_or(0) % 10000);
   if (role.share.processes == role.nodes || environment("SLURM_STEP_NUM_NODES") == "1")
     return fmt::format("127.0.0.1:{}", port);
@@ -78,6 +78,43 @@ std::string coordinator_in(const Environment& environment, const LaunchRole& rol
   }
   reject("this process is rank {} of {}, but does not know where rank 0 is: set TROUPE_COORDINATOR=HOST:PORT",
          role.rank, role.nodes);
+}
+
+/// The variables that tell this launch from others, with their values.
+std::string launch_variables(const Environment& environment, const Launcher& launcher) {
+  const auto values_of = [&](std::initializer_list<const char*> names) {
+    std::string text;
+    for (const char* name : names) {
+      if (const auto value = environment(name)) text += fmt::format("{}={} ", name, *value);
+    }
+    return text;
+  };
+  const std::string_view rank = launcher.rank;
+  if (rank == "TROUPE_RANK" && environment("TROUPE_LAUNCH")) return values_of({"TROUPE_LAUNCH"});
+  std::string text;
+  if (std::string_view(launcher.nodes) == "WORLD_SIZE") {
+    // Where torchrun holds MASTER_PORT, that is enough, and its agents need not agree on an id.
+    text = values_of({"MASTER_PORT"});
+    if (environment("TORCHELASTIC_USE_AGENT_STORE") != "True") text += values_of({"TORCHELASTIC_RUN_ID"});
+  }
+  // A script may have made the ranks from those of mpirun or srun, which then started as many processes.
+  const std::optional<std::string> nodes = environment(launcher.nodes);
+  if (const auto size = environment("OMPI_COMM_WORLD_SIZE"))
+    return size == nodes
+               ? text +
+                     values_of({"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports"})
+               : text;
+  return environment("SLURM_STEP_NUM_TASKS") == nodes ? text + values_of({"SLURM_JOB_ID", "SLURM_STEP_ID"}) : text;
+}
+
+void name_launch(const std::string& variables, bool may_change_port, LaunchRole& role) {
+  // Above the ports of Slurm's jobs, and below those of torchrun and those that the kernel gives out.
+  constexpr std::uint64_t first_spare_port = default_port + 10000;
+  if (variables.empty()) return;
+  std::uint64_t hash = Hash().add(variables).value();
+  role.launch = fmt::format("{:016x}", hash);
+  for (; may_change_port && role.spare_ports.size() < 3; hash /= 10000)
+    role.spare_ports.push_back(static_cast<std::uint16_t>(first_spare_port + (hash % 10000)));
 }
 
 /// The first server is the coordinator, and trainers come after the servers.
@@ -92,6 +129,7 @@ LaunchRole paddle_role(const Environment& environment, std::string_view list) {
   require(trainers > 0 && trainers <= 1U << 20U, "PADDLE_TRAINERS_NUM must be from 1 to 2^20");
   const auto count = static_cast<std::uint32_t>(servers.size());
   LaunchRole role{.coordinator = servers[0], .nodes = count + trainers, .servers = count};
+  name_launch(std::string(list), false, role);
   role.share.processes = std::max(number_in(environment, "TROUPE_LOCAL_NODES").value_or(1), 1U);
   const std::string name = *environment(needed("TRAINING_ROLE"));
   if (name == "TRAINER") {
@@ -124,12 +162,14 @@ std::optional<LaunchRole> role_from(const Environment& environment) {
     LaunchRole role{.rank = number_in(environment, launcher.rank).value(),
                     .nodes = number_in(environment, launcher.nodes).value(),
                     .listener = number_in(environment, "TROUPE_LISTEN_FD"),
-                    .servers = number_in(environment, "TROUPE_SERVERS").value_or(0)};
+                    .servers = number_in(environment, "TROUPE_SERVERS").value_or(0),
+                    .launcher = number_in(environment, "TROUPE_LAUNCHER_FD")};
     if (role.nodes <= 1 && role.rank == 0) return std::nullopt;
     require(role.servers == 0 || role.servers < role.nodes, "{} servers among {} processes leave no trainer",
             role.servers, role.nodes);
     role.share.processes = std::max(number_in(environment, launcher.local_nodes).value_or(1), 1U);
     role.coordinator = coordinator_in(environment, role);
+    name_launch(launch_variables(environment, launcher), !environment("TROUPE_COORDINATOR"), role);
     // The user's own count stands, for a launcher that has already given each process its cores and cards.
     role.share.processes = std::max(number_in(environment, "TROUPE_LOCAL_NODES").value_or(role.share.processes), 1U);
     role.share.index = number_in(environment, launcher.local_rank).value_or(role.rank) % role.share.processes;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "troupe/runtime.hpp"
 
@@ -22,6 +23,12 @@ struct LaunchRole {
   std::uint32_t servers = 0;
   /// Where this process must listen, if the launcher says.
   std::string address{};
+  /// The same in all ranks of one launch, and different in any other. Empty if nothing tells launches apart.
+  std::string launch{};
+  /// Where rank 0 listens if the port of `coordinator` is taken, in order. There are none if the user chose that port.
+  std::vector<std::uint16_t> spare_ports{};
+  /// An inherited socket, on which Troupe's launcher says that a rank has ended.
+  std::optional<int> launcher{};
 };
 
 /// Looks a variable up. One that is empty counts as not set.

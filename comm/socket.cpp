@@ -41,11 +41,20 @@ Endpoint Endpoint::local_end_of(const Descriptor& socket) {
   return {address, size};
 }
 
-std::string Endpoint::text() const {
-  std::array<char, NI_MAXHOST> host{};
-  getnameinfo(address(), size_, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
-  return storage_.ss_family == AF_INET6 ? fmt::format("[{}]:{}", host.data(), port())
-                                        : fmt::format("{}:{}", host.data(), port());
+Endpoint Endpoint::remote_end_of(const Descriptor& socket) {
+  sockaddr_storage storage{};
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  if (getpeername(socket.get(), address, &size) != 0) throw Error(system_message(errno));
+  return {address, size};
+}
+
+std::string Endpoint::text() const { return fmt::format("{}:{}", host(), port()); }
+
+std::string Endpoint::host() const {
+  std::array<char, NI_MAXHOST> name{};
+  getnameinfo(address(), size_, name.data(), name.size(), nullptr, 0, NI_NUMERICHOST);
+  return storage_.ss_family == AF_INET6 ? fmt::format("[{}]", name.data()) : name.data();
 }
 
 // Both families keep the port in the same place.
@@ -96,8 +105,10 @@ Descriptor listen_at(const Endpoint& endpoint) {
   const int off = 0;
   setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
   if (bind(socket.get(), endpoint.address(), endpoint.size()) != 0 || listen(socket.get(), SOMAXCONN) != 0) {
-    const std::string cause = system_message(errno);
-    reject("cannot listen at {}: {}", endpoint.text(), cause);
+    const int cause = errno;
+    const std::string message = fmt::format("cannot listen at {}: {}", endpoint.text(), system_message(cause));
+    if (cause == EADDRINUSE) throw PortTaken(message);
+    throw InputError(message);
   }
   return socket;
 }
@@ -116,14 +127,28 @@ Descriptor adopt_listener(int number) {
   return socket;
 }
 
-Descriptor accept_from(const Descriptor& listener) {
-  Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-  if (socket) {
-    turn_on(socket, IPPROTO_TCP, TCP_NODELAY);
-  } else if (errno != EAGAIN && errno != ECONNABORTED) {
-    throw Error("cannot accept a connection: " + system_message(errno));
-  }
-  return socket;
+Descriptor adopt_launcher_socket(int number) {
+  int type = 0;
+  socklen_t size = sizeof type;
+  const bool is_there = getsockopt(number, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET;
+  return Descriptor(is_there ? fcntl(number, F_DUPFD_CLOEXEC, 0) : -1);
+}
+
+std::string peek_at_news(const Descriptor& launcher) {
+  std::array<char, 1024> text{};
+  recv(launcher.get(), text.data(), text.size() - 1, MSG_PEEK | MSG_DONTWAIT);
+  return text.data();
+}
+
+std::optional<std::pair<Descriptor, Endpoint>> accept_from(const Descriptor& listener) {
+  sockaddr_storage storage{};
+  auto* caller = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  Descriptor socket(accept4(listener.get(), caller, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (!socket && (errno == EAGAIN || errno == ECONNABORTED)) return std::nullopt;
+  if (!socket) throw Error("cannot accept a connection: " + system_message(errno));
+  turn_on(socket, IPPROTO_TCP, TCP_NODELAY);
+  return std::pair(std::move(socket), Endpoint(caller, size));
 }
 
 Descriptor begin_connecting(const Endpoint& endpoint) {

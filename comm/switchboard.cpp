@@ -14,7 +14,7 @@ constexpr Seconds greeting_timeout{5};
 constexpr Seconds closing_timeout{2};
 constexpr std::size_t most_strangers = 256;
 constexpr Link::Limits call_limits{.bytes = 256};
-constexpr Link::Limits answer_limits{.bytes = 4U << 20U};
+constexpr Link::Limits answer_limits{.bytes = 64U << 20U};
 constexpr double heartbeats_in_a_timeout = 5;
 
 int milliseconds_until(Time time) {
@@ -23,19 +23,18 @@ int milliseconds_until(Time time) {
   return static_cast<int>(std::clamp<std::int64_t>(wait.count(), 0, 3'600'000));
 }
 
-std::string version_mismatch(std::uint32_t caller, std::uint32_t called) {
-  return fmt::format("the calling node speaks protocol version {}, and the called node version {}", caller, called);
-}
+bool is_input_error(const std::exception& error) { return dynamic_cast<const InputError*>(&error) != nullptr; }
 
 }  // namespace
 
-Switchboard::Switchboard(TransportOptions options, Log log) : options_(std::move(options)), log_(std::move(log)) {}
+Switchboard::Switchboard(TransportOptions options, Log log)
+    : options_(std::move(options)), log_(std::move(log)), admission_(options_, log_) {}
 
-void Switchboard::open(Port port) { ports_[port.run] = std::move(port); }
+void Switchboard::open(Port port) { pass_on_news(ports_[port.run] = std::move(port)); }
 
 void Switchboard::close(std::uint64_t run, const std::string& reason) {
   constexpr std::size_t most_remembered = 16;
-  ended_[run] = reason;
+  if (run < asks_for_notes) ended_[run] = reason;
   if (ended_.size() > most_remembered) ended_.erase(ended_.begin());
   dials_.remove_if([&](const Dial& dial) { return dial.run == run; });
   for (Connection& connection : connections_) {
@@ -83,10 +82,10 @@ void Switchboard::flush() {
       connection.link.flush();
       if (connection.phase == Phase::closing && connection.link.has_sent_all())
         connection.link.channel().finish_writing();
-    } catch (const std::exception&) {
+    } catch (const std::exception& error) {
       // The peer's last words, such as the run's result, may still be waiting to be read.
       if (connection.link.bytes_sent() + connection.link.bytes_received() > 0) read(connection);
-      fail_with_current_exception(connection);
+      fail_with(connection, error);
     }
   }
   connections_.remove_if([](const Connection& connection) { return connection.phase == Phase::closed; });
@@ -94,7 +93,9 @@ void Switchboard::flush() {
 
 bool Switchboard::serve(const Descriptor& interrupt, bool may_wait) {
   const bool accepting = Clock::now() >= accept_at_;
-  std::vector<pollfd> polled = {{interrupt.get(), POLLIN, 0}, {accepting ? options_.listener.get() : -1, POLLIN, 0}};
+  std::vector<pollfd> polled = {{interrupt.get(), POLLIN, 0},
+                                {accepting ? options_.listener.get() : -1, POLLIN, 0},
+                                {options_.launcher.get(), POLLIN, 0}};
   for (const Connection& connection : connections_) {
     const auto events = static_cast<short>(connection.link.is_blocked() ? POLLIN | POLLOUT : POLLIN);
     polled.push_back({connection.link.channel().socket().get(), events, 0});
@@ -102,11 +103,12 @@ bool Switchboard::serve(const Descriptor& interrupt, bool may_wait) {
   const Time wake_at = accepting ? next_deadline() : std::min(next_deadline(), accept_at_);
   poll(polled.data(), polled.size(), may_wait ? milliseconds_until(wake_at) : 0);
 
-  auto ready = polled.begin() + 2;
+  auto ready = polled.begin() + 3;
   for (Connection& connection : connections_) {
     if (((ready++)->revents & ~POLLOUT) != 0) read(connection);
   }
   if (polled[1].revents != 0) accept_calls();
+  if (polled[2].revents != 0) hear_launcher();
   // After the reads, so that a node which was itself frozen does not blame the others for the silence.
   check_deadlines();
   place_calls();
@@ -135,6 +137,15 @@ std::string Switchboard::own_address(const Connection& connection) const {
   return Endpoint::local_end_of(connection.link.channel().socket()).with_port(listening.port()).text();
 }
 
+void Switchboard::hear_launcher() {
+  news_ = peek_at_news(std::exchange(options_.launcher, Descriptor()));
+  for (const auto& [run, port] : ports_) pass_on_news(port);
+}
+
+void Switchboard::pass_on_news(const Port& port) const {
+  if (!news_.empty() && port.node == coordinator_node) port.on_down(ended_rank, news_, LinkFailure::over);
+}
+
 void Switchboard::place_calls() {
   for (auto waiting = dials_.begin(); waiting != dials_.end();) {
     if (waiting->try_at > Clock::now()) {
@@ -145,7 +156,10 @@ void Switchboard::place_calls() {
     waiting = dials_.erase(waiting);
     try {
       Link link(channel_for(begin_connecting(dial.endpoint()), Tls::Side::calling), answer_limits);
-      link.send(encode(greeting_from(dial.run, dial.peer)));
+      Greeting call = greeting_from(dial.run, dial.peer);
+      if (dial.peer == coordinator_node) call.text = options_.launch;
+      if (dial.endpoint().text() == welcomed_at_) call.answer = Greeting::Answer::returning;
+      link.send(encode(call));
       const Time last_moment = after(dial.give_up_at, Seconds(0.5));
       const Time deadline =
           dial.peer == coordinator_node ? std::min(after(Clock::now(), greeting_timeout), last_moment) : last_moment;
@@ -158,13 +172,15 @@ void Switchboard::place_calls() {
 }
 
 void Switchboard::retry(Dial dial, const std::string& cause) {
-  if (dial.peer != coordinator_node || Clock::now() >= dial.give_up_at) {
-    ports_.at(dial.run).on_down(dial.peer, fmt::format("cannot reach {}: {}", dial.endpoint().text(), cause),
-                                LinkFailure::unreachable);
-    return;
+  const bool seeks_coordinator = dial.peer == coordinator_node;
+  if (!seeks_coordinator || Clock::now() >= dial.give_up_at || !news_.empty()) {
+    std::string text = fmt::format("cannot reach {}: {}", dial.endpoints[0].text(),
+                                   seeks_coordinator && !news_.empty() ? news_ : cause);
+    if (!dial.refusal.empty()) text += ", and " + dial.refusal;
+    return ports_.at(dial.run).on_down(dial.peer, text, LinkFailure::unreachable);
   }
-  ++dial.tries;
-  dial.try_at = after(Clock::now(), Seconds(std::min(0.002 * static_cast<double>(dial.tries), 0.2)));
+  const double pause = std::min(0.002 * static_cast<double>(++dial.tries), 0.2);
+  dial.try_at = after(Clock::now(), Seconds(pause / static_cast<double>(dial.endpoints.size())));
   dials_.push_back(std::move(dial));
 }
 
@@ -173,14 +189,15 @@ void Switchboard::accept_calls() {
     return connection.phase == Phase::greeting && !connection.dial;
   };
   try {
-    Descriptor socket = accept_from(options_.listener);
-    if (!socket) return;
+    auto accepted = accept_from(options_.listener);
+    if (!accepted) return;
     // The oldest one goes, since a real node greets at once.
     if (std::cmp_greater_equal(std::ranges::count_if(connections_, is_stranger), most_strangers)) {
       connections_.erase(std::ranges::find_if(connections_, is_stranger));
     }
-    connections_.push_back({.link = {channel_for(std::move(socket), Tls::Side::answering), call_limits},
-                            .deadline = after(Clock::now(), greeting_timeout)});
+    connections_.push_back({.link = {channel_for(std::move(accepted->first), Tls::Side::answering), call_limits},
+                            .deadline = after(Clock::now(), greeting_timeout),
+                            .caller = accepted->second.host()});
   } catch (const std::exception& error) {
     log_.warn("{}", error.what());
     accept_at_ = after(Clock::now(), Seconds(0.5));
@@ -203,8 +220,8 @@ void Switchboard::read(Connection& connection) {
       // What still comes is thrown away, and must not keep the others waiting.
       if (connection.phase == Phase::closing) break;
     }
-  } catch (const std::exception&) {
-    fail_with_current_exception(connection);
+  } catch (const std::exception& error) {
+    fail_with(connection, error);
   }
   if (connection.phase == Phase::open && connection.link.bytes_received() > received_before) {
     connection.deadline = after(Clock::now(), options_.failure_timeout);
@@ -214,23 +231,27 @@ void Switchboard::read(Connection& connection) {
 void Switchboard::answer_call(Connection& connection, const Greeting& call) {
   Greeting answer = greeting_from(call.run, call.from);
   answer.answer = Greeting::Answer::welcome;
-  if (call.version != protocol_version) {
+  const std::uint64_t run = call.run & ~asks_for_notes;
+  const bool only_asks = call.run == 0 || call.run != run;
+  if (const auto objection = admission_.objection_to(call, connection.link.channel().socket())) {
     answer.answer = Greeting::Answer::refused;
-    answer.text = version_mismatch(call.version, protocol_version);
-    log_.warn("refused a node: {}", answer.text);
+    answer.text = *objection;
+    admission_.warn(fmt::format("refused a node at {}: {}", connection.caller, answer.text));
   } else if (call.run == 0) {
     answer.text = options_.briefing;
-  } else if (ended_.contains(call.run)) {
+  } else if (ended_.contains(run)) {
     answer.answer = Greeting::Answer::over;
-    answer.text = ended_.at(call.run);
-  } else if (!ports_.contains(call.run)) {
+    answer.text = ended_.at(run);
+  } else if (!ports_.contains(run)) {
     answer.answer = Greeting::Answer::not_yet;
+  } else if (only_asks) {
+    answer.text = ports_.at(run).starting_notes;
   } else if (call.to != answer.from || call.from == coordinator_node) {
     answer.answer = Greeting::Answer::refused;
     answer.text = "another node answers at that address";
   }
   connection.link.send(encode(answer));
-  if (answer.answer == Greeting::Answer::welcome && call.run != 0) {
+  if (answer.answer == Greeting::Answer::welcome && !only_asks) {
     establish(connection, call, call.from);
   } else {
     begin_closing(connection);
@@ -238,13 +259,17 @@ void Switchboard::answer_call(Connection& connection, const Greeting& call) {
 }
 
 void Switchboard::take_answer(Connection& connection, const Greeting& answer) {
+  admission_.check_answer(answer, connection.link.channel().socket());
   if (answer.answer == Greeting::Answer::refused) return give_up(connection, answer.text, LinkFailure::refused);
   if (answer.answer == Greeting::Answer::over)
     return give_up(connection, "the run has ended: " + answer.text, LinkFailure::over);
+  // The coordinator is found, and the other ports need no more calls.
+  if (answer.answer == Greeting::Answer::not_yet) connection.dial->endpoints = {connection.dial->endpoint()};
   // A call to a free port of this machine can also connect to itself, and hear its own greeting.
   if (answer.answer != Greeting::Answer::welcome) throw Error("it has not started this run");
   if (!options_.listener)
     options_.listener = listen_at(Endpoint::local_end_of(connection.link.channel().socket()).with_port(0));
+  if (connection.peer == coordinator_node) welcomed_at_ = connection.dial->endpoint().text();
   connection.dial.reset();
   establish(connection, answer, connection.peer);
 }
@@ -272,31 +297,35 @@ void Switchboard::begin_closing(Connection& connection) {
 
 void Switchboard::give_up(Connection& connection, const std::string& cause, LinkFailure failure) {
   const std::string text = fmt::format("was turned away by {}: {}", connection.dial->endpoint().text(), cause);
+  if (options_.searches_ports && connection.peer == coordinator_node && failure == LinkFailure::refused) {
+    admission_.warn(fmt::format("this node {}; trying the launch's other ports", text));
+    connection.dial->refusal = text;
+    return fail(connection, "it refused the call");
+  }
   begin_closing(connection);
   ports_.at(connection.run).on_down(connection.peer, text, failure);
 }
 
-void Switchboard::fail_with_current_exception(Connection& connection) {
-  if (connection.phase == Phase::greeting && !connection.dial) {
-    // In the clear, because the caller may be a node that differs from this one over TLS.
-    Greeting refusal{.answer = Greeting::Answer::refused,
-                     .text = options_.tls ? "it uses TLS, and this node does not" : "it was not understood"};
-    Link plain(
-        std::make_unique<Channel>(Descriptor(fcntl(connection.link.channel().socket().get(), F_DUPFD_CLOEXEC, 0))), {});
-    plain.send(encode(refusal));
-    try {
-      plain.flush();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller has gone
-    }
-  }
+void Switchboard::refuse_stranger(const Connection& connection, const std::exception& error) {
+  // A check of the port's health says nothing, and is not worth a line.
+  if (connection.link.bytes_received() > 0 || is_input_error(error))
+    admission_.warn(fmt::format("refused a node at {}: {}", connection.caller, error.what()));
+  // In the clear, because the caller may be a node that differs from this one over TLS.
+  Greeting refusal{.answer = Greeting::Answer::refused,
+                   .text = options_.tls ? "it uses TLS, and this node does not" : "it was not understood"};
+  Link plain(std::make_unique<Channel>(Descriptor(fcntl(connection.link.channel().socket().get(), F_DUPFD_CLOEXEC, 0))),
+             {});
+  plain.send(encode(refusal));
   try {
-    throw;
-  } catch (const InputError& error) {
-    if (connection.dial) return give_up(connection, error.what(), LinkFailure::refused);
-    fail(connection, error.what());
-  } catch (const std::exception& error) {
-    fail(connection, error.what());
+    plain.flush();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller has gone
   }
+}
+
+void Switchboard::fail_with(Connection& connection, const std::exception& error) {
+  if (connection.phase == Phase::greeting && !connection.dial) refuse_stranger(connection, error);
+  if (connection.dial && is_input_error(error)) return give_up(connection, error.what(), LinkFailure::refused);
+  fail(connection, error.what());
 }
 
 void Switchboard::fail(Connection& connection, const std::string& cause) {

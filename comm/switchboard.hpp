@@ -5,6 +5,7 @@
 #include <list>
 #include <map>
 
+#include "comm/admission.hpp"
 #include "comm/greeting.hpp"
 #include "comm/transport.hpp"
 
@@ -37,6 +38,8 @@ class Switchboard {
     Time give_up_at;
     Time try_at;
     std::size_t tries = 0;
+    /// The latest, while the search for the coordinator's port goes on.
+    std::string refusal{};
 
     [[nodiscard]] const Endpoint& endpoint() const { return endpoints[tries % endpoints.size()]; }
   };
@@ -48,6 +51,8 @@ class Switchboard {
     Time deadline;
     /// Set on the calling side until the answer comes.
     std::optional<Dial> dial{};
+    /// On the answering side, the caller's host.
+    std::string caller{};
     Phase phase = Phase::greeting;
     std::uint64_t run = 0;
     NodeId peer = 0;
@@ -59,6 +64,8 @@ class Switchboard {
   [[nodiscard]] Greeting greeting_from(std::uint64_t run, NodeId peer) const;
   [[nodiscard]] std::unique_ptr<Channel> channel_for(Descriptor socket, Tls::Side side) const;
   [[nodiscard]] std::string own_address(const Connection& connection) const;
+  void hear_launcher();
+  void pass_on_news(const Port& port) const;
   void place_calls();
   void retry(Dial dial, const std::string& cause);
   void accept_calls();
@@ -68,13 +75,19 @@ class Switchboard {
   void establish(Connection& connection, const Greeting& greeting, NodeId peer);
   static void begin_closing(Connection& connection);
   void give_up(Connection& connection, const std::string& cause, LinkFailure failure);
-  void fail_with_current_exception(Connection& connection);
+  void refuse_stranger(const Connection& connection, const std::exception& error);
+  void fail_with(Connection& connection, const std::exception& error);
   void fail(Connection& connection, const std::string& cause);
   void check_deadlines();
   [[nodiscard]] Time next_deadline() const;
 
   TransportOptions options_;
   Log log_;
+  Admission admission_;
+  /// What the launcher has said.
+  std::string news_;
+  /// Where a coordinator last welcomed this node.
+  std::string welcomed_at_;
   std::map<std::uint64_t, Port> ports_;
   /// Why the latest runs ended.
   std::map<std::uint64_t, std::string> ended_;

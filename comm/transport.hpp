@@ -13,6 +13,9 @@
 
 namespace troupe {
 
+/// Added to a run's number, it makes a call that only asks for the run's `starting_notes`.
+inline constexpr std::uint64_t asks_for_notes = std::uint64_t{1} << 63U;
+
 /// One run's end of the network. Its functions are called on the network's thread.
 struct Port {
   std::uint64_t run = 0;
@@ -25,6 +28,8 @@ struct Port {
   std::function<void(NodeId peer, const Parcel& parcel)> on_parcel{};
   /// A link broke, fell silent or could not be made.
   std::function<void(NodeId peer, const std::string& cause, LinkFailure failure)> on_down{};
+  /// What a node that is about to join is told of the weights that the run starts from.
+  std::string starting_notes{};
 };
 
 struct TransportOptions {
@@ -35,6 +40,14 @@ struct TransportOptions {
   std::optional<Tls> tls{};
   std::string briefing{};
   Seconds failure_timeout{10};
+  /// Only processes of this user, on this machine, may be at the other end of a connection.
+  bool is_private = false;
+  /// Names the launch that this process is a rank of, if any. A rank joins only the coordinator of its own launch.
+  std::string launch{};
+  /// The coordinator is at one of several ports, and the others may be anyone's. So a refusal is not final.
+  bool searches_ports = false;
+  /// A socket on which the launcher says that a rank has ended: the coordinator's or, to the coordinator, another.
+  Descriptor launcher{};
 };
 
 /// A runtime's connections, served by one thread. Each run has links of its own. No call waits.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "comm/greeting.hpp"
 #include "core/text.hpp"
 
 namespace troupe {
@@ -29,6 +30,11 @@ void Doorkeeper::consider(NodeId newcomer, const Hello& hello) {
 }
 
 bool Doorkeeper::handle_loss(NodeId reporter, const LostPeer& lost) {
+  // The run would wait for that rank until the join timeout.
+  if (lost.peer == ended_rank && !has_assembled_) {
+    stage_.tell(coordinator_node, {Role::member},
+                StopRequest{{.reason = StopReason::failed, .detail = lost.cause + " before the run began"}});
+  }
   const Membership::Entry* entry = membership_.find(lost.peer);
   if (entry == nullptr || lost.peer == coordinator_node) return false;
   const bool had_work = entry->has_state;

@@ -65,6 +65,34 @@ TEST(Environment, OfTorchrunAndKubernetes) {
   EXPECT_THAT(refusal([] { role_in({{"RANK", "first"}, {"WORLD_SIZE", "2"}}); }), HasSubstr("RANK is \"first\""));
 }
 
+TEST(Environment, TellsLaunchesApartButNotTheirRanks) {
+  using Variables = std::map<std::string, std::string>;
+  const auto tells_apart = [](Variables variables, const std::string& name) {
+    variables[name] = "0";
+    const LaunchRole first = role_from(lookup_in(variables)).value();
+    variables[name] = "1";
+    const LaunchRole second = role_from(lookup_in(variables)).value();
+    EXPECT_EQ(first.launch == second.launch, first.spare_ports == second.spare_ports);
+    return first.launch != second.launch;
+  };
+  Variables variables = {
+      {"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "2"}, {"SLURM_STEP_NUM_NODES", "1"}, {"SLURM_JOB_ID", "7"}};
+  EXPECT_TRUE(tells_apart(variables, "SLURM_STEP_ID"));
+  EXPECT_FALSE(tells_apart(variables, "SLURM_PROCID"));
+
+  // A script that srun started makes its own ranks.
+  variables.insert({{"RANK", "0"}, {"WORLD_SIZE", "2"}, {"MASTER_ADDR", "a"}, {"MASTER_PORT", "29500"}});
+  EXPECT_TRUE(tells_apart(variables, "SLURM_STEP_ID"));
+  EXPECT_TRUE(tells_apart(variables, "TORCHELASTIC_RUN_ID"));
+
+  // Each machine's torchrun may be a step of its own, with its own id and name for the first machine.
+  variables["SLURM_STEP_NUM_TASKS"] = "1";
+  variables["TORCHELASTIC_USE_AGENT_STORE"] = "True";
+  EXPECT_TRUE(tells_apart(variables, "MASTER_PORT"));
+  for (const char* name : {"SLURM_STEP_ID", "TORCHELASTIC_RUN_ID", "MASTER_ADDR", "RANK"})
+    EXPECT_FALSE(tells_apart(variables, name)) << name;
+}
+
 TEST(Environment, OfPaddle) {
   std::map<std::string, std::string> variables = {{"PADDLE_PSERVERS_IP_PORT_LIST", "10.0.0.1:81,10.0.0.2:82"},
                                                   {"PADDLE_TRAINERS_NUM", "3"},

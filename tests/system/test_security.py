@@ -51,6 +51,8 @@ def test_only_holders_of_the_clusters_certificate_join(job, tmp_path, start, tls
     # Knowing the authority's public certificate is not enough.
     (other / "ca.pem").write_bytes((tls / "ca.pem").read_bytes())
     assert "unknown ca" in troupe("join", address, "--tls", other, status=2).stderr
+    for cause in ["wrong version number", "unknown ca", "certificate verify failed"]:
+        coordinator.wait_to_hear(f"refused a node at 127.0.0.1: TLS failed .*{cause}")
 
     nodes = [coordinator, *(start("join", address, "--tls", tls) for _ in range(2))]
     assert [node.wait() for node in nodes] == [0, 0, 0]
