@@ -81,7 +81,12 @@ void place_on_devices(const RuntimeOptions& options, MachineShare share, Placeme
   if (options.device == "cpu") {
     placement.trainers = options.trainers.value_or(std::max(available_cores() / share.processes, 1U));
   } else {
-    cards = share_of(machine_cards(options.device), share);
+    cards = machine_cards(options.device);
+    require(options.exchange == Exchange::host || cards.size() >= share.processes,
+            "NCCL needs a card for each process, but this machine's {} processes share {}; if each has been given its "
+            "own, set TROUPE_LOCAL_NODES=1",
+            share.processes, counted(cards.size(), "card"));
+    cards = share_of(cards, share);
     placement.trainers = options.trainers.value_or(cards.size());
     require(placement.trainers <= cards.size(), "each trainer needs a card, but this process has {} and {}",
             counted(placement.trainers, "trainer"), counted(cards.size(), "card"));

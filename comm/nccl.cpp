@@ -32,8 +32,15 @@ class NcclCommunicator final : public Communicator {
     std::memcpy(&id, group.data(), sizeof id);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    complete(
-        [&] { return ncclCommInitRankConfig(&handle_, static_cast<int>(ranks), id, static_cast<int>(rank), &config); });
+    try {
+      complete([&] {
+        return ncclCommInitRankConfig(&handle_, static_cast<int>(ranks), id, static_cast<int>(rank), &config);
+      });
+    } catch (const ExchangeError& error) {
+      // This is how NCCL refuses two ranks on one card, which another try would not change.
+      if (first_error_ != ncclInvalidUsage) throw;
+      throw InputError(fmt::format("NCCL refuses the group; each trainer needs a card of its own: {}", error.what()));
+    }
   }
 
   void all_reduce(void* values, std::size_t count, NumberType type, cudaStream_t stream) override {
@@ -69,7 +76,10 @@ class NcclCommunicator final : public Communicator {
     if (aborted_) throw ExchangeError("the group was given up");
     const ncclResult_t status = failure_ ? ncclInvalidUsage : call();
     if (status == ncclSuccess || status == ncclInProgress) return status == ncclSuccess;
-    if (!failure_) failure_ = describe(status);
+    if (!failure_) {
+      first_error_ = status;
+      failure_ = describe(status);
+    }
     throw ExchangeError(*failure_);
   }
 
@@ -86,6 +96,7 @@ class NcclCommunicator final : public Communicator {
   std::mutex mutex_;
   ncclComm_t handle_ = nullptr;
   std::atomic<bool> aborted_ = false;
+  ncclResult_t first_error_ = ncclSuccess;
   std::optional<std::string> failure_;
 };
 

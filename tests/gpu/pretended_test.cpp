@@ -106,5 +106,14 @@ TEST_F(Pretended, ProcessesDivideTheCards) {
   EXPECT_THAT(cards_of("cuda:3,1", {2, 3}), ElementsAre(3));
 }
 
+TEST_F(Pretended, ProcessesThatWouldShareACardAreRefusedNcclAtOnce) {
+  const auto refusal_of = [](const char* device, MachineShare share) {
+    return refusal([&] { const Runtime runtime({.device = device, .exchange = Exchange::nccl, .share = share}); });
+  };
+  EXPECT_THAT(refusal_of("cuda", {0, 5}), HasSubstr("5 processes share 4 cards"));
+  EXPECT_THAT(refusal_of("cuda:2", {1, 2}), HasSubstr("2 processes share 1 card"));
+  EXPECT_EQ(refusal_of("cuda", {3, 4}), "(it was accepted)");
+}
+
 }  // namespace
 }  // namespace troupe::test
