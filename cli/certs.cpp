@@ -61,7 +61,7 @@ void write_new(const std::filesystem::path& path, mode_t mode, const std::functi
 int certs(const Arguments& arguments) {
   const std::filesystem::path& folder = arguments.out;
   for (const char* name : {"ca.pem", "node.pem", "node.key"}) {
-    if (std::filesystem::exists(folder / name))
+    if (std::filesystem::exists(std::filesystem::symlink_status(folder / name)))
       throw InputError(fmt::format("{} already exists", (folder / name).string()));
   }
   const Key authority_key = make_key();
@@ -70,7 +70,9 @@ int certs(const Arguments& arguments) {
   const Certificate authority = make_certificate(cluster, authority_key, nullptr, authority_key);
   const Certificate node = make_certificate(cluster + " node", node_key, authority, authority_key);
 
-  std::filesystem::create_directories(folder);
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) throw InputError(fmt::format("cannot make the folder {}: {}", folder.string(), error.message()));
   write_new(folder / "ca.pem", 0644, [&](BIO* file) { return PEM_write_bio_X509(file, authority.get()); });
   write_new(folder / "node.pem", 0644, [&](BIO* file) { return PEM_write_bio_X509(file, node.get()); });
   write_new(folder / "node.key", 0600, [&](BIO* file) {

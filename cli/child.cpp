@@ -9,6 +9,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstring>
 #include <filesystem>
 #include <system_error>
 #include <thread>
@@ -55,11 +56,11 @@ Child::Child(const ChildOptions& options) : own_group_(options.own_group) {
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (options.own_group) setpgid(0, 0);
-    if (options.ignores_broken_pipes) static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+    if (!options.own_group) static_cast<void>(std::signal(SIGHUP, SIG_IGN));
     for (std::size_t stream = 0; stream < options.streams.size(); ++stream) {
       if (options.streams[stream] >= 0) dup2(options.streams[stream], static_cast<int>(stream));
     }
-    if (options.inherited >= 0) fcntl(options.inherited, F_SETFD, 0);
+    for (const int descriptor : options.inherited) fcntl(descriptor, F_SETFD, 0);
     if (getppid() == parent) execvpe(arguments[0], arguments.data(), variables.data());
     cause = errno;
     _exit(write(failure[1], &cause, sizeof cause) > 0 ? 127 : 126);
@@ -83,6 +84,7 @@ std::optional<int> Child::status() {
   if (!status_ && waitid(P_PID, static_cast<id_t>(pid_), &ended, WEXITED | WNOHANG | WNOWAIT) == 0 &&
       ended.si_pid == pid_) {
     status_ = ended.si_code == CLD_EXITED ? ended.si_status : 128 + ended.si_status;
+    if (ended.si_code != CLD_EXITED) fatal_signal_ = sigabbrev_np(ended.si_status);
   }
   return status_;
 }
@@ -91,6 +93,11 @@ std::optional<int> Child::wait_until(std::chrono::steady_clock::time_point deadl
   while (!status() && std::chrono::steady_clock::now() < deadline)
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   return status_;
+}
+
+std::string Child::ending() const {
+  const std::string text = fmt::format("ended with status {}", status_.value());
+  return fatal_signal_ == nullptr ? text : fmt::format("{} (SIG{})", text, fatal_signal_);
 }
 
 void Child::signal(int number) const {

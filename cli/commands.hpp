@@ -58,7 +58,7 @@ int report(const Arguments& arguments);
 /// What tells a launched process to use TLS, or to do without. Empty if the options say neither.
 std::map<std::string, std::string> security_variables(const RuntimeOptions& options);
 
-/// The same, and which of so many processes are servers.
+/// The same, which of so many processes are servers, and a new name for the launch.
 std::map<std::string, std::string> launch_variables(const Arguments& arguments, std::size_t processes);
 
 /// Prints a line on standard error.

@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <deque>
+#include <random>
 #include <system_error>
 #include <thread>
 
@@ -47,6 +48,8 @@ std::map<std::string, std::string> launch_variables(const Arguments& arguments, 
         fmt::format("--servers {} leaves no trainer: there must be more processes or hosts", arguments.servers));
   std::map<std::string, std::string> variables = security_variables(arguments.runtime);
   if (arguments.servers > 0) variables["TROUPE_SERVERS"] = fmt::to_string(arguments.servers);
+  std::random_device device;
+  variables["TROUPE_LAUNCH"] = fmt::format("{:08x}{:08x}", device(), device());
   return variables;
 }
 
@@ -54,6 +57,9 @@ int launch(const Arguments& arguments) {
   if (!arguments.hosts.empty()) return launch_over_ssh(arguments);
   catch_interrupts();
   const auto [listener, address] = listen_on_loopback();
+  const std::map<std::string, std::string> variables = launch_variables(arguments, arguments.processes);
+  const NewsSocket to_first;
+  const NewsSocket to_others;
   std::deque<Child> ranks;
   for (std::uint32_t rank = 0; rank < arguments.processes; ++rank) {
     ChildOptions options{.command = arguments.program,
@@ -62,19 +68,22 @@ int launch(const Arguments& arguments) {
                                          {"TROUPE_NODES", fmt::to_string(arguments.processes)},
                                          {"TROUPE_LOCAL_RANK", fmt::to_string(rank)},
                                          {"TROUPE_LOCAL_NODES", fmt::to_string(arguments.processes)},
-                                         {"TROUPE_LISTEN_FD", rank == 0 ? fmt::to_string(listener) : ""}},
-                         .inherited = rank == 0 ? listener : -1};
-    options.environment.merge(launch_variables(arguments, arguments.processes));
+                                         {"TROUPE_LISTEN_FD", rank == 0 ? fmt::to_string(listener) : ""}}};
+    options.environment.insert(variables.begin(), variables.end());
+    if (rank == 0) options.inherited.push_back(listener);
+    (rank == 0 ? to_first : to_others).pass_to(options);
     ranks.emplace_back(options);
   }
   close(listener);
-  return wait_for_ranks(
-      ranks, [] { std::this_thread::sleep_for(20ms); },
-      [&] {
-        const Interrupt interrupt = pending_interrupt();
-        if (interrupt.from_terminal) return;
-        for (const Child& rank : ranks) rank.signal(interrupt.signal);
-      });
+  const auto pass_on_interrupt = [&] {
+    const Interrupt interrupt = pending_interrupt();
+    if (interrupt.from_terminal) return;
+    for (const Child& rank : ranks) rank.signal(interrupt.signal);
+  };
+  const auto report_end = [&](std::size_t ended, const std::string& news) {
+    (ended == 0 ? to_others : to_first).post(news);
+  };
+  return wait_for_ranks(ranks, {[] { std::this_thread::sleep_for(20ms); }, pass_on_interrupt, report_end});
 }
 
 }  // namespace troupe::cli

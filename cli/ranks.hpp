@@ -7,9 +7,32 @@
 
 namespace troupe::cli {
 
+/// Tells the runtimes in child processes that a rank has ended, so that they do not wait for it. They only peek at the
+/// first message, so any number of them can share one socket.
+class NewsSocket {
+ public:
+  NewsSocket();
+  NewsSocket(const NewsSocket&) = delete;
+  NewsSocket& operator=(const NewsSocket&) = delete;
+  ~NewsSocket();
+
+  void pass_to(ChildOptions& child) const;
+  void post(const std::string& news) const;
+
+ private:
+  std::array<int, 2> ends_{};
+};
+
+/// What a launcher does while it waits.
+struct Waiting {
+  std::function<void()> pass_time;
+  /// Called once, if this process is interrupted.
+  std::function<void()> interrupt;
+  /// Rank 0 is to hear of the others' ends, and they of its.
+  std::function<void(std::size_t ended, const std::string& news)> report_end;
+};
+
 /// Waits for the processes of a cluster, and returns the coordinator's status: the run outlives its other nodes.
-/// `pass_time` is called while it waits, and `interrupt` once if this process is interrupted.
-int wait_for_ranks(std::deque<Child>& ranks, const std::function<void()>& pass_time,
-                   const std::function<void()>& interrupt);
+int wait_for_ranks(std::deque<Child>& ranks, const Waiting& waiting);
 
 }  // namespace troupe::cli

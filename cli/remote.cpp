@@ -1,15 +1,16 @@
 // Starting nodes over ssh. On each host, `troupe supervise` runs the program and watches ssh's input, which closes
-// however the launcher ends, so that nothing is left behind.
+// however the launcher ends, so that nothing is left behind. That input also carries the user's interrupt, as "!", and
+// news of other ranks, as lines.
 
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
 #include <unistd.h>
+#include <wordexp.h>
 
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <sstream>
 #include <system_error>
 
 #include "commands.hpp"
@@ -29,6 +30,30 @@ std::string shell_word(std::string_view word) {
   return text + "'";
 }
 
+/// Splits the text as a shell does, with quotes, ~ and variables, but runs nothing.
+std::vector<std::string> ssh_command(const std::string& text) {
+  wordexp_t split{};
+  std::vector<std::string> words;
+  if (wordexp(text.c_str(), &split, WRDE_NOCMD) == 0) {  // NOLINT(concurrency-mt-unsafe): there is no other thread
+    words.assign(split.we_wordv, split.we_wordv + split.we_wordc);
+    wordfree(&split);
+  }
+  if (words.empty()) {
+    throw InputError(fmt::format(
+        "--ssh \"{}\" is not one command: close every quote, and put any of |&;<>(){{}}` in single quotes", text));
+  }
+  return words;
+}
+
+/// Drops what cannot be written: the nodes go on if their output has no reader.
+void write_to(int descriptor, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t count = write(descriptor, text.data(), text.size());
+    if (count <= 0) return;
+    text.remove_prefix(static_cast<std::size_t>(count));
+  }
+}
+
 std::array<int, 2> make_pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
@@ -38,7 +63,7 @@ std::array<int, 2> make_pipe() {
 /// Copies whole lines from a pipe to one of this process's streams, behind a prefix.
 struct Relay {
   int from;
-  std::FILE* to;
+  int to;
   std::string prefix;
   std::string unfinished{};
 
@@ -49,10 +74,9 @@ struct Relay {
     if (count == 0) close(std::exchange(from, -1));
     if ((count == 0 && !unfinished.empty()) || unfinished.size() > 16 * bytes.size()) unfinished += '\n';
     for (std::size_t end = unfinished.find('\n'); end != std::string::npos; end = unfinished.find('\n')) {
-      fmt::print(to, "{}{}", prefix, unfinished.substr(0, end + 1));
+      write_to(to, prefix + unfinished.substr(0, end + 1));
       unfinished.erase(0, end + 1);
     }
-    static_cast<void>(std::fflush(to));
   }
 };
 
@@ -68,12 +92,12 @@ bool pump_all(std::vector<Relay>& relays, int wait_ms) {
   return true;
 }
 
-std::string remote_command(const Arguments& arguments, const std::vector<Host>& hosts, std::size_t rank) {
+std::string remote_command(const Arguments& arguments, const std::vector<Host>& hosts, std::size_t rank,
+                           std::map<std::string, std::string> variables) {
   const auto bracketed = [](const std::string& host) {
     return host.find(':') == std::string::npos ? host : fmt::format("[{}]", host);
   };
   const std::string coordinator = hosts[0].address.empty() ? hosts[0].name() : hosts[0].address;
-  std::map<std::string, std::string> variables = launch_variables(arguments, hosts.size());
   variables.insert({{"TROUPE_COORDINATOR", fmt::format("{}:{}", bracketed(coordinator), arguments.port)},
                     {"TROUPE_RANK", fmt::to_string(rank)},
                     {"TROUPE_NODES", fmt::to_string(hosts.size())},
@@ -96,31 +120,35 @@ int launch_over_ssh(const Arguments& arguments) {
   if (security_variables(arguments.runtime).empty()) {
     throw InputError("--hosts needs --tls DIR, with certificates from `troupe certs DIR`, or else --insecure");
   }
+  const std::vector<std::string> ssh = ssh_command(arguments.ssh);
+  const std::map<std::string, std::string> variables = launch_variables(arguments, hosts.size());
   catch_interrupts();
   std::deque<Child> ranks;
   std::vector<Relay> relays;
   std::vector<int> lifelines;
   for (std::size_t rank = 0; rank < hosts.size(); ++rank) {
-    std::istringstream words(arguments.ssh);
-    std::vector<std::string> command(std::istream_iterator<std::string>(words), {});
+    std::vector<std::string> command = ssh;
     command.insert(command.end(), {"-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=20",
-                                   hosts[rank].login, remote_command(arguments, hosts, rank)});
+                                   hosts[rank].login, remote_command(arguments, hosts, rank, variables)});
     const std::array input = make_pipe();
     const std::array output = make_pipe();
     const std::array errors = make_pipe();
     ranks.emplace_back(
         ChildOptions{.command = command, .streams = {input[0], output[1], errors[1]}, .own_group = true});
-    // This process keeps the input's reading end too, so that writing to a finished ssh raises no SIGPIPE.
-    for (const int end : {output[1], errors[1]}) close(end);
+    for (const int end : {input[0], output[1], errors[1]}) close(end);
     lifelines.push_back(input[1]);
     const std::string prefix = fmt::format("[{} {}] ", rank, hosts[rank].name());
-    relays.insert(relays.end(), {{output[0], stdout, prefix}, {errors[0], stderr, prefix}});
+    relays.insert(relays.end(), {{output[0], STDOUT_FILENO, prefix}, {errors[0], STDERR_FILENO, prefix}});
   }
-  const int status = wait_for_ranks(
-      ranks, [&] { pump_all(relays, 20); },
-      [&] {
-        for (const int lifeline : lifelines) std::ignore = write(lifeline, "!", 1);
-      });
+  const auto pass_on_interrupt = [&] {
+    for (const int lifeline : lifelines) write_to(lifeline, "!");
+  };
+  const auto report_end = [&](std::size_t ended, const std::string& news) {
+    for (std::size_t rank = 0; rank < lifelines.size(); ++rank) {
+      if ((ended == 0) != (rank == 0)) write_to(lifelines[rank], news + '\n');
+    }
+  };
+  const int status = wait_for_ranks(ranks, {[&] { pump_all(relays, 20); }, pass_on_interrupt, report_end});
   ranks.clear();
   while (pump_all(relays, 0)) {
   }
@@ -131,20 +159,33 @@ int launch_over_ssh(const Arguments& arguments) {
 int supervise(const Arguments& arguments) {
   using Clock = std::chrono::steady_clock;
   constexpr auto time_to_save = 10s;
-  Child child({.command = arguments.program,
-               .streams = {open("/dev/null", O_RDONLY | O_CLOEXEC), -1, -1},
-               .own_group = true,
-               .ignores_broken_pipes = true});
+  catch_interrupts();
+  const NewsSocket to_child;
+  ChildOptions options{
+      .command = arguments.program, .streams = {open("/dev/null", O_RDONLY | O_CLOEXEC), -1, -1}, .own_group = true};
+  to_child.pass_to(options);
+  Child child(options);
   pollfd lifeline{STDIN_FILENO, POLLIN, 0};
+  std::string news;
+  bool is_stopping = false;
+  bool has_signalled = false;
   Clock::time_point deadline = Clock::time_point::max();
   while (!child.status() && Clock::now() < deadline) {
+    // Only once: a second signal would end the child before it has saved.
+    if ((is_stopping || pending_interrupt().signal != 0) && !std::exchange(has_signalled, true)) child.signal(SIGTERM);
     if (poll(&lifeline, 1, 20) <= 0) continue;
-    // A byte is the user's Ctrl-C, and the end of the input means that the launcher has gone.
     if (char byte = 0; read(STDIN_FILENO, &byte, 1) <= 0) {
+      // The launcher has gone.
       lifeline.fd = -1;
       deadline = Clock::now() + time_to_save;
+      is_stopping = true;
+    } else if (byte == '!') {
+      is_stopping = true;
+    } else if (byte == '\n') {
+      to_child.post(std::exchange(news, {}));
+    } else {
+      news += byte;
     }
-    child.signal(SIGTERM);
   }
   return child.status().value_or(failed);
 }

@@ -2,7 +2,7 @@
 
 #include <atomic>
 #include <cstdlib>
-#include <list>
+#include <deque>
 
 #include "child.hpp"
 #include "commands.hpp"
@@ -32,8 +32,10 @@ Result wait_for_end(const Run& run, const std::function<void()>& check = [] {}) 
   }
 }
 
-int work_as_node(Runtime& runtime, const JobFile& file, bool quiet) {
+int work_as_node(Runtime& runtime, const JobFile& file, const std::filesystem::path& out, bool quiet) {
   Job job = file.job_for_joining();
+  // It tells the node which folders are its own, for the rows of tables.
+  if (!out.empty()) job.model_file = out / "model.safetensors";
   catch_interrupts();
   const Result result = wait_for_end(runtime.start(std::move(job)));
   // The coordinator reports how the run ended, but not what happened to this node alone.
@@ -88,6 +90,7 @@ int train_on_hosts(Arguments arguments) {
 }  // namespace
 
 int train(Arguments arguments) {
+  exit_on_interrupts();
   const JobFile file = JobFile::load(arguments.job, arguments.overrides);
   if (!arguments.hosts.empty()) return train_on_hosts(std::move(arguments));
   if (arguments.processes > 1) {
@@ -98,7 +101,7 @@ int train(Arguments arguments) {
   }
   arguments.runtime.briefing = file.text();
   Runtime runtime(arguments.runtime);
-  if (!runtime.is_coordinator()) return work_as_node(runtime, file, true);
+  if (!runtime.is_coordinator()) return work_as_node(runtime, file, arguments.out, true);
 
   const RunFolder folder(arguments.out, arguments.resume);
   Job job = file.job(arguments.out, arguments.resume ? folder.checkpoint_to_resume() : std::nullopt);
@@ -107,15 +110,15 @@ int train(Arguments arguments) {
   job.listeners.push_back(watch);
 
   catch_interrupts();
-  std::list<Child> children;
+  std::deque<Child> children;
   const Run run = runtime.start(job);
   while (children.size() + 1 < arguments.processes)
     children.emplace_back(local_node(arguments, children.size() + 1, runtime.address()));
   const Result result = wait_for_end(run, [&] {
-    for (Child& child : children) {
+    for (std::size_t i = 0; i < children.size() && pending_interrupt().signal == 0; ++i) {
       // The run would wait for it until the join timeout.
-      if (child.status() && !watch->started() && !run.wait_for(1s) && !watch->started())
-        throw Error("a process ended before the run began");
+      if (children[i].status() && !watch->started() && !run.wait_for(1s) && !watch->started())
+        throw Error(fmt::format("rank {} {} before the run began", i + 1, children[i].ending()));
     }
   });
   const int status = conclude(result);
@@ -129,13 +132,14 @@ int train(Arguments arguments) {
 }
 
 int join(Arguments arguments) {
+  exit_on_interrupts();
   const bool quiet = !arguments.runtime.log;
   if (!quiet) say("joining the run at " + arguments.runtime.join);
   Runtime runtime(std::move(arguments.runtime));
   const std::string text = runtime.briefing();
   if (text.empty())
     throw InputError("the coordinator is not `troupe train`, and has no job file to send; start its own program here");
-  return work_as_node(runtime, JobFile::parse(text, arguments.overrides), quiet);
+  return work_as_node(runtime, JobFile::parse(text, arguments.overrides), arguments.out, quiet);
 }
 
 }  // namespace troupe::cli
