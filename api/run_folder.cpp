@@ -5,30 +5,29 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 
+#include "api/run_files.hpp"
+#include "core/check.hpp"
 #include "storage/atomic_file.hpp"
-#include "troupe/error.hpp"
 
 namespace troupe {
 namespace {
 
 namespace fs = std::filesystem;
 
-bool has_contents(const fs::path& path) { return fs::exists(path) && !fs::is_empty(path); }
-
-/// A host's own `checkpoints` listener may write straight into the folder.
-bool has_checkpoint_files(const fs::path& folder) {
-  return std::any_of(fs::directory_iterator(folder), {},
-                     [](const fs::directory_entry& entry) { return entry.path().extension() == ".ckpt"; });
+void remove_files(const std::vector<fs::path>& files) {
+  for (const fs::path& file : files) fs::remove(file);
 }
 
-void remove_logs(const fs::path& folder) {
-  for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(folder), {})) {
-    const std::string name = file.filename().string();
-    const bool has_events = name.starts_with("events.out.tfevents.") && name.ends_with(".troupe");
-    if (has_events || name == "metrics.jsonl" || name == "report.html") fs::remove(file);
+void require_usable(const fs::path& folder, bool resume) {
+  if (const auto file = foreign_file_in(folder)) {
+    reject("{} is not a run's own, and a run writes that name: move it away, or choose another folder", file->string());
+  }
+  if (const auto trace = resume ? std::nullopt : trace_of_a_run_in(folder)) {
+    reject(
+        "{} already holds a run, or at least its {}: resume it (the command takes --resume), or choose another folder",
+        folder.string(), trace->filename().string());
   }
 }
 
@@ -37,45 +36,51 @@ void remove_logs(const fs::path& folder) {
 RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)) {
   std::error_code error;
   created_ = fs::create_directories(path_, error);
-  if (error) throw InputError(fmt::format("cannot make the folder {}: {}", path_.string(), error.message()));
-  bool holds_a_run = has_checkpoint_files(path_);
-  for (const char* name : {"checkpoints", "metrics.jsonl", "model.safetensors", "result.json"})
-    holds_a_run |= has_contents(path_ / name);
+  require(!error, "cannot make the folder {}: {}", path_.string(), error.message());
   lock_ = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  std::string problem;
-  if (!resume && holds_a_run)
-    problem = "already holds a run: resume it (the command takes --resume), or choose another folder";
-  if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) problem = "is in use by a run that is still going";
-  if (problem.empty()) return;
-  close(lock_);
-  throw InputError(fmt::format("{} {}", path_.string(), problem));
+  try {
+    const bool is_locked = flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    require(!is_locked, "{} is in use by a run that is still going", path_.string());
+    require_usable(path_, resume);
+    had_checkpoints_ = fs::exists(path_ / "checkpoints");
+  } catch (...) {
+    close(lock_);
+    throw;
+  }
 }
 
 RunFolder::~RunFolder() {
   // These remove only empty folders.
-  rmdir((path_ / "checkpoints").c_str());
+  if (!had_checkpoints_) rmdir((path_ / "checkpoints").c_str());
   if (created_) rmdir(path_.c_str());
   close(lock_);
 }
 
 std::optional<Checkpoint> RunFolder::checkpoint_to_resume() const {
+  remove_files(partial_checkpoints_in(path_));
   std::optional<Checkpoint> checkpoint = latest_checkpoint(path_);
   if (checkpoint) return checkpoint;
   for (const fs::path& best : {path_ / "checkpoints" / "best.ckpt", path_ / "best.ckpt"}) {
     if (fs::exists(best)) return Checkpoint::load(best);
   }
   if (fs::exists(path_ / "model.safetensors")) {
-    throw InputError(
-        fmt::format("{} has a model but no checkpoint to resume from; choose another folder", path_.string()));
+    const std::optional<Ending> ending = ending_in(path_);
+    const bool is_untrained = ending && ending->reason == "cancelled" && ending->steps == 0;
+    const bool has_failed = ending && (ending->reason == "failed" || ending->reason == "non_finite");
+    // Any other run would have left a checkpoint, so its checkpoints are off or removed, and the model is all there is.
+    require(is_untrained || has_failed, "{} has a model but no checkpoint to resume from; choose another folder",
+            path_.string());
+    // A model that has learnt anything stays until there is a new one.
+    if (ending->steps == 0) remove_files(weights_in(path_));
   }
-  remove_logs(path_);
+  remove_files(logs_in(path_));
   return std::nullopt;
 }
 
 void RunFolder::write(const Result& result) const {
   // Once the input is put right, the same command should work.
   if (result.stop.bad_input && result.steps == 0) {
-    remove_logs(path_);
+    remove_files(logs_in(path_));
     return;
   }
   write("result.json", to_json(result) + '\n');

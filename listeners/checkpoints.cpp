@@ -1,5 +1,6 @@
 #include "listeners/best_score.hpp"
 #include "storage/checkpoint.hpp"
+#include "storage/tables/row_folders.hpp"
 #include "troupe/listeners.hpp"
 
 namespace troupe {
@@ -7,7 +8,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class Checkpoints final : public Listener {
+void require_replaceable(const fs::path& file) {
+  require(!fs::exists(file) || fs::is_empty(file) || is_checkpoint(file),
+          "{} is not a Troupe checkpoint, and would be replaced: move it away, or use another folder", file.string());
+}
+
+class Checkpoints final : public Listener, public NamesRowFolders {
  public:
   explicit Checkpoints(CheckpointOptions options) : options_(std::move(options)) {
     require(!options_.folder.empty(), "checkpoints: there is no folder");
@@ -16,6 +22,7 @@ class Checkpoints final : public Listener {
   }
 
   [[nodiscard]] ListenerSpec spec() const override { return {.name = "checkpoints"}; }
+  [[nodiscard]] std::vector<fs::path> folders_to_write() const override { return {options_.folder / "tables"}; }
 
   void on_start(const StartEvent& event, Control& control) override {
     // A population's would bring every member to the coordinator, after nearly every round.
@@ -31,6 +38,8 @@ class Checkpoints final : public Listener {
         earlier.empty() || step_in_name(earlier.back()) <= event.step,
         "{} holds checkpoints of another run, or later ones of this run: resume from the latest, or use another folder",
         options_.folder.string());
+    for (const fs::path& file : earlier) require_replaceable(file);
+    if (!best_metric().empty()) require_replaceable(options_.folder / "best.ckpt");
   }
 
   void on_step(const StepEvent& event, Control& control) override {

@@ -13,14 +13,15 @@ namespace troupe {
 /// The folder that `JobFile::job` writes into, locked against other runs for as long as this lives.
 class TROUPE_API RunFolder {
  public:
-  /// Throws InputError if another run is using the folder or, unless `resume` is set, has left anything in it.
+  /// Throws InputError if another run is using the folder or, unless `resume` is set, has left anything in it; and if
+  /// a file that is not a run's has a name that runs write.
   RunFolder(std::filesystem::path path, bool resume);
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
   /// Takes away what it made, if the run wrote nothing.
   ~RunFolder();
 
-  /// For `Job::resume`. Of a run that was stopped before its first checkpoint, it removes the logs and gives nothing.
+  /// For `Job::resume`. Of a run that broke off before its first checkpoint, it removes the logs and gives nothing.
   [[nodiscard]] std::optional<Checkpoint> checkpoint_to_resume() const;
   /// As result.json.
   void write(const Result& result) const;
@@ -29,6 +30,7 @@ class TROUPE_API RunFolder {
  private:
   std::filesystem::path path_;
   bool created_ = false;
+  bool had_checkpoints_ = false;
   int lock_ = -1;
 };
 

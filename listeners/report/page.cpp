@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <fstream>
 #include <ranges>
 
+#include "core/check.hpp"
 #include "listeners/report/markup.hpp"
 #include "storage/atomic_file.hpp"
 #include "troupe/listeners.hpp"
@@ -158,7 +160,17 @@ std::string leaderboard_of(const Digest& digest) {
 
 }  // namespace
 
+bool is_page(const std::filesystem::path& file) {
+  // Only up to the style sheet, which may change between versions.
+  std::string opening(head.find("<style>"), '\0');
+  std::ifstream input(file, std::ios::binary);
+  input.read(opening.data(), std::ssize(opening));
+  return head.starts_with(opening.substr(0, static_cast<std::size_t>(input.gcount())));
+}
+
 void write_page(const Digest& digest, const std::filesystem::path& page) {
+  // Any other name is the host's own choice.
+  require(page.filename() != "report.html" || is_page(page), "{} is not a run's report: move it away", page.string());
   const std::string title = escaped(absolute(page).lexically_normal().parent_path().filename().string());
   AtomicFile file(page);
   file.write(fmt::format("{0}{1}<title>{2} - Troupe</title>\n<h1>{2}</h1>\n", head,
