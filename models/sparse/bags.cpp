@@ -87,8 +87,9 @@ class BagNetwork final : public LayerGraph {
     for (const Place& place : places_) {
       if (!place.has_rows) continue;
       if (place.column.type == ColumnType::keys) {
-        std::ranges::transform(batch.keys(place.column.name).keys, std::back_inserter(keys[0]),
-                               [&](std::uint64_t key) { return key ^ place.tag; });
+        const std::vector<std::uint64_t>& own = batch.keys(place.column.name).keys;
+        keys[0].insert(keys[0].end(), own.begin(), own.end());
+        for (std::uint64_t& key : std::span(keys[0]).last(own.size())) key ^= place.tag;
       } else {
         for_each_number(batch, place.column,
                         [&](std::size_t, std::uint64_t key, float) { keys[0].push_back(key ^ place.tag); });

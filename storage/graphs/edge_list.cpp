@@ -135,7 +135,7 @@ class UnnamedColumn {
   void add(const Cells& cells) {
     const bool is_whole = !cells[2].empty() && cells[2].find_first_not_of("0123456789") == npos;
     has_weights_ |= !is_whole;
-    rows_.push_back({edge_of(cells), is_whole ? parse_key(cells[2], "a node or a weight") : 0});
+    rows_.emplace_back(edge_of(cells), is_whole ? parse_key(cells[2], "a node or a weight") : 0);
   }
 
   void move_to(std::vector<Edge>& edges, const std::filesystem::path& path) {
