@@ -44,16 +44,6 @@ bool may_differ(std::string_view key, const std::vector<Category>& spellings) {
          std::ranges::count_if(spellings, [](const Category& each) { return each.rows >= 5; }) > 1;
 }
 
-std::string loose_key(std::string_view key) {
-  if (key.ends_with('.')) key.remove_suffix(1);
-  std::string loose;
-  for (std::size_t i = 0; i < key.size(); ++i) {
-    const bool joins_words = i > 0 && i + 1 < key.size() && is_letter(key[i - 1]) && is_letter(key[i + 1]);
-    if (key[i] != ' ' && !(joins_words && (key[i] == '-' || key[i] == '_'))) loose += key[i];
-  }
-  return loose;
-}
-
 }  // namespace
 
 void fit_categories(Feature& feature, const Values& values, std::span<const std::size_t> rows, char decimal_mark,
@@ -64,14 +54,15 @@ void fit_categories(Feature& feature, const Values& values, std::span<const std:
   for (std::size_t i = 0; i < counts.size(); ++i) {
     if (counts[i] == 0) continue;
     const std::string key = category_of(values.texts[i], decimal_mark);
-    by_key[key].push_back({key, std::string(values.texts[i]), counts[i]});
+    by_key[loose_key(key)].push_back({key, std::string(values.texts[i]), counts[i]});
   }
   for (auto& [key, spellings] : by_key) {
     if (may_differ(key, spellings)) {
       std::ranges::move(spellings, std::back_inserter(feature.categories));
       continue;
     }
-    Category& category = feature.categories.emplace_back(Category{.key = key});
+    Category& category =
+        feature.categories.emplace_back(Category{.key = std::ranges::max(spellings, {}, &Category::rows).key});
     for (const Category& spelling : spellings) category.rows += spelling.rows;
   }
   const bool is_small = rows.size() < 200 && feature.categories.size() <= 16;

@@ -19,7 +19,7 @@ void fit_classes(Coding& coding, std::span<const std::string_view> spellings, bo
 
 class CategoryFinder {
  public:
-  /// With `forgives`, spaces, hyphens and a last full stop may differ from the training file's.
+  /// With `forgives`, it is enough that the loose keys are equal.
   CategoryFinder(const Feature& feature, char decimal_mark, bool forgives);
 
   /// The number of its category, if it has one.

@@ -20,6 +20,20 @@ std::optional<double> parsed(std::string_view text) {
   return error == std::errc() && end == begin + text.size() ? std::optional(value) : std::nullopt;
 }
 
+std::string folded_to(uninorm_t form, std::string_view cell) {
+  if (std::ranges::all_of(cell, [](unsigned char byte) { return byte < 128; })) {
+    std::string text(cell);
+    std::ranges::transform(text, text.begin(), lower);
+    return text;
+  }
+  std::size_t size = 0;
+  const std::unique_ptr<std::uint8_t, decltype(&std::free)> text(
+      u8_casefold(reinterpret_cast<const std::uint8_t*>(cell.data()), cell.size(), nullptr, form, nullptr, &size),
+      &std::free);
+  if (!text) throw std::bad_alloc();
+  return {text.get(), text.get() + size};
+}
+
 }  // namespace
 
 bool is_word(std::string_view text, std::initializer_list<std::string_view> words) {
@@ -46,20 +60,7 @@ bool is_gap(std::string_view cell) {
                         "not available", "n.a.", "n.a", "<na>", "nat", "\\n", "(null)"});
 }
 
-std::string folded(std::string_view cell) {
-  if (std::ranges::all_of(cell, [](unsigned char byte) { return byte < 128; })) {
-    std::string text(cell);
-    std::ranges::transform(text, text.begin(), lower);
-    return text;
-  }
-  std::size_t size = 0;
-  const std::unique_ptr<std::uint8_t, decltype(&std::free)> text(
-      u8_casefold(reinterpret_cast<const std::uint8_t*>(cell.data()), cell.size(), nullptr, UNINORM_NFC, nullptr,
-                  &size),
-      &std::free);
-  if (!text) throw std::bad_alloc();
-  return {text.get(), text.get() + size};
-}
+std::string folded(std::string_view cell) { return folded_to(UNINORM_NFC, cell); }
 
 std::optional<double> number_in(std::string_view cell, char decimal_mark) {
   // Most cells need no rewriting.
@@ -101,6 +102,17 @@ std::string category_of(std::string_view cell, char decimal_mark) {
   // Longer numbers are identifiers, which a double would round together.
   const std::optional<double> number = cell.size() < 16 ? number_in(cell, decimal_mark) : std::nullopt;
   return number ? fmt::to_string(*number + 0.0) : folded(cell);
+}
+
+std::string loose_key(std::string_view key) {
+  std::string text = folded_to(UNINORM_NFKC, key);
+  if (text.size() > 1 && text.ends_with('.') && is_letter(text[text.size() - 2])) text.pop_back();
+  std::string loose;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const bool is_between_words = i > 0 && i + 1 < text.size() && is_letter(text[i - 1]) && is_letter(text[i + 1]);
+    if (!is_between_words || (text[i] != ' ' && text[i] != '-' && text[i] != '_')) loose += text[i];
+  }
+  return loose;
 }
 
 std::vector<std::string> words_in(std::string_view cell) {

@@ -39,6 +39,8 @@ bool looks_numeric(std::string_view cell);
 
 /// What identifies a category: "1.0" and "1" are one, and so are "Yes" and "yes". A missing value is "".
 std::string category_of(std::string_view cell, char decimal_mark);
+/// Of such a key: the same for "new york", "new-york", "newyork." and their full-width forms.
+std::string loose_key(std::string_view key);
 /// Its runs of letters and digits, folded.
 std::vector<std::string> words_in(std::string_view cell);
 

@@ -40,6 +40,18 @@ void take_back(Coding& coding, const Sheet& sheet, const std::set<std::size_t>& 
 
 }  // namespace
 
+void refuse_totals(const Sheet& sheet) {
+  const std::size_t last = sheet.rows() - 1;
+  std::size_t column = 0;
+  while (column < sheet.columns() && sheet.cell(last, column).empty()) ++column;
+  const std::string_view cell = sheet.cell(last, column);
+  if (column + 1 >= sheet.columns() || !is_word(cell, {"total", "total:", "totals", "grand total", "sum"})) return;
+  for (std::size_t row = 0; row < last; ++row) {
+    if (sheet.cell(row, column) == cell) return;
+  }
+  sheet.refuse(last, column, "begins a row of totals, which is no sample; remove it");
+}
+
 void take_header(Sheet& sheet, const CsvOptions& options) {
   if (sheet.rows() == 0) sheet.refuse("it has no rows");
   if (sheet.columns() < 2) sheet.refuse("it has only one column; if the separator is unusual, set `separator`");
@@ -47,6 +59,8 @@ void take_header(Sheet& sheet, const CsvOptions& options) {
   const bool uses_names = is_name(options.label) || std::ranges::any_of(options.ignore, is_name) ||
                           std::ranges::any_of(options.categories, is_name);
   sheet.take_header(options.layout.header ? *options.layout.header : uses_names || has_header(sheet));
+  if (sheet.rows() == 0) sheet.refuse("it has a header but no rows");
+  refuse_totals(sheet);
 }
 
 std::set<std::size_t> positions_of(const Sheet& sheet, const std::vector<CsvColumn>& columns) {

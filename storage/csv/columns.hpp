@@ -10,6 +10,8 @@
 
 namespace troupe::csv {
 
+/// A spreadsheet's last row may sum up the others.
+void refuse_totals(const Sheet& sheet);
 /// Takes a training file's header.
 void take_header(Sheet& sheet, const CsvOptions& options);
 std::set<std::size_t> positions_of(const Sheet& sheet, const std::vector<CsvColumn>& columns);

@@ -136,10 +136,25 @@ std::optional<double> quarter_in(std::string_view text) {
   return start_of_day({whole(year), 4}, {(3 * (text[at + 1] - '0')) - 2, 1}, {1, 1});
 }
 
+/// ISO 8601's "2024-W03", which is its Monday, or "2024-W03-7".
+std::optional<double> week_in(std::string_view text) {
+  const std::string_view year = take_while(text, is_digit);
+  if (year.size() != 4 || !take(text, {"-W", " W", "W"})) return std::nullopt;
+  const std::string_view week = take_while(text, is_digit);
+  const std::string_view day = take(text, {"-"}) ? take_while(text, is_digit) : "1";
+  if (!text.empty() || week.size() != 2 || whole(week) > 53 || day.size() != 1) return std::nullopt;
+  // The first week is the one with the fourth of January.
+  const std::chrono::sys_days fourth = std::chrono::year(whole(year)) / 1 / 4;
+  const std::chrono::sys_days monday = fourth - (std::chrono::weekday(fourth) - std::chrono::Monday);
+  return (static_cast<double>(monday.time_since_epoch().count()) + (7 * (whole(week) - 1)) + whole(day) - 1) *
+         seconds_in_a_day;
+}
+
 }  // namespace
 
 std::optional<double> date_in(std::string_view cell, bool day_first) {
   if (const std::optional<double> quarter = quarter_in(cell)) return quarter;
+  if (const std::optional<double> week = week_in(cell)) return week;
   // ISO 8601's basic form: 20240121T093000.
   if (cell.size() >= 15 && cell[8] == 'T' && std::ranges::all_of(cell.substr(0, 8), is_digit)) {
     std::string extended(cell);
@@ -173,6 +188,8 @@ bool resembles_date(std::string_view cell) {
   while (!cell.empty()) {
     if (const std::string_view digits = take_while(cell, is_digit); !digits.empty()) {
       if (digits.size() > 4 || digits.size() == 3) return false;
+      // "1988F1" is a code.
+      if (digits.size() == 4 && cell.size() > 1 && is_capital(cell[0]) && is_digit(cell[1])) return false;
       years += is_likely_year(whole(digits)) ? 1 : 0;
       small_numbers += digits.size() <= 2 ? 1 : 0;
     } else if (const std::string_view word = take_while(cell, is_letter); !word.empty()) {

@@ -146,7 +146,8 @@ bool is_meant_as_numbers(const Sheet& sheet, std::size_t column, const Survey& s
   }
   if (stray_texts <= 5) return survey.numbers > 0;
   const std::size_t codes = survey.rows_with([](std::string_view text) { return std::ranges::any_of(text, is_digit); });
-  return is_mostly_numbers && (survey.has_fractions || !survey.unit.empty() || codes * 2 < strays);
+  return is_mostly_numbers &&
+         (survey.has_fractions || !survey.unit.empty() || (codes * 2 < strays && strays * 10 < survey.known));
 }
 
 }  // namespace

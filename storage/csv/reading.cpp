@@ -61,6 +61,8 @@ Coding matched_coding(Sheet& sheet, const Coding& saved, const CsvOptions& optio
   const Label label = options.like.contains(new_labels_note) ? Label::chosen_anew : Label::saved;
   Coding coding = saved;
   match_columns(sheet, coding, options.layout.header, label);
+  if (sheet.rows() == 0) sheet.refuse("it has a header but no rows");
+  if (saved.version > 1) refuse_totals(sheet);
   require_agreement(options, saved, coding, sheet, label);
   if (label == Label::chosen_anew) choose_new_label(coding, sheet, options);
   return coding;
@@ -100,7 +102,6 @@ CsvData read(const Request& request) {
   if (!options.like.contains(begun_by_0_1_note)) refuse_stray_quotes(sheet);
   if (!saved) take_header(sheet, options);
   Coding coding = saved ? matched_coding(sheet, *saved, options) : choose_columns(sheet, options);
-  if (sheet.rows() == 0) sheet.refuse("it has a header but no rows");
   settle_marks(coding, sheet, options.layout, true);
 
   std::vector<std::size_t> rows(sheet.rows());

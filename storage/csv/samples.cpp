@@ -28,7 +28,7 @@ class Coder {
   Coder(const Table& table, const Values& values, const Feature& feature, const Coding& coding)
       : table_(table), values_(values), feature_(feature) {
     if (feature.kind != Kind::category) return;
-    const CategoryFinder finder(feature, coding.decimal_mark, coding.version > 1 && feature.rare_rows == 0);
+    const CategoryFinder finder(feature, coding.decimal_mark, coding.version > 1);
     for (const std::string_view text : values.texts) {
       std::optional<std::size_t> category = finder.find(text);
       if (!category && feature.rare_rows > 0 && !is_missing(text)) category = feature.categories.size();

@@ -29,7 +29,7 @@ std::vector<std::uint64_t> keys_of(const Values& values, const Feature& feature,
   }
   std::vector<std::uint64_t> of_text;
   for (const std::string_view text : values.texts)
-    of_text.push_back(Hash().add(category_of(text, decimal_mark)).value());
+    of_text.push_back(Hash().add(loose_key(category_of(text, decimal_mark))).value());
   for (const std::uint32_t text : values.text_of_row) keys.push_back(of_text[text]);
   return keys;
 }

@@ -45,7 +45,7 @@ TEST_F(CsvColumns, MeasurementsThatCannotBeReadAreRefusedByColumn) {
   const Cell two_units = [](int row) { return fmt::format("{} {}", row, row % 2 == 0 ? "kg" : "g"); };
   const Cell mostly_a_word = [](int row) { return row % 3 == 0 ? fmt::format("{}.1", row) : "not taken"; };
   for (const Cell& cell : {two_units, mostly_a_word, formatted("{}/80", 100), formatted("{}h 30m", 1),
-                           formatted("<{}", 1), formatted("{} janv. 2024", 1), formatted("2024-W{:02}", 1)})
+                           formatted("<{}", 1), formatted("{} janv. 2024", 1), formatted("week {} of 2024", 1)})
     EXPECT_THAT(why_not(with_column("a", cell)), HasSubstr("column 0 (\"a\")")) << cell(3);
 }
 
@@ -60,13 +60,18 @@ TEST_F(CsvColumns, ADashIsAGapAmongNumbers) {
 TEST_F(CsvColumns, FewGradesAreCategories) {
   EXPECT_EQ(width("a", [](int row) { return std::array{"0", "1", "2", "3+"}.at(row % 4); }), 4);
   EXPECT_EQ(width("a", [](int row) { return fmt::format("Ward {}", row % 5); }), 5);
+  const Cell boat = [](int row) {
+    return row % 3 == 0 ? std::string(1, "ABCDEFG"[row % 7]) : fmt::to_string(row % 17);
+  };
+  EXPECT_EQ(width("boat", boat, 600), 24);
   EXPECT_EQ(width("store_id", [](int row) { return fmt::to_string(row % 5); }), 5);
 }
 
 // The seconds are those that GNU date prints.
 TEST(CsvDates, EveryFormGivesTheSameMoment) {
-  for (const char* day : {"2024-01-21", "2024/1/21", "Jan 21, 2024", "21 January 2024", "21-Jan-24", "1/21/2024",
-                          "21.01.2024", "Sunday, January 21st, 2024", "2024-01-21 00:00:00", "1/21/24 12:00 AM"})
+  for (const char* day :
+       {"2024-01-21", "2024/1/21", "2024-W03-7", "Jan 21, 2024", "21 January 2024", "21-Jan-24", "1/21/2024",
+        "21.01.2024", "Sunday, January 21st, 2024", "2024-01-21 00:00:00", "1/21/24 12:00 AM"})
     EXPECT_EQ(csv::date_in(day, false), 1705795200) << day;
   for (const char* moment : {"2024-01-21T21:30:00Z", "2024-01-21 21:30", "2024-01-21T23:00:00.000+01:30",
                              "20240121T213000", "21/01/2024 9:30 PM", "2024-01-21 21:30:00 UTC"})
@@ -157,7 +162,9 @@ TEST_F(CsvColumns, AnUnseenCategoryGetsTheMeanAndIsNamed) {
 TEST_F(CsvColumns, ShortCodesThatDifferInCaseStayApart) {
   EXPECT_EQ(width("genotype", [](int row) { return std::array{"AA", "Aa", "aa"}.at(row % 3); }), 3);
   EXPECT_EQ(width("region", [](int row) { return std::array{"EU", "NA", ""}.at(row % 3); }), 3);
-  EXPECT_EQ(width("colour", [](int row) { return std::array{"Red", "red", "blue"}.at(row % 3); }), 2);
+  EXPECT_EQ(width("colour",
+                  [](int row) { return std::array{"Red", "red.", "\uff52ed", "sky blue", "Sky-Blue"}.at(row % 5); }),
+            2);
 }
 
 TEST_F(CsvColumns, FreeTextIsReadWhereThereIsNothingElse) {

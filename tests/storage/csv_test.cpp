@@ -61,6 +61,8 @@ TEST_F(Csv, ABadRowIsNamedByFileLineAndColumn) {
               HasSubstr("t.csv:2: column 1 begins with a quote that only a later row closes"));
   EXPECT_THAT(why_not(clean, {.label = "sort"}),
               HasSubstr("no column \"sort\"; its header begins: size, colour, kind"));
+  EXPECT_THAT(why_not("name,x,y\na,1,2\nb,2,3\nTotal,3,5\n", {.regression = true}), HasSubstr("t.csv:4: column 0"));
+  EXPECT_THAT(why_not("size,kind\n"), HasSubstr("a header but no rows"));
   EXPECT_THAT(why_not(""), HasSubstr("empty"));
 }
 
