@@ -116,7 +116,8 @@ class PngReader {
     int alpha_count = 0;
     png_get_PLTE(png_, info_, &colours, &colour_count);
     png_get_tRNS(png_, info_, &alphas, &alpha_count, nullptr);
-    require(std::ranges::max(indices) < colour_count, "the PNG is damaged: a pixel's colour is not in its palette");
+    require(std::cmp_less(std::ranges::max(indices), colour_count),
+            "the PNG is damaged: a pixel's colour is not in its palette");
     std::vector<std::array<std::uint8_t, Picture::pixel_values>> palette;
     palette.reserve(colour_count);
     for (int i = 0; i < colour_count; ++i)
