@@ -98,6 +98,4 @@ DataKeys read_image_keys(const Section& data, std::string_view format, std::stri
           .inputs = inputs};
 }
 
-DataKeys read_image_keys(const Section& data, std::string_view format) { return read_image_keys(data, format, ""); }
-
 }  // namespace troupe

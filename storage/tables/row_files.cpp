@@ -162,17 +162,6 @@ RowSource read_part(const SavedTables& saved, std::size_t part, const RowFileFin
   return joined(std::move(sources));
 }
 
-RowSource read_part(const SavedTables& saved, std::size_t part) {
-  return read_part(saved, part, [&](const RowFile& file) { return LocalRowFile{fs::path(saved.folder) / file.name}; });
-}
-
-std::optional<fs::path> missing_file(const SavedTables& saved, std::size_t part) {
-  for (const RowFile& file : saved.parts.at(part).files) {
-    if (fs::path path = fs::path(saved.folder) / file.name; !LocalRowFile{path}.has_size(file.bytes)) return path;
-  }
-  return std::nullopt;
-}
-
 void copy_row_file(const LocalRowFile& file, const fs::path& folder) {
   RowInput input(file);
   fs::create_directories(folder);

@@ -31,8 +31,6 @@ bool is_row_file_name(std::string_view name);
 RowFile write_rows(const std::filesystem::path& file, const RowSource& source, std::vector<std::uint8_t> whole);
 /// The source throws InputError, naming the file, if one is missing or damaged.
 RowSource read_part(const SavedTables& saved, std::size_t part, const RowFileFinder& find);
-RowSource read_part(const SavedTables& saved, std::size_t part);
-std::optional<std::filesystem::path> missing_file(const SavedTables& saved, std::size_t part);
 /// Copies it into the folder, under its own name.
 void copy_row_file(const LocalRowFile& file, const std::filesystem::path& folder);
 
