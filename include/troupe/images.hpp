@@ -42,8 +42,8 @@ struct ImageOptions {
   std::vector<std::string> classes{};
   /// The folders' names, or the list's labels, are numbers to learn, as under `mse`. "target" is then a dense column.
   bool regression = false;
-  /// In a regression, targets get a mean of 0 and a deviation of 1, unless all lie from -1 to 1. The model keeps the
-  /// scale, and answers in the labels' units.
+  /// In a regression, targets get a mean of 0 and a deviation of 1, unless they are already from -1 to 1 and well
+  /// spread. The model keeps the scale, and answers in the labels' units.
   bool standardize_label = true;
 };
 

@@ -24,14 +24,14 @@ Names as_noted(const Names& names) { return Labels(note_of_classes(names)).class
 
 Numbering standardized(const std::vector<double>& numbers) {
   Numbering numbering{.is_regression = true};
-  // A last sigmoid or tanh can reach such numbers, but could not reach them once they are standardized.
-  if (std::ranges::all_of(numbers, [](double number) { return std::abs(number) <= 1; })) return numbering;
   const auto count = static_cast<double>(numbers.size());
   numbering.mean = std::accumulate(numbers.begin(), numbers.end(), 0.0) / count;
   double squares = 0;
   for (const double number : numbers) squares += (number - numbering.mean) * (number - numbering.mean);
   if (std::ranges::min(numbers) < std::ranges::max(numbers)) numbering.deviation = std::sqrt(squares / count);
-  return numbering;
+  // A last sigmoid or tanh can reach small numbers, but could not once they are standardized.
+  const bool are_small = std::ranges::all_of(numbers, [](double number) { return std::abs(number) <= 1; });
+  return are_small && numbering.deviation > 0.01 ? Numbering{.is_regression = true} : numbering;
 }
 
 /// For a model that learnt numbered classes. Empty unless each folder is named by a number of its own.
