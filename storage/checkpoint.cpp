@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "core/archive.hpp"
@@ -46,8 +47,10 @@ std::uint64_t checksum(const Body& body) {
   Hash hash;
   hash.add(body.manifest).add(body.state.bytes);
   for (const Floats& tensor : body.state.tensors) hash.add(tensor.span());
-  if (!body.trainer_rows.bytes.empty()) hash.add(body.trainer_rows.bytes);
-  for (const Floats& tensor : body.trainer_rows.tensors) hash.add(tensor.span());
+  const Parcel& rows = body.trainer_rows;
+  if (rows.bytes.empty()) return hash.value();
+  hash.add(std::array{rows.bytes.size()}).add(rows.bytes).add(std::array{rows.tensors.size()});
+  for (const Floats& tensor : rows.tensors) hash.add(std::array{tensor.size()}).add(tensor.span());
   return hash.value();
 }
 

@@ -240,5 +240,23 @@ TEST_P(OneTrainerSimulation, KeepsItsOptimizerWhenServersComeAndDie) {
   });
 }
 
+TEST(RecoverySimulation, ACheckpointHasEachTrainersCommittedStepsAndNoOthers) {
+  for_each_seed(6, [](std::uint64_t seed) {
+    Job job = deciding_job(true, ParameterServer{.mode = seed % 2 == 0 ? Mode::geo : Mode::elastic, .period = 2});
+    job.listeners.clear();
+    job.validate_every = 0;
+    Trial trial(seed, job, {.trainers = 3});
+    trial.at_any_moment([&] { trial.world.cancel(); });
+    trial.world.run();
+    trial.start_coordinator();
+    trial.world.run();
+    const Checkpoint last = latest_checkpoint(trial.model_file().parent_path()).value();
+    std::uint64_t updates = 0;
+    for (const auto& [trainer, state] : CheckpointContents::of(last).replicas) updates += state.updates;
+    EXPECT_EQ(updates, 40);
+    EXPECT_EQ(CheckpointContents::of(last).replica_rows.size(), 3);
+  });
+}
+
 }  // namespace
 }  // namespace troupe::test

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,6 +15,7 @@ from safetensors.numpy import load_file
 from support import (
     BUILD,
     ENDLESS,
+    ROOT,
     address_of,
     children_of,
     events_in,
@@ -221,7 +223,9 @@ def test_servers_that_return_after_the_coordinator_was_frozen_lose_no_push(jobs,
     out = tmp_path / "out"
     job = [jobs / "click.toml", *ENDLESS, *IN_STEP, "--out", out, "--trainers=1"]
     coordinator = start("train", *job, "--listen=127.0.0.1:0", "--nodes=3", "--failure-timeout=4")
-    servers = [start("join", address, "--role=server", "--failure-timeout=4") for address in [address_of(coordinator)] * 2]
+    servers = [
+        start("join", address, "--role=server", "--failure-timeout=4") for address in [address_of(coordinator)] * 2
+    ]
     wait_for_nodes(out, 3)
     coordinator.send_signal(signal.SIGSTOP)
     for server in servers:
@@ -242,3 +246,11 @@ def test_one_trainer_resumes_with_its_optimizer(jobs, tmp_path, mode):
     train(job, tmp_path / "resumed", *options, "--set=steps=30")
     train(job, tmp_path / "resumed", *options, "--set=steps=60", "--resume")
     assert exported(tmp_path / "resumed") == exported(tmp_path / "calm")
+
+
+def test_a_checkpoint_of_0_1_has_no_trainer_and_resumes_as_it_did(tmp_path):
+    saved = shutil.copytree(ROOT / "tests/system/saved_by_0_1/elastic", tmp_path / "saved")
+    job, out = saved / "job.toml", saved / "run"
+    train(job, out, "--trainers=1", "--resume")
+    printed = troupe("predict", job, "--weights", out, "--input", saved / "lines.svm").stdout
+    np.testing.assert_allclose(np.array(printed.split(), float), np.loadtxt(saved / "after-8.txt"), atol=1e-6)
