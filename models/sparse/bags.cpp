@@ -245,7 +245,8 @@ ModelFactory sparse_linear(const Schema& schema, std::shared_ptr<const Loss> los
                            SparseLinearOptions options) {
   require(loss != nullptr, "the model has no loss");
   require_size("sparse_linear: the outputs", outputs, largest_width);
-  Bags bags{.table = {"weight", outputs},
+  const Table table{"weight", outputs};
+  Bags bags{.table = table,
             .places = key_places("sparse_linear", schema, 0),
             .size = outputs,
             .architecture = {{"preset", "sparse_linear"}, {"classes", outputs}, {"loss", loss->name()}},
@@ -264,7 +265,8 @@ ModelFactory click_model(Schema schema, ClickModelOptions options) {
   require_size("the click model's width", options.width, largest_width);
   // So that saved weights mean the same, whatever order the slots are declared in.
   std::ranges::sort(schema, {}, &Column::name);
-  Bags bags{.table = {"embedding", options.width, options.initial_range},
+  const Table table{"embedding", options.width, options.initial_range};
+  Bags bags{.table = table,
             .places = key_places("the click model", schema, options.width),
             .architecture = {{"preset", "click"},
                              {"width", options.width},
