@@ -71,7 +71,10 @@ std::optional<Checkpoint> RunFolder::checkpoint_to_resume() const {
     require(is_untrained || has_failed, "{} has a model but no checkpoint to resume from; choose another folder",
             path_.string());
     // A model that has learnt anything stays until there is a new one.
-    if (ending->steps == 0) remove_files(weights_in(path_));
+    if (ending->steps == 0) {
+      remove_files(weights_in(path_));
+      fs::remove(path_ / "result.json");
+    }
   }
   remove_files(logs_in(path_));
   return std::nullopt;

@@ -4,6 +4,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <dlfcn.h>
 #include <torch/utils.h>
 
 #include <array>
@@ -177,6 +178,12 @@ class TorchModel final : public CudaModel {
   /// Trainers are the parallelism, and a sum that is split among threads depends on their number.
   static void use_one_thread() {
     if (at::get_num_threads() != 1) at::set_num_threads(1);
+    // That does not reach OpenBLAS, which takes every core of the machine, whatever the process's quota.
+    static std::once_flag once;
+    std::call_once(once, [] {
+      if (void* set_threads = dlsym(RTLD_DEFAULT, "openblas_set_num_threads"))
+        reinterpret_cast<void (*)(int)>(set_threads)(1);
+    });
   }
 
   [[nodiscard]] TorchModule made_with(std::uint64_t seed) const {
