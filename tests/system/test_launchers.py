@@ -10,13 +10,22 @@ import sys
 import pytest
 from support import ENDLESS, TROUPE, Background, address_of, model_in, result_in, train, troupe, wait_for_nodes
 
+# As `ip link set lo up`, which not every machine has.
+HOLD_LOOPBACK_UP = """
+import fcntl, signal, socket, struct, sys
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+fcntl.ioctl(socket.socket(), SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+print("up", file=sys.stderr, flush=True)
+signal.pause()
+"""
+
 
 @pytest.fixture
 def network():
     """What to put before a command so that it has a loopback, and so ports, of this test's own."""
     if os.geteuid() != 0:
         pytest.skip("only root can make a network namespace")
-    holder = Background(["unshare", "--net", "sh", "-c", "ip link set lo up && echo up >&2 && exec sleep 3600"])
+    holder = Background(["unshare", "--net", sys.executable, "-c", HOLD_LOOPBACK_UP])
     holder.wait_to_hear("up\n")
     yield ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
     holder.end()
