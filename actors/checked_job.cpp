@@ -8,46 +8,25 @@
 #include <ranges>
 #include <set>
 
+#include "actors/feasibility.hpp"
 #include "actors/local/checks.hpp"
 #include "actors/population/checks.hpp"
 #include "actors/server/checks.hpp"
 #include "actors/server/live_tables.hpp"
+#include "actors/starting_point.hpp"
 #include "core/check.hpp"
-#include "core/description.hpp"
+#include "core/file_names.hpp"
 #include "core/hash.hpp"
 #include "core/labels.hpp"
 #include "core/tensors.hpp"
 #include "core/text.hpp"
-#include "core/vector_math.hpp"
 #include "models/population/ensemble.hpp"
-#include "storage/checkpoint.hpp"
+#include "storage/data_source.hpp"
 
 namespace troupe {
 namespace {
 
 constexpr std::uint64_t largest_batch = std::uint64_t{1} << 30U;
-
-void prepare_for_starting_point(CheckedJob& checked) {
-  Job& job = checked.job;
-  const auto prepare = [](Data& data, const Notes& notes) {
-    if (Data prepared = data ? data->prepared_for(notes) : nullptr) data = std::move(prepared);
-  };
-  if (job.resume || !job.init.empty()) {
-    Notes saved = job.resume ? CheckpointContents::of(*job.resume).notes : notes_of(job.init);
-    checked.begun_by_0_1 = job.resume && !job.resume->settings().contains("arithmetic");
-    if (checked.begun_by_0_1) saved[begun_by_0_1_note] = "true";
-    for (Data* data : {&job.train, &job.validation, &job.test}) prepare(*data, saved);
-    if (job.model) {
-      job.model = [make = job.model, saved] {
-        std::unique_ptr<Model> model = make();
-        if (model) model->prepare_for(saved);
-        return model;
-      };
-    }
-  }
-  if (!checked.begun_by_0_1) checked.shared_settings["arithmetic"] = "2";
-  if (job.train) checked.remarks = job.train->remarks();
-}
 
 void check_model(CheckedJob& checked) {
   require(checked.job.model != nullptr, "the job has no model");
@@ -121,41 +100,26 @@ void check_data(CheckedJob& checked, Split split, const std::string& key) {
     checked.shared_settings[key] = fmt::format("a stream ({})", to_text(schema));
     return;
   }
-  const Holding& holding = checked.holdings.at(index) = {.key = data->fingerprint(), .samples = {0, data->size()}};
+  Holding& holding = checked.holdings.at(index) = {.key = data->fingerprint(), .samples = {0, data->size()}};
   require(data->is_local() || holding.samples.size() > 0, "{} has no samples", key);
-  checked.shared_settings[key] = data->is_local()
-                                     ? fmt::format("local data ({})", to_text(schema))
-                                     : fmt::format("{} ({}) with fingerprint {:016x}", counted(data->size(), "sample"),
-                                                   to_text(schema), holding.key);
+  if (!data->is_local()) {
+    checked.shared_settings[key] = describe_data(*data, holding.key);
+    return;
+  }
+  // The checkpoint knows a node's position by this key.
+  if (checked.begun_by_0_1 && holding.key == data->DataSource::fingerprint()) holding.key = fingerprint_of_0_1(*data);
+  checked.shared_settings[key] = fmt::format("local data ({})", to_text(schema));
   // Each node would otherwise scale its columns and number its classes in its own way.
-  if (const Notes notes = data->notes(); data->is_local() && !notes.empty()) {
-    Hash hash;
-    for (const auto& [name, note] : notes) hash.add(name).add(note);
-    checked.shared_settings[key] +=
-        fmt::format(", whose classes and coding have the fingerprint {:016x}", hash.value());
-  }
-}
-
-/// Data that was coded apart from the rest has the right shape and the wrong meaning.
-void check_codings(const CheckedJob& checked) {
-  const Job& job = checked.job;
-  std::string source = "model.init";
-  // A model may go on to learn other classes, but not from inputs that are scaled or ordered anew.
-  Notes expected = job.train && !job.init.notes().contains("csv") ? Notes() : job.init.notes();
-  for (const auto& [key, data] :
-       {std::pair{"data.train", job.train}, {"data.validation", job.validation}, {"data.test", job.test}}) {
-    if (!data) continue;
-    Notes notes = data->notes();
-    const auto differs = [&](const char* note) {
-      return notes.contains(note) && expected.contains(note) && notes[note] != expected[note];
-    };
-    require(!differs("csv"), "{} is coded differently from {}; read it with `like` set to the notes of that", key,
-            source);
-    require(!differs("classes"), "{} has other classes than {}, or has them in another order", key, source);
-    if (!expected.empty()) continue;
-    expected = std::move(notes);
-    source = key;
-  }
+  Notes notes = data->notes();
+  std::erase_if(notes, [&](const auto& note) {
+    const std::set<std::string> of_0_1 = {"classes", "csv", "scale"};
+    return note.first == "passed_over" || note.first == "csv_split" ||
+           (checked.begun_by_0_1 && !of_0_1.contains(note.first));
+  });
+  if (notes.empty()) return;
+  Hash hash;
+  for (const auto& [name, note] : notes) hash.add(name).add(note);
+  checked.shared_settings[key] += fmt::format(", whose classes and coding have the fingerprint {:016x}", hash.value());
 }
 
 void check_optimizer(CheckedJob& checked) {
@@ -247,39 +211,6 @@ void check_listeners(CheckedJob& checked) {
   }
 }
 
-void check_starting_point(CheckedJob& checked) {
-  Job& job = checked.job;
-  Notes notes = job.train ? job.train->notes() : job.init.notes();
-  notes[model_note] = R"({"version":1})";
-  checked.noted = Weights().with_notes(notes);
-  checked.saved_settings = checked.shared_settings;
-  std::erase_if(checked.saved_settings, [](const auto& setting) {
-    const std::string& key = setting.first;
-    return key == "data.test" || key == "topology.in_flight" ||
-           (key.starts_with("tables.") && key.ends_with(".max_rows"));
-  });
-  if (!job.init.empty()) {
-    require_same_tables(job.init, checked.spec.tables);
-    if (job.init.tables()) job.init = job.init.with_tables(as_stored(job.init.tables()));
-    job.init = arranged(job.init, *checked.tensors);
-    require(all_finite(job.init.values()), "the first weights hold a non-finite value");
-    checked.saved_settings["model.init"] =
-        fmt::format("weights with fingerprint {:016x}", Hash().add(job.init.values()).value());
-  }
-  if (!job.resume) return;
-  const CheckpointContents& saved = CheckpointContents::of(*job.resume);
-  Settings expected = saved.settings;
-  // Validation data may be put right for as long as no score depends on it.
-  if (saved.progress.evaluations.empty() && job.validation)
-    expected["data.validation"] = checked.saved_settings["data.validation"];
-  const auto differs = difference(checked.saved_settings, "this job", expected, "the checkpoint");
-  require(!differs, "cannot resume from a checkpoint of another job: {}", differs.value_or(""));
-  require(saved.tensors == *checked.tensors && saved.state.slots.size() == checked.slots,
-          "cannot resume: the checkpoint has the model's tensors in another order");
-  require(saved.tables.tables == checked.spec.tables,
-          "cannot resume: the checkpoint has the model's tables in another order");
-}
-
 }  // namespace
 
 void require_at_least_zero(std::string_view key, double value) {
@@ -292,12 +223,13 @@ void add_under(Settings& settings, std::string_view prefix, const Settings& adde
 
 CheckedJob::CheckedJob(Job unchecked) : job(std::move(unchecked)) {
   prepare_for_starting_point(*this);
+  require_safetensors_name(job.model_file);
   check_model(*this);
+  prepare_for_model(*this);
   check_policies(*this);
   check_data(*this, Split::train, "data.train");
   check_data(*this, Split::validation, "data.validation");
   check_data(*this, Split::test, "data.test");
-  check_codings(*this);
   check_optimizer(*this);
   check_groups(*this);
   check_steps(*this);
@@ -306,6 +238,7 @@ CheckedJob::CheckedJob(Job unchecked) : job(std::move(unchecked)) {
   check_exchange(*this);
   check_replicas(*this);
   check_listeners(*this);
+  check_feasibility(*this);
   check_starting_point(*this);
   // A run may go on in another precision, as it may on another device.
   constexpr std::array precisions = {"float32", "tf32", "bf16"};
@@ -325,6 +258,12 @@ Weights CheckedJob::as_weights(const Floats& values, std::uint64_t step, bool be
   return weights_of(tensors, values, step)
       .with_notes_of(noted)
       .with_tables(live_tables ? view_of(live_tables, best) : nullptr);
+}
+
+std::uint64_t CheckedJob::portions_of(std::uint64_t samples) const {
+  if (spec.smallest_portion <= 1 || begun_by_0_1) return std::min(portions, samples);
+  // A batch norm needs portions of their usual size.
+  return std::clamp<std::uint64_t>(samples / (job.batch / portions), 1, portions);
 }
 
 std::map<std::string, bool> CheckedJob::reported() const {

@@ -60,6 +60,10 @@ struct CheckedJob {
   [[nodiscard]] bool scores_stream() const { return stream && !job.validation; }
   [[nodiscard]] bool has_listener(const std::string& name) const;
   [[nodiscard]] Weights as_weights(const Floats& values, std::uint64_t step, bool best = false) const;
+  /// How many portions a batch of so many samples is cut into.
+  [[nodiscard]] std::uint64_t portions_of(std::uint64_t samples) const;
+  /// The mean loss as it is reported: for standardized labels, in the units that they had.
+  [[nodiscard]] double loss_of(const Tally& tally) const { return loss_scale * tally.mean_loss(); }
   /// What evaluations report, and for each whether higher is better.
   [[nodiscard]] std::map<std::string, bool> reported() const;
   /// With those of the model's scores that it has not recorded, empty.
@@ -116,6 +120,7 @@ struct CheckedJob {
   std::vector<std::string> remarks;
   /// The run was begun by Troupe 0.1, and goes on with that release's arithmetic where it has changed since.
   bool begun_by_0_1 = false;
+  double loss_scale = 1;
   /// About settings that have no effect.
   std::vector<std::string> warnings;
   /// Has only the notes, which all of the run's weights share.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <system_error>
 
 #include "actors/population/evolution.hpp"
 #include "core/check.hpp"
@@ -79,6 +80,24 @@ ModelState fresh_state(const Node& node, std::uint64_t seed) {
   return state;
 }
 
+bool is_members_own_failure() {
+  try {
+    throw;
+  } catch (const InputError&) {
+    return false;
+  } catch (const std::bad_alloc&) {
+    return false;
+  } catch (const std::system_error&) {
+    return false;
+  } catch (...) {
+    // CUDA, cuBLAS, cuDNN, oneDNN and LibTorch each have a type of their own for it.
+    const std::string message = current_exception_message();
+    return std::ranges::none_of(
+        std::array{"out of memory", "out_of_memory", "allocate memory", "ALLOC_FAILED", "ALLOCATION_FAILED"},
+        [&](const char* words) { return message.find(words) != std::string::npos; });
+  }
+}
+
 Term Workbench::compute(const Inputs& inputs) {
   if (node_.checked.evolution && inputs.work.split == Split::train) {
     // All members meet the same random numbers, so that only their weights tell them apart.
@@ -93,9 +112,8 @@ Term Workbench::compute(const Inputs& inputs) {
 Term Workbench::contain(const Inputs& inputs, const Floats& weights, std::uint64_t random_key) {
   try {
     return compute_with(inputs, weights, random_key);
-  } catch (const InputError&) {
-    throw;
   } catch (...) {
+    if (!is_members_own_failure()) throw;
     // It may be in no state to serve the next member.
     replace_model(nullptr);
     const std::string message = current_exception_message();
@@ -151,6 +169,8 @@ Term Workbench::compute_with(const Inputs& inputs, const Floats& weights, std::u
   }
   if (work.split != Split::train) return term;
   Pass pass = pass_for(Draw::training, work.step);
+  // Alone, a sample has no statistics to be normalized by, and would give no gradient. It takes the running ones.
+  if (batch.size() < checked.spec.smallest_portion && card_ == nullptr && !checked.begun_by_0_1) pass.training = false;
   if (checked.computes_gradients) {
     term.gradient = node_.new_vector();
     term.rounding = checked.compression;

@@ -73,4 +73,8 @@ class Workbench {
 /// Which of a term's values is not finite, in the words of `NonFinite`; null if all are.
 const char* non_finite_part(const Term& term);
 
+/// Whether the exception that is being handled stops only one member of a population. Wrong input and the machine's
+/// failures, such as a lack of memory, fail the run: they must not pick its winner.
+bool is_members_own_failure();
+
 }  // namespace troupe

@@ -3,10 +3,16 @@
 #include <algorithm>
 #include <sstream>
 
+#include "actors/starting_point.hpp"
+#include "api/described_keys.hpp"
 #include "api/job_keys.hpp"
 #include "api/overrides.hpp"
 #include "core/check.hpp"
+#include "core/description.hpp"
+#include "core/labels.hpp"
+#include "models/architecture.hpp"
 #include "storage/input_file.hpp"
+#include "storage/tables/row_folders.hpp"
 #include "troupe/network.hpp"
 
 namespace troupe {
@@ -18,6 +24,27 @@ void anchor_paths(toml::table& root, const fs::path& folder) {
   for (const char* key : path_keys) {
     if (auto* path = root.at_path(key).as_string()) path->get() = (folder / path->get()).string();
   }
+}
+
+std::string text_of(const toml::table& root) {
+  std::ostringstream written;
+  written << root;
+  return written.str();
+}
+
+/// A last sigmoid or tanh says that the labels already lie in its range.
+void keep_bounded_labels(toml::table& root) {
+  const toml::array* layers = root["model"]["layers"].as_array();
+  if (layers == nullptr || layers->empty() || root["model"]["loss"] != "mse") return;
+  const std::string last = toml::node_view(layers->back())["type"].value_or("");
+  const std::string format = root["data"]["format"].value_or("");
+  if ((last == "sigmoid" || last == "tanh") && (format == "csv" || format == "tsv"))
+    root["data"].as_table()->insert("standardize_label", false);
+}
+
+/// Weights from another program have no coding, so the job's training file gives it. They answer in the file's units.
+Notes coding_for(const DataKeys& data, const Notes& saved) {
+  return saved.empty() && data.is_fitted && data.train ? data.train(note_of_scale(0, 1))->notes() : saved;
 }
 
 Data read(const Data& own, const DataKeys::Split& split, const Notes& notes) {
@@ -32,10 +59,23 @@ struct JobFile::Parsed {
     join_setting_names(root);
     for (const std::string& assignment : overrides) apply_override(root, assignment);
     anchor_paths(root, fs::current_path());
+    text = text_of(root);
+    keep_bounded_labels(root);
     keys = read_job_keys(Section(&root));
-    std::ostringstream written;
-    written << root;
-    text = written.str();
+  }
+
+  Parsed(const Parsed& job, const Notes& saved, Purpose purpose) {
+    toml::table root = toml::parse(job.text);
+    fill_data_keys(root, saved, purpose);
+    text = text_of(root);
+    const std::optional<ModelDescription> description = ModelDescription::in(saved);
+    if (description) fill_model_keys(root, *description);
+    keep_bounded_labels(root);
+    keys = read_job_keys(Section(&root), true);
+    if (keys.model || !description || description->architecture.empty()) return;
+    keys.model = [architecture = description->architecture](const Schema& schema) {
+      return network_from(architecture, schema);
+    };
   }
 
   JobKeys keys;
@@ -61,25 +101,48 @@ JobFile JobFile::with(OwnParts parts) const {
   return file;
 }
 
-Job JobFile::job_for_joining(std::optional<Notes> /*starting_notes*/) const {
-  const JobKeys& keys = parsed_->keys;
-  require(own_.train || keys.data.train, "the job has no [data]");
+JobFile JobFile::for_notes(const Notes& saved, bool trains) const {
+  JobFile file = *this;
+  file.parsed_ = std::make_shared<const Parsed>(*parsed_, saved, trains ? Purpose::training : Purpose::serving);
+  return file;
+}
+
+JobFile JobFile::for_weights(const Weights& weights) const { return for_notes(notes_of(weights), false); }
+
+bool JobFile::has_init() const { return parsed_->keys.init.has_value(); }
+
+Job JobFile::job_from(const std::optional<Notes>& saved) const {
+  const JobFile file = saved ? for_notes(*saved, true) : *this;
+  const JobKeys& keys = file.parsed_->keys;
+  require(own_.train || keys.data.train, "the job has no data.train");
   Job job = keys.job;
-  // Weights that are trained further expect their inputs as they had them.
-  const bool keeps_coding = keys.data.is_fitted && keys.init && keys.fresh.empty();
-  job.train = read(own_.train, keys.data.train, keeps_coding ? load_weights(*keys.init).notes() : Notes());
-  job.validation = read(own_.validation, keys.data.validation, job.train->notes());
-  job.test = read(own_.test, keys.data.test, job.train->notes());
-  job.model = model(job.train->schema());
+  job.starting_notes = saved;
+  job.train = read(own_.train, keys.data.train, saved.value_or(Notes()));
+  const Notes notes = notes_for_scoring(job.train, saved);
+  job.validation = read(own_.validation, keys.data.validation, notes);
+  job.test = read(own_.test, keys.data.test, notes);
+  job.model = file.model(job.train->schema());
+  return job;
+}
+
+Job JobFile::job_for_joining(std::optional<Notes> starting_notes) const {
+  const JobKeys& keys = parsed_->keys;
+  if (!starting_notes && keys.init && fs::exists(*keys.init))
+    starting_notes = notes_with_fresh_tensors(load_weights(*keys.init), keys.fresh);
+  Job job = job_from(starting_notes);
+  if (keys.init) job.listeners.push_back(first_rows_beside(*keys.init));
   return job;
 }
 
 Job JobFile::job(const fs::path& out, std::optional<Checkpoint> resume) const {
   JobKeys keys = parsed_->keys;
-  Job job = job_for_joining();
+  // On a resume, first weights that are still there are only compared with those that the run began with.
+  const Weights init = keys.init && (!resume || fs::exists(*keys.init)) ? load_weights(*keys.init) : Weights();
+  std::optional<Notes> saved = starting_notes_of({.resume = resume});
+  if (!saved && !init.empty()) saved = notes_with_fresh_tensors(init, keys.fresh);
+  Job job = job_from(saved);
   job.resume = std::move(resume);
-  if (keys.init) job.init = load_weights(*keys.init);
-  if (!keys.fresh.empty()) job.init = with_fresh_tensors(job.init, job.model, keys.fresh, job.seed);
+  job.init = init.empty() || keys.fresh.empty() ? init : with_fresh_tensors(init, job.model, keys.fresh, job.seed);
   job.listeners.push_back(nan_stop(keys.nan_stop));
   if (keys.early_stopping) job.listeners.push_back(early_stopping(*keys.early_stopping));
   if (keys.progress) job.listeners.push_back(progress_bar());
@@ -99,15 +162,14 @@ Job JobFile::job(const fs::path& out, std::optional<Checkpoint> resume) const {
 }
 
 Job JobFile::job_for_evaluating(Weights weights) const {
-  const JobKeys& keys = parsed_->keys;
+  const JobFile file = for_weights(weights);
+  const JobKeys& keys = file.parsed_->keys;
   Job job = keys.job;
   job.epochs.reset();
   job.steps = 0;
-  const bool must_fit = keys.data.is_fitted && weights.notes().empty();
-  const Notes notes = must_fit ? keys.data.train({})->notes() : weights.notes();
-  job.validation = read(own_.validation, keys.data.validation, notes);
+  job.validation = read(own_.validation, keys.data.validation, coding_for(keys.data, notes_of(weights)));
   require(job.validation != nullptr, "the job has no data.validation to evaluate on");
-  job.model = model(job.validation->schema());
+  job.model = file.model(job.validation->schema());
   job.init = std::move(weights);
   return job;
 }
@@ -129,19 +191,23 @@ std::string JobFile::text_of_replay(const Job& replayed) const {
     for (const auto& [name, value] : values) own.insert(name, value);
   }
   root.insert_or_assign("changes", std::move(changes));
-  std::ostringstream written;
-  written << root << '\n';
-  return written.str();
+  return text_of(root) + '\n';
 }
 
 Data JobFile::read_inputs(const fs::path& file, const Notes& notes) const {
-  require(parsed_->keys.data.inputs != nullptr, "the job has no [data] to tell the format of {}", file.string());
-  return parsed_->keys.data.inputs(file, notes);
+  const JobFile filled = for_notes(notes, false);
+  const DataKeys& data = filled.parsed_->keys.data;
+  require(data.inputs != nullptr, "neither the saved model nor a job's data.format says how to read {}", file.string());
+  return data.inputs(file, coding_for(data, notes));
 }
 
 ModelFactory JobFile::model(const Schema& schema) const {
-  require(own_.model || parsed_->keys.model, "the job has no [model] with layers or a preset");
-  return own_.model ? own_.model : parsed_->keys.model(schema);
+  const JobKeys& keys = parsed_->keys;
+  if (own_.model) return own_.model;
+  require(
+      keys.model != nullptr,
+      "there is no model: no job has [model] with layers or a preset, and no saved weights describe a built-in one");
+  return keys.frozen.empty() ? keys.model(schema) : frozen(keys.model(schema), keys.frozen);
 }
 
 }  // namespace troupe

@@ -157,7 +157,7 @@ void read_listeners(const Section& listeners, JobKeys& keys) {
 
 }  // namespace
 
-JobKeys read_job_keys(const Section& root) {
+JobKeys read_job_keys(const Section& root, bool has_saved_model) {
   root.allow({"seed", "epochs", "steps", "batch", "precision", "learn", "changes", "data", "validation", "model",
               "optimizer", "schedule", "topology", "tables", "listeners"});
   JobKeys keys;
@@ -183,9 +183,13 @@ JobKeys read_job_keys(const Section& root) {
 
   const Section model = root.section("model");
   const Section data = root.section("data");
-  // A host may bring the model.
-  if (std::ranges::any_of(model.keys(), [](std::string_view key) { return key != "init" && key != "fresh"; }))
+  // A host may bring the model, and so may saved weights.
+  if ((has_saved_model || model.has("init")) && !model.has("layers") && !model.has("preset")) {
+    model.allow({"layers", "preset", "loss", "init", "fresh", "frozen"});
+    model.read("frozen", keys.frozen);
+  } else if (std::ranges::any_of(model.keys(), [](std::string_view key) { return key != "fresh"; })) {
     keys.model = read_model_keys(model, data);
+  }
   model.read("init", keys.init);
   model.read("fresh", keys.fresh);
   if (model.has("fresh") && !keys.init) model.refuse("fresh", "is only for a model with an init");

@@ -21,7 +21,7 @@ struct DataKeys {
   Split test{};
   /// Samples that need no labels.
   std::function<Data(const std::filesystem::path&, const Notes&)> inputs{};
-  /// The samples depend on the notes.
+  /// Inputs cannot be read without what was fitted to the training data.
   bool is_fitted = false;
 };
 
@@ -43,6 +43,8 @@ struct JobKeys {
   std::function<ModelFactory(const Schema&)> model{};
   std::optional<std::string> init{};
   std::vector<std::string> fresh{};
+  /// For a job that takes its model from saved weights.
+  std::vector<std::string> frozen{};
 
   NanStopOptions nan_stop{};
   std::optional<EarlyStoppingOptions> early_stopping{};
@@ -68,12 +70,12 @@ inline constexpr std::array path_keys = {"data.train.inputs",
                                          "data.split",
                                          "model.init"};
 
-JobKeys read_job_keys(const Section& root);
+/// With `has_saved_model`, [model] needs neither layers nor a preset.
+JobKeys read_job_keys(const Section& root, bool has_saved_model = false);
 Topology read_topology_keys(const Section& topology);
 std::map<std::uint64_t, Hyperparameters> read_changes(const Section& changes);
 std::vector<LayerKeys> read_layer_keys(const Section& model);
 ModelFactory network_of(std::vector<LayerKeys> layers, Shape input, std::shared_ptr<const Loss> loss);
-DataKeys read_image_keys(const Section& data, std::string_view format);
 DataKeys read_image_keys(const Section& data, std::string_view format, std::string_view loss);
 CsvLayout read_csv_layout(const Section& data);
 DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t seed);

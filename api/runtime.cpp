@@ -11,6 +11,7 @@
 #include "api/devices.hpp"
 #include "api/run_state.hpp"
 #include "api/visits.hpp"
+#include "core/archive.hpp"
 #include "core/check.hpp"
 
 namespace troupe {
@@ -110,7 +111,8 @@ Run Runtime::start(Job job) {
   const std::size_t largest_letter = std::max<std::size_t>(checked.size * (checked.rule->slot_count() + 3),
                                                            summed * ((2 * std::bit_width(portions)) + 2));
   constexpr std::size_t most_floats_of_rows = std::size_t{1} << 31U;
-  stage->open(node->pool, largest_letter + (checked.tables.empty() ? 0 : most_floats_of_rows));
+  stage->open(node->pool, largest_letter + (checked.tables.empty() ? 0 : most_floats_of_rows),
+              pack(checked.job.starting_notes).bytes);
   state.stages.push_back(stage);
   return Run(std::make_shared<Run::State>(stage, node->showcase, checked.tunables));
 }
@@ -129,6 +131,15 @@ std::string Runtime::briefing() const {
   if (is_coordinator()) return state_->options.briefing;
   const std::scoped_lock lock(state_->visit_mutex);
   return ask_for_briefing(state_->visit(0));
+}
+
+std::optional<Notes> Runtime::starting_notes() const {
+  require(!is_coordinator(), "starting_notes: it is for a node that joins");
+  const std::scoped_lock lock(state_->visit_mutex);
+  const std::string text = ask_for_briefing(state_->visit(asks_for_notes | (state_->runs_started + 1)));
+  std::optional<Notes> notes;
+  unpack({.bytes = text}, notes);
+  return notes;
 }
 
 std::optional<Result> Runtime::watch(Listener& listener, const std::stop_token& stop, std::uint64_t run) const {

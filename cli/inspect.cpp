@@ -22,8 +22,17 @@ Json description(std::string_view kind, const std::vector<Tensor>& tensors, Sett
   return {{"kind", kind}, {"parameters", parameters}, {"tensors", listed}, {"settings", settings}};
 }
 
+Json parse_note(const std::string& note) {
+  constexpr int deepest = 16;
+  return Json::parse(note, [](int depth, Json::parse_event_t, const Json&) { return depth <= deepest; }, false);
+}
+
 Json of_weights(const Weights& weights, std::string_view kind = "weights", const Settings& settings = {}) {
   Json json = description(kind, weights.tensors(), settings);
+  for (const char* name : {"model", "data", "classes", "scale"}) {
+    const auto note = weights.notes().find(name);
+    if (note != weights.notes().end()) json["description"][name] = parse_note(note->second);
+  }
   if (!weights.tables()) return json;
   for (const Table& table : weights.tables()->list()) {
     const std::uint64_t rows = weights.tables()->size(table.name);
@@ -57,6 +66,18 @@ Json of_path(const fs::path& path, const std::vector<std::string>& overrides) {
   return description("job", job.model()->spec().tensors, settings);
 }
 
+/// A line for each node of the network, and for each other part.
+void print_description(Json described) {
+  const Json::json_pointer nodes("/model/architecture/network/nodes");
+  if (described.contains(nodes)) {
+    fmt::print("\n");
+    for (const Json& node : described[nodes]) fmt::print("  {}\n", node.dump());
+    described["model"]["architecture"].erase("network");
+  }
+  fmt::print("\n");
+  for (const auto& [name, note] : described.items()) fmt::print("  {:<28} {}\n", name, note.dump());
+}
+
 void print_for_people(const Json& json) {
   fmt::print("{} with {} parameters", json["kind"].get<std::string>(), json["parameters"].get<std::size_t>());
   if (json.contains("step")) fmt::print(", at step {}", json["step"].get<std::uint64_t>());
@@ -69,6 +90,7 @@ void print_for_people(const Json& json) {
     fmt::print("  {:<28} a table of {} rows of {}\n", table["name"].get<std::string>(),
                table["rows"].get<std::uint64_t>(), table["width"].get<std::size_t>());
   }
+  if (json.contains("description")) print_description(json["description"]);
   if (!json["settings"].empty()) fmt::print("\n");
   for (const auto& [key, value] : json["settings"].get<Settings>()) fmt::print("  {:<28} {}\n", key, value);
 }

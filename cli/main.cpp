@@ -7,11 +7,12 @@
 namespace troupe::cli {
 namespace {
 
-void add_job(CLI::App& command, Arguments& arguments) {
-  command.add_option("job", arguments.job, "The job file")->required()->type_name("JOB.toml");
+CLI::Option* add_job(CLI::App& command, Arguments& arguments, const std::string& help) {
+  CLI::Option* job = command.add_option("job", arguments.job, help)->type_name("JOB.toml");
   command.add_option("--set", arguments.overrides, "Change a key of the job; may be repeated")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
+  return job;
 }
 
 void add_weights(CLI::App& command, Arguments& arguments) {
@@ -114,7 +115,7 @@ CLI::Option* add_processes(CLI::App& command, Arguments& arguments) {
 
 void add_train(CLI::App& app, Arguments& arguments, int& status) {
   CLI::App& command = *app.add_subcommand("train", "Train a job");
-  add_job(command, arguments);
+  add_job(command, arguments, "The job file")->required();
   command.add_option("--out", arguments.out, "The folder for the model, result, log and checkpoints")
       ->required()
       ->type_name("DIR");
@@ -151,6 +152,8 @@ void add_node_commands(CLI::App& app, Arguments& arguments, int& status) {
       ->type_name("HOST:PORT");
   joining.add_option("--advertise", arguments.runtime.advertise, "Where they reach this one, if that differs")
       ->type_name("HOST[:PORT]");
+  joining.add_option("--out", arguments.out, "The run's folder, if this machine is to keep its tables' rows there")
+      ->type_name("DIR");
   add_compute(joining, arguments.runtime);
   add_exchange(joining, arguments);
   add_role(joining, arguments.runtime);
@@ -185,16 +188,18 @@ void add_node_commands(CLI::App& app, Arguments& arguments, int& status) {
 
 void add_model_commands(CLI::App& app, Arguments& arguments, int& status) {
   CLI::App& evaluating = *app.add_subcommand("eval", "Score weights on the job's validation data, and print JSON");
-  add_job(evaluating, arguments);
+  add_job(evaluating, arguments, "The job file; without one, give --set data.validation=FILE");
   add_weights(evaluating, arguments);
   add_compute(evaluating, arguments.runtime);
   evaluating.callback([&] { status = eval(arguments); });
 
   CLI::App& predicting =
       *app.add_subcommand("predict", "Print a line for each sample: its class, probability or values");
-  add_job(predicting, arguments);
+  add_job(predicting, arguments, "A job file, for weights that do not describe their model");
   add_weights(predicting, arguments);
-  predicting.add_option("--input", arguments.input, "Samples, in the job's data format")->required()->type_name("FILE");
+  predicting.add_option("--input", arguments.input, "Samples, in the format of the training data")
+      ->required()
+      ->type_name("FILE");
   predicting.add_flag("--raw", arguments.raw_outputs, "Print the last layer's outputs as they are");
   predicting.callback([&] { status = predict(arguments); });
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <locale>
 #include <numeric>
 
 #include "commands.hpp"
@@ -10,37 +11,33 @@
 namespace troupe::cli {
 namespace {
 
-/// Empty unless the weights are a checkpoint, or a run's folder that has one.
-Settings settings_in_training(const std::filesystem::path& weights) {
-  try {
-    if (weights.extension() == ".ckpt") return Checkpoint::load(weights).settings();
-    const auto checkpoint = is_directory(weights) ? latest_checkpoint(weights) : std::nullopt;
-    return checkpoint ? checkpoint->settings() : Settings();
-  } catch (const InputError&) {
-    // A damaged checkpoint does not spoil the model beside it.
-    return {};
-  }
+/// Without a job file, the weights' description stands for one.
+JobFile job_for(const Weights& weights, const Arguments& arguments) {
+  if (!arguments.job.empty()) return JobFile::load(arguments.job, arguments.overrides).for_weights(weights);
+  return JobFile::parse(JobFile::parse("").for_weights(weights).text(), arguments.overrides).for_weights(weights);
 }
 
-/// Weights fit any model with the same tensors, so a forgotten --set would go unnoticed.
-void warn_of_changes(const ModelFactory& model, const std::filesystem::path& weights) {
-  const Settings trained = settings_in_training(weights);
-  for (const auto& [key, value] : model()->spec().settings) {
-    const auto found = trained.find("model." + key);
-    if (found != trained.end() && found->second != value)
-      say(fmt::format("model.{} is {} in this job, but was {} in training", key, value, found->second));
-  }
+/// Other programs go by a file's name.
+void check_export_name(const Arguments& arguments) {
+  std::string extension = arguments.out.extension();
+  for (char& letter : extension) letter = std::tolower(letter, std::locale::classic());
+  const bool is_text = !arguments.table.empty();
+  const std::vector<std::string> fitting = is_text
+                                               ? std::vector<std::string>{".txt", ".vec", ".emb", ".w2v", ".word2vec"}
+                                               : std::vector<std::string>{".safetensors"};
+  if (extension.empty() || std::ranges::count(fitting, extension) > 0) return;
+  throw InputError(fmt::format("--out names a {} file, but export writes {}; end the name in {}", extension,
+                               is_text ? "word2vec's text" : "only safetensors", fmt::join(fitting, " or ")));
 }
 
 }  // namespace
 
 int eval(const Arguments& arguments) {
-  const JobFile file = JobFile::load(arguments.job, arguments.overrides);
+  const Weights weights = load_weights(arguments.weights);
   RuntimeOptions options = arguments.runtime;
   options.log = nullptr;
   Runtime runtime(options);
-  const Job job = file.job_for_evaluating(load_weights(arguments.weights));
-  warn_of_changes(job.model, arguments.weights);
+  const Job job = job_for(weights, arguments).job_for_evaluating(weights);
   const Result result = runtime.start(job).wait();
   if (!result.ok() || !result.validation) return conclude(result);
   if (runtime.is_coordinator()) fmt::print("{}\n", to_json(*result.validation));
@@ -49,13 +46,14 @@ int eval(const Arguments& arguments) {
 
 int predict(const Arguments& arguments) {
   constexpr std::uint64_t batch_size = 256;
-  const JobFile file = JobFile::load(arguments.job, arguments.overrides);
   const Weights weights = load_weights(arguments.weights);
+  const JobFile file = job_for(weights, arguments);
   const Data inputs = file.read_inputs(arguments.input, weights.notes());
   Batch batch(inputs->schema());
-  const ModelFactory model = file.model(batch.schema());
-  warn_of_changes(model, arguments.weights);
-  const Predictor predictor(model, weights);
+  for (const std::string& remark : inputs->remarks()) say(remark);
+  // Weights from another program take the names of their classes from the job's data.
+  const bool lacks_names = weights.notes().empty() && inputs->notes().contains("classes");
+  const Predictor predictor(file.model(batch.schema()), lacks_names ? weights.with_notes(inputs->notes()) : weights);
 
   for (std::uint64_t first = 0; first < inputs->size(); first += batch_size) {
     std::vector<std::uint64_t> indices(std::min(batch_size, inputs->size() - first));
@@ -63,7 +61,7 @@ int predict(const Arguments& arguments) {
     batch.reset(indices.size());
     inputs->read({.indices = indices}, batch);
     if (!arguments.raw_outputs) {
-      fmt::print("{}\n", fmt::join(predictor.answers(batch), "\n"));
+      for (const std::string& answer : predictor.answers(batch)) fmt::print("{}\n", without_formulas(answer));
       continue;
     }
     const std::vector<float> outputs = predictor.outputs(batch);
@@ -75,6 +73,7 @@ int predict(const Arguments& arguments) {
 }
 
 int export_model(const Arguments& arguments) {
+  check_export_name(arguments);
   const Weights weights = load_weights(arguments.weights);
   const std::filesystem::path source =
       is_directory(arguments.weights) ? arguments.weights / "model.safetensors" : arguments.weights;

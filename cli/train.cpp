@@ -32,8 +32,7 @@ Result wait_for_end(const Run& run, const std::function<void()>& check = [] {}) 
   }
 }
 
-int work_as_node(Runtime& runtime, const JobFile& file, const std::filesystem::path& out, bool quiet) {
-  Job job = file.job_for_joining();
+int work_as_node(Runtime& runtime, Job job, const std::filesystem::path& out, bool quiet) {
   // It tells the node which folders are its own, for the rows of tables.
   if (!out.empty()) job.model_file = out / "model.safetensors";
   catch_interrupts();
@@ -101,7 +100,12 @@ int train(Arguments arguments) {
   }
   arguments.runtime.briefing = file.text();
   Runtime runtime(arguments.runtime);
-  if (!runtime.is_coordinator()) return work_as_node(runtime, file, arguments.out, true);
+  if (!runtime.is_coordinator()) {
+    // Without saved weights to ask about, it reads its data while the coordinator does.
+    const bool starts_afresh = !arguments.resume && !file.has_init();
+    return work_as_node(runtime, file.job_for_joining(starts_afresh ? std::nullopt : runtime.starting_notes()),
+                        arguments.out, true);
+  }
 
   const RunFolder folder(arguments.out, arguments.resume);
   Job job = file.job(arguments.out, arguments.resume ? folder.checkpoint_to_resume() : std::nullopt);
@@ -139,7 +143,8 @@ int join(Arguments arguments) {
   const std::string text = runtime.briefing();
   if (text.empty())
     throw InputError("the coordinator is not `troupe train`, and has no job file to send; start its own program here");
-  return work_as_node(runtime, JobFile::parse(text, arguments.overrides), arguments.out, quiet);
+  const JobFile file = JobFile::parse(text, arguments.overrides);
+  return work_as_node(runtime, file.job_for_joining(runtime.starting_notes()), arguments.out, quiet);
 }
 
 }  // namespace troupe::cli

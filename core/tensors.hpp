@@ -13,6 +13,9 @@ std::size_t total_size(const std::vector<Tensor>& tensors);
 /// Shares the values, wherever they are.
 Weights weights_of(std::shared_ptr<const std::vector<Tensor>> tensors, const Floats& values, std::uint64_t step);
 
+/// Without the prefixes that PyTorch's DataParallel, compile and the like put into their names.
+std::vector<Tensor> without_wrappers(std::vector<Tensor> tensors);
+
 /// The weights in the order of `tensors`. Throws InputError if a name or a shape does not match.
 Weights arranged(const Weights& weights, const std::vector<Tensor>& tensors);
 

@@ -1,6 +1,6 @@
 troupe_folder(models
-  SOURCES blocks.cpp blueprint.cpp fine_tuning.cpp heads.cpp layer_graph.cpp layer_passes.cpp losses.cpp metrics.cpp
-          model.cpp row_rules.cpp rules.cpp schedules.cpp
+  SOURCES architecture.cpp blocks.cpp blueprint.cpp description.cpp fine_tuning.cpp heads.cpp host_probes.cpp
+          layer_graph.cpp layer_passes.cpp losses.cpp metrics.cpp model.cpp row_rules.cpp rules.cpp schedules.cpp
           cpu/fast.cpp cpu/grouped_convolution.cpp cpu/matrix_passes.cpp cpu/max_pooling.cpp cpu/reference.cpp
           layers/batch_norm.cpp layers/conv2d.cpp layers/elementwise.cpp layers/linear.cpp layers/neighbourhoods.cpp
           layers/pooling.cpp

@@ -82,8 +82,16 @@ using Operation = std::variant<operation::Linear, operation::Convolution, operat
 
 class MaxPooling;
 
+/// A layer's type and keys, as a job file has them.
+struct LayerSettings {
+  const char* type;
+  std::vector<std::pair<const char*, std::variant<bool, std::size_t, double>>> keys{};
+};
+
 class BuiltInLayer : public Layer {
  public:
+  /// After `build`. They are what a saved model builds the layer again from.
+  [[nodiscard]] virtual LayerSettings settings() const = 0;
   /// After `build`.
   [[nodiscard]] virtual Operation operation() const = 0;
   /// A setting "p" that may change between steps, or null.

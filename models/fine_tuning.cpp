@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "core/check.hpp"
+#include "core/description.hpp"
 #include "core/seeds.hpp"
 #include "core/tensors.hpp"
+#include "models/description.hpp"
 #include "models/layer_graph.hpp"
 
 namespace troupe {
@@ -13,6 +15,9 @@ namespace {
 bool matches(const std::string& pattern, const Tensor& tensor) {
   return fnmatch(pattern.c_str(), tensor.name.c_str(), 0) == 0;
 }
+
+/// "fc" for "fc.weight".
+std::string layer_of(const Tensor& tensor) { return tensor.name.substr(0, tensor.name.rfind('.')); }
 
 /// Throws InputError if a pattern matches none of the tensors.
 std::function<bool(const Tensor&)> matcher(std::string_view key, const std::vector<std::string>& patterns,
@@ -40,28 +45,62 @@ ModelFactory frozen(ModelFactory model, std::vector<std::string> patterns) {
   };
 }
 
+Notes notes_with_fresh_tensors(const Weights& given, const std::vector<std::string>& patterns) {
+  const std::vector<Tensor> tensors = without_wrappers(given.tensors());
+  const auto is_fresh = [&](const Tensor& tensor) {
+    return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, tensor); });
+  };
+  Notes notes = notes_of(given);
+  if (notes.empty() || tensors.empty()) return notes;
+  const std::string last_layer = layer_of(tensors.back());
+  const bool has_new_labels = std::ranges::any_of(
+      tensors, [&](const Tensor& tensor) { return layer_of(tensor) == last_layer && is_fresh(tensor); });
+  // With a fresh first layer, nothing depends on how the inputs were prepared. A table comes before any layer.
+  if (!given.tables() && is_fresh(tensors.front())) {
+    if (has_new_labels || !is_described(notes)) return {};
+    std::erase_if(notes, [](const auto& note) {
+      return note.first != model_note && note.first != "classes" && note.first != "scale";
+    });
+  }
+  if (has_new_labels) notes[new_labels_note] = "true";
+  return notes;
+}
+
 Weights with_fresh_tensors(const Weights& given, const ModelFactory& model, const std::vector<std::string>& patterns,
                            std::uint64_t seed) {
+  const Weights unwrapped(
+      std::make_shared<const std::vector<Tensor>>(without_wrappers(given.tensors())),
+      [&] { return given.values().data(); }, 0);
   const std::unique_ptr<Model> made = model();
-  const std::vector<Tensor> own = made->spec().tensors;
+  made->prepare_for(notes_of(given));
+  const ModelSpec spec = made->spec();
+  const std::vector<Tensor>& own = spec.tensors;
   std::vector<float> first(total_size(own));
   Random random = random_for(seed, Draw::first_weights);
   made->initialize(first, random);
   const Weights fresh(own, std::move(first));
-  std::vector<Tensor> all = given.tensors();
+  std::vector<Tensor> all = unwrapped.tensors();
   all.insert(all.end(), own.begin(), own.end());
   const auto is_fresh = matcher("model.fresh", patterns, all);
 
+  require_saved_layers(spec, given.notes(), [&](const std::string& layer) {
+    return std::ranges::any_of(own,
+                               [&](const Tensor& tensor) { return layer_of(tensor) == layer && !is_fresh(tensor); });
+  });
+  Notes notes = notes_with_fresh_tensors(given, patterns);
+  if (const auto saved = ModelDescription::in(notes)) notes[model_note] = describe_model(spec, saved->columns);
+
   std::vector<Tensor> tensors;
   std::vector<float> values;
-  for (const Weights* source : {&given, &fresh}) {
+  for (const Weights* source : {&unwrapped, &fresh}) {
     for (const Tensor& tensor : source->tensors()) {
       if (is_fresh(tensor) != (source == &fresh)) continue;
       tensors.push_back(tensor);
       std::ranges::copy((*source)[tensor.name], std::back_inserter(values));
     }
   }
-  return arranged(Weights(std::move(tensors), std::move(values)).with_tables(given.tables()), own);
+  return arranged(Weights(std::move(tensors), std::move(values)).with_tables(given.tables()), own)
+      .with_notes(std::move(notes));
 }
 
 }  // namespace troupe

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "core/check.hpp"
+#include "core/memory.hpp"
 #include "core/tensors.hpp"
 #include "core/text.hpp"
 #include "models/cpu/kernels.hpp"
@@ -22,6 +23,7 @@ class Relayout final : public BuiltInLayer {
     if (to_ == Layout::channels_first) std::swap(rows_, columns_);
     return {.output = input, .layout = to_};
   }
+  [[nodiscard]] LayerSettings settings() const override { return {"relayout"}; }
   [[nodiscard]] Operation operation() const override { return operation::Transpose{rows_, columns_}; }
   void forward(const LayerPass& pass) override {
     transpose(pass.samples, rows_, columns_, pass.input.data(), pass.output.data());
@@ -54,8 +56,11 @@ LayerGraph::LayerGraph(const Shape& shape, std::shared_ptr<const Loss> loss) : L
 LayerGraph::Value LayerGraph::input(const std::string& column, const Shape& shape) {
   require(element_count(shape) > 0, "the model's input shape {} is empty", to_text(shape));
   inputs_.push_back({column, ColumnType::dense, shape});
-  if (inputs_.size() == 1) return input();
-  return add_stage({.name = column, .layer = nullptr, .wiring = {}, .column = column}, {.output = shape}, {});
+  Value made = inputs_.size() == 1 ? input()
+                                   : add_stage({.name = column, .layer = nullptr, .wiring = {}, .column = column},
+                                               {.output = shape}, {});
+  architecture_.add_input(column, made);
+  return made;
 }
 
 LayerGraph::Value LayerGraph::add(const std::string& name, const LayerFactory& make_layer, Value input) {
@@ -64,11 +69,17 @@ LayerGraph::Value LayerGraph::add(const std::string& name, const LayerFactory& m
     require(layer != nullptr, "there is no layer");
     const LayerSpec built = layer->build(input.shape);
     require(element_count(built.output) > 0, "its output shape {} is empty", to_text(built.output));
+    const std::size_t weights = total_size(built.tensors);
+    require_memory(fmt::format("its {} and output of {}", counted(weights, "weight"), to_text(built.output)),
+                   static_cast<double>(sizeof(float) * (weights + element_count(built.output))));
     spec_.settings[fmt::format("layers[{}]", name)] = fmt::format("{} -> {}", built.description, to_text(built.output));
     auto* built_in = dynamic_cast<BuiltInLayer*>(layer.get());
     if (double* value = built_in != nullptr ? built_in->tunable() : nullptr)
       tunables_.push_back({fmt::format("model.layers[{}].p", name), value, *value});
-    return add_stage({name, std::move(layer), {}}, built, in_layout(std::move(input), built.layout));
+    Value made = add_stage({name, std::move(layer), {}}, built, in_layout(input, built.layout));
+    stages_.back().input_size = element_count(input.shape);
+    architecture_.add_layer(name, *stages_.back().layer, built, input, made);
+    return made;
   } catch (const InputError& error) {
     reject("model.layers[{}]: {}", name, error.what());
   }
@@ -76,8 +87,10 @@ LayerGraph::Value LayerGraph::add(const std::string& name, const LayerFactory& m
 
 LayerGraph::Value LayerGraph::sum(const Value& left, Value right) {
   require(left.shape == right.shape, "the model adds shapes {} and {}", to_text(left.shape), to_text(right.shape));
-  return add_stage({"sum", nullptr, {.addend = in_layout(std::move(right), left.layout).index}},
-                   {.output = left.shape, .layout = Layout::any}, left);
+  Value made = add_stage({"sum", nullptr, {.addend = in_layout(right, left.layout).index}},
+                         {.output = left.shape, .layout = Layout::any}, left);
+  architecture_.add_join("sum", {left, std::move(right)}, made);
+  return made;
 }
 
 LayerGraph::Value LayerGraph::concat(std::vector<Value> parts) {
@@ -94,11 +107,15 @@ LayerGraph::Value LayerGraph::concat(std::vector<Value> parts) {
     (joined = part.shape)[0] += before;
     stage.parts.push_back({in_layout(part, Layout::channels_last).index, {before, joined[0]}});
   }
-  return add_stage(std::move(stage), {.output = joined, .layout = Layout::channels_last}, {});
+  Value made = add_stage(std::move(stage), {.output = joined, .layout = Layout::channels_last}, {});
+  architecture_.add_join("concat", parts, made);
+  return made;
 }
 
 void LayerGraph::output(Value value, OutputOptions options) {
-  const Head& head = heads_.emplace_back(in_layout(std::move(value), Layout::channels_first), std::move(options));
+  const Head& head = heads_.emplace_back(in_layout(value, Layout::channels_first), std::move(options));
+  architecture_.add_output(value, head.options());
+  spec_.architecture = architecture_.text();
   std::string& losses = spec_.settings[head.options().auxiliary ? "auxiliary_loss" : "loss"];
   losses += (losses.empty() ? "" : " + ") + head.description();
   if (head.options().auxiliary) return;
@@ -170,6 +187,25 @@ LayerGraph::Value LayerGraph::in_layout(Value value, Layout wanted) {
   auto relayout = std::make_unique<Relayout>(wanted);
   const LayerSpec built = relayout->build(shape);
   return add_stage({"relayout", std::move(relayout), {}}, built, value);
+}
+
+ModelSpec LayerGraph::spec() const {
+  ModelSpec spec = spec_;
+  for (const Stage& stage : stages_) {
+    const auto* built_in = dynamic_cast<const BuiltInLayer*>(stage.layer.get());
+    if (built_in == nullptr || stage.is_frozen) continue;
+    const Operation operation = built_in->operation();
+    const auto* norm = std::get_if<operation::BatchNorm>(&operation);
+    if (norm != nullptr && norm->channels == stage.wiring.output_size) spec.smallest_portion = 2;
+  }
+  return spec;
+}
+
+std::pair<std::string, std::size_t> LayerGraph::widest_layer() const {
+  const auto widest =
+      std::ranges::max_element(stages_, {}, [](const Stage& stage) { return stage.wiring.output_size; });
+  if (widest == stages_.end()) return {};
+  return {widest->name, widest->wiring.output_size};
 }
 
 Hyperparameters LayerGraph::tunables() const {

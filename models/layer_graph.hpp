@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/aligned.hpp"
+#include "models/architecture.hpp"
 #include "models/blueprint.hpp"
 #include "models/heads.hpp"
 
@@ -36,7 +37,15 @@ class LayerGraph : public Model, public Network {
   /// Of what `predict` gave, summed over the batch.
   double loss_of(std::span<const float> outputs, const Batch& batch);
 
-  [[nodiscard]] ModelSpec spec() const override { return spec_; }
+  /// The name of the layer with the most outputs for a sample, and their number.
+  [[nodiscard]] std::pair<std::string, std::size_t> widest_layer() const;
+  /// Whether any layer or loss is not a built-in one.
+  [[nodiscard]] bool has_host_parts() const;
+  /// For each layer and loss of a host's own, by key, sums of what it makes of fixed random numbers. They tell one
+  /// whose settings have changed, which nothing else would. The losses get `batch`. It is in host_probes.cpp.
+  [[nodiscard]] std::map<std::string, std::vector<double>> probe_host_parts(const Batch& batch);
+
+  [[nodiscard]] ModelSpec spec() const override;
   void check(const Schema& schema) const override;
   void initialize(std::span<float> weights, Random& random) const override;
   void update_state(std::span<float> weights, std::span<const double> statistics) const override;
@@ -71,6 +80,8 @@ class LayerGraph : public Model, public Network {
     std::vector<Part> parts{};
     std::string column{};
     Range tensors{};
+    /// Of a layer, for one sample.
+    std::size_t input_size = 0;
     bool is_frozen = false;
     /// No output but an auxiliary one depends on it.
     bool is_auxiliary = true;
@@ -108,6 +119,7 @@ class LayerGraph : public Model, public Network {
   Schema inputs_;
   std::shared_ptr<const Loss> loss_;
   ModelSpec spec_;
+  ArchitectureWriter architecture_;
   std::vector<Stage> stages_;
   std::vector<Head> heads_;
   std::size_t output_width_ = 0;

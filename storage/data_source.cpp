@@ -1,8 +1,9 @@
+#include "storage/data_source.hpp"
+
 #include <algorithm>
 
 #include "core/check.hpp"
 #include "core/hash.hpp"
-#include "troupe/data.hpp"
 
 namespace troupe {
 namespace {
@@ -28,24 +29,48 @@ class LocalData final : public DataSource {
   Data data_;
 };
 
-}  // namespace
+constexpr std::uint64_t hashed_at_once = 64;
 
-std::uint64_t DataSource::fingerprint() const {
-  std::vector<std::uint64_t> indices(std::min<std::uint64_t>(size(), 64));
-  if (indices.empty()) return 0;
-  for (std::size_t i = 0; i < indices.size(); ++i) indices[i] = i * (size() / indices.size());
-  Batch batch(schema(), indices.size());
-  read({.indices = indices}, batch);
+/// Those from `first` on, of `count` samples that lie at even distances.
+Batch spaced_samples(const DataSource& data, std::uint64_t count, std::uint64_t first, std::uint64_t most) {
+  std::vector<std::uint64_t> indices(std::min(most, count - first));
+  for (std::size_t i = 0; i < indices.size(); ++i) indices[i] = (first + i) * (data.size() / count);
+  Batch batch(data.schema(), indices.size());
+  if (!indices.empty()) data.read({.indices = indices}, batch);
+  return batch;
+}
 
+std::uint64_t hash_of_samples(const DataSource& data, std::uint64_t most) {
+  const std::uint64_t count = std::min(data.size(), most);
+  if (count == 0) return 0;
   Hash hash;
-  for (const Column& column : batch.schema()) {
-    if (column.type == ColumnType::dense) hash.add(batch.dense(column.name));
-    if (column.type == ColumnType::integer) hash.add(batch.integers(column.name));
-    if (column.type != ColumnType::keys) continue;
-    for (std::size_t row = 0; row < batch.size(); ++row) hash.add(batch.keys(column.name, row));
-    hash.add(batch.keys(column.name).values);
+  for (std::uint64_t first = 0; first < count; first += hashed_at_once) {
+    Batch batch = spaced_samples(data, count, first, hashed_at_once);
+    for (const Column& column : batch.schema()) {
+      if (column.type == ColumnType::dense) hash.add(batch.dense(column.name));
+      if (column.type == ColumnType::integer) hash.add(batch.integers(column.name));
+      if (column.type != ColumnType::keys) continue;
+      for (std::size_t row = 0; row < batch.size(); ++row) hash.add(batch.keys(column.name, row));
+      hash.add(batch.keys(column.name).values);
+    }
   }
   return hash.value();
+}
+
+}  // namespace
+
+Batch some_samples(const DataSource& data, std::uint64_t most) {
+  return spaced_samples(data, std::min(data.size(), most), 0, most);
+}
+
+std::uint64_t fingerprint_of_0_1(const DataSource& data) { return hash_of_samples(data, hashed_at_once); }
+
+std::uint64_t DataSource::fingerprint() const {
+  constexpr std::uint64_t most_samples = 1U << 20U;
+  constexpr std::uint64_t most_numbers = 1U << 28U;
+  std::uint64_t numbers = 1;
+  for (const Column& column : schema()) numbers += element_count(column.shape);
+  return hash_of_samples(*this, std::clamp(most_numbers / numbers, hashed_at_once, most_samples));
 }
 
 Data episodes(std::uint64_t count) {

@@ -103,7 +103,7 @@ Assignment whole_step(const CheckedJob& checked, std::uint64_t step) {
   const std::uint64_t begin = (step - 1) % steps_in_an_epoch(checked) * checked.job.batch;
   const std::uint64_t end = begin + checked.job.batch;
   const Range samples{begin, checked.job.train ? std::min(end, checked.holdings[0].samples.end) : end};
-  const Range portions{0, std::min(checked.portions, samples.size())};
+  const Range portions{0, checked.portions_of(samples.size())};
   return {Split::train, step, (step - 1) / steps_in_an_epoch(checked), samples, portions, portions, portions.size()};
 }
 
@@ -188,7 +188,7 @@ Deal Dealer::step(std::uint64_t step, const DataPosition& position) {
   } else {
     const std::uint64_t begin = unused(membership_.entries().front(), position)[0].begin;
     pattern.samples = {begin, after.used[0] = begin + size};
-    pattern.portions = checked_.evolution ? checked_.evolution->members : std::min(checked_.portions, size);
+    pattern.portions = checked_.evolution ? checked_.evolution->members : checked_.portions_of(size);
     deal = deal_shared(pattern);
   }
   deal.samples = size;

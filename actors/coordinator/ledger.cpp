@@ -61,7 +61,7 @@ StepEvent Ledger::record_step(TakenStep step) {
   event.records = loss.records;
   event.step = ++progress_.step;
   event.epoch = progress_.data.epoch + 1;
-  event.loss = loss.weight == 0 ? loss.loss : loss.mean_loss();
+  event.loss = loss.weight == 0 ? loss.loss : checked_.loss_of(loss);
   if (event.skipped) {
     event.skipped->in_a_row = ++progress_.skipped_in_a_row;
     ++progress_.skipped_steps;
@@ -85,14 +85,6 @@ StepEvent Ledger::record_step(TakenStep step) {
   move_to(std::move(step.after));
   make_scheduled_changes();
   return std::move(event);
-}
-
-std::uint64_t Ledger::record_setback(const Progress& earlier) {
-  const std::uint64_t lost = progress_.updates - earlier.updates;
-  progress_.lost_updates += lost;
-  progress_.evaluation_due |= lost > 0 && is_evaluated();
-  if (progress_.best && (!earlier.best || earlier.best->step != progress_.best->step)) progress_.best.reset();
-  return lost;
 }
 
 void Ledger::move_to(DataPosition position) {
@@ -119,7 +111,7 @@ ValidationEvent Ledger::record_evaluation(Scores scores) {
   const Tally trained = std::exchange(progress_.loss_since_evaluation, {});
   progress_.evaluations.push_back({.step = progress_.step,
                                    .epoch = progress_.data.epoch,
-                                   .train_loss = trained.mean_loss(),
+                                   .train_loss = checked_.loss_of(trained),
                                    .validation = std::move(scores),
                                    .records = checked_.all_records(trained.records),
                                    .member = progress_.leader});
@@ -128,7 +120,8 @@ ValidationEvent Ledger::record_evaluation(Scores scores) {
 
 std::optional<EpochEvent> Ledger::take_epoch() {
   if (progress_.epochs_announced == progress_.data.epoch) return std::nullopt;
-  return EpochEvent{++progress_.epochs_announced, progress_.step, std::exchange(progress_.epoch_loss, {}).mean_loss()};
+  return EpochEvent{++progress_.epochs_announced, progress_.step,
+                    checked_.loss_of(std::exchange(progress_.epoch_loss, {}))};
 }
 
 void Ledger::record_verdict(const Verdict& verdict) {
@@ -148,14 +141,16 @@ bool Ledger::is_evaluated() const {
 
 std::optional<Stop> Ledger::limit_reached() const {
   const Job& job = checked_.job;
-  if (job.epochs && progress_.data.epoch >= *job.epochs) return Stop{.detail = counted(progress_.data.epoch, "epoch")};
-  if (job.steps && progress_.step >= *job.steps) return Stop{.detail = counted(progress_.step, "step")};
-  return std::nullopt;
+  const bool has_all_epochs = job.epochs && progress_.data.epoch >= *job.epochs;
+  if (!has_all_epochs && (!job.steps || progress_.step < *job.steps)) return std::nullopt;
+  if (progress_.samples == 0 && progress_.skipped_steps > 0)
+    return Stop{StopReason::non_finite, "every step was skipped, so the model is untrained"};
+  return Stop{.detail = has_all_epochs ? counted(progress_.data.epoch, "epoch") : counted(progress_.step, "step")};
 }
 
 Scores scores_of(const CheckedJob& checked, const Tally& scored) {
   const bool has_values = scored.samples > 0;
-  Scores scores{.samples = scored.samples, .values = {{"loss", scored.mean_loss()}}};
+  Scores scores{.samples = scored.samples, .values = {{"loss", checked.loss_of(scored)}}};
   if (!checked.job.validation && !checked.stream && !has_values) return {};
   // Sums that are missing, because nothing was scored, count as zeros.
   std::vector<double> sums = scored.sums;

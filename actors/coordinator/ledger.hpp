@@ -58,8 +58,6 @@ class Ledger {
   void record_replicas(LocalProgress local) { progress_.local = std::move(local); }
   void record_servers(std::uint32_t count) { progress_.servers = count; }
   void record_repeats(std::uint64_t steps) { progress_.repeated_steps += steps; }
-  /// Some shards have returned to an earlier progress. Returns the updates that they have lost.
-  std::uint64_t record_setback(const Progress& earlier);
   /// A node's local data has come or gone. What is still away when an epoch ends counts as lost.
   void record_arrival(const Holding& data) { away_.erase(data.key); }
   void record_departure(const Holding& data);

@@ -59,14 +59,13 @@ class Coach final : public Actor {
   [[nodiscard]] WorkerId worker() const { return {ThreadRole::trainer, id().index}; }
   static std::string name_of(const Lap& lap) { return fmt::format("member {}", lap.leg.stretch.member); }
 
-  /// Wrong input and a call that never returns are the run's failures, and all else is the member's.
+  /// A call that never returns is the run's failure.
   void run(std::function<void(Lap&)> task) {
     const auto work = [lap = lap_, task = std::move(task)] {
       try {
         task(*lap);
-      } catch (const InputError&) {
-        throw;
       } catch (...) {
+        if (!is_members_own_failure()) throw;
         const std::uint64_t step = std::max(lap->work.step, lap->leg.steps.begin + 1);
         lap->report.failure = {
             StopReason::failed,

@@ -32,6 +32,9 @@ class PopulationCoordinator final : public Coordinator {
         saved_spots_.insert(spot);
       }
     }
+    // Only this node has the weights of model.init, so the others borrow them.
+    if (checked().saved_settings.contains("model.init") && ledger().progress().step == 0)
+      registry_.install({}, {first.state});
     ranked_ = standings_of(checked(), pedigree_.members);
     begin_with(std::move(first.state));
   }

@@ -101,7 +101,9 @@ void Registry::tell_leg(std::uint64_t number, const Out& out) const {
                   .keeps = route.to != route.from,
                   .seat = seat.index,
                   .trainer = seat.trainer,
-                  .from = route.from.branch == 0 ? Whereabouts{} : whereabouts(states_.at(route.from), seat.node),
+                  .from = route.from.branch == 0 && !states_.contains(route.from)
+                              ? Whereabouts{}
+                              : whereabouts(states_.at(route.from), seat.node),
                   .stretch = pedigree_.branches.at(route.to.branch).stretch,
                   .steps = route.steps,
                   .total_steps = total_steps_of(checked, checked.holdings[0].samples.size()),
@@ -181,7 +183,8 @@ bool Registry::bring(Spot spot, NodeId node) {
 }
 
 void Registry::keep_only(const std::set<Spot>& needed) {
-  std::set<Spot> kept;
+  // The root, if there is one, is the weights that all members start from.
+  std::set<Spot> kept = {Spot{}};
   Retain retain;
   for (const Spot spot : needed) kept.insert(is_held(spot) ? spot : way_to(spot).from);
   for (const auto& [number, out] : legs_) {

@@ -97,7 +97,7 @@ void Round::enter(std::uint32_t member, TakenRound& taken) {
   entrant.at = heat.route->to;
   entrant.evaluation = {steps_.end,
                         taken.epoch,
-                        entrant.interval_loss.mean_loss(),
+                        checked_.loss_of(entrant.interval_loss),
                         std::move(heat.report->validation),
                         checked_.all_records(entrant.interval_loss.records),
                         member};
@@ -144,11 +144,11 @@ StepEvent Round::event_of(std::uint32_t member, std::uint64_t index) {
   entrant.skipped_in_a_row = step.fault ? entrant.skipped_in_a_row + 1 : 0;
   step.fault ? void(step.fault->in_a_row = entrant.skipped_in_a_row) : void(entrant.epoch_loss += step.training);
   if (number % epoch_steps == 0)
-    epoch_ = {number / epoch_steps, number, std::exchange(entrant.epoch_loss, {}).mean_loss(), member};
+    epoch_ = {number / epoch_steps, number, checked_.loss_of(std::exchange(entrant.epoch_loss, {})), member};
   return {.step = number,
           .epoch = ((number - 1) / epoch_steps) + 1,
           .samples = step.training.samples,
-          .loss = step.training.weight == 0 ? step.training.loss : step.training.mean_loss(),
+          .loss = step.training.weight == 0 ? step.training.loss : checked_.loss_of(step.training),
           .lr = step.lr,
           .skipped = std::move(step.fault),
           .compute_seconds = step_seconds_,

@@ -31,12 +31,16 @@ void LiveStage::spawn(ActorId id, std::shared_ptr<Actor> actor) {
   actors_[id] = std::move(actor);
 }
 
-void LiveStage::open(FloatPool pool, std::size_t largest_letter) {
+void LiveStage::open(FloatPool pool, std::size_t largest_letter, std::string starting_notes) {
   constexpr std::size_t most_message_bytes = 256U << 20U;
   // Until every actor has its first message, no other can be sent.
   const std::scoped_lock lock(mailboxes_mutex_);
   if (facilities_.transport != nullptr) {
-    open_port({.run = run_, .node = node_, .limits = {most_message_bytes, largest_letter}, .pool = std::move(pool)});
+    open_port({.run = run_,
+               .node = node_,
+               .limits = {most_message_bytes, largest_letter},
+               .pool = std::move(pool),
+               .starting_notes = std::move(starting_notes)});
   }
   for (const auto& [id, actor] : actors_) {
     ActorSystem::send(mailboxes_.at(id), {node_, Continuation{[starting = actor.get()] { starting->start(); }}});

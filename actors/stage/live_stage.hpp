@@ -31,7 +31,7 @@ class LiveStage final : public Stage, public std::enable_shared_from_this<LiveSt
   // For the host's threads.
 
   /// Starts the actors that have been spawned. `largest_letter` is in floats.
-  void open(FloatPool pool, std::size_t largest_letter);
+  void open(FloatPool pool, std::size_t largest_letter, std::string starting_notes);
   /// Does nothing once the run is over.
   void post(ActorId to, Envelope envelope) override;
   /// The result, once the run's threads have ended, apart from any that overran.

@@ -6,6 +6,7 @@
 #include "api/overrides.hpp"
 #include "api/runtime_keys.hpp"
 #include "core/check.hpp"
+#include "models/description.hpp"
 #include "storage/csv/coding.hpp"
 #include "troupe/troupe.hpp"
 
@@ -97,13 +98,24 @@ Result result_of(const troupe_run* run, double seconds = 0) {
   return std::move(*result);
 }
 
+Shape input_shape_of(const Weights& weights) {
+  if (const auto description = ModelDescription::in(weights.notes())) {
+    const auto input = std::ranges::find(description->columns, "input", &Column::name);
+    if (input != description->columns.end()) return input->shape;
+  }
+  require(weights.notes().contains("csv"), "`input` is null, and the weights do not say what shape it has");
+  return {csv::Coding::from(weights.notes()).width()};
+}
+
 troupe_run start(Runtime& runtime, const troupe_job& job) {
   const JobFile file = job.file.with(job.own);
-  if (!runtime.is_coordinator()) return {nullptr, runtime.start(file.job_for_joining())};
+  if (!runtime.is_coordinator()) {
+    const bool starts_afresh = !job.resume && !file.has_init();
+    return {nullptr, runtime.start(file.job_for_joining(starts_afresh ? std::nullopt : runtime.starting_notes()))};
+  }
   auto folder = job.folder.empty() ? nullptr : std::make_unique<RunFolder>(job.folder, job.resume);
-  Job made = file.job(job.folder);
+  Job made = file.job(job.folder, folder && job.resume ? folder->checkpoint_to_resume() : std::nullopt);
   made.listeners.insert(made.listeners.end(), job.listeners.begin(), job.listeners.end());
-  if (folder && job.resume) made.resume = folder->checkpoint_to_resume();
   return {std::move(folder), runtime.start(std::move(made))};
 }
 
@@ -221,10 +233,10 @@ troupe_status troupe_predictor_create(const troupe_job* job, const troupe_weight
                                       troupe_predictor** predictor) {
   return create(predictor, [&] {
     const Weights& served = given(weights, "weights")->weights;
-    const Shape shape = input != nullptr ? c::shape_of(*input) : Shape{csv::Coding::from(served.notes()).width()};
-    const Schema schema = {{"input", ColumnType::dense, shape}};
-    const JobFile& file = given(job, "job")->file;
-    return new troupe_predictor{Predictor(file.with(job->own).model(schema), served), schema};
+    const Schema schema = {
+        {"input", ColumnType::dense, input != nullptr ? c::shape_of(*input) : input_shape_of(served)}};
+    const JobFile file = job != nullptr ? job->file.with(job->own) : JobFile::parse("");
+    return new troupe_predictor{Predictor(file.for_weights(served).model(schema), served), schema};
   });
 }
 
@@ -249,10 +261,10 @@ troupe_status troupe_predict_csv(const troupe_predictor* predictor, const char* 
   return create(answers, [&] {
     const Predictor& own = given(predictor, "predictor")->predictor;
     const toml::table keys = parse_toml(layout == nullptr ? "" : layout, "the layout");
-    Section(&keys).allow({"header", "separator", "decimal_mark"});
+    Section(&keys).allow({"header", "separator", "decimal_mark", "day_first"});
     std::string lines;
     for (const std::string& line : own.answers(given(rows, "rows"), read_csv_layout(Section(&keys))))
-      lines += line + '\n';
+      lines += without_formulas(line) + '\n';
     return copy_of(lines);
   });
 }

@@ -142,7 +142,8 @@ troupe_status troupe_weights_tensor(const troupe_weights* weights, const char* n
                                     size_t* count);
 void troupe_weights_free(troupe_weights* weights);
 
-/* Serves the job's model, with no runtime. `input` may be null for weights that were trained on a CSV file. */
+/* Serves a model, with no runtime. `job` and `input` may be null: the weights' description then says what they are.
+ * A job that contradicts it is refused. */
 troupe_status troupe_predictor_create(const troupe_job* job, const troupe_weights* weights, const troupe_shape* input,
                                       troupe_predictor** predictor);
 troupe_status troupe_predictor_swap_in(troupe_predictor* predictor, const troupe_weights* weights);

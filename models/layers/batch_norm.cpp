@@ -46,9 +46,6 @@ class BatchNorm final : public BuiltInLayer {
     require(options_.eps > 0, "batch_norm: eps must be above 0");
     require(options_.momentum >= 0 && options_.momentum <= 1, "batch_norm: momentum must be from 0 to 1");
     channels_ = input.empty() ? 1 : input[0];
-    mean_.resize(channels_);
-    inverse_deviation_.resize(channels_);
-    scale_.resize(channels_);
     const Shape each = {channels_};
     return {.output = input,
             .tensors = {{"weight", each},
@@ -61,6 +58,9 @@ class BatchNorm final : public BuiltInLayer {
             .statistics = (2 * channels_) + 1};
   }
 
+  [[nodiscard]] LayerSettings settings() const override {
+    return {"batch_norm", {{"momentum", options_.momentum}, {"eps", options_.eps}}};
+  }
   [[nodiscard]] Operation operation() const override { return operation::BatchNorm{channels_, options_}; }
 
   void initialize(std::span<float> weights, Random& /*random*/) const override {
@@ -69,6 +69,9 @@ class BatchNorm final : public BuiltInLayer {
   }
 
   void forward(const LayerPass& pass) override {
+    mean_.resize(channels_);
+    inverse_deviation_.resize(channels_);
+    scale_.resize(channels_);
     if (pass.training) {
       pass.statistics.back() = static_cast<double>(pass.input.size()) / static_cast<double>(channels_);
       add_sums_and_products(pass.input, pass.input.data(), pass.statistics.first(channels_),

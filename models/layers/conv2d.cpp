@@ -28,6 +28,15 @@ class Conv2d final : public BuiltInLayer {
     return spec;
   }
 
+  [[nodiscard]] LayerSettings settings() const override {
+    return {"conv2d",
+            {{"out", options_.out},
+             {"kernel", options_.kernel},
+             {"stride", options_.stride},
+             {"padding", options_.padding},
+             {"bias", options_.bias},
+             {"groups", options_.groups}}};
+  }
   [[nodiscard]] Operation operation() const override {
     return operation::Convolution{window_, options_.out, options_.bias, options_.groups};
   }

@@ -22,6 +22,7 @@ class Activation final : public BuiltInLayer {
   LayerSpec build(const Shape& input) override {
     return {.output = input, .description = Function::name, .layout = Layout::any};
   }
+  [[nodiscard]] LayerSettings settings() const override { return {Function::name}; }
   [[nodiscard]] Operation operation() const override { return formula::Activation(Function()); }
   [[nodiscard]] bool is_relu() const override { return std::is_same_v<Function, formula::Relu>; }
   void forward(const LayerPass& pass) override { map_values<Function>(pass.input, pass.output.data()); }
@@ -38,6 +39,7 @@ class Dropout final : public BuiltInLayer {
     require(probability_ >= 0 && probability_ < 1, "dropout: p must be at least 0 and below 1");
     return {.output = input, .description = fmt::format("dropout p={}", probability_), .layout = Layout::any};
   }
+  [[nodiscard]] LayerSettings settings() const override { return {"dropout", {{"p", probability_}}}; }
   [[nodiscard]] Operation operation() const override { return dropout(); }
   [[nodiscard]] double* tunable() override { return &probability_; }
   void forward(const LayerPass& pass) override { mask(pass, pass.input, pass.output); }
@@ -65,6 +67,7 @@ class Dropout final : public BuiltInLayer {
 class Flatten final : public BuiltInLayer {
  public:
   LayerSpec build(const Shape& input) override { return {.output = {element_count(input)}, .description = "flatten"}; }
+  [[nodiscard]] LayerSettings settings() const override { return {"flatten"}; }
   [[nodiscard]] Operation operation() const override { return operation::Reshape{}; }
   void forward(const LayerPass& pass) override { std::ranges::copy(pass.input, pass.output.begin()); }
   void backward(const LayerPass& /*pass*/, const LayerGradients& gradients) override {

@@ -18,6 +18,7 @@ class Linear final : public BuiltInLayer {
     return spec;
   }
 
+  [[nodiscard]] LayerSettings settings() const override { return {"linear", {{"out", out_}, {"bias", bias_}}}; }
   [[nodiscard]] Operation operation() const override { return operation::Linear{rows_per_sample_, in_, out_, bias_}; }
 
   void initialize(std::span<float> weights, Random& random) const override {

@@ -21,6 +21,10 @@ class LocalResponseNorm final : public BuiltInLayer {
             .layout = Layout::channels_last};
   }
 
+  [[nodiscard]] LayerSettings settings() const override {
+    return {"local_response_norm",
+            {{"size", options_.size}, {"alpha", options_.alpha}, {"beta", options_.beta}, {"k", options_.k}}};
+  }
   [[nodiscard]] Operation operation() const override { return formula::Neighbourhood(formula_); }
 
   void forward(const LayerPass& pass) override {
@@ -50,6 +54,7 @@ class AdaptiveAvgPool2d final : public BuiltInLayer {
             .layout = Layout::channels_last};
   }
 
+  [[nodiscard]] LayerSettings settings() const override { return {"adaptive_avg_pool2d", {{"size", size_}}}; }
   [[nodiscard]] Operation operation() const override {
     if (size_ == 1) return operation::ChannelMeans{formula_.channels};
     if (formula_.height == size_ && formula_.width == size_) return operation::Reshape{};

@@ -24,6 +24,14 @@ class Pooling : public BuiltInLayer {
             .layout = Layout::channels_last};
   }
 
+  [[nodiscard]] LayerSettings settings() const override {
+    return {name_,
+            {{"kernel", options_.kernel},
+             {"stride", window_.stride},
+             {"padding", options_.padding},
+             {"ceil_mode", options_.ceil_mode}}};
+  }
+
  protected:
   template <class Number>
   [[nodiscard]] Number* in(std::span<Number> images, std::size_t sample) const {
@@ -115,6 +123,7 @@ class ChannelMeans final : public BuiltInLayer {
     return {.output = {channels_}, .description = "channel_means", .layout = Layout::channels_last};
   }
 
+  [[nodiscard]] LayerSettings settings() const override { return {"channel_means"}; }
   [[nodiscard]] Operation operation() const override { return operation::ChannelMeans{channels_}; }
 
   void forward(const LayerPass& pass) override {

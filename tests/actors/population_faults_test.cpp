@@ -165,6 +165,34 @@ TEST_P(PopulationFaults, PatienceAndTheBestModelOutlastAResume) {
   EXPECT_EQ(replay(job, result).steps, 2);
 }
 
+TEST_P(PopulationFaults, ALackOfMemoryFailsTheRunAndPicksNoWinner) {
+  const std::vector<GradientFunction> faults = {
+      [](Pass&, std::span<float>) -> double { throw std::bad_alloc(); },
+      [](Pass&, std::span<float>) -> double { throw std::runtime_error("CUDA error: out of memory"); }};
+  for (const GradientFunction& fault : faults) {
+    EXPECT_EQ(cluster.run(faulty_job(fault)).stop.reason, StopReason::failed);
+    Job evolving = counting_job();
+    evolving.model = model_of(
+        [&](Pass& pass, std::span<float> gradient) { return pass.weights[0] > 0 ? fault(pass, gradient) : 1.0; });
+    evolving.steps = 1;
+    evolving.validation = nullptr;
+    evolving.topology = Population{.strategy = Evolution{}, .members = 4};
+    EXPECT_EQ(cluster.run(evolving).stop.reason, StopReason::failed);
+  }
+}
+
+TEST_P(PopulationFaults, AllMembersStartFromTheCoordinatorsFirstWeights) {
+  const Result result = cluster.run([](std::size_t node) {
+    Job job = counting_job();
+    job.steps = 2;
+    job.topology = Population{.strategy = Restarts{}, .members = 8, .interval = 2, .keep = 8};
+    if (node == 0) job.init = Weights({{"w", {1}}}, {100});
+    return job;
+  })[0];
+  ASSERT_EQ(result.leaderboard.size(), 8);
+  for (const Standing& standing : result.leaderboard) EXPECT_EQ(standing.weights["w"][0], 102);
+}
+
 TEST_P(PopulationFaults, ANonFiniteValueIsNotAppliedAndStopsItsMember) {
   EXPECT_EQ(expect_the_others_to_go_on(faulty_job(nan_loss)).detail, "member 2 gave a non-finite loss in step 3");
   Job job = faulty_job([](Pass&, std::span<float> gradient) { return gradient[0] = INFINITY, 1.0; });

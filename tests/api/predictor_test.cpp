@@ -37,7 +37,7 @@ TEST(Predictor, RowsAreCodedForTheWeightsThatAnswerThem) {
   const Scratch scratch;
   const auto identity = [&](const std::string& table, float deviation) {
     return line_of(deviation).with_notes(
-        read_csv(scratch.write("t.csv", table), {.regression = true}).samples->notes());
+        read_csv(scratch.write("t.csv", table), {.regression = true, .standardize_label = false}).samples->notes());
   };
   // Each has a mean of 1 deviation, so both answer x with x.
   const std::array models = {identity("x,y\n0,0\n2,2\n", 1), identity("x,y\n0,0\n8,8\n", 4)};

@@ -66,7 +66,7 @@ def test_the_debian_package(tmp_path):
     output_of("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
     (package,) = tmp_path.glob("troupe_*.deb")
     contents = output_of("dpkg-deb", "--contents", package)
-    for name in ["usr/bin/troupe", "usr/include/troupe/troupe.hpp", "libtroupe.so.0.1", "troupe-config.cmake"]:
+    for name in ["usr/bin/troupe", "usr/include/troupe/troupe.hpp", "libtroupe.so.0.2", "troupe-config.cmake"]:
         assert name in contents
     assert "libtroupe_cuda" not in contents
     assert "libcaf-core" in output_of("dpkg-deb", "--field", package, "Depends")

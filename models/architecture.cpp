@@ -1,0 +1,171 @@
+#include "models/architecture.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "core/check.hpp"
+#include "core/json.hpp"
+#include "models/layers/common.hpp"
+
+namespace troupe {
+namespace {
+
+/// Stands for a host's loss, without which a model can still predict.
+class AbsentLoss final : public Loss {
+ public:
+  explicit AbsentLoss(std::string name) : name_(std::move(name)) {}
+
+  [[nodiscard]] std::string name() const override { return name_; }
+  void check(const Shape& /*output*/, const Schema& /*schema*/) const override { refuse(); }
+  void compute(std::span<const float> /*outputs*/, const Batch& /*batch*/, std::span<float> /*losses*/,
+               std::span<float> /*gradient*/) const override {
+    refuse();
+  }
+
+ private:
+  [[noreturn]] void refuse() const {
+    reject("the saved model's loss \"{}\" is a host's own, so only that program can score or train it", name_);
+  }
+
+  std::string name_;
+};
+
+std::shared_ptr<const Loss> loss_named(const std::string& name) {
+  for (const auto& loss : {cross_entropy(), logistic(), mse()}) {
+    if (loss->name() == name) return loss;
+  }
+  return std::make_shared<AbsentLoss>(name);
+}
+
+LayerFactory layer_of(const Json& node) {
+  const std::string type = node.at("type");
+  const auto size = [&](const char* key) { return node.at(key).get<std::size_t>(); };
+  const auto number = [&](const char* key) { return node.at(key).get<double>(); };
+  const auto is_on = [&](const char* key) { return node.at(key).get<bool>(); };
+  if (type == "linear") return linear(size("out"), is_on("bias"));
+  if (type == "conv2d")
+    return conv2d({size("out"), size("kernel"), size("stride"), size("padding"), is_on("bias"), size("groups")});
+  if (type == "max_pool2d" || type == "avg_pool2d") {
+    const Pool2dOptions options{size("kernel"), size("stride"), size("padding"), is_on("ceil_mode")};
+    return type == "max_pool2d" ? max_pool2d(options) : avg_pool2d(options);
+  }
+  if (type == "adaptive_avg_pool2d") return adaptive_avg_pool2d(size("size"));
+  if (type == "local_response_norm")
+    return local_response_norm({size("size"), number("alpha"), number("beta"), number("k")});
+  if (type == "batch_norm") return batch_norm({number("momentum"), number("eps")});
+  if (type == "dropout") return dropout(number("p"));
+  const std::map<std::string, LayerFactory> plain = {{"relu", relu()},
+                                                     {"tanh", tanh()},
+                                                     {"sigmoid", sigmoid()},
+                                                     {"flatten", flatten()},
+                                                     {"channel_means", channel_means()}};
+  require(type != "custom",
+          "the saved model's layer \"{}\" is a host's own, so only a program that has it can use the model",
+          node.value("name", ""));
+  require(plain.contains(type), "the saved model has a layer of the type \"{}\", which this Troupe lacks", type);
+  return plain.at(type);
+}
+
+Network::Value add_saved_node(Network& graph, const Json& node, const std::vector<Network::Value>& values) {
+  if (node.at("type") == "input") return graph.input(node.at("column"), node.at("shape").get<Shape>());
+  std::vector<Network::Value> taken;
+  for (const Json& from : node.at("from")) taken.push_back(values.at(from));
+  if (node.at("type") == "sum") return graph.sum(taken.at(0), taken.at(1));
+  if (node.at("type") == "concat") return graph.concat(taken);
+  return graph.add(node.at("name"), layer_of(node), taken.at(0));
+}
+
+template <class Read>
+auto unless_damaged(const Read& read) {
+  try {
+    return read();
+  } catch (const Json::exception& error) {
+    reject("the saved model's architecture is damaged: {}", error.what());
+  } catch (const std::out_of_range&) {
+    reject("the saved model's architecture is damaged: a node takes one that is not there");
+  }
+}
+
+}  // namespace
+
+void ArchitectureWriter::add_node(std::string node, const Network::Value& made) {
+  node_of_[made.index] = nodes_.size();
+  nodes_.push_back(std::move(node));
+}
+
+void ArchitectureWriter::add_input(const std::string& column, const Network::Value& made) {
+  add_node(to_line({{"type", "input"}, {"column", column}, {"shape", made.shape}}), made);
+}
+
+void ArchitectureWriter::add_layer(const std::string& name, const Layer& layer, const LayerSpec& built,
+                                   const Network::Value& input, const Network::Value& made) {
+  Json node = {{"type", "custom"}, {"name", name}, {"from", Json::array({node_of_.at(input.index)})}};
+  if (const auto* built_in = dynamic_cast<const BuiltInLayer*>(&layer)) {
+    const LayerSettings settings = built_in->settings();
+    node["type"] = settings.type;
+    for (const auto& [key, value] : settings.keys) node[key] = std::visit([](auto each) { return Json(each); }, value);
+  } else {
+    node["description"] = built.description;
+  }
+  add_node(to_line(node), made);
+}
+
+void ArchitectureWriter::add_join(const char* type, const std::vector<Network::Value>& parts,
+                                  const Network::Value& made) {
+  Json node = {{"type", type}};
+  for (const Network::Value& part : parts) node["from"].push_back(node_of_.at(part.index));
+  add_node(to_line(node), made);
+}
+
+void ArchitectureWriter::add_output(const Network::Value& value, const OutputOptions& options) {
+  outputs_.push_back(to_line({{"from", node_of_.at(value.index)},
+                              {"loss", options.loss->name()},
+                              {"target", options.target},
+                              {"weight", options.weight},
+                              {"auxiliary", options.auxiliary}}));
+}
+
+std::string ArchitectureWriter::text() const {
+  return fmt::format(R"({{"network":{{"nodes":[{}],"outputs":[{}]}}}})", fmt::join(nodes_, ","),
+                     fmt::join(outputs_, ","));
+}
+
+ModelFactory network_from(const std::string& architecture, const Schema& schema) {
+  const auto saved = unless_damaged([&] {
+    auto parsed = std::make_shared<Json>(Json::parse(architecture).at("network"));
+    for (Json& node : parsed->at("nodes")) {
+      const auto column = std::ranges::find(schema, node.value("column", ""), &Column::name);
+      if (node.at("type") == "input" && column != schema.end()) node["shape"] = column->shape;
+    }
+    return parsed;
+  });
+  return network([saved](Network& graph) {
+    unless_damaged([&] {
+      std::vector<Network::Value> values;
+      for (const Json& node : saved->at("nodes")) values.push_back(add_saved_node(graph, node, values));
+      for (const Json& output : saved->at("outputs")) {
+        graph.output(values.at(output.at("from")),
+                     {loss_named(output.at("loss")), output.at("target"), output.at("weight"), output.at("auxiliary")});
+      }
+    });
+  });
+}
+
+std::vector<BoundedOutput> bounded_outputs(const std::string& architecture) {
+  const Json saved = architecture.empty() ? Json() : Json::parse(architecture).value("network", Json());
+  if (saved.is_null()) return {};
+  const std::set<std::string> keeps_range = {
+      "flatten", "dropout", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d", "channel_means"};
+  const std::set<std::string> activations = {"relu", "sigmoid", "tanh"};
+  const auto source_of = [&](const Json& from) { return &saved["nodes"][from.get<std::size_t>()]; };
+  std::vector<BoundedOutput> bounded;
+  for (const Json& output : saved["outputs"]) {
+    const Json* node = source_of(output["from"]);
+    while (keeps_range.contains(node->at("type"))) node = source_of(node->at("from")[0]);
+    if (activations.contains(node->at("type")))
+      bounded.push_back({node->at("name"), node->at("type"), output["loss"], output["target"]});
+  }
+  return bounded;
+}
+
+}  // namespace troupe

@@ -1,0 +1,80 @@
+// A host's layer or loss may have settings that Troupe cannot see. What it computes gives them away.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "models/layer_graph.hpp"
+
+namespace troupe {
+namespace {
+
+/// Small and large numbers each get a sum of their own, since a threshold shows at only some sizes.
+constexpr std::array scales = {0.03F, 1.0F, 30.0F, 1000.0F};
+
+std::vector<float> random_numbers(std::size_t count, float scale) {
+  Random random(count);
+  std::vector<float> numbers(count);
+  std::ranges::generate(numbers, [&] { return random.uniform(-scale, scale); });
+  return numbers;
+}
+
+/// No one number swamps the others, and those outside a function's domain are left out.
+double size_of(std::span<const float> numbers) {
+  double sum = 0;
+  for (const float number : numbers) {
+    if (std::isfinite(number)) sum += std::log1p(std::abs(double{number})) * (number < 0 ? 0.5 : 1);
+  }
+  return sum;
+}
+
+/// Empty if the part refuses such numbers.
+std::vector<double> at_each_scale(const std::function<double(float)>& probe) {
+  try {
+    std::vector<double> sums;
+    std::ranges::transform(scales, std::back_inserter(sums), probe);
+    return sums;
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
+bool is_hosts(const Layer* layer) { return layer != nullptr && dynamic_cast<const BuiltInLayer*>(layer) == nullptr; }
+bool is_hosts(const Head& head) { return dynamic_cast<const BuiltInLoss*>(head.options().loss.get()) == nullptr; }
+
+}  // namespace
+
+bool LayerGraph::has_host_parts() const {
+  return std::ranges::any_of(stages_, [](const Stage& stage) { return is_hosts(stage.layer.get()); }) ||
+         std::ranges::any_of(heads_, [](const Head& head) { return is_hosts(head); });
+}
+
+std::map<std::string, std::vector<double>> LayerGraph::probe_host_parts(const Batch& batch) {
+  constexpr std::size_t samples = 4;
+  std::map<std::string, std::vector<double>> probes;
+  for (const Stage& stage : stages_) {
+    if (!is_hosts(stage.layer.get())) continue;
+    probes[fmt::format("layers[{}]", stage.name)] = at_each_scale([&](float scale) {
+      const std::vector<float> weights = random_numbers(stage.wiring.weights.size(), 1);
+      const std::vector<float> input = random_numbers(samples * stage.input_size, scale);
+      std::vector<float> output(samples * stage.wiring.output_size);
+      std::vector<double> statistics(stage.wiring.statistics.size());
+      stage.layer->forward({samples, true, weights, input, output, Random(0), statistics});
+      return size_of(output);
+    });
+  }
+  for (Head& head : heads_) {
+    if (batch.size() == 0 || !is_hosts(head)) continue;
+    const std::vector<double> sums = at_each_scale([&](float scale) {
+      std::vector<float> gradient(batch.size() * head.width());
+      const auto loss = static_cast<float>(head.apply_loss(random_numbers(gradient.size(), scale), batch, gradient));
+      return size_of({&loss, 1}) + size_of(gradient);
+    });
+    std::ranges::copy(sums, std::back_inserter(probes["loss"]));
+  }
+  return probes;
+}
+
+}  // namespace troupe

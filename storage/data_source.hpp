@@ -1,0 +1,13 @@
+#pragma once
+
+#include "troupe/data.hpp"
+
+namespace troupe {
+
+/// At most so many samples, at even distances, as for validation.
+Batch some_samples(const DataSource& data, std::uint64_t most);
+
+/// What the default `DataSource::fingerprint` was in Troupe 0.1, whose checkpoints hold it.
+std::uint64_t fingerprint_of_0_1(const DataSource& data);
+
+}  // namespace troupe
