@@ -77,7 +77,7 @@ void check_codings(const Job& job) {
 void describe_run(CheckedJob& checked) {
   const Job& job = checked.job;
   Notes notes = job.train ? job.train->notes() : job.starting_notes.value_or(Notes());
-  const bool is_from_old_run = checked.begun_by_0_1 || (job.steps == 0 && is_from_0_1(notes_of(job.init)));
+  const bool is_from_old_run = checked.begun_by_0_1 || (job.steps == 0 && is_from_0_1(job.init.notes()));
   if (const auto loss = checked.spec.settings.find("loss");
       loss != checked.spec.settings.end() && loss->second == "mse" && !is_from_old_run)
     checked.loss_scale =
@@ -165,7 +165,7 @@ std::optional<Notes> starting_notes_of(const Job& job) {
     if (!job.resume->settings().contains(arithmetic_key)) notes[begun_by_0_1_note] = "true";
     return notes;
   }
-  return job.init.empty() ? job.starting_notes : notes_of(job.init);
+  return job.init.empty() ? job.starting_notes : job.init.notes();
 }
 
 Notes notes_for_scoring(const Data& train, const std::optional<Notes>& saved) {

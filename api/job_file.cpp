@@ -107,7 +107,7 @@ JobFile JobFile::for_notes(const Notes& saved, bool trains) const {
   return file;
 }
 
-JobFile JobFile::for_weights(const Weights& weights) const { return for_notes(notes_of(weights), false); }
+JobFile JobFile::for_weights(const Weights& weights) const { return for_notes(weights.notes(), false); }
 
 bool JobFile::has_init() const { return parsed_->keys.init.has_value(); }
 
@@ -167,7 +167,7 @@ Job JobFile::job_for_evaluating(Weights weights) const {
   Job job = keys.job;
   job.epochs.reset();
   job.steps = 0;
-  job.validation = read(own_.validation, keys.data.validation, coding_for(keys.data, notes_of(weights)));
+  job.validation = read(own_.validation, keys.data.validation, coding_for(keys.data, weights.notes()));
   require(job.validation != nullptr, "the job has no data.validation to evaluate on");
   job.model = file.model(job.validation->schema());
   job.init = std::move(weights);

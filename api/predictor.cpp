@@ -138,7 +138,7 @@ class Predictor::Shared {
 
   void serve(const Weights& weights) {
     require(!weights.values().empty() || weights.tables() != nullptr, "predictor: the weights are empty");
-    const Notes notes = notes_of(weights);
+    const Notes& notes = weights.notes();
     const std::shared_ptr<const Served> last = served();
     const bool is_known = last && last->models->notes() == notes;
     const auto models = is_known ? last->models : std::make_shared<ModelPool>(factory_, notes);
@@ -171,7 +171,7 @@ Predictor::Predictor(ModelFactory model, const Weights& weights) : shared_(std::
 }
 
 Data Predictor::read(const std::filesystem::path& inputs) const {
-  return JobFile::parse("").read_inputs(inputs, notes_of(weights()));
+  return JobFile::parse("").read_inputs(inputs, weights().notes());
 }
 
 void Predictor::swap_in(const Weights& weights) { shared_->serve(weights); }

@@ -2,8 +2,6 @@
 
 // A model's description is a set of notes, which docs/formats.md lists. This header names them.
 
-#include <algorithm>
-
 #include "troupe/weights.hpp"
 
 namespace troupe {
@@ -22,14 +20,6 @@ inline bool is_described(const Notes& notes) { return notes.contains(model_note)
 /// Whether the weights are known to have learnt from data as Troupe 0.1 read it. Files from PyTorch have no notes.
 inline bool is_from_0_1(const Notes& notes) {
   return notes.contains(begun_by_0_1_note) || (!is_described(notes) && !notes.contains(data_note) && !notes.empty());
-}
-
-/// The notes of saved weights, for preparing data and models. Troupe 0.1 gave models with tables none, so they get a
-/// mark. Later ones that have lost their notes have a tensor that tells them apart.
-inline Notes notes_of(const Weights& weights) {
-  const bool is_old = weights.notes().empty() && weights.tables() &&
-                      std::ranges::count(weights.tensors(), "separate_slots", &Tensor::name) == 0;
-  return is_old ? Notes{{"saved_by_0.1", "true"}} : weights.notes();
 }
 
 }  // namespace troupe

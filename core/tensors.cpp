@@ -54,7 +54,11 @@ Weights Weights::with_tables(std::shared_ptr<const Tables> tables) const {
 
 const Notes& Weights::notes() const {
   static const Notes none;
-  return notes_ ? *notes_ : none;
+  static const Notes of_0_1 = {{"saved_by_0.1", "true"}};
+  if (notes_ && !notes_->empty()) return *notes_;
+  // Troupe 0.1 gave models with tables no notes, and read their keys in another way. Later ones that have lost their
+  // notes have a tensor that tells them apart.
+  return tables_ && std::ranges::count(*tensors_, "separate_slots", &Tensor::name) == 0 ? of_0_1 : none;
 }
 
 Weights Weights::with_notes(Notes notes) const {

@@ -50,7 +50,7 @@ Notes notes_with_fresh_tensors(const Weights& given, const std::vector<std::stri
   const auto is_fresh = [&](const Tensor& tensor) {
     return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, tensor); });
   };
-  Notes notes = notes_of(given);
+  Notes notes = given.notes();
   if (notes.empty() || tensors.empty()) return notes;
   const std::string last_layer = layer_of(tensors.back());
   const bool has_new_labels = std::ranges::any_of(
@@ -72,7 +72,7 @@ Weights with_fresh_tensors(const Weights& given, const ModelFactory& model, cons
       std::make_shared<const std::vector<Tensor>>(without_wrappers(given.tensors())),
       [&] { return given.values().data(); }, 0);
   const std::unique_ptr<Model> made = model();
-  made->prepare_for(notes_of(given));
+  made->prepare_for(given.notes());
   const ModelSpec spec = made->spec();
   const std::vector<Tensor>& own = spec.tensors;
   std::vector<float> first(total_size(own));
