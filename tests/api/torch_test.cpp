@@ -183,9 +183,10 @@ TEST(TorchLoss, ValuesForEachSampleAreWeightedAndAMeanIsRefused) {
 }
 
 struct Clamping : nn::Module {
+  bool is_hidden = false;
   nn::Linear linear = register_module("linear", nn::Linear(4, 3));
   torch::Tensor forward(const torch::Tensor& x) {
-    linear->bias.detach().clamp_(-1, 1);
+    is_hidden ? linear->bias.data().clamp_(2, 3) : linear->bias.detach().clamp_(-1, 1);
     return linear(x);
   }
 };
@@ -229,6 +230,13 @@ TEST_F(Torch, MistakesAreNamed) {
               testing::AllOf(HasSubstr("cannot be multiplied"), testing::Not(HasSubstr("frame #"))));
   job.model = torch_model([] { return std::make_shared<Clamping>(); }, nn::CrossEntropyLoss());
   EXPECT_THAT(run(job).stop.detail, HasSubstr("forward changed the parameter \"linear.bias\""));
+  const auto hiding = [] {
+    auto module = std::make_shared<Clamping>();
+    module->is_hidden = true;
+    return module;
+  };
+  job.model = torch_model(hiding, nn::CrossEntropyLoss());
+  EXPECT_THAT(run(job, {1}).stop.detail, HasSubstr("through .data()"));
   const auto in_double = [] {
     nn::Linear linear(4, 3);
     linear->to(torch::kFloat64);

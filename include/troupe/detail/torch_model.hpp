@@ -8,6 +8,7 @@
 #include <torch/utils.h>
 
 #include <array>
+#include <bit>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -279,10 +280,15 @@ class TorchModel final : public CudaModel {
     std::optional<bool>& draws = draws_[call.pass.training ? 1 : 0];
     std::optional<TorchSeed> seeded;
     if (draws.value_or(true)) seeded.emplace(call.device, call.pass.random());
+    // A write through .data() shows only in the values. They are compared ever more rarely, so that it costs nothing.
+    const bool compares = call.device.is_cpu() && std::has_single_bit(call.pass.step);
+    const torch::Tensor before = compares ? call.weights.clone() : torch::Tensor();
     Forward done{own_.forward(call.columns)};
     if (with_loss) done.loss = summed_loss(done.outputs, call);
     if (!draws) draws = seeded->was_drawn_from();
     state_.require_only_buffers_changed();
+    if (compares && !before.equal(call.weights))
+      throw InputError("torch_model: forward changed a parameter through .data(), and trainers share those");
     return done;
   }
 
