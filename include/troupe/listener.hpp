@@ -13,7 +13,7 @@
 namespace troupe {
 
 struct StartEvent {
-  /// Above 0 when the run resumes.
+  /// Above 0 when the run resumes. A parameter server that goes back to a checkpoint starts again.
   std::uint64_t step = 0;
   std::uint64_t epoch = 0;
   /// 0 where it is not known.

@@ -112,9 +112,9 @@ struct Result {
   std::uint64_t unreadable_samples = 0;
   /// Samples of local data that were not trained on because their node was lost.
   std::uint64_t lost_samples = 0;
-  /// Updates that shards forgot, because they lost their last copy and returned to a checkpoint.
+  /// Always 0, unless the run resumes a checkpoint of Troupe 0.1 whose shards had forgotten updates.
   std::uint64_t lost_updates = 0;
-  /// Steps that were begun again because a node or a link was lost.
+  /// Steps that were begun or taken again because a node or a link was lost.
   std::uint64_t repeated_steps = 0;
   /// Events that watching listeners were too slow for.
   std::uint64_t dropped_events = 0;
