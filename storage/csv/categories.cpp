@@ -15,6 +15,7 @@ constexpr std::size_t most_inputs = 1000;
 /// Numbers come in their order, before words in theirs.
 void sort(std::vector<Category>& categories) {
   std::vector<std::pair<double, Category>> numbered;
+  numbered.reserve(categories.size());
   for (Category& category : categories)
     numbered.emplace_back(number_in(category.key, '.').value_or(INFINITY), std::move(category));
   std::ranges::sort(numbered, {},

@@ -25,7 +25,8 @@ Feature label_at(const Sheet& sheet, std::size_t column, bool is_number) {
 /// Where no other column is left, free text and a count are what the label is to be learnt from.
 void take_back(Coding& coding, const Sheet& sheet, const std::set<std::size_t>& counts) {
   std::erase_if(coding.identifiers, [&](std::size_t column) {
-    const bool is_count = counts.contains(column) && !may_be_named_as_code(sheet.name(column));
+    const bool is_count =
+        counts.contains(column) && !may_be_named_as_code(sheet.name(column)) && !is_named_as_index(sheet, column);
     if (!is_count && !is_free_text(sheet, column)) return false;
     coding.features.push_back(feature_at(sheet, column, is_count ? Kind::number : Kind::words));
     return true;

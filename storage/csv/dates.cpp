@@ -82,7 +82,8 @@ std::optional<double> take_date(std::string_view& text, bool day_first) {
   std::size_t count = 0;
   for (std::string_view rest = text; count < fields.size(); text = rest) {
     Field& field = fields.at(count);
-    if (count > 0 && (field.separator_before = take_while(rest, is_separator)).empty()) break;
+    if (count > 0) field.separator_before = take_while(rest, is_separator);
+    if (count > 0 && field.separator_before.empty()) break;
     const std::string_view digits = take_while(rest, is_digit);
     if (digits.size() > 4 || rest.starts_with(':')) break;
     field.digits = digits.size();

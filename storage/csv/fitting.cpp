@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "storage/csv/categories.hpp"
@@ -51,8 +52,8 @@ struct Summary {
   double count = 0;
   double mean = 0;
   double deviation = 0;
-  double least = INFINITY;
-  double most = -INFINITY;
+  double least = std::numeric_limits<double>::max();
+  double most = std::numeric_limits<double>::lowest();
   bool has_gaps = false;
   bool is_whole = true;
   bool is_zero = true;

@@ -24,10 +24,11 @@ std::vector<std::string> words_of_name(std::string_view name) {
 
 /// Things that get numbers.
 bool is_numbered_thing(std::string_view word) {
-  return is_word(word, {"account", "booking", "case",   "client", "customer",   "employee", "invoice",   "item",
-                        "listing", "member",  "movie",  "order",  "patient",    "person",   "passenger", "phone",
-                        "product", "record",  "row",    "sample", "serial",     "session",  "sku",       "store",
-                        "student", "subject", "ticket", "user",   "transaction"});
+  return is_word(
+      word, {"account",   "booking", "card",    "policy",  "tracking", "id",         "case",   "client",  "customer",
+             "employee",  "invoice", "item",    "listing", "member",   "movie",      "order",  "patient", "person",
+             "passenger", "phone",   "product", "record",  "row",      "sample",     "serial", "session", "sku",
+             "store",     "student", "subject", "ticket",  "user",     "transaction"});
 }
 
 /// What is measured in steps of one, and so may count the rows by chance.
@@ -38,14 +39,6 @@ bool is_quantity(std::string_view word) {
                   "months", "period", "price", "quantity", "quarter", "rank",        "reading", "second",   "seconds",
                   "size",   "speed",  "step",  "t",        "temp",    "temperature", "time",    "value",    "week",
                   "weeks",  "weight", "width", "x",        "year",    "years"});
-}
-
-/// The names that pandas, R and Spark give to an index, also after reading it back.
-bool is_named_as_index(const Sheet& sheet, std::size_t column) {
-  if (sheet.names().empty()) return false;
-  const std::string_view name = sheet.names()[column];
-  return name.empty() || name.starts_with("Unnamed: ") || name.starts_with("...") ||
-         is_word(name, {"index", "idx", "level_0", "_c0", "#", "rownames", "__index_level_0__"});
 }
 
 /// Empty unless all that are known are whole and not negative.
@@ -75,9 +68,18 @@ bool is_named_as_code(std::string_view name) {
 
 bool may_be_named_as_code(std::string_view name) {
   const std::vector<std::string> words = words_of_name(name);
-  return is_named_as_code(name) ||
-         (!words.empty() && is_word(words.back(), {"number", "no", "nr", "code", "key", "ref", "reference"})) ||
+  if (words.empty()) return false;
+  // A Reynolds number is a measurement.
+  if (words.back() == "number") return words.size() == 1 || is_numbered_thing(words[words.size() - 2]);
+  return is_named_as_code(name) || is_word(words.back(), {"no", "nr", "code", "key", "ref", "reference"}) ||
          (words.size() == 1 && is_numbered_thing(words[0]));
+}
+
+bool is_named_as_index(const Sheet& sheet, std::size_t column) {
+  if (sheet.names().empty()) return false;
+  const std::string_view name = sheet.names()[column];
+  return name.empty() || name.starts_with("Unnamed: ") || name.starts_with("...") ||
+         is_word(name, {"index", "idx", "level_0", "_c0", "#", "rownames", "__index_level_0__"});
 }
 
 bool numbers_its_rows(const Sheet& sheet, std::size_t column) {
@@ -107,7 +109,7 @@ bool names_its_rows(const Sheet& sheet, std::size_t column) {
   for (std::size_t row = 0; row < sheet.rows(); ++row) ++counts[sheet.cell(row, column)];
   if (counts.size() == sheet.rows() && (is_named_as_index(sheet, column) || is_named_as_code(sheet.name(column))))
     return true;
-  if (counts.size() < enough_rows || counts.size() * 2 <= sheet.rows()) return false;
+  if (counts.size() < enough_rows || counts.size() * 5 <= sheet.rows() * 2) return false;
   const std::size_t often = std::clamp<std::size_t>(sheet.rows() / 20, 3, 10);
   std::size_t rows_with_common_texts = 0;
   for (const auto& [text, count] : counts) rows_with_common_texts += count >= often ? count : 0;

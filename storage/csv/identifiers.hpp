@@ -10,6 +10,8 @@ namespace troupe::csv {
 bool is_named_as_code(std::string_view name);
 /// Whether it may say so, as "Ticket" and "invoice_no" do.
 bool may_be_named_as_code(std::string_view name);
+/// Whether it has a name that pandas, R or Spark gives to an index, also after reading it back.
+bool is_named_as_index(const Sheet& sheet, std::size_t column);
 
 /// Whether a column of plain numbers is an index or numbers its rows in another way.
 bool numbers_its_rows(const Sheet& sheet, std::size_t column);

@@ -44,6 +44,7 @@ std::string label_text(const Coding& coding) {
   if (label.is_numeric())
     return fmt::format("{}, a number{}", text_of(label), label.offset != 0 || label.scale != 1 ? ", standardized" : "");
   std::vector<std::string> classes;
+  classes.reserve(coding.classes.size());
   for (const std::string& name : coding.classes) classes.push_back(quoted_cell(name));
   return fmt::format("{}, with the classes {}", name_of(label.name, label.position), listed(classes, 10));
 }

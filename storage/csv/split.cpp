@@ -22,12 +22,14 @@ constexpr double hash_range = 0x1p32;
 /// For each row, a number that another spelling of its value does not change.
 std::vector<std::uint64_t> keys_of(const Values& values, const Feature& feature, char decimal_mark) {
   std::vector<std::uint64_t> keys;
+  keys.reserve(values.numbers.size() + values.text_of_row.size());
   for (const double number : values.numbers) {
     // Programs save different numbers of digits, but seldom fewer than a float has.
     const double rounded = feature.kind == Kind::number ? static_cast<float>(number) : std::floor(number);
     keys.push_back(std::isnan(number) ? 1 : std::bit_cast<std::uint64_t>(rounded + 0.0));
   }
   std::vector<std::uint64_t> of_text;
+  of_text.reserve(values.texts.size());
   for (const std::string_view text : values.texts)
     of_text.push_back(Hash().add(loose_key(category_of(text, decimal_mark))).value());
   for (const std::uint32_t text : values.text_of_row) keys.push_back(of_text[text]);

@@ -73,7 +73,10 @@ bool holds_rows(const Sheet& sheet, Columns& columns, std::string_view cell, std
       if (first + at != column || sheet.columns() == 1) evidence += columns.evidence(first + at, cells[at]);
     }
   }
-  return fitting * 2 > lines.size() && (evidence > 0 || (evidence == 0 && fitting >= 5 && sheet.columns() > 1));
+  // The next quoted cell may be what closed it, and its own separators then spoil the last line.
+  const std::size_t excused = lines.back().find('"') == std::string_view::npos ? 0 : 1;
+  return fitting * 2 > lines.size() - excused &&
+         (evidence > 0 || (evidence == 0 && fitting >= 5 && sheet.columns() > 1));
 }
 
 }  // namespace

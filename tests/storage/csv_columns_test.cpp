@@ -110,6 +110,7 @@ TEST_F(CsvColumns, IdentifiersAreLeftOut) {
   const Cell ticket = [](int row) { return fmt::format("{}{}", row % 4 == 0 ? "A/5 " : "", 21171 + (row * 37)); };
   const Cell shuffled = [](int row) { return fmt::to_string(row * 37 % 101); };
   for (const auto& [name, cell] : std::vector<std::pair<std::string, Cell>>{{"PassengerId", formatted("{}", 892)},
+                                                                            {"ticket_number", shuffled},
                                                                             {"instant", formatted("{}", 1)},
                                                                             {"invoice_no", formatted("{}", 500, 13)},
                                                                             {"customerID", formatted("{}-VHVEG", 7000)},
@@ -128,14 +129,16 @@ TEST_F(CsvColumns, IdentifiersAreLeftOut) {
 }
 
 TEST_F(CsvColumns, MeasurementsThatAllDifferAreKept) {
-  for (const auto& [name, cell] : std::vector<std::pair<std::string, Cell>>{{"price", formatted("{}", 182600, 913)},
-                                                                            {"year", formatted("{}", 1950)},
-                                                                            {"day", formatted("{}", 1)},
-                                                                            {"paid", formatted("{}", 5, 3)},
-                                                                            {"ID", formatted("{}.25", 1)},
-                                                                            {"", formatted("{}.44", 3)},
-                                                                            {"", formatted("{}", 182600, 913)},
-                                                                            {"Unnamed: 0", formatted("-{}", 3)}})
+  for (const auto& [name, cell] :
+       std::vector<std::pair<std::string, Cell>>{{"price", formatted("{}", 182600, 913)},
+                                                 {"year", formatted("{}", 1950)},
+                                                 {"Reynolds number", formatted("{}", 2300, 17)},
+                                                 {"day", formatted("{}", 1)},
+                                                 {"paid", formatted("{}", 5, 3)},
+                                                 {"ID", formatted("{}.25", 1)},
+                                                 {"", formatted("{}.44", 3)},
+                                                 {"", formatted("{}", 182600, 913)},
+                                                 {"Unnamed: 0", formatted("-{}", 3)}})
     EXPECT_EQ(width(name, cell), 1) << name;
 }
 

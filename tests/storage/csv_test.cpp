@@ -124,7 +124,8 @@ TEST_F(Csv, AnEmptyCellInAFileOfOneColumnKeepsItsPlace) {
 }
 
 TEST_F(Csv, StrayQuotesAreRefusedAndTextOfSeveralLinesIsRead) {
-  for (const char* rows : {"\"big,3,p\nplain,4,q\n12\",5,p\n", "\",3,p\n\",5,p\n", "a,3,\"p\nb,4,q\nc,5,p\"\n"}) {
+  for (const char* rows : {"\"big,3,p\nplain,4,q\n12\",5,p\n", "\",3,p\n\",5,p\n", "\"big,3,p\n\"Doe, J\",4,q\n",
+                           "a,3,\"p\nb,4,q\nc,5,p\"\n"}) {
     EXPECT_THAT(why_not(std::string("note,x,y\nplain,1,p\n") + rows + "plain,2,q\n"), HasSubstr("t.csv:3: column"))
         << rows;
   }
