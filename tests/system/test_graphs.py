@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tomllib
 from support import train, troupe
 
 CASES = Path(__file__).parent / "cases"
@@ -68,3 +69,15 @@ def test_a_huge_size_is_refused_by_key(jobs, tmp_path, name, key):
     said = troupe("train", jobs / f"{name}.toml", "--out", tmp_path, f"--set={key}={size}", status=2).stderr
     assert key in said
     assert "2000000000" in said
+
+
+def test_without_its_job_a_model_of_a_graph_asks_for_the_graph(jobs, tmp_path):
+    train(jobs / "graph_sage.toml", tmp_path, "--set=steps=1")
+    (tmp_path / "nodes.txt").write_text("1\n2\n")
+    arguments = ["--weights", tmp_path, "--input", tmp_path / "nodes.txt"]
+    assert "data.edges and data.nodes" in troupe("predict", *arguments, status=2).stderr
+    data = tomllib.loads((jobs / "graph_sage.toml").read_text())["data"]
+    files = [f"--set=data.{key}={jobs / data[key]}" for key in ["edges", "nodes"]]
+    assert (
+        troupe("predict", *files, *arguments).stdout == troupe("predict", jobs / "graph_sage.toml", *arguments).stdout
+    )

@@ -158,3 +158,11 @@ def test_a_model_of_the_first_release_keeps_its_meaning(tmp_path, name):
         train(job, tmp_path / "resumed", "--resume", f"--set=steps={steps}")
     answers = np.loadtxt(SAVED / f"{name}-after-8.txt")
     np.testing.assert_allclose(predicted(job, tmp_path / "resumed", inputs), answers, atol=1e-6)
+
+
+@pytest.mark.parametrize("preset", ["sparse_linear", "click"])
+def test_a_model_predicts_without_its_job(comparison, tmp_path, preset):
+    change = f"--set=model.preset={preset}"
+    train(comparison, tmp_path / "out", change, "--set=epochs=1")
+    arguments = ["--weights", tmp_path / "out", "--input", tmp_path / "lines.txt"]
+    assert troupe("predict", *arguments).stdout == troupe("predict", comparison, change, *arguments).stdout
