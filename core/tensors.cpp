@@ -80,9 +80,9 @@ Weights weights_of(std::shared_ptr<const std::vector<Tensor>> tensors, const Flo
 
 std::vector<Tensor> without_wrappers(std::vector<Tensor> tensors) {
   for (Tensor& tensor : tensors) {
-    std::string name = "." + tensor.name;
+    std::string name = fmt::format(".{}", tensor.name);
     for (const std::string_view wrapper : {"._orig_mod.", "._fsdp_wrapped_module.", "._checkpoint_wrapped_module."}) {
-      for (std::size_t at = 0; (at = name.find(wrapper)) != std::string::npos;) name.replace(at, wrapper.size(), ".");
+      for (std::size_t at = 0; (at = name.find(wrapper)) != std::string::npos;) name.erase(at, wrapper.size() - 1);
     }
     tensor.name = name.substr(1);
   }
@@ -103,8 +103,8 @@ Weights arranged(const Weights& weights, const std::vector<Tensor>& tensors) {
     // PyTorch also loads files without this counter, which no arithmetic uses.
     if (std::ranges::count(given, tensor.name, &Tensor::name) > 0 || tensor.name.ends_with("num_batches_tracked"))
       continue;
-    const auto alike =
-        std::ranges::find_if(given, [&](const Tensor& each) { return each.name.ends_with("." + tensor.name); });
+    const auto alike = std::ranges::find_if(
+        given, [&](const Tensor& each) { return each.name.ends_with(fmt::format(".{}", tensor.name)); });
     reject(
         "the weights lack the model's tensor \"{}\"{}", tensor.name,
         alike == given.end() ? "" : fmt::format("; they have \"{}\", so save them without that prefix", alike->name));
