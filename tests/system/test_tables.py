@@ -24,11 +24,11 @@ def test_the_example_predicts_its_own_labels_from_a_raw_file(jobs, tmp_path):
     assert np.mean(np.array(answers.splitlines()) == [row["Arrival"] for row in rows]) > 0.93
 
 
-def test_eval_and_predict_say_when_the_model_is_not_the_trained_one(jobs, tmp_path):
+def test_eval_and_predict_refuse_a_model_that_is_not_the_trained_one(jobs, tmp_path):
     job, change = jobs / "table.toml", "--set=model.layers[1]={type='tanh'}"
     train(job, tmp_path, change)
     for command in [["eval", job], ["predict", job, "--input", jobs.parent / "data/parcels.csv"]]:
-        assert "but was tanh" in troupe(*command, "--weights", tmp_path).stderr
+        assert "model.layers[1].type" in troupe(*command, "--weights", tmp_path, status=2).stderr
         assert not troupe(*command, "--weights", tmp_path, change).stderr
 
 
