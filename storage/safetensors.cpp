@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "core/file_names.hpp"
 #include "core/tensors.hpp"
 #include "core/text.hpp"
 #include "storage/atomic_file.hpp"
@@ -278,6 +279,7 @@ void save_weights_with(const Weights& weights, const SavedTables& rows, const st
 }
 
 void save_weights(const Weights& weights, const std::filesystem::path& file) {
+  require_safetensors_name(file);
   if (weights.empty()) throw InputError("save_weights: there are no tensors");
   if (!weights.tables()) return save_weights_with(weights, {}, file);
   const std::shared_ptr<const StoredTables> tables = as_stored(weights.tables());
@@ -297,6 +299,7 @@ void save_weights(const Weights& weights, const std::filesystem::path& file) {
 }
 
 void export_safetensors(const Weights& weights, const std::filesystem::path& file) {
+  require_safetensors_name(file);
   const std::shared_ptr<const StoredTables> tables = weights.tables() ? as_stored(weights.tables()) : nullptr;
   if (!tables) return save_weights(weights, file);
   // The widest numbers come first, so that all are aligned.
