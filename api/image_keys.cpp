@@ -78,8 +78,7 @@ DataKeys read_image_keys(const Section& data, std::string_view format, std::stri
   if (format == "cifar100") known.emplace_back("coarse");
   data.allow(known);
   ImagePreparation preparation = ImagePreparation::of(read_transform(data));
-  preparation.asks_for_resize = data.has("resize");
-  preparation.asks_for_crop = data.has("crop");
+  preparation.asks_for_size = data.has("resize") || data.has("crop");
 
   const Reader read = is_cifar ? cifar_reader(data, format, preparation) : files_reader(data, loss, preparation);
   const auto split = [&](std::string_view name, ImageUse use) -> DataKeys::Split {

@@ -38,8 +38,12 @@ bool is_same_for_each_channel(const std::vector<float>& one, const std::vector<f
 ImageTransform completed(const ImagePreparation& preparation, const Json& keys) {
   const ImageTransform usual;
   ImageTransform transform = preparation.asked;
-  if (transform.resize == 0 && !preparation.asks_for_resize) transform.resize = keys.at("resize");
-  if (transform.crop == 0 && !preparation.asks_for_crop) transform.crop = keys.at("crop");
+  const std::size_t resize = keys.at("resize");
+  const std::size_t crop = keys.at("crop");
+  // The model's crop does not suit another resize, nor its resize another crop.
+  const bool has_own_size = preparation.asks_for_size || (transform.resize > 0 && transform.resize != resize) ||
+                            (transform.crop > 0 && transform.crop != crop);
+  if (!has_own_size) std::tie(transform.resize, transform.crop) = std::pair(resize, crop);
   const std::size_t channels = keys.at("channels");
   require(transform.channels == usual.channels || transform.channels == channels,
           "data.channels is {}, but was {} in training", transform.channels, channels);

@@ -29,9 +29,8 @@ struct ImagePreparation {
   void check_size(ImageSize size, bool has_labels) const;
 
   ImageTransform asked{};
-  /// A job file can ask for 0 in so many words.
-  bool asks_for_resize = false;
-  bool asks_for_crop = false;
+  /// A job file that has `resize` or `crop` means both as they stand, also where they are 0.
+  bool asks_for_size = false;
 
   ImageTransform transform{};
   Decoding decoding = Decoding::stored;
