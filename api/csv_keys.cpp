@@ -60,8 +60,12 @@ DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t
   DataKeys keys{.is_fitted = true};
   if (data.has("train")) {
     const double share = options.validation_share;
-    keys.train = [read_file = read("train"), share](const Notes& notes) { return read_file(notes, share).samples; };
-    // A saved model is scored on the share that it held out. In training, the notes have the job's own share.
+    // A job that says nothing of validation holds out what its saved model did.
+    keys.train = [read_file = read("train"), share,
+                  is_said = data.has("validation_share") || data.has("validation")](const Notes& notes) {
+      return read_file(notes, is_said ? share : csv::Split::from(notes).value_or(csv::Split()).share).samples;
+    };
+    // A saved model is scored on the share that it held out. In training, the notes are the training data's.
     keys.validation = [read_file = read("train"), share](const Notes& notes) {
       const double held_out = share > 0 ? share : csv::Split::from(notes).value_or(csv::Split()).share;
       return held_out > 0 ? read_file(notes, held_out).held_out : nullptr;

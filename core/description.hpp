@@ -12,6 +12,8 @@ inline constexpr const char* model_note = "model";
 inline constexpr const char* data_note = "data";
 /// Marks the notes of weights whose last layer is fresh: the classes or the label's scale are to be fitted anew.
 inline constexpr const char* new_labels_note = "new_labels";
+/// Likewise for the first layer: how inputs are prepared is to be fitted anew.
+inline constexpr const char* new_inputs_note = "new_inputs";
 /// Marks the notes of a checkpoint whose run was begun by Troupe 0.1.
 inline constexpr const char* begun_by_0_1_note = "begun_by_0.1";
 

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "core/check.hpp"
-#include "core/json.hpp"
 #include "models/layers/common.hpp"
+#include "models/saved_json.hpp"
 
 namespace troupe {
 namespace {
@@ -75,17 +75,6 @@ Network::Value add_saved_node(Network& graph, const Json& node, const std::vecto
   return graph.add(node.at("name"), layer_of(node), taken.at(0));
 }
 
-template <class Read>
-auto unless_damaged(const Read& read) {
-  try {
-    return read();
-  } catch (const Json::exception& error) {
-    reject("the saved model's architecture is damaged: {}", error.what());
-  } catch (const std::out_of_range&) {
-    reject("the saved model's architecture is damaged: a node takes one that is not there");
-  }
-}
-
 }  // namespace
 
 void ArchitectureWriter::add_node(std::string node, const Network::Value& made) {
@@ -148,6 +137,35 @@ ModelFactory network_from(const std::string& architecture, const Schema& schema)
                      {loss_named(output.at("loss")), output.at("target"), output.at("weight"), output.at("auxiliary")});
       }
     });
+  });
+}
+
+FreeEnds free_ends(const std::string& architecture, const MixingLayers& layers) {
+  if (layers.empty()) return {};
+  return unless_damaged([&]() -> FreeEnds {
+    const Json saved = architecture.empty() ? Json() : Json::parse(architecture).value("network", Json());
+    if (saved.is_null()) return {layers.front().second, layers.back().second};
+    FreeEnds free{true, true};
+    // For each node, whether an input or a kept layer reaches it without passing a mixing layer.
+    std::vector<bool> has_input;
+    std::vector<bool> has_kept;
+    for (const Json& node : saved.at("nodes")) {
+      bool input = node.at("type") == "input";
+      bool kept = false;
+      for (const Json& from : node.value("from", Json::array())) {
+        input = input || has_input.at(from);
+        kept = kept || has_kept.at(from);
+      }
+      const auto layer = std::ranges::find(layers, node.value("name", ""), &MixingLayers::value_type::first);
+      const bool mixes = layer != layers.end();
+      if (mixes && input && !layer->second) free.inputs = false;
+      has_input.push_back(input && !mixes);
+      has_kept.push_back(mixes ? !layer->second : kept);
+    }
+    for (const Json& output : saved.at("outputs")) {
+      if (output.at("auxiliary") == false && has_kept.at(output.at("from"))) free.labels = false;
+    }
+    return free;
   });
 }
 

@@ -37,6 +37,18 @@ class ArchitectureWriter {
 /// InputError if the architecture is damaged, or has a layer of a host's own.
 ModelFactory network_from(const std::string& architecture, const Schema& schema);
 
+/// The layers that have a matrix or filters, in their order, and for each whether those are fresh.
+using MixingLayers = std::vector<std::pair<std::string, bool>>;
+
+/// Whether no kept weights depend on how the inputs are prepared, or on how the labels are.
+struct FreeEnds {
+  bool inputs = false;
+  bool labels = false;
+};
+
+/// Without a "network", the layers are taken for one chain.
+FreeEnds free_ends(const std::string& architecture, const MixingLayers& layers);
+
 /// An output that comes straight from an activation, and so has a limited range.
 struct BoundedOutput {
   std::string layer;

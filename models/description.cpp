@@ -6,7 +6,7 @@
 
 #include "core/check.hpp"
 #include "core/description.hpp"
-#include "core/json.hpp"
+#include "models/saved_json.hpp"
 
 namespace troupe {
 namespace {
@@ -16,10 +16,6 @@ constexpr std::array<std::string_view, 3> column_types = {"dense", "integer", "k
 
 [[noreturn]] void contradict(std::string_view key, std::string_view ours, std::string_view saved) {
   reject("{} is {} in this job but {} in the saved model", key, ours, saved);
-}
-
-bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
 }
 
 /// A host's loss says nothing of what the outputs mean.
@@ -120,13 +116,10 @@ void compare_architectures(const Json& ours, const Json& saved) {
 void compare_settings(const ModelSpec& spec, const Settings& saved, Purpose purpose) {
   for (const auto& [key, value] : spec.settings) {
     const auto other = saved.find(key);
-    if (other == saved.end() || other->second == value) continue;
-    if (key == "loss") {
-      require_same_loss(value, other->second);
-    } else if (key.starts_with("layers[") ? !value.starts_with("dropout") || !other->second.starts_with("dropout")
-                                          : purpose == Purpose::serving && spec.policies.empty()) {
+    if (key == "loss" || other == saved.end() || other->second == value) continue;
+    const bool is_dropout = value.starts_with("dropout") && other->second.starts_with("dropout");
+    if (key.starts_with("layers[") ? !is_dropout : purpose == Purpose::serving && spec.policies.empty())
       contradict("model." + key, value, other->second);
-    }
   }
 }
 
@@ -136,26 +129,7 @@ Column column_of(const Json& column) {
   return {column.at("name"), static_cast<ColumnType>(type - column_types.begin()), column.at("shape").get<Shape>()};
 }
 
-template <class Read>
-auto unless_damaged(const Read& read) {
-  try {
-    return read();
-  } catch (const Json::exception& error) {
-    reject("the saved model's description is damaged: {}", error.what());
-  }
-}
-
 }  // namespace
-
-Json parse_shallow(const std::string& note) {
-  constexpr int deepest = 16;
-  return unless_damaged([&] {
-    return Json::parse(note, [](int depth, Json::parse_event_t, const Json&) {
-      require(depth <= deepest, "the saved model's description is damaged: it is nested too deeply");
-      return true;
-    });
-  });
-}
 
 std::string describe_model(const ModelSpec& spec, const Schema& columns) {
   Json note = {{"version", description_version}, {"settings", Json::object()}, {"columns", Json::array()}};
@@ -185,9 +159,15 @@ std::optional<ModelDescription> ModelDescription::in(const Notes& notes) {
   });
 }
 
+void require_saved_loss(const ModelSpec& spec, const ModelDescription& saved) {
+  if (spec.settings.contains("loss") && saved.settings.contains("loss"))
+    require_same_loss(spec.settings.at("loss"), saved.settings.at("loss"));
+}
+
 void require_saved_model(const ModelSpec& spec, const Notes& saved, Purpose purpose) {
   const std::optional<ModelDescription> description = ModelDescription::in(saved);
   if (!description) return;
+  require_saved_loss(spec, *description);
   compare_settings(spec, description->settings, purpose);
   if (spec.architecture.empty() || description->architecture.empty()) return;
   unless_damaged(

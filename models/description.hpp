@@ -6,13 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "core/json.hpp"
 #include "troupe/model.hpp"
 
 namespace troupe {
-
-/// A note's JSON. Throws InputError if it nests so deeply that walking it could overflow the stack.
-Json parse_shallow(const std::string& note);
 
 /// The text of the note. `columns` are those of the data that the model is trained on.
 std::string describe_model(const ModelSpec& spec, const Schema& columns);
@@ -34,6 +30,7 @@ enum class Purpose : std::uint8_t { serving, training };
 // notes. What matters only in training, such as dropout, may differ. Weights without a description pass.
 
 void require_saved_model(const ModelSpec& spec, const Notes& saved, Purpose purpose);
+void require_saved_loss(const ModelSpec& spec, const ModelDescription& saved);
 /// Only the layers that keep their weights, and what leads to them, must be the same.
 void require_saved_layers(const ModelSpec& spec, const Notes& saved,
                           const std::function<bool(const std::string& layer)>& keeps_weights);

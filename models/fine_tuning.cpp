@@ -1,6 +1,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <set>
 
 #include "core/check.hpp"
 #include "core/description.hpp"
@@ -46,23 +47,25 @@ ModelFactory frozen(ModelFactory model, std::vector<std::string> patterns) {
 }
 
 Notes notes_with_fresh_tensors(const Weights& given, const std::vector<std::string>& patterns) {
-  const std::vector<Tensor> tensors = without_wrappers(given.tensors());
-  const auto is_fresh = [&](const Tensor& tensor) {
-    return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, tensor); });
-  };
   Notes notes = given.notes();
-  if (notes.empty() || tensors.empty()) return notes;
-  const std::string last_layer = layer_of(tensors.back());
-  const bool has_new_labels = std::ranges::any_of(
-      tensors, [&](const Tensor& tensor) { return layer_of(tensor) == last_layer && is_fresh(tensor); });
-  // With a fresh first layer, nothing depends on how the inputs were prepared. A table comes before any layer.
-  if (!given.tables() && is_fresh(tensors.front())) {
-    if (has_new_labels || !is_described(notes)) return {};
-    std::erase_if(notes, [](const auto& note) {
-      return note.first != model_note && note.first != "classes" && note.first != "scale";
-    });
+  if (notes.empty() || patterns.empty()) return notes;
+  // Only a matrix or a filter ties a layer to the order of its inputs and outputs.
+  MixingLayers layers;
+  for (const Tensor& tensor : without_wrappers(given.tensors())) {
+    const bool is_fresh =
+        std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, tensor); });
+    if (tensor.shape.size() >= 2) layers.emplace_back(layer_of(tensor), is_fresh);
   }
-  if (has_new_labels) notes[new_labels_note] = "true";
+  const auto description = ModelDescription::in(notes);
+  const FreeEnds free = free_ends(description ? description->architecture : "", layers);
+  // A table comes before any layer.
+  if (free.inputs && !given.tables()) {
+    const std::set<std::string> kept = {model_note, "classes", "scale", "csv", "csv_split"};
+    std::erase_if(notes, [&](const auto& note) { return !kept.contains(note.first); });
+    if (free.labels && !notes.contains("csv")) return {};
+    notes[new_inputs_note] = "true";
+  }
+  if (free.labels) notes[new_labels_note] = "true";
   return notes;
 }
 
@@ -88,7 +91,10 @@ Weights with_fresh_tensors(const Weights& given, const ModelFactory& model, cons
                                [&](const Tensor& tensor) { return layer_of(tensor) == layer && !is_fresh(tensor); });
   });
   Notes notes = notes_with_fresh_tensors(given, patterns);
-  if (const auto saved = ModelDescription::in(notes)) notes[model_note] = describe_model(spec, saved->columns);
+  if (const auto saved = ModelDescription::in(notes)) {
+    if (!notes.contains(new_labels_note)) require_saved_loss(spec, *saved);
+    notes[model_note] = describe_model(spec, saved->columns);
+  }
 
   std::vector<Tensor> tensors;
   std::vector<float> values;

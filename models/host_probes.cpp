@@ -30,15 +30,17 @@ double size_of(std::span<const float> numbers) {
   return sum;
 }
 
-/// Empty if the part refuses such numbers.
+/// A scale that the part refuses gives 0.
 std::vector<double> at_each_scale(const std::function<double(float)>& probe) {
-  try {
-    std::vector<double> sums;
-    std::ranges::transform(scales, std::back_inserter(sums), probe);
-    return sums;
-  } catch (const std::exception&) {
-    return {};
+  std::vector<double> sums;
+  for (const float scale : scales) {
+    try {
+      sums.push_back(probe(scale));
+    } catch (const std::exception&) {
+      sums.push_back(0);
+    }
   }
+  return sums;
 }
 
 bool is_hosts(const Layer* layer) { return layer != nullptr && dynamic_cast<const BuiltInLayer*>(layer) == nullptr; }

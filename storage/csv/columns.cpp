@@ -90,6 +90,34 @@ Coding choose_columns(const Sheet& sheet, const CsvOptions& options) {
   return coding;
 }
 
+CsvOptions with_choices_of(const Coding& earlier, const Sheet& sheet, CsvOptions options) {
+  if (sheet.names().empty()) {
+    if (options.label == CsvOptions().label && sheet.columns() == earlier.columns)
+      options.label = static_cast<std::int64_t>(earlier.label.position);
+    return options;
+  }
+  const auto header = header_of(sheet);
+  if (options.label == CsvOptions().label && header.contains(folded(earlier.label.name)))
+    options.label = earlier.label.name;
+  if (!options.ignore.empty()) return options;
+  for (std::size_t column = 0; column < earlier.header.size(); ++column) {
+    const bool was_ignored = column != earlier.label.position && std::ranges::count(earlier.identifiers, column) == 0 &&
+                             std::ranges::count(earlier.features, column, &Feature::position) == 0;
+    const std::string& name = earlier.header[column];
+    if (was_ignored && !name.empty() && header.contains(folded(name))) options.ignore.emplace_back(name);
+  }
+  return options;
+}
+
+void keep_label(Coding& coding, const Coding& earlier) {
+  Feature label = earlier.label;
+  label.name = coding.label.name;
+  label.position = coding.label.position;
+  coding.label = std::move(label);
+  coding.classes = earlier.classes;
+  coding.standardizes_label = earlier.standardizes_label;
+}
+
 void choose_new_label(Coding& coding, const Sheet& sheet, const CsvOptions& options) {
   const bool keeps_column = options.label == CsvOptions().label &&
                             (sheet.names().empty() || header_of(sheet).contains(folded(coding.label.name)));

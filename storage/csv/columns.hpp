@@ -22,4 +22,11 @@ Coding choose_columns(const Sheet& sheet, const CsvOptions& options);
 /// Gives a coding that was matched to the sheet another label, which is yet to be fitted.
 void choose_new_label(Coding& coding, const Sheet& sheet, const CsvOptions& options);
 
+// For a model whose inputs are fitted anew.
+
+/// Where the options leave it open, the label and the ignored columns are those of the earlier coding.
+CsvOptions with_choices_of(const Coding& earlier, const Sheet& sheet, CsvOptions options);
+/// Codes the label as the earlier coding does.
+void keep_label(Coding& coding, const Coding& earlier);
+
 }  // namespace troupe::csv

@@ -38,7 +38,7 @@ bool reads_alike(const Notes& one, const Notes& other) {
   const auto is_same = [&](const char* name) {
     return one.contains(name) ? other.contains(name) && one.at(name) == other.at(name) : !other.contains(name);
   };
-  return is_same(coding_note) && is_same(split_note) && is_same(new_labels_note);
+  return is_same(coding_note) && is_same(split_note) && is_same(new_labels_note) && is_same(new_inputs_note);
 }
 
 std::function<Data(const Notes&)> preparer(const Request& request, const Notes& own, Data CsvData::* part) {
@@ -71,8 +71,13 @@ Coding matched_coding(Sheet& sheet, const Coding& saved, const CsvOptions& optio
 /// Also writes the split into `notes`.
 Sides split_rows(const Table& table, const Coding& coding, const Request& request, Notes& notes) {
   const CsvOptions& options = request.options;
-  const std::optional<Split> saved = options.like.contains(coding_note) ? Split::from(options.like) : std::nullopt;
+  std::optional<Split> saved = options.like.contains(coding_note) ? Split::from(options.like) : std::nullopt;
   Split split = saved.value_or(Split{.seed = coding.version == 1 ? request.seeds.of_job : options.seed});
+  // A fresh first layer has learnt from no row, and other columns give other hashes.
+  if (options.like.contains(new_inputs_note)) {
+    split = {.seed = request.seeds.is_split_seed_given ? options.seed : split.seed};
+    saved.reset();
+  }
   require(!request.seeds.is_split_seed_given || split.seed == options.seed,
           "data.split_seed is {}, but the saved model's rows were split by {}", options.seed, split.seed);
   Sides sides;
@@ -93,15 +98,19 @@ Sides split_rows(const Table& table, const Coding& coding, const Request& reques
 
 CsvData read(const Request& request) {
   const CsvOptions& options = request.options;
-  const std::optional<Coding> saved =
+  const std::optional<Coding> earlier =
       options.like.contains(coding_note) ? std::optional(Coding::from(options.like)) : std::nullopt;
+  const std::optional<Coding> saved = options.like.contains(new_inputs_note) ? std::nullopt : earlier;
+  const bool fits_label = !earlier || options.like.contains(new_labels_note);
   Sheet sheet(
       *request.text, request.source,
       {.given = options.layout.separator, .of_training = saved ? std::optional(saved->separator) : std::nullopt});
   // A run of Troupe 0.1 goes on with the rows that it had.
   if (!options.like.contains(begun_by_0_1_note)) refuse_stray_quotes(sheet);
   if (!saved) take_header(sheet, options);
-  Coding coding = saved ? matched_coding(sheet, *saved, options) : choose_columns(sheet, options);
+  Coding coding = saved ? matched_coding(sheet, *saved, options)
+                        : choose_columns(sheet, earlier ? with_choices_of(*earlier, sheet, options) : options);
+  if (!saved && !fits_label) keep_label(coding, *earlier);
   settle_marks(coding, sheet, options.layout, true);
 
   std::vector<std::size_t> rows(sheet.rows());
@@ -112,17 +121,16 @@ CsvData read(const Request& request) {
   const Sides sides = split_rows(table, coding, request, notes);
 
   if (!saved) fit_inputs(coding, table, sides.training, options.standardize, positions_of(sheet, options.categories));
-  const bool fits_label = !saved || options.like.contains(new_labels_note);
   if (fits_label) {
     std::optional<bool> standardize = options.standardize_label;
     if (!saved && !standardize && wants_plain_label(options.like)) standardize = false;
     fit_label(coding, table, sides.training, standardize, options.exact_labels);
   }
-  for (const auto& [name, note] : fits_label ? coding.notes() : options.like) {
+  for (const auto& [name, note] : fits_label || !saved ? coding.notes() : options.like) {
     if (name == coding_note || name == "classes" || name == "scale") notes[name] = note;
   }
 
-  std::vector<std::string> remarks = remarks_on(fits_label ? coding : *saved);
+  std::vector<std::string> remarks = remarks_on(fits_label || !saved ? coding : *saved);
   remarks.insert(remarks.begin(),
                  fmt::format("{}: {}{}, each as {}", request.source, counted(sheet.rows(), "row"),
                              sides.held_out.empty() ? "" : fmt::format(" ({} held out)", sides.held_out.size()),

@@ -9,6 +9,7 @@
 #include "core/check.hpp"
 #include "core/description.hpp"
 #include "core/labels.hpp"
+#include "storage/csv/cells.hpp"
 
 namespace troupe {
 namespace {
@@ -67,6 +68,14 @@ Names in_models_order(const ImageListing& listing, const Names& known, bool is_o
   return classes;
 }
 
+/// Whether the folders stand for a new task with as many classes. "Dog" for "dog" is a slip, and no new class.
+bool are_other_classes(const Names& folders, const Names& known) {
+  const auto is_alike = [](const std::string& one, const std::string& other) {
+    return csv::folded(one) == csv::folded(other);
+  };
+  return folders.size() == known.size() && std::ranges::find_first_of(folders, known, is_alike) == folders.end();
+}
+
 void require_same_order(const Names& asked, const Names& known) {
   auto place = known.begin();
   for (const std::string& name : asked) {
@@ -109,8 +118,7 @@ Numbering Numbering::for_model(const ImageListing& listing, const ImageOptions& 
       Names numbered = learnt_numbers ? classes_by_number(listing.class_folders) : Names();
       return numbered.empty() ? chosen : Numbering{.classes = std::move(numbered)};
     }
-    const Names folders = as_noted(listing.class_folders);
-    if (std::ranges::find_first_of(folders, known.classes) == folders.end()) return chosen;
+    if (are_other_classes(as_noted(listing.class_folders), known.classes)) return chosen;
   }
   Numbering numbering{.classes = in_models_order(listing, known.classes, is_of_a_model)};
   require_same_order(as_noted(options.classes), known.classes);

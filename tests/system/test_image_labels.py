@@ -61,6 +61,9 @@ def test_an_unknown_class_is_refused_unless_all_are_new_or_the_last_layer_is(job
     more = write_folders(tmp_path / "more", ["ant", "cat", "dog"])
     others = write_folders(tmp_path / "others", ["elm", "ash", "oak"])
     assert "ant: the model has no class" in refusal(job, init, f"--set=data.train={more}")
+    for names in [["Cat", "Dog", "Fox"], ["ash", "elm"]]:
+        folders = write_folders(tmp_path / names[0], names)
+        assert f"{names[0]}: the model has no class" in refusal(job, init, f"--set=data.train={folders}")
     scoring = troupe("eval", job, "--weights", tmp_path / "a", f"--set=data.validation={others}", status=2)
     assert "ash: the model has no class" in scoring.stderr
     train(job, tmp_path / "b", init, *sets(f"data.train={more}", "model.fresh=['1.*']"))
