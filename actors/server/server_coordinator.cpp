@@ -318,7 +318,11 @@ class ServerCoordinator final : public Coordinator {
                     SaveRows{.shard = each.shard, .what = SaveRows::What::reservation, .file = each.file});
     };
     const auto send = [this, requests] {
-      for (const SaveRows& each : requests) errand_.ask(first_holder(each.shard), each);
+      // Rows that the coordinator writes itself lie beside the model, whatever disks the other servers have.
+      for (const SaveRows& each : requests) {
+        const bool has_copy = std::ranges::count(steward_.holders()[each.shard], coordinator_node) > 0;
+        errand_.ask(has_copy ? coordinator_node : first_holder(each.shard), each);
+      }
     };
     errand_.run(reserve, [this, send, note_parts](Errand::Answers&) { errand_.run(send, note_parts); });
     return true;

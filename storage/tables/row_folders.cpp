@@ -123,7 +123,8 @@ std::optional<LocalRowFile> RowFolders::find(const fs::path& folder, const RowFi
   }
   // The coordinator may have moved its folder since the save, or may reach it through a link.
   std::error_code absent;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(spare_root_, absent)) {
+  for (const fs::directory_entry& entry :
+       fs::recursive_directory_iterator(spare_root_, fs::directory_options::skip_permission_denied, absent)) {
     if (entry.path().filename() != file.name) continue;
     if (LocalRowFile found = LocalRowFile::opened(entry.path()); found.has_size(file.bytes)) return found;
   }

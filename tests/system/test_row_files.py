@@ -41,3 +41,17 @@ def test_a_server_with_its_own_disk_saves_resumes_and_warm_starts(jobs, tmp_path
     for run in ["first", "second"]:
         shutil.copytree(kept / run / "model.tables", runs / run / "model.tables", dirs_exist_ok=True)
         assert rows_in(runs / run) == rows_in(tmp_path / "alone")
+
+
+@pytest.mark.skipif(subprocess.run(["unshare", "-rm", "true"]).returncode != 0, reason="needs a mount namespace")
+def test_a_coordinator_with_a_copy_of_each_shard_saves_a_whole_model(jobs, tmp_path, start):
+    runs, disk = tmp_path / "runs", tmp_path / "disk"
+    runs.mkdir()
+    disk.mkdir()
+    own_disk = ["unshare", "-rm", "sh", "-c", f'mount --bind {disk} {runs} && exec "$@"', "-"]
+    job = [jobs / "click.toml", *IN_STEP, "--set=steps=3", "--trainers=1"]
+    coordinator = start("train", *job, "--out", runs / "run", "--listen=127.0.0.1:0", "--nodes=2")
+    other = start("join", address_of(coordinator), "--trainers=1", under=own_disk, cwd=disk)
+    assert [coordinator.wait(), other.wait()] == [0, 0]
+    troupe("train", *job, "--out", tmp_path / "alone")
+    assert rows_in(runs / "run") == rows_in(tmp_path / "alone")
