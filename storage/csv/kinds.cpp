@@ -17,11 +17,23 @@ namespace {
 /// So many values can each be learnt as a category, whatever they look like.
 constexpr std::size_t few_values = 20;
 
-/// "120/80", "1h 30m", "<5", "10-20".
+/// A duration of ISO 8601, such as "PT10M15S", or a number of Fortran, such as "7.8D+02".
+bool is_coded_measurement(std::string_view cell) {
+  if (cell.size() > 2 && cell[0] == 'P' && cell.find_first_not_of("0123456789.YMWDTHS", 1) == std::string_view::npos)
+    return (is_digit(cell[1]) || cell[1] == 'T') && !is_digit(cell.back()) && is_digit(cell[cell.size() - 2]);
+  const std::size_t exponent = std::min(cell.find("D+"), cell.find("D-"));
+  return exponent != std::string_view::npos && cell.find('.') < exponent && is_number(cell.substr(0, exponent)) &&
+         is_number(cell.substr(exponent + 2));
+}
+
+/// "120/80", "1h 30m", "<5", "10-20", "4.5 out of 5 stars", "3 days 10:18:00".
 bool resembles_measurement(std::string_view cell) {
+  if (is_coded_measurement(cell)) return true;
   take(cell, {"<=", ">=", "<", ">", "~", "\u2248", "\u2264", "\u2265", "$"});
   take(cell, {" ", "-"});
-  if (cell.empty() || !is_digit(cell[0]) || cell.size() > 16 || std::ranges::any_of(cell, is_capital)) return false;
+  if (cell.empty() || !is_digit(cell[0]) || cell.size() > 24 || std::ranges::any_of(cell, is_capital)) return false;
+  const bool is_short = cell.size() <= 16;
+  const bool has_time = cell.find(" day") != std::string_view::npos && cell.find(':') != std::string_view::npos;
   std::size_t numbers = 0;
   while (!cell.empty()) {
     if (take_while(cell, is_digit).size() > 3) return false;
@@ -30,7 +42,8 @@ bool resembles_measurement(std::string_view cell) {
     if (between.size() > 1 && between.find_first_of("@_.") == 0) return false;
     ++numbers;
   }
-  return numbers <= 3;
+  // A longer text with one number is an address.
+  return has_time || (numbers <= 3 && (is_short || numbers > 1));
 }
 
 bool has_fraction(std::string_view number) {

@@ -3,6 +3,7 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <set>
 
 #include "core/check.hpp"
 #include "storage/graphs/adjacency.hpp"
@@ -163,6 +164,21 @@ class UnnamedColumn {
   bool has_weights_ = false;
 };
 
+/// Whether the first nodes count the rows, and the weights look like second nodes. A path or a ring counts rows too.
+bool may_have_index(const std::vector<Edge>& edges) {
+  std::set<std::uint64_t> seconds;
+  for (std::size_t i = 0; i < edges.size(); ++i) {
+    if (edges[0].from > 1 || edges[i].from != edges[0].from + i || edges[i].weight != std::floor(edges[i].weight))
+      return false;
+    seconds.insert(edges[i].to);
+  }
+  const auto most = [&](const auto& holds) { return 2 * std::ranges::count_if(edges, holds) >= std::ssize(edges); };
+  return most([&](const Edge& edge) {
+           return edge.weight > 1 && edge.weight < 0x1p63 && seconds.contains(static_cast<std::uint64_t>(edge.weight));
+         }) &&
+         !most([](const Edge& edge) { return edge.to == edge.from + 1; });
+}
+
 class EdgeReader {
  public:
   EdgeReader(std::filesystem::path path, bool directed, bool by_position)
@@ -186,6 +202,10 @@ class EdgeReader {
     end_file();
     unnamed_.move_to(edges_, path_);
     require(!edges_.empty(), "{}: it has no edges", path_.string());
+    require(by_position_ || first_node_ > 0 || !has_unnamed_nodes_ || !may_have_index(edges_),
+            "{}: its first column counts the rows, and may be an index; name the three columns, as in id,source,target "
+            "or source,target,weight",
+            path_.string());
     return std::make_shared<const Adjacency>(std::move(edges_), directed_, first_node_);
   }
 
@@ -224,6 +244,7 @@ class EdgeReader {
   void choose_columns(std::string_view first_row) {
     const std::vector<std::string_view> row = split_cells(first_row.substr(0, first_row.find_first_of("#%")));
     std::vector<std::string_view> header = split_cells(has_own_header_ ? header_ : comment_);
+    has_unnamed_nodes_ = !names_both_ends(header) && (!has_own_header_ || header.size() > 2);
     // NumPy and SNAP write the header as a comment.
     if (!has_own_header_ && (!names_both_ends(header) || header.size() != row.size())) return;
     while (header.size() > 2 && header.back().empty()) header.pop_back();
@@ -260,6 +281,8 @@ class EdgeReader {
   /// Before the file's first edge.
   bool is_at_top_ = true;
   bool has_own_header_ = false;
+  /// No header says which of three columns are the nodes.
+  bool has_unnamed_nodes_ = false;
   std::string header_;
   /// The last one at the top of the file.
   std::string comment_;

@@ -40,7 +40,6 @@ void parse_file(const fs::path& file, const std::function<void(const Line&)>& pa
   constexpr std::size_t chunk = 1U << 20U;
   InputFile input(file);
   std::string text = input.read_at_most(chunk);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) input.refuse("it is UTF-16; save it as UTF-8");
   const char line_end = text.find('\n') == std::string::npos && text.find('\r') != std::string::npos ? '\r' : '\n';
   std::uint64_t number = 0;
@@ -52,6 +51,8 @@ void parse_file(const fs::path& file, const std::function<void(const Line&)>& pa
     std::size_t begin = 0;
     for (std::size_t end = text.find(line_end); end != std::string::npos; end = text.find(line_end, begin = end + 1)) {
       std::string_view line = std::string_view(text).substr(begin, end - begin);
+      // Files that were joined end to end have a byte-order mark each.
+      if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
       line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
       ++number;
       require(line.find('\r') == std::string_view::npos, "{}:{}: the line has a CR, though the others end in LF",

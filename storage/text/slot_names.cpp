@@ -39,6 +39,7 @@ bool is_within(std::string_view a, std::string_view b, int edits) {
 /// Of folded names. Those that differ only in their numbers, as C1 and C2 do, are different slots.
 bool is_near(std::string a, std::string b) {
   if (a == b) return true;
+  if (a == b + "id" || b == a + "id") return true;
   const std::size_t longer = std::max(a.size(), b.size());
   if (longer < 3 || !is_within(a, b, longer < 8 ? 1 : 2)) return false;
   std::erase_if(a, is_digit);
@@ -123,7 +124,7 @@ void SlotCensus::add(const SlotWord& word, const Line& line) {
     const std::string own = folded(word.name);
     for (std::size_t slot = 0; slot < options_.slots.size(); ++slot) {
       const std::string declared = folded(options_.slots[slot].name);
-      if (!is_input(slot) || !is_near(own, declared)) continue;
+      if (!is_input(slot)) continue;
       found->second.stands_for.push_back(slot);
       if (own == declared) found->second.but_for_case = slot;
     }
@@ -151,10 +152,14 @@ void SlotCensus::check(const std::filesystem::path& path, const Notes& model) co
     if (std::ranges::count(options_.ignore, name) > 0 || (trained_with && trained_with->contains(name))) continue;
     require(unseen.empty() || !(options_.needs_every_slot || trained_with),
             "{}: no line has the declared slot \"{}\", but there are undeclared ones, as in {}; if that is right, list "
-            "them in data.ignore",
+            "them in data.ignore, or if slots and values have changed places, set data.value_first",
             path.string(), fmt::join(unseen, "\" or \""), other.word);
     std::optional<std::size_t> meant = trained_with ? other.but_for_case : std::nullopt;
-    if (!other.stands_for.empty()) meant = other.stands_for.front();
+    // After training, any new name in place of a known slot is taken for that slot's.
+    if (trained_with && !meant && !other.stands_for.empty()) meant = other.stands_for.front();
+    for (const std::size_t slot : other.stands_for) {
+      if (is_near(folded(name), folded(options_.slots[slot].name))) meant = slot;
+    }
     if (meant) {
       reject("{}: the slot of {} is not declared; did you mean \"{}\"? If not, list it in data.ignore", other.place,
              other.word, options_.slots[*meant].name);

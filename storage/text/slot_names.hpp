@@ -53,7 +53,7 @@ class SlotCensus {
   struct Undeclared {
     std::string place;
     std::string word;
-    /// The declared slots with nearly its name that have not been on a line with it.
+    /// The declared slots that have not been on a line with it.
     std::vector<std::size_t> stands_for{};
     std::optional<std::size_t> but_for_case{};
   };

@@ -44,8 +44,10 @@ TEST_F(CsvColumns, NumbersWithAUnitAreNumbers) {
 TEST_F(CsvColumns, MeasurementsThatCannotBeReadAreRefusedByColumn) {
   const Cell two_units = [](int row) { return fmt::format("{} {}", row, row % 2 == 0 ? "kg" : "g"); };
   const Cell mostly_a_word = [](int row) { return row % 3 == 0 ? fmt::format("{}.1", row) : "not taken"; };
-  for (const Cell& cell : {two_units, mostly_a_word, formatted("{}/80", 100), formatted("{}h 30m", 1),
-                           formatted("<{}", 1), formatted("{} janv. 2024", 1), formatted("week {} of 2024", 1)})
+  for (const Cell& cell :
+       {two_units, mostly_a_word, formatted("{}/80", 100), formatted("{}h 30m", 1), formatted("<{}", 1),
+        formatted("{} janv. 2024", 1), formatted("week {} of 2024", 1), formatted("{}.5 out of 99 stars", 1),
+        formatted("{} days 10:18:00", 100), formatted("PT{}M15S", 1), formatted("7.{}D+02", 100)})
     EXPECT_THAT(why_not(with_column("a", cell)), HasSubstr("column 0 (\"a\")")) << cell(3);
 }
 

@@ -19,6 +19,13 @@ class EdgeList : public testing::Test {
   Scratch scratch;
 };
 
+TEST_F(EdgeList, AnUnnamedColumnThatCountsTheRowsIsRefused) {
+  for (const char* text :
+       {"0,101,102\n1,102,103\n2,103,101", "\"1\" 101 102\n\"2\" 102 103", "n,u,v\n1,101,102\n2,102,103"})
+    EXPECT_THAT(refusal([&] { read(text); }), HasSubstr("may be an index")) << text;
+  expect_edges({{0, 1, 2}, {1, 2, 2}, {2, 0, 1}}, {"0 1 2\n1 2 2\n2 0 1"});
+}
+
 TEST_F(EdgeList, AHeaderSaysWhichColumnsAreNodes) {
   expect_edges(
       {{7, 8}, {7, 9}},

@@ -48,7 +48,7 @@ TEST_F(Slots, TheyAreReadAgainAsASavedModelHadThem) {
 
 TEST_F(Slots, ANearNameIsAMisspellingUnlessItStandsBesideTheSlot) {
   const std::string first = "click:1 user:1 weight:1\nclick:1 ";
-  for (const char* name : {"User", "USER", "usr", "uesr", "users", "user_"})
+  for (const char* name : {"User", "USER", "usr", "uesr", "users", "user_", "user_id"})
     EXPECT_THAT(refusal([&] { read(first + name + ":2"); }), HasSubstr(":2: the slot of")) << name;
   for (const char* rest : {"users:2 user:1", "user2:5", "session:2"}) EXPECT_EQ(read(first + rest)->size(), 2);
   options.ignore = {"users"};
@@ -60,6 +60,10 @@ TEST_F(Slots, AFewSamplesAreCheckedAgainstTheTrainingData) {
   options.needs_every_slot = false;
   EXPECT_EQ(read("log:2 click:1 weight:1")->prepared_for(trained), nullptr);
   EXPECT_THAT(refusal([&] { (void)read("uid:2 click:1 weight:1")->prepared_for(trained); }), HasSubstr("\"uid:2\""));
+  const std::string whole = "click:1 user:1 weight:1\n";
+  EXPECT_THAT(refusal([&] { (void)read(whole + "who:2 click:1 weight:1")->prepared_for(trained); }),
+              HasSubstr(":2: the slot of \"who:2\""));
+  EXPECT_EQ(read("new:2 " + whole + "\xEF\xBB\xBFuser:2 click:1 weight:1")->prepared_for(trained), nullptr);
 }
 
 TEST_F(Slots, TheLinesTellWhetherTheValueComesFirst) {
