@@ -43,7 +43,7 @@ def test_the_c_example_through_pkg_config(tmp_path):
     assert printed.endswith("(0, 1) is above and (0, 0) is below\n")
 
 
-def test_fetching_from_git_without_onednn_or_cuda(tmp_path, monkeypatch):
+def test_fetching_from_git_without_onednn_cuda_or_optimization(tmp_path, monkeypatch):
     monkeypatch.setenv("CCACHE_BASEDIR", str(tmp_path))
     commit = output_of("git", "-C", ROOT, "rev-parse", "HEAD").strip()
     fetching = f"""
@@ -60,6 +60,10 @@ def test_fetching_from_git_without_onednn_or_cuda(tmp_path, monkeypatch):
         "-DCMAKE_BUILD_TYPE=Debug",
         "-DCMAKE_CXX_FLAGS_DEBUG=-O0",
     )
+    # Without optimization, two classes of one name share their inline functions, and a built-in network may crash.
+    shutil.copy(ROOT / "examples/first.cpp", tmp_path / "own_model.cpp")
+    output_of("cmake", "--build", tmp_path / "build", "--target", "host")
+    assert float(output_of(tmp_path / "build/host").split()[-1]) > 0.95
 
 
 def test_the_debian_package(tmp_path):
