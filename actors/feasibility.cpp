@@ -1,7 +1,6 @@
 #include "actors/feasibility.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
 
@@ -10,6 +9,7 @@
 #include "core/memory.hpp"
 #include "core/text.hpp"
 #include "models/layer_graph.hpp"
+#include "storage/csv/amounts.hpp"
 #include "storage/data_source.hpp"
 
 namespace troupe {
@@ -60,13 +60,7 @@ void check_portion_size(const CheckedJob& checked) {
 bool misses_labels(const CheckedJob& checked, const BoundedOutput& output) {
   constexpr double tolerated_share = 0.05;
   if (!checked.job.train || checked.stream) return false;
-  Batch batch = some_samples(*checked.job.train, 1024);
-  std::vector<double> labels;
-  const auto take = [&](const auto& values) {
-    for (const auto value : values) labels.push_back(static_cast<double>(value));
-  };
-  batch.find(output.target)->type == ColumnType::dense ? take(batch.dense(output.target))
-                                                       : take(batch.integers(output.target));
+  const std::vector<double> labels = numbers_in(some_samples(*checked.job.train, 1024), output.target);
   const double lowest = output.activation == "tanh" ? -1 : 0;
   const double highest = output.activation == "relu" ? std::numeric_limits<double>::max() : 1;
   double mean = 0;
@@ -99,9 +93,10 @@ void check_numbers_as_classes(const CheckedJob& checked) {
   if (!checked.job.train || loss == checked.spec.settings.end() || loss->second != "mse") return;
   const std::vector<std::string> classes = Labels(checked.job.train->notes()).classes;
   for (std::size_t i = 0; i < classes.size(); ++i) {
-    double number = 0;
-    const char* end = classes[i].data() + classes[i].size();
-    require(std::from_chars(classes[i].data(), end, number).ptr != end || number == static_cast<double>(i),
+    const std::optional<csv::Amount> amount = csv::amount_in(classes[i]);
+    // "class 1" is a name.
+    const bool is_number = amount && (amount->prefix.empty() || amount->is_money());
+    require(!is_number || amount->value('.') == static_cast<double>(i),
             "data.train has classes, so mse would learn the label {} as {}; read it with `regression` set", classes[i],
             i);
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <sstream>
 
+#include "actors/label_units.hpp"
 #include "core/check.hpp"
 #include "core/description.hpp"
 #include "core/hash.hpp"
@@ -58,7 +59,9 @@ void check_codings(const Job& job) {
   std::string source = "model.init";
   // A model may go on to learn other classes, but not from inputs that are scaled or ordered anew.
   Notes expected = job.init.notes();
-  if (job.resume || (job.train && (!expected.contains("csv") || expected.contains(new_labels_note)))) expected.clear();
+  if (job.resume || (job.train && (!expected.contains("csv") || expected.contains(new_labels_note) ||
+                                   expected.contains(new_inputs_note))))
+    expected.clear();
   for (const auto& [key, data] : splits_of(job)) {
     if (!data) continue;
     Notes notes = data->notes();
@@ -82,8 +85,7 @@ void describe_run(CheckedJob& checked) {
       loss != checked.spec.settings.end() && loss->second == "mse" && !is_from_old_run)
     checked.loss_scale =
         std::pow(Labels(notes.empty() && job.validation && !job.train ? job.validation->notes() : notes).deviation, 2);
-  notes.erase(new_labels_note);
-  notes.erase(begun_by_0_1_note);
+  for (const char* mark : {new_inputs_note, new_labels_note, begun_by_0_1_note}) notes.erase(mark);
   if (job.train || job.steps != 0) notes[model_note] = describe_model(checked.spec, checked.schemas[0]);
   checked.noted = Weights().with_notes(std::move(notes));
 }
@@ -200,9 +202,12 @@ void prepare_for_model(CheckedJob& checked) {
   Job& job = checked.job;
   if (Data exact = job.train ? csv::with_a_class_for_each_output(*job.train, *checked.model) : nullptr)
     job.train = std::move(exact);
+  settle_label_units(checked);
   const Notes notes = notes_for_scoring(job.train, job.starting_notes);
   prepare(job.validation, notes, "data.validation");
   prepare(job.test, notes, "data.test");
+  scale_labels_as(notes, job.validation);
+  scale_labels_as(notes, job.test);
   if (job.train) checked.remarks = job.train->remarks();
 }
 

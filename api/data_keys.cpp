@@ -5,6 +5,7 @@
 #include "core/check.hpp"
 #include "core/description.hpp"
 #include "storage/graphs/adjacency.hpp"
+#include "storage/scaled_labels.hpp"
 #include "storage/text/libsvm.hpp"
 #include "storage/text/lines.hpp"
 #include "storage/text/records.hpp"
@@ -15,8 +16,13 @@ namespace {
 
 using Path = std::filesystem::path;
 
+Section::Names formats() {
+  return {"csv",         "tsv",   "idx",   "npy",    "libsvm",  "rankings", "multislot",
+          "slot_values", "walks", "graph", "images", "cifar10", "cifar100"};
+}
+
 void allow(const Section& data, Section::Names own) {
-  own.insert(own.end(), {"format", "shuffle", "local"});
+  own.insert(own.end(), {"format", "shuffle", "local", "standardize_label"});
   data.allow(own);
 }
 
@@ -194,9 +200,7 @@ DataKeys read_neighbourhoods(const Section& data, bool binary_labels) {
 DataKeys read_format(const Section& data, std::string_view loss, std::uint64_t seed) {
   const bool binary_labels = loss == "logistic";
   if (!data.has("format")) allow(data, {"train", "validation", "test"});
-  const std::string_view format =
-      data.choice("format", {"csv", "tsv", "idx", "npy", "libsvm", "rankings", "multislot", "slot_values", "walks",
-                             "graph", "images", "cifar10", "cifar100"});
+  const std::string_view format = data.choice("format", formats());
   if (format == "csv" || format == "tsv") return read_csv_keys(data, loss, seed);
   if (format == "images" || format.starts_with("cifar")) return read_image_keys(data, format, loss);
   if (format == "idx" || format == "npy") return read_arrays(data, format == "idx" ? read_idx : read_npy);
@@ -217,6 +221,15 @@ DataKeys read_data_keys(const Section& data, std::string_view loss, std::uint64_
   if (!data.has("format") && std::ranges::all_of(data.keys(), [](std::string_view key) { return key == "shuffle"; }))
     return {};
   DataKeys keys = read_format(data, loss, seed);
+  // Readers of tables and images see to the labels themselves.
+  const std::string_view format = data.choice("format", formats());
+  const bool scales_labels = format == "csv" || format == "tsv" || format == "images";
+  if (data.has("standardize_label") && !scales_labels && keys.train && loss == "mse") {
+    const bool standardizes = data.required<bool>("standardize_label");
+    keys.train = [read = std::move(keys.train), standardizes](const Notes& notes) {
+      return standardizes ? with_learnable_labels(read(notes), true) : with_scaled_labels(read(notes), 0, 1);
+    };
+  }
   bool is_local = false;
   data.read("local", is_local);
   if (is_local && keys.train)

@@ -6,13 +6,10 @@
 
 #include "core/check.hpp"
 #include "core/description.hpp"
+#include "models/saved_json.hpp"
 
 namespace troupe {
 namespace {
-
-bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) > 0;
-}
 
 /// Gives `put` the value as TOML has it. TOML has no null.
 template <class Put>
@@ -75,16 +72,27 @@ bool is_same(const Json& ours, const Json& saved) {
   return true;
 }
 
-/// Formats of one family prepare their inputs alike. Those of "numbers" take them as they are.
+/// Formats of one family prepare their inputs alike.
 std::string_view family_of(std::string_view format) {
-  if (is_among(format, {"csv", "tsv"})) return "tables";
+  if (is_among(format, {"csv", "tsv"})) return "csv";
   if (is_among(format, {"images", "cifar10", "cifar100"})) return "images";
-  return is_among(format, {"multislot", "slot_values"}) ? "slots" : "numbers";
+  if (is_among(format, {"multislot", "slot_values"})) return "slot_values";
+  return format == "libsvm" ? "npy" : format;
+}
+
+/// Whether a model of plain numbers, which has no keys for them, may take another format.
+bool takes_other_format(std::string_view saved, std::string_view format, Purpose purpose) {
+  if (!is_among(saved, {"idx", "npy", "libsvm"})) return false;
+  // Both IDX and images have pixels from 0 to 1.
+  return purpose == Purpose::training || family_of(saved) == family_of(format) ||
+         (saved == "idx" && format == "images");
 }
 
 Json data_keys_in(const Notes& saved) {
+  if (saved.contains(new_inputs_note)) return {};
   if (!saved.contains(data_note)) return saved.contains("csv") ? Json{{"format", "csv"}} : Json();
   Json keys = parse_shallow(saved.at(data_note));
+  if (keys.empty()) return {};
   require(keys.is_object() && keys["format"].is_string(),
           "the saved model's description is damaged: it has no data.format");
   return keys;
@@ -101,9 +109,9 @@ void fill_data_keys(toml::table& job, const Notes& saved, Purpose purpose) {
   std::string own_format = given.value("format", format);
   for (char& letter : own_format) letter = std::tolower(letter, std::locale::classic());
   if (own_format != format) {
-    require(family_of(format) == "numbers" || family_of(format) == family_of(own_format),
-            "data.format is {} in this job but {} in the saved model", own_format, format);
-    if (family_of(format) == "numbers") return;
+    if (takes_other_format(format, own_format, purpose)) return;
+    require(family_of(format) == family_of(own_format), "data.format is {} in this job but {} in the saved model",
+            own_format, format);
     for (const char* of_the_format : {"coarse", "value_first", "regression"}) keys.erase(of_the_format);
   }
   if (saved.contains(new_labels_note)) {
@@ -114,8 +122,8 @@ void fill_data_keys(toml::table& job, const Notes& saved, Purpose purpose) {
     for (const char* of_size : {"resize", "crop"}) keys.erase(of_size);
   }
   for (const auto& [key, value] : keys.items()) {
-    // The reader knows which changes of slots do harm.
-    if (is_among(key, {"format", "slots"}) || !given.contains(key)) continue;
+    // The reader knows which changes of slots do harm, and each file may have its values first or last.
+    if (is_among(key, {"format", "slots", "value_first"}) || !given.contains(key)) continue;
     require(is_same(given[key], value), "data.{} is {} in this job but {} in the saved model", key, to_line(given[key]),
             to_line(value));
   }

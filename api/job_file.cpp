@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <sstream>
 
+#include "actors/label_units.hpp"
 #include "actors/starting_point.hpp"
 #include "api/described_keys.hpp"
 #include "api/job_keys.hpp"
 #include "api/overrides.hpp"
 #include "core/check.hpp"
 #include "core/description.hpp"
-#include "core/labels.hpp"
 #include "models/architecture.hpp"
 #include "storage/input_file.hpp"
 #include "storage/tables/row_folders.hpp"
@@ -42,11 +42,6 @@ void keep_bounded_labels(toml::table& root) {
     root["data"].as_table()->insert("standardize_label", false);
 }
 
-/// Weights from another program have no coding, so the job's training file gives it. They answer in the file's units.
-Notes coding_for(const DataKeys& data, const Notes& saved) {
-  return saved.empty() && data.is_fitted && data.train ? data.train(note_of_scale(0, 1))->notes() : saved;
-}
-
 Data read(const Data& own, const DataKeys::Split& split, const Notes& notes) {
   return own || !split ? own : split(notes);
 }
@@ -64,7 +59,7 @@ struct JobFile::Parsed {
     keys = read_job_keys(Section(&root));
   }
 
-  Parsed(const Parsed& job, const Notes& saved, Purpose purpose) {
+  Parsed(const Parsed& job, const Notes& saved, Purpose purpose) : coding(job.coding) {
     toml::table root = toml::parse(job.text);
     fill_data_keys(root, saved, purpose);
     text = text_of(root);
@@ -80,6 +75,8 @@ struct JobFile::Parsed {
 
   JobKeys keys;
   std::string text;
+  /// For weights from another program, which have none: what the job's training file gives.
+  Notes coding;
 };
 
 JobFile::JobFile(std::shared_ptr<const Parsed> parsed) : parsed_(std::move(parsed)) {}
@@ -107,7 +104,17 @@ JobFile JobFile::for_notes(const Notes& saved, bool trains) const {
   return file;
 }
 
-JobFile JobFile::for_weights(const Weights& weights) const { return for_notes(weights.notes(), false); }
+JobFile JobFile::for_weights(const Weights& weights) const {
+  JobFile file = for_notes(weights.notes(), false);
+  const DataKeys& data = file.parsed_->keys.data;
+  if (!weights.notes().empty() || !data.is_fitted || !data.train || !file.parsed_->coding.empty()) return file;
+  Data train = data.train({});
+  if (answers_in_label_units(file.model(train->schema()), weights, *train)) train = data.train(notes_of_plain_labels());
+  const auto parsed = std::make_shared<Parsed>(*file.parsed_);
+  parsed->coding = train->notes();
+  file.parsed_ = parsed;
+  return file;
+}
 
 bool JobFile::has_init() const { return parsed_->keys.init.has_value(); }
 
@@ -167,9 +174,12 @@ Job JobFile::job_for_evaluating(Weights weights) const {
   Job job = keys.job;
   job.epochs.reset();
   job.steps = 0;
-  job.validation = read(own_.validation, keys.data.validation, coding_for(keys.data, weights.notes()));
-  require(job.validation != nullptr, "the job has no data.validation to evaluate on");
+  job.validation =
+      read(own_.validation, keys.data.validation, weights.notes().empty() ? file.parsed_->coding : weights.notes());
+  require(job.validation != nullptr,
+          "the job has no data.validation to evaluate on, nor a table in data.train of which the model held rows out");
   job.model = file.model(job.validation->schema());
+  if (weights.tables() && std::holds_alternative<Sync>(job.topology)) job.topology = ParameterServer{};
   job.init = std::move(weights);
   return job;
 }
@@ -198,7 +208,7 @@ Data JobFile::read_inputs(const fs::path& file, const Notes& notes) const {
   const JobFile filled = for_notes(notes, false);
   const DataKeys& data = filled.parsed_->keys.data;
   require(data.inputs != nullptr, "neither the saved model nor a job's data.format says how to read {}", file.string());
-  return data.inputs(file, coding_for(data, notes));
+  return data.inputs(file, notes.empty() ? parsed_->coding : notes);
 }
 
 ModelFactory JobFile::model(const Schema& schema) const {

@@ -194,7 +194,8 @@ JobKeys read_job_keys(const Section& root, bool has_saved_model) {
   model.read("fresh", keys.fresh);
   if (model.has("fresh") && !keys.init) model.refuse("fresh", "is only for a model with an init");
   const std::string_view loss = model.choice("loss", {"cross_entropy", "logistic", "mse"}, "logistic");
-  keys.data = read_data_keys(data, loss, job.seed);
+  // The first weights may yet say what the format is.
+  if (has_saved_model || !keys.init || data.has("format")) keys.data = read_data_keys(data, loss, job.seed);
   data.read("shuffle", job.shuffle);
   read_optimizer(root.section("optimizer"), job);
   read_schedule(root.section("schedule"), job);

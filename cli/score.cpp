@@ -51,8 +51,8 @@ int predict(const Arguments& arguments) {
   const Data inputs = file.read_inputs(arguments.input, weights.notes());
   Batch batch(inputs->schema());
   for (const std::string& remark : inputs->remarks()) say(remark);
-  // Weights from another program take the names of their classes from the job's data.
-  const bool lacks_names = weights.notes().empty() && inputs->notes().contains("classes");
+  // Weights from another program take their classes, or their label's scale, from the job's table.
+  const bool lacks_names = weights.notes().empty() && inputs->notes().contains("csv");
   const Predictor predictor(file.model(batch.schema()), lacks_names ? weights.with_notes(inputs->notes()) : weights);
 
   for (std::uint64_t first = 0; first < inputs->size(); first += batch_size) {

@@ -63,6 +63,16 @@ Batch some_samples(const DataSource& data, std::uint64_t most) {
   return spaced_samples(data, std::min(data.size(), most), 0, most);
 }
 
+std::vector<double> numbers_in(const Batch& batch, const std::string& column) {
+  std::vector<double> numbers;
+  const auto take = [&](const auto& values) {
+    for (const auto value : values) numbers.push_back(static_cast<double>(value));
+  };
+  const Column* found = batch.find(column);
+  found != nullptr && found->type == ColumnType::integer ? take(batch.integers(column)) : take(batch.dense(column));
+  return numbers;
+}
+
 std::uint64_t fingerprint_of_0_1(const DataSource& data) { return hash_of_samples(data, hashed_at_once); }
 
 std::uint64_t DataSource::fingerprint() const {

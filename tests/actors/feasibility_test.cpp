@@ -36,7 +36,7 @@ TEST(Feasibility, ALastActivationMustBeAbleToReachTheAnswers) {
 
 TEST(Feasibility, NumbersAreNotLearntAsClassesUnderMse) {
   const Scratch scratch;
-  const Data data = read_csv(scratch.write("t.csv", "x,y\n1,5\n2,20\n3,100\n4,5\n5,20\n6,100\n")).samples;
+  const Data data = read_csv(scratch.write("t.csv", "x,y\n1,$5\n2,$20\n3,$100\n4,$5\n5,$20\n6,$100\n")).samples;
   EXPECT_THAT(refusal_of({.model = sequential({1}, {linear(1)}, mse()), .train = data, .epochs = 1}),
               HasSubstr("`regression`"));
 }
@@ -53,17 +53,32 @@ TEST(Feasibility, ABatchNormNeedsTwoValuesForEachChannel) {
 }
 
 TEST(Feasibility, AShortBatchGetsFewerPortions) {
-  const std::vector<Topology> topologies = {Sync{8},
-                                            ParameterServer{.mode = ParameterServer::Mode::sync, .portions = 8}};
-  Job job = job_of({linear(3), batch_norm(), linear(1)}, logistic(), 8);
-  job.batch = 8;
-  job.topology = Sync{2};
-  const std::vector<float> as_two_portions = to_vector(run(job).model.values());
-  job.batch = 32;
-  for (const Topology& topology : topologies) {
-    job.topology = topology;
-    EXPECT_THAT(to_vector(run(job).model.values()), near(as_two_portions, 1e-6F));
+  for (const bool has_server : {false, true}) {
+    const auto weights_with = [&](std::uint64_t batch, std::uint32_t portions) {
+      Job job = job_of({linear(3), batch_norm(), linear(1)}, logistic(), 8);
+      job.batch = batch;
+      job.topology = Sync{portions};
+      if (has_server) job.topology = ParameterServer{.mode = ParameterServer::Mode::sync, .portions = portions};
+      return to_vector(run(job).model.values());
+    };
+    EXPECT_EQ(weights_with(32, 8), weights_with(8, 2));
+    EXPECT_NE(weights_with(32, 8), weights_with(8, 4));
   }
+}
+
+TEST(Feasibility, LargeLabelsOfAHostAreLearntAndAnsweredInTheirUnits) {
+  Job job = job_of({linear(16), relu(), linear(1)}, mse(), 200, 180000);
+  job.validation = job.train;
+  job.epochs = 200;
+  job.optimizer = Adam{.lr = 0.02};
+  const Result result = run(job);
+  const Batch batch = all_of(job.train);
+  double error = 0;
+  const std::vector<std::string> answers = Predictor(result.model).answers(batch);
+  for (std::size_t i = 0; i < answers.size(); ++i)
+    error += std::pow(std::stod(answers[i]) - batch.dense("target")[i], 2) / 200;
+  EXPECT_LT(std::sqrt(error), 45000);
+  EXPECT_NEAR(result.validation.value()["loss"] / error, 1, 1e-3);
 }
 
 TEST(Feasibility, ALastBatchOfOneSampleStillReachesTheFirstLayer) {

@@ -116,7 +116,7 @@ TEST(OverflowSimulation, WildSettingsSkipTheSameStepsOnAnyNumberOfShards) {
     const Result sharded = simulate(job, 3);
     if (!has_table) job.topology = Sync{1};
     const Result whole = simulate(job, 1);
-    ASSERT_EQ(sharded.stop.detail, "20 steps");
+    ASSERT_EQ(sharded.steps, 20) << sharded.stop.detail;
     EXPECT_EQ(sharded.skipped_steps, whole.skipped_steps);
     EXPECT_EQ(numbers_in(sharded.model), numbers_in(whole.model));
     skipped += sharded.skipped_steps;
