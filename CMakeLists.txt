@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(troupe VERSION 0.2.0 DESCRIPTION "An embeddable, actor-based training runtime" LANGUAGES CXX)
 
 option(TROUPE_WITH_ONEDNN "Use oneDNN for matrix products and convolutions" ON)
@@ -6,6 +6,7 @@ option(TROUPE_WITH_CUDA "Build the GPU modules, if CUDA is installed" ON)
 option(TROUPE_BUILD_CLI "Build the troupe command" ON)
 option(TROUPE_BUILD_TESTS "Build the tests and the examples" OFF)
 option(TROUPE_TEST_LIBTORCH "Among those, build the ones that need LibTorch" ON)
+option(TROUPE_UNITY_BUILD "Compile the sources in each directory as one file" ON)
 option(TROUPE_WARNINGS_AS_ERRORS "Fail on compiler warnings" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -21,7 +21,7 @@ Section::Names formats() {
           "slot_values", "walks", "graph", "images", "cifar10", "cifar100"};
 }
 
-void allow(const Section& data, Section::Names own) {
+void allow_data_keys(const Section& data, Section::Names own) {
   own.insert(own.end(), {"format", "shuffle", "local", "standardize_label"});
   data.allow(own);
 }
@@ -34,7 +34,7 @@ void read_splits(const Section& data, DataKeys& keys, const std::function<DataKe
 }
 
 DataKeys read_arrays(const Section& data, Data (*read)(const Path&, const Path&)) {
-  allow(data, {"train", "validation", "test"});
+  allow_data_keys(data, {"train", "validation", "test"});
   DataKeys keys{.inputs = [read](const Path& file, const Notes&) { return read(file, {}); }};
   read_splits(data, keys, [&](const char* name) {
     const Section split = data.section(name);
@@ -89,7 +89,7 @@ SlotOptions read_slot_options(const Section& data) {
 DataKeys read_slot_keys(const Section& data, SlotFormat format) {
   Section::Names names = {"train", "validation", "test", "slots", "dense", "label", "weight", "keep_zero"};
   if (format == SlotFormat::slot_values) names.insert(names.end(), {"value_first", "ignore"});
-  allow(data, names);
+  allow_data_keys(data, names);
   SlotOptions options = read_slot_options(data);
   DataKeys keys;
   read_splits(data, keys, [&](std::string_view name) {
@@ -109,7 +109,7 @@ std::shared_ptr<const Adjacency> edges_for(const Notes& model, const Path& path,
 }
 
 DataKeys read_walks(const Section& data) {
-  allow(data, {"train", "validation", "test", "directed", "walks", "length", "noise"});
+  allow_data_keys(data, {"train", "validation", "test", "directed", "walks", "length", "noise"});
   Graph::WalkOptions options;
   bool directed = false;
   data.read("directed", directed);
@@ -162,7 +162,7 @@ Graph::FanOuts read_fan_outs(const Section& data, std::size_t features) {
 }
 
 DataKeys read_neighbourhoods(const Section& data, bool binary_labels) {
-  allow(data, {"edges", "nodes", "split", "directed", "features", "first_index", "fan_outs"});
+  allow_data_keys(data, {"edges", "nodes", "split", "directed", "features", "first_index", "fan_outs"});
   const LibsvmOptions options = read_libsvm_options(data, binary_labels, widest_dense_column);
   if (options.features == 0) data.refuse("features", "must say how many features a node has");
   const Graph::FanOuts fan_outs = read_fan_outs(data, options.features);
@@ -199,7 +199,7 @@ DataKeys read_neighbourhoods(const Section& data, bool binary_labels) {
 
 DataKeys read_format(const Section& data, std::string_view loss, std::uint64_t seed) {
   const bool binary_labels = loss == "logistic";
-  if (!data.has("format")) allow(data, {"train", "validation", "test"});
+  if (!data.has("format")) allow_data_keys(data, {"train", "validation", "test"});
   const std::string_view format = data.choice("format", formats());
   if (format == "csv" || format == "tsv") return read_csv_keys(data, loss, seed);
   if (format == "images" || format.starts_with("cifar")) return read_image_keys(data, format, loss);
@@ -208,7 +208,7 @@ DataKeys read_format(const Section& data, std::string_view loss, std::uint64_t s
   if (format == "graph") return read_neighbourhoods(data, binary_labels);
   if (format == "multislot" || format == "slot_values")
     return read_slot_keys(data, format == "multislot" ? SlotFormat::multislot : SlotFormat::slot_values);
-  allow(data, {"train", "validation", "test", "features", "first_index"});
+  allow_data_keys(data, {"train", "validation", "test", "features", "first_index"});
   if (format == "rankings" && !data.has("features")) data.refuse("features", "must say how many features there are");
   if (format == "rankings")
     return read_libsvm_keys(data, read_rankings, read_libsvm_options(data, binary_labels, most_ranking_features));

@@ -7,14 +7,14 @@
 namespace troupe {
 namespace {
 
-void allow(const Section& layer, Section::Names own) {
+void allow_layer_keys(const Section& layer, Section::Names own) {
   own.insert(own.end(), {"type", "name", "from"});
   layer.allow(own);
 }
 
 LayerFactory read_window_layer(const Section& layer, std::string_view type) {
   if (type == "conv2d") {
-    allow(layer, {"out", "kernel", "stride", "padding", "bias", "groups"});
+    allow_layer_keys(layer, {"out", "kernel", "stride", "padding", "bias", "groups"});
     Conv2dOptions options{layer.required<std::size_t>("out"), layer.required<std::size_t>("kernel")};
     layer.read("stride", options.stride);
     layer.read("padding", options.padding);
@@ -23,10 +23,10 @@ LayerFactory read_window_layer(const Section& layer, std::string_view type) {
     return conv2d(options);
   }
   if (type == "adaptive_avg_pool2d") {
-    allow(layer, {"size"});
+    allow_layer_keys(layer, {"size"});
     return adaptive_avg_pool2d(layer.required<std::size_t>("size"));
   }
-  allow(layer, {"kernel", "stride", "padding", "ceil_mode"});
+  allow_layer_keys(layer, {"kernel", "stride", "padding", "ceil_mode"});
   Pool2dOptions options{layer.required<std::size_t>("kernel")};
   layer.read("stride", options.stride);
   layer.read("padding", options.padding);
@@ -36,13 +36,13 @@ LayerFactory read_window_layer(const Section& layer, std::string_view type) {
 
 LayerFactory read_norm(const Section& layer, std::string_view type) {
   if (type == "batch_norm") {
-    allow(layer, {"momentum", "eps"});
+    allow_layer_keys(layer, {"momentum", "eps"});
     BatchNormOptions options;
     layer.read("momentum", options.momentum);
     layer.read("eps", options.eps);
     return batch_norm(options);
   }
-  allow(layer, {"size", "alpha", "beta", "k"});
+  allow_layer_keys(layer, {"size", "alpha", "beta", "k"});
   LocalResponseNormOptions options;
   layer.read("size", options.size);
   layer.read("alpha", options.alpha);
@@ -56,18 +56,18 @@ LayerFactory read_layer(const Section& layer, std::string_view type) {
   if (type.ends_with("2d")) return read_window_layer(layer, type);
   if (type.ends_with("_norm")) return read_norm(layer, type);
   if (type == "linear") {
-    allow(layer, {"out", "bias"});
+    allow_layer_keys(layer, {"out", "bias"});
     bool bias = true;
     layer.read("bias", bias);
     return linear(layer.required<std::size_t>("out"), bias);
   }
   if (type == "dropout") {
-    allow(layer, {"p"});
+    allow_layer_keys(layer, {"p"});
     double probability = 0.5;
     layer.read("p", probability);
     return dropout(probability);
   }
-  allow(layer, {});
+  allow_layer_keys(layer, {});
   if (type == "relu") return relu();
   if (type == "tanh") return tanh();
   if (type == "sigmoid") return sigmoid();
@@ -80,7 +80,8 @@ std::vector<LayerKeys> read_layer_keys(const Section& model) {
   std::vector<LayerKeys> layers;
   std::vector<std::string> names = {"input"};
   for (const Section& layer : model.sections("layers")) {
-    if (!layer.has("type")) allow(layer, {"out", "bias", "kernel", "stride", "padding", "momentum", "eps", "p"});
+    if (!layer.has("type"))
+      allow_layer_keys(layer, {"out", "bias", "kernel", "stride", "padding", "momentum", "eps", "p"});
     const std::string_view type =
         layer.choice("type", {"linear", "conv2d", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d", "batch_norm",
                               "local_response_norm", "dropout", "relu", "tanh", "sigmoid", "flatten", "sum", "concat"});

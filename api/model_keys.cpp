@@ -13,7 +13,7 @@ namespace {
 
 using ModelFor = std::function<ModelFactory(const Schema&)>;
 
-void allow(const Section& model, Section::Names own) {
+void allow_model_keys(const Section& model, Section::Names own) {
   own.insert(own.end(), {"preset", "init", "fresh", "frozen"});
   model.allow(own);
 }
@@ -48,7 +48,7 @@ Shape input_shape(const Schema& schema) {
 }
 
 ModelFor read_sparse_linear(const Section& model) {
-  allow(model, {"loss", "classes", "shared_slots", "dense"});
+  allow_model_keys(model, {"loss", "classes", "shared_slots", "dense"});
   SparseLinearOptions options;
   model.read("shared_slots", options.shared_slots);
   model.read("dense", options.dense);
@@ -57,7 +57,7 @@ ModelFor read_sparse_linear(const Section& model) {
 }
 
 ModelFor read_click_model(const Section& model) {
-  allow(model, {"loss", "width", "initial_range", "layers", "shared_slots"});
+  allow_model_keys(model, {"loss", "width", "initial_range", "layers", "shared_slots"});
   ClickModelOptions options{.loss = read_loss(model, "logistic")};
   double range = options.initial_range;
   read_size(model, "width", options.width, 1, largest_width);
@@ -69,7 +69,7 @@ ModelFor read_click_model(const Section& model) {
 }
 
 ModelFor read_deepwalk(const Section& model) {
-  allow(model, {"width", "window", "negatives", "shared"});
+  allow_model_keys(model, {"width", "window", "negatives", "shared"});
   DeepWalkOptions options;
   read_size(model, "width", options.width, 1, largest_width);
   model.read("window", options.window);
@@ -79,7 +79,7 @@ ModelFor read_deepwalk(const Section& model) {
 }
 
 ModelFor read_graph_sage(const Section& model) {
-  allow(model, {"loss", "classes", "width", "dropout"});
+  allow_model_keys(model, {"loss", "classes", "width", "dropout"});
   GraphSageOptions options{.classes = read_classes(model, model.required<std::size_t>("classes")),
                            .loss = read_loss(model, "cross_entropy")};
   read_size(model, "width", options.width, 1, largest_width);
@@ -90,7 +90,7 @@ ModelFor read_graph_sage(const Section& model) {
 ModelFor read_unfrozen(const Section& model, const Section& data) {
   if (!model.has("preset")) {
     if (model.has("classes")) model.refuse("classes", "is only for a preset");
-    allow(model, {"layers", "loss"});
+    allow_model_keys(model, {"layers", "loss"});
     return [layers = read_layer_keys(model), loss = read_loss(model)](const Schema& schema) {
       return network_of(layers, input_shape(schema), loss);
     };
@@ -104,10 +104,10 @@ ModelFor read_unfrozen(const Section& model, const Section& data) {
   if (name == "deepwalk") return read_deepwalk(model);
   if (name == "graph_sage") return read_graph_sage(model);
   if (name == "ranking_perceptron") {
-    allow(model, {});
+    allow_model_keys(model, {});
     return [features = data.required<std::size_t>("features")](const Schema&) { return ranking_perceptron(features); };
   }
-  allow(model, {"loss", "classes"});
+  allow_model_keys(model, {"loss", "classes"});
   return [name, classes = read_classes(model, name == "cifar10" ? 10 : 1000), loss = read_loss(model, "cross_entropy")](
              const Schema& schema) { return preset(name, input_shape(schema), classes, loss); };
 }

@@ -42,6 +42,7 @@ set(sources bucket_exchange.cpp card.cpp convolutions.cpp layers.cpp network.cpp
   staging.cpp stepper.cpp batch_norm.cu elementwise.cu losses.cu neighbourhoods.cu pooling.cu vectors.cu)
 list(TRANSFORM sources PREPEND models/cuda/)
 troupe_module(troupe_cuda SOURCES ${sources} USES CUDA::cublas cuDNN::cuDNN)
+troupe_unity_build(troupe_cuda)
 # As on the runtime's threads, denormals are zeros; and vectors.cu must round as the CPU does.
 target_compile_options(troupe_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr --ftz=true>)
 set_source_files_properties(models/cuda/vectors.cu PROPERTIES COMPILE_OPTIONS --fmad=false)

@@ -1,4 +1,13 @@
-# scripts/setup installs all of these on Debian.
+# scripts/setup installs all of these on Debian and Ubuntu.
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
+  message(FATAL_ERROR "Troupe runs on Linux, on x86-64 and arm64.")
+endif()
+# Older ones cannot compile the standard library's ranges, or cannot choose a vector width at run time.
+if((CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12) OR
+   (CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 19))
+  message(FATAL_ERROR "Troupe needs GCC 12 or Clang 19, or later. Name one in a new build folder, as in CXX=g++-12.")
+endif()
+
 list(APPEND CMAKE_MODULE_PATH ${CMAKE_CURRENT_LIST_DIR})
 
 find_package(Threads REQUIRED)
@@ -7,7 +16,7 @@ find_package(cereal REQUIRED)
 find_package(CSV REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(PNG 1.6 REQUIRED)
 find_package(spdlog REQUIRED)
@@ -18,11 +27,11 @@ find_package(xxHash REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 
-if(TROUPE_WITH_ONEDNN)
+# arm64 has dense kernels of its own.
+if(TROUPE_WITH_ONEDNN AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   find_package(OneDNN)
-  if(OneDNN_FOUND)
-    find_package(OpenMP REQUIRED COMPONENTS CXX)
-  else()
-    message(WARNING "oneDNN 2 (libdnnl-dev) was not found: layers will use the much slower reference kernels")
+  if(NOT OneDNN_FOUND)
+    message(FATAL_ERROR "oneDNN was not found. Install it (libdnnl-dev on Debian and Ubuntu), or pass "
+                        "-DTROUPE_WITH_ONEDNN=OFF to build with the much slower reference kernels.")
   endif()
 endif()

@@ -4,6 +4,20 @@ function(troupe_warnings target)
   set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${TROUPE_WARNINGS_AS_ERRORS} CXX_EXTENSIONS OFF)
 endfunction()
 
+# Compiles the sources in each directory as one file. Most of a compiler's time goes to headers and templates that they
+# share. So two sources in a directory must not define the same private name. A source with options of its own stays apart.
+function(troupe_unity_build target)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH directory)
+    # Clang's analyzer looks into the included sources only if the file has this in its name.
+    string(MAKE_C_IDENTIFIER "UnifiedSource_${directory}" group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${TROUPE_UNITY_BUILD} UNITY_BUILD_MODE GROUP
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+endfunction()
+
 # One folder of the library: troupe_folder(NAME [SOURCES ... | EXCEPT ...] USES ...)
 # Without SOURCES, it has every .cpp file below the current folder.
 function(troupe_folder name)
@@ -27,6 +41,7 @@ function(troupe_folder name)
   set_target_properties(${target} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   troupe_warnings(${target})
+  troupe_unity_build(${target})
 endfunction()
 
 # A program that, like any host, sees only the public API.

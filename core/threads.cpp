@@ -13,6 +13,8 @@
 
 #ifdef __x86_64__
 #include <pmmintrin.h>
+#else
+#include <fpu_control.h>
 #endif
 
 namespace troupe {
@@ -42,6 +44,9 @@ void set_floating_point_mode() {
 #ifdef __x86_64__
   _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
   _MM_SET_DENORMALS_ZERO_MODE(_MM_DENORMALS_ZERO_ON);
+#else
+  constexpr fpu_control_t flush_to_zero = 1U << 24U;
+  _FPU_SETCW(_FPU_DEFAULT | flush_to_zero);
 #endif
 }
 

@@ -5,11 +5,19 @@
 #include <span>
 
 // Compiles a function for each vector width and picks one when the library loads. The build forbids contracting
-// a * b + c, so that all of them give the same bits.
-#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
+// a * b + c, so that all of them give the same bits. Clang takes it on a member of a class template, but not on a
+// function template.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define TROUPE_VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define TROUPE_VECTORIZED
+#endif
+
+// Before a loop whose iterations touch different elements, though its pointers may be equal.
+#ifdef __clang__
+#define TROUPE_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define TROUPE_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
 #endif
 
 namespace troupe {

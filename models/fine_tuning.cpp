@@ -18,7 +18,7 @@ bool matches(const std::string& pattern, const Tensor& tensor) {
 }
 
 /// "fc" for "fc.weight".
-std::string layer_of(const Tensor& tensor) { return tensor.name.substr(0, tensor.name.rfind('.')); }
+std::string layer_name_of(const Tensor& tensor) { return tensor.name.substr(0, tensor.name.rfind('.')); }
 
 /// Throws InputError if a pattern matches none of the tensors.
 std::function<bool(const Tensor&)> matcher(std::string_view key, const std::vector<std::string>& patterns,
@@ -54,7 +54,7 @@ Notes notes_with_fresh_tensors(const Weights& given, const std::vector<std::stri
   for (const Tensor& tensor : without_wrappers(given.tensors())) {
     const bool is_fresh =
         std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, tensor); });
-    if (tensor.shape.size() >= 2) layers.emplace_back(layer_of(tensor), is_fresh);
+    if (tensor.shape.size() >= 2) layers.emplace_back(layer_name_of(tensor), is_fresh);
   }
   const auto description = ModelDescription::in(notes);
   const FreeEnds free = free_ends(description ? description->architecture : "", layers);
@@ -87,8 +87,8 @@ Weights with_fresh_tensors(const Weights& given, const ModelFactory& model, cons
   const auto is_fresh = matcher("model.fresh", patterns, all);
 
   require_saved_layers(spec, given.notes(), [&](const std::string& layer) {
-    return std::ranges::any_of(own,
-                               [&](const Tensor& tensor) { return layer_of(tensor) == layer && !is_fresh(tensor); });
+    return std::ranges::any_of(
+        own, [&](const Tensor& tensor) { return layer_name_of(tensor) == layer && !is_fresh(tensor); });
   });
   Notes notes = notes_with_fresh_tensors(given, patterns);
   if (const auto saved = ModelDescription::in(notes)) {

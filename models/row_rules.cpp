@@ -10,27 +10,34 @@ namespace {
 
 /// `formula_for` gets the row's state.
 template <class FormulaFor>
-TROUPE_VECTORIZED bool sweep_rows(const RowStep& step, std::size_t length, FormulaFor formula_for) {
-  const std::size_t width = step.width;
-  const MeanGradient gradient = step.gradient;
-  FiniteCheck check;
-  for (std::size_t number = 0; number < gradient.size / width; ++number) {
-    float* row = step.rows.data() + (number * length);
-    const float* sums = gradient.left + (number * width);
-    const auto formula = formula_for(row + width);
-    constexpr std::size_t slots = decltype(formula)::slots;
-#pragma GCC ivdep
-    for (std::size_t i = 0; i < width; ++i) {
-      float weight = row[i];
-      float a = slots > 0 ? row[width + i] : 0;
-      float b = slots > 1 ? row[(2 * width) + i] : 0;
-      formula(weight, formula::mean_gradient(sums[i], gradient.scale, gradient.bound, check), a, b);
-      check.see(row[i] = weight);
-      if constexpr (slots > 0) check.see(row[width + i] = a);
-      if constexpr (slots > 1) check.see(row[(2 * width) + i] = b);
+struct RowSweep {
+  TROUPE_VECTORIZED static bool run(const RowStep& step, std::size_t length, FormulaFor formula_for) {
+    const std::size_t width = step.width;
+    const MeanGradient gradient = step.gradient;
+    FiniteCheck check;
+    for (std::size_t number = 0; number < gradient.size / width; ++number) {
+      float* row = step.rows.data() + (number * length);
+      const float* sums = gradient.left + (number * width);
+      const auto formula = formula_for(row + width);
+      constexpr std::size_t slots = decltype(formula)::slots;
+      TROUPE_INDEPENDENT_ITERATIONS
+      for (std::size_t i = 0; i < width; ++i) {
+        float weight = row[i];
+        float a = slots > 0 ? row[width + i] : 0;
+        float b = slots > 1 ? row[(2 * width) + i] : 0;
+        formula(weight, formula::mean_gradient(sums[i], gradient.scale, gradient.bound, check), a, b);
+        check.see(row[i] = weight);
+        if constexpr (slots > 0) check.see(row[width + i] = a);
+        if constexpr (slots > 1) check.see(row[(2 * width) + i] = b);
+      }
     }
+    return check.passed();
   }
-  return check.passed();
+};
+
+template <class FormulaFor>
+bool sweep_rows(const RowStep& step, std::size_t length, FormulaFor formula_for) {
+  return RowSweep<FormulaFor>::run(step, length, formula_for);
 }
 
 bool sweep_with_one_sum(const RowStep& step, float initial_sum, bool means_over_sightings) {

@@ -27,25 +27,27 @@ template <bool has_right>
 }
 
 template <bool has_right, class Formula>
-TROUPE_VECTORIZED bool sweep(const RuleStep& step, Formula formula) {
-  constexpr std::size_t slot_count = Formula::slots;
-  const MeanGradient gradient = step.gradient;
-  const Change weights = step.weights;
-  const Change first = slot_count > 0 ? step.slots[0] : Change{};
-  const Change second = slot_count > 1 ? step.slots[1] : Change{};
-  FiniteCheck check;
-#pragma GCC ivdep
-  for (std::size_t i = 0; i < gradient.size; ++i) {
-    float weight = weights.before[i];
-    float a = slot_count > 0 ? first.before[i] : 0;
-    float b = slot_count > 1 ? second.before[i] : 0;
-    formula(weight, element_of<has_right>(gradient, i, check), a, b);
-    check.see(weights.after[i] = weight);
-    if constexpr (slot_count > 0) check.see(first.after[i] = a);
-    if constexpr (slot_count > 1) check.see(second.after[i] = b);
+struct Sweep {
+  TROUPE_VECTORIZED static bool run(const RuleStep& step, Formula formula) {
+    constexpr std::size_t slot_count = Formula::slots;
+    const MeanGradient gradient = step.gradient;
+    const Change weights = step.weights;
+    const Change first = slot_count > 0 ? step.slots[0] : Change{};
+    const Change second = slot_count > 1 ? step.slots[1] : Change{};
+    FiniteCheck check;
+    TROUPE_INDEPENDENT_ITERATIONS
+    for (std::size_t i = 0; i < gradient.size; ++i) {
+      float weight = weights.before[i];
+      float a = slot_count > 0 ? first.before[i] : 0;
+      float b = slot_count > 1 ? second.before[i] : 0;
+      formula(weight, element_of<has_right>(gradient, i, check), a, b);
+      check.see(weights.after[i] = weight);
+      if constexpr (slot_count > 0) check.see(first.after[i] = a);
+      if constexpr (slot_count > 1) check.see(second.after[i] = b);
+    }
+    return check.passed();
   }
-  return check.passed();
-}
+};
 
 float single(double value) { return static_cast<float>(value); }
 
@@ -170,8 +172,9 @@ class HostRule final : public Rule {
 }  // namespace
 
 bool BuiltInRule::apply(const RuleStep& step) const {
-  const auto sweep_with = [&](const auto& each) {
-    return step.gradient.right == nullptr ? sweep<false>(step, each) : sweep<true>(step, each);
+  const auto sweep_with = [&]<class Formula>(const Formula& each) {
+    return step.gradient.right == nullptr ? Sweep<false, Formula>::run(step, each)
+                                          : Sweep<true, Formula>::run(step, each);
   };
   return std::visit(sweep_with, formula(step.lr, step.weight_decay, step.count));
 }

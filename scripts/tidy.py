@@ -31,7 +31,9 @@ def fingerprint(entry: dict[str, str]) -> str:
 def compiler_options(entry: dict[str, str]) -> list[str]:
     """clang does not take nvcc's options."""
     if not entry["file"].endswith(".cu"):
-        return ["-p", str(ROOT / "build")]
+        # The files that CMake makes of several sources lie in build/, away from the tests' own checks.
+        is_test = Path(entry["file"]).is_relative_to(ROOT / "build" / "tests")
+        return ["-p", str(ROOT / "build"), *([f"--config-file={ROOT}/tests/.clang-tidy"] if is_test else [])]
     toolkit = Path(shlex.split(entry["command"])[0]).resolve().parent.parent
     as_cuda = ["-xcuda", f"--cuda-path={toolkit}", "--cuda-host-only", "-Wno-unknown-cuda-version"]
     return ["--", *as_cuda, "-std=c++20", f"-I{ROOT}", f"-I{ROOT}/include"]

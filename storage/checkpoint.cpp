@@ -25,7 +25,7 @@ namespace {
 constexpr std::string_view magic = "TROUPECK";
 constexpr std::uint64_t format_version = 2;
 
-struct Header {
+struct CheckpointHeader {
   std::uint64_t version = format_version;
   std::uint64_t checksum = 0;
   std::uint64_t manifest_bytes = 0;
@@ -54,9 +54,9 @@ std::uint64_t checksum(const Body& body) {
   return hash.value();
 }
 
-Header read_header(InputFile& input) {
+CheckpointHeader read_checkpoint_header(InputFile& input) {
   if (input.read_at_most(magic.size()) != magic) input.refuse("it is not a Troupe checkpoint");
-  const auto header = input.read_number<Header>();
+  const auto header = input.read_number<CheckpointHeader>();
   if (header.version == 0 || header.version > format_version) {
     input.refuse(fmt::format("it has checkpoint format {}, and this Troupe reads formats 1 to {}", header.version,
                              format_version));
@@ -73,7 +73,7 @@ Floats read_vector(InputFile& input, std::uint64_t size) {
 }
 
 Body read_body(InputFile& input) {
-  const Header header = read_header(input);
+  const CheckpointHeader header = read_checkpoint_header(input);
   Body body{.manifest = input.read_text(header.manifest_bytes), .state = {.bytes = input.read_text(header.bytes)}};
   for (std::uint64_t i = 0; i < header.vectors; ++i)
     body.state.tensors.push_back(read_vector(input, header.vector_size));
@@ -118,11 +118,11 @@ void Checkpoint::save(const std::filesystem::path& file) const {
   const std::string manifest =
       rows ? manifest_text(rows->copy_files_to(std::filesystem::absolute(file).parent_path() / "tables"), file) : "";
   const Parcel trainer_rows = pack(contents_->replica_rows);
-  const Header header{.checksum = checksum({manifest, parcel, trainer_rows}),
-                      .manifest_bytes = manifest.size(),
-                      .bytes = parcel.bytes.size(),
-                      .vectors = parcel.tensors.size(),
-                      .vector_size = contents_->state.weights.size()};
+  const CheckpointHeader header{.checksum = checksum({manifest, parcel, trainer_rows}),
+                                .manifest_bytes = manifest.size(),
+                                .bytes = parcel.bytes.size(),
+                                .vectors = parcel.tensors.size(),
+                                .vector_size = contents_->state.weights.size()};
   AtomicFile output(file);
   output.write(magic);
   output.write_one(header);
@@ -163,7 +163,7 @@ std::set<std::string> row_files_needed_in(const std::filesystem::path& folder) {
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     if (entry.path().extension() != ".ckpt") continue;
     InputFile input(entry.path());
-    const std::string manifest = input.read_text(read_header(input).manifest_bytes);
+    const std::string manifest = input.read_text(read_checkpoint_header(input).manifest_bytes);
     if (!manifest.empty()) names.merge(file_names(parse_manifest(manifest, entry.path())));
   }
   return names;

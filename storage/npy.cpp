@@ -8,9 +8,9 @@ namespace troupe {
 namespace {
 
 /// The header is a Python dictionary: {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }
-class Header {
+class NpyHeader {
  public:
-  explicit Header(InputFile& file) : file_(file) {
+  explicit NpyHeader(InputFile& file) : file_(file) {
     const std::string magic = file.read_at_most(6);
     if (magic.starts_with("PK")) file.refuse("it is an .npz archive; save each array with numpy.save");
     if (magic != "\x93NUMPY") file.refuse("it is not an npy file");
@@ -91,7 +91,7 @@ std::vector<Value> to_row_major(const std::vector<Value>& values, const Shape& s
 
 Array read_npy_array(const std::filesystem::path& path, ArrayRole role) {
   InputFile file(path);
-  const Header header(file);
+  const NpyHeader header(file);
   const Shape shape = header.shape();
   Array array = read_array(file, header.format(), shape, role);
   if (header.is_column_major()) std::visit([&](auto& values) { values = to_row_major(values, shape); }, array.values);

@@ -32,7 +32,7 @@ constexpr const char* manifest_key = "troupe.tables";
 constexpr const char* first_rows_key = "troupe.first_rows";
 constexpr std::string_view note_prefix = "troupe.notes.";
 
-struct Header {
+struct SafetensorsHeader {
   std::vector<Entry> entries;
   /// Empty if there are no tables.
   std::string manifest;
@@ -42,7 +42,7 @@ struct Header {
   Notes notes{};
 };
 
-Header parse_header(const std::string& text) {
+SafetensorsHeader parse_header(const std::string& text) {
   using Kind = NumberFormat::Kind;
   const std::map<std::string, NumberFormat> formats = {
       {"F64", {Kind::ieee_float, 8}},      {"F32", {Kind::ieee_float, 4}},       {"F16", {Kind::ieee_float, 2}},
@@ -80,7 +80,7 @@ Header parse_header(const std::string& text) {
 }
 
 /// The table of which an entry is the keys or the rows: "NAME.keys", of 64 bits each, and as many "NAME.rows".
-std::optional<Table> table_of(const Entry& entry, const Header& header) {
+std::optional<Table> table_of(const Entry& entry, const SafetensorsHeader& header) {
   const std::string& own = entry.tensor.name;
   if (!own.ends_with(".keys") && !own.ends_with(".rows")) return std::nullopt;
   const std::string name = own.substr(0, own.rfind('.'));
@@ -123,7 +123,7 @@ class ImportedTables {
   std::map<std::string, std::vector<float>> rows_;
 };
 
-Header read_header(InputFile& file) {
+SafetensorsHeader read_safetensors_header(InputFile& file) {
   constexpr std::uint64_t longest_header = 100'000'000;  // the format's own limit
   const auto size = file.read_number<std::uint64_t>();
   if (size == 0 || size > longest_header || file.read_at_most(1) != "{") {
@@ -198,7 +198,7 @@ Weights read_weights(const std::filesystem::path& file) {
   std::vector<Tensor> tensors;
   std::vector<float> values;
   std::uint64_t position = 0;
-  const Header header = read_header(input);
+  const SafetensorsHeader header = read_safetensors_header(input);
   ImportedTables imported;
   for (const Entry& entry : header.entries) {
     if (entry.offsets[0] != std::exchange(position, entry.offsets[1]))
@@ -236,7 +236,7 @@ std::set<std::string> row_files_of_models_in(const std::filesystem::path& folder
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     try {
       InputFile input(entry.path());
-      const std::string manifest = read_header(input).manifest;
+      const std::string manifest = read_safetensors_header(input).manifest;
       if (!manifest.empty()) names.merge(file_names(parse_manifest(manifest, entry.path())));
     } catch (const InputError&) {
       // It is no model.

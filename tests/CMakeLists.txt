@@ -9,17 +9,19 @@ target_compile_features(troupe_shared_tests PUBLIC cxx_std_20)
 # The tests compile in half the time, and spend theirs in the library.
 target_compile_options(troupe_shared_tests PUBLIC -O0)
 troupe_warnings(troupe_shared_tests)
+troupe_unity_build(troupe_shared_tests)
 
 # Linked with the folders' objects, so that it can reach what the library hides.
-file(GLOB unit_tests CONFIGURE_DEPENDS
+file(GLOB unit_tests RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
   actors/*.cpp api/*.cpp comm/*.cpp core/*.cpp gpu/pretended*.cpp listeners/*.cpp models/*.cpp simulation/*.cpp storage/*.cpp)
 list(FILTER unit_tests EXCLUDE REGEX "/torch_test.cpp$")
 add_executable(troupe_tests ${unit_tests})
 target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests rapidcheck)
 set_source_files_properties(simulation/simulation_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 troupe_warnings(troupe_tests)
+troupe_unity_build(troupe_tests)
 gtest_discover_tests(troupe_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-  PROPERTIES TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1 ENVIRONMENT_MODIFICATION GLIBC_TUNABLES=set:glibc.malloc.tcache_count=0)
+  PROPERTIES LABELS unit TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1 ENVIRONMENT_MODIFICATION GLIBC_TUNABLES=set:glibc.malloc.tcache_count=0)
 
 # Without a GPU, these are reported as skipped.
 if(TARGET troupe_cuda)
@@ -37,13 +39,13 @@ endif()
 
 troupe_program(crowded_host system/crowded_host.cpp)
 target_link_libraries(crowded_host PRIVATE CAF::CAF spdlog::spdlog Eigen3::Eigen)
-target_compile_options(crowded_host PRIVATE -march=native -O1)
+target_compile_options(crowded_host PRIVATE $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native> -O1)
 add_test(NAME crowded_host COMMAND crowded_host)
 set_tests_properties(crowded_host PROPERTIES PASS_REGULAR_EXPRESSION "^troupe: 3\ntroupe: 16.00 32.00\n$" TIMEOUT 300)
 
 troupe_program(compatibility_host compatibility/host.cpp)
 add_test(NAME compatibility COMMAND compatibility_host check ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/stored)
-set_tests_properties(compatibility PROPERTIES TIMEOUT 300)
+set_tests_properties(compatibility PROPERTIES LABELS unit TIMEOUT 300)
 
 # Real processes, real data and PyTorch.
 troupe_program(faulty_host system/faulty_host.cpp)

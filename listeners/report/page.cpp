@@ -126,7 +126,7 @@ std::vector<Point> steps_of(const std::vector<Stretch>& lineage, std::uint64_t e
   return points;
 }
 
-std::string lineage_of(const Digest& digest) {
+std::string lineage_section(const Digest& digest) {
   if (digest.lineage.empty()) return "";
   const auto draw = [&](const std::string& title, const std::function<double(const Stretch&)>& value) {
     std::vector<Line> lines;
@@ -176,7 +176,7 @@ void write_page(const Digest& digest, const std::filesystem::path& page) {
   file.write(fmt::format("{0}{1}<title>{2} - Troupe</title>\n<h1>{2}</h1>\n", head,
                          digest.reason.empty() ? R"(<meta http-equiv="refresh" content="5">)" : "", title));
   for (const auto part :
-       {summary_of, charts_of, times_of, joins_and_losses_of, staleness_of, lineage_of, leaderboard_of})
+       {summary_of, charts_of, times_of, joins_and_losses_of, staleness_of, lineage_section, leaderboard_of})
     file.write(part(digest));
   file.commit();
 }

@@ -27,19 +27,13 @@ TROUPE_VECTORIZED void multiply_one_row(const Product& product) {
 
 void multiply(const Product& product) {
   if (product.rows == 1 && product.right.transposed) return multiply_one_row(product);
-#ifdef __x86_64__
   if (multiply_if_sparse(product)) return;
-#endif
   dense_kernels().multiply(product);
 }
 
 template <Kernels (*dense)()>
 std::unique_ptr<Convolution> skipping_zeros(const Window& window, std::size_t out_channels) {
-#ifdef __x86_64__
   return with_sparse_backward(dense().convolution(window, out_channels), window, out_channels);
-#else
-  return dense().convolution(window, out_channels);
-#endif
 }
 
 }  // namespace
@@ -47,6 +41,8 @@ std::unique_ptr<Convolution> skipping_zeros(const Window& window, std::size_t ou
 Kernels dense_kernels() {
 #ifdef TROUPE_WITH_ONEDNN
   return onednn_kernels();
+#elif defined(__aarch64__)
+  return neon_kernels();
 #else
   return reference_kernels();
 #endif

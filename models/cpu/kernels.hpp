@@ -45,6 +45,8 @@ struct Kernels {
 
 /// Eigen: the plain version, which the others are tested against.
 Kernels reference_kernels();
+/// Only on arm64.
+Kernels neon_kernels();
 /// Only in a build that has oneDNN.
 Kernels onednn_kernels();
 /// The same, with operands rounded to bf16 and sums in float32. Only where `has_bf16`.

@@ -42,7 +42,7 @@ template <class Visit>
   const std::size_t row = window.width * channels;
   for (std::size_t top = 0, out = 0; top < window.height * row; top += 2 * row) {
     for (std::size_t corner = top; corner < top + row; corner += 2 * channels, out += channels) {
-#pragma GCC ivdep
+      TROUPE_INDEPENDENT_ITERATIONS
       for (std::size_t in = corner; in < corner + channels; ++in)
         visit(out + in - corner, std::array{in, in + channels, in + row, in + row + channels});
     }

@@ -1,6 +1,10 @@
 #include "models/cpu/non_zeros.hpp"
 
+#ifdef __x86_64__
 #include <immintrin.h>
+#else
+#include <arm_neon.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -20,21 +24,41 @@ constexpr auto positions_of_ones = [] {
   return table;
 }();
 
-/// Returns how many there are. NaN is one of them.
-TROUPE_AVX2 std::size_t compress(const float* row, std::uint32_t size, std::uint32_t step, float* values,
+// `compress_register` moves the non-zeros of one register's worth of a row to the front, and returns their number.
+#ifdef __x86_64__
+TROUPE_INLINE_SIMD int compress_register(const float* row, std::uint32_t column, std::uint32_t step, float* values,
+                                         std::uint32_t* offsets) {
+  const __m256 eight = _mm256_loadu_ps(row + column);
+  const auto mask = static_cast<unsigned>(_mm256_movemask_ps(_mm256_cmp_ps(eight, _mm256_setzero_ps(), _CMP_NEQ_UQ)));
+  const __m256i kept = _mm256_cvtepu8_epi32(_mm_loadu_si64(&positions_of_ones[mask]));
+  const __m256i columns = _mm256_or_si256(kept, _mm256_set1_epi32(static_cast<int>(column)));
+  _mm256_storeu_ps(values, _mm256_permutevar8x32_ps(eight, kept));
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(offsets),
+                      _mm256_mullo_epi32(columns, _mm256_set1_epi32(static_cast<int>(step))));
+  return std::popcount(mask);
+}
+#else
+TROUPE_INLINE_SIMD int compress_register(const float* row, std::uint32_t column, std::uint32_t step, float* values,
+                                         std::uint32_t* offsets) {
+  const float32x4_t four = vld1q_f32(row + column);
+  const unsigned mask = vaddvq_u32(vbicq_u32(uint32x4_t{1, 2, 4, 8}, vceqzq_f32(four)));
+  const uint32x4_t kept = vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(positions_of_ones[mask]))));
+  // NEON permutes bytes, so each position becomes those of its four bytes.
+  const uint8x16_t bytes = vreinterpretq_u8_u32((kept * 0x04040404U) + 0x03020100U);
+  vst1q_f32(values, vreinterpretq_f32_u8(vqtbl1q_u8(vreinterpretq_u8_f32(four), bytes)));
+  vst1q_u32(offsets, (kept + column) * step);
+  return std::popcount(mask);
+}
+#endif
+
+/// Returns how many non-zeros there are. NaN is one of them.
+TROUPE_SIMD std::size_t compress(const float* row, std::uint32_t size, std::uint32_t step, float* values,
                                  std::uint32_t* offsets) {
+  constexpr std::uint32_t lanes = lanes_of<Register>;
   std::size_t count = 0;
   std::uint32_t column = 0;
-  for (; column + 8 <= size; column += 8) {
-    const __m256 eight = _mm256_loadu_ps(row + column);
-    const auto mask = static_cast<unsigned>(_mm256_movemask_ps(_mm256_cmp_ps(eight, _mm256_setzero_ps(), _CMP_NEQ_UQ)));
-    const __m256i kept = _mm256_cvtepu8_epi32(_mm_loadu_si64(&positions_of_ones[mask]));
-    const __m256i columns = _mm256_or_si256(kept, _mm256_set1_epi32(static_cast<int>(column)));
-    _mm256_storeu_ps(values + count, _mm256_permutevar8x32_ps(eight, kept));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(offsets + count),
-                        _mm256_mullo_epi32(columns, _mm256_set1_epi32(static_cast<int>(step))));
-    count += static_cast<std::size_t>(std::popcount(mask));
-  }
+  for (; column + lanes <= size; column += lanes)
+    count += static_cast<std::size_t>(compress_register(row, column, step, values + count, offsets + count));
   for (; column < size; ++column) {
     values[count] = row[column];
     offsets[count] = column * step;
@@ -44,7 +68,7 @@ TROUPE_AVX2 std::size_t compress(const float* row, std::uint32_t size, std::uint
 }
 
 /// From at most about 64 runs spread over the values, which is enough to choose a kernel.
-TROUPE_AVX2 double sampled_density(const float* values, std::size_t size) {
+TROUPE_SIMD double sampled_density(const float* values, std::size_t size) {
   constexpr std::size_t run = 256;
   const std::size_t gap = std::max(run, (size / 64) | 1U);
   std::uint32_t non_zeros = 0;
@@ -73,10 +97,8 @@ void NonZeros::gather(View matrix, std::uint32_t offset_step) {
   }
 }
 
-bool has_avx2() { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
-
 bool is_sparse(const float* values, std::size_t size, double highest_density) {
-  return has_avx2() && sampled_density(values, size) <= highest_density;
+  return has_simd() && sampled_density(values, size) <= highest_density;
 }
 
 }  // namespace troupe

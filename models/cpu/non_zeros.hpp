@@ -1,20 +1,14 @@
 #pragma once
 
 // What the kernels that skip zeros share. After a ReLU or a max pooling, most values or most gradients are zero.
-// These kernels are for x86 with AVX2. Only they and the pooled stem are compiled with fused multiply-adds.
 
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
-#define TROUPE_AVX2 __attribute__((target("avx2,fma,popcnt")))
-#define TROUPE_AVX512 __attribute__((target("avx512f,avx2,fma,popcnt")))
-#define TROUPE_INLINE_AVX2 TROUPE_AVX2 __attribute__((always_inline)) inline
+#include "models/cpu/simd.hpp"
 
 namespace troupe {
-
-using Eight = float __attribute__((vector_size(32)));
-using Sixteen = float __attribute__((vector_size(64)));
 
 /// A part of a row-major matrix.
 struct View {
@@ -49,31 +43,22 @@ class NonZeros {
   std::vector<std::size_t> ends_;
 };
 
-/// Whether this processor can run these kernels.
-bool has_avx2();
-/// Whether it can, and at most that share of the values is not zero.
+/// Whether this processor can run these kernels, and at most that share of the values is not zero.
 bool is_sparse(const float* values, std::size_t size, double highest_density);
-
-template <class Vector>
-struct Unaligned {
-  using Type __attribute__((aligned(4), may_alias)) = Vector;
-  static Type* at(float* data) { return reinterpret_cast<Type*>(data); }
-  static const Type* at(const float* data) { return reinterpret_cast<const Type*>(data); }
-};
 
 /// Sums the terms' rows, `vectors` wide, in registers, and stores that in `result` or adds it there.
 template <class Vector, std::size_t vectors>
-TROUPE_INLINE_AVX2 void sum_rows(Terms terms, const float* rows, bool accumulate, float* result) {
+TROUPE_INLINE_SIMD void sum_rows(Terms terms, const float* rows, bool accumulate, float* result) {
   auto* stored = Unaligned<Vector>::at(result);
   Vector sums[vectors];  // NOLINT(modernize-avoid-c-arrays): std::array would drop the vector attribute
-#pragma GCC unroll 12
+#pragma GCC unroll 16
   for (std::size_t v = 0; v < vectors; ++v) sums[v] = accumulate ? stored[v] : Vector{};
   for (std::size_t i = 0; i < terms.count; ++i) {
     const auto* row = Unaligned<Vector>::at(rows + terms.offsets[i]);
-#pragma GCC unroll 12
+#pragma GCC unroll 16
     for (std::size_t v = 0; v < vectors; ++v) sums[v] += terms.values[i] * row[v];
   }
-#pragma GCC unroll 12
+#pragma GCC unroll 16
   for (std::size_t v = 0; v < vectors; ++v) stored[v] = sums[v];
 }
 

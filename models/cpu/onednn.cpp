@@ -1,12 +1,14 @@
-#include <omp.h>
-
-#include <dnnl.hpp>
 #include <map>
 
 #include "core/floats.hpp"
 #include "core/halves.hpp"
 #include "models/cpu/kernels.hpp"
+#include "models/cpu/onednn_versions.hpp"
 #include "troupe/error.hpp"
+
+// Of libgomp, which oneDNN uses. Under Clang, <omp.h> belongs to another OpenMP library.
+extern "C" int omp_get_max_threads();
+extern "C" void omp_set_num_threads(int);
 
 namespace troupe {
 namespace {
@@ -40,18 +42,11 @@ void multiply(const Product& product) {
 constexpr auto f32 = memory::data_type::f32;
 constexpr auto bf16 = memory::data_type::bf16;
 
-/// oneDNN's own scratch memory ties a primitive to the thread that made it.
-dnnl::primitive_attr with_own_scratch() {
-  dnnl::primitive_attr attributes;
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  return attributes;
-}
-
 /// Room for an operand in bf16.
 class Rounded {
  public:
   memory view(const memory::desc& layout, const dnnl::engine& engine, const float* data) {
-    if (layout.data_type() == f32) return {layout, engine, const_cast<float*>(data)};
+    if (onednn::type_of(layout) == f32) return {layout, engine, const_cast<float*>(data)};
     const std::size_t count = layout.get_size() / 2;
     if (room_.size() < packed_size(count)) room_ = Floats::allocate(packed_size(count));
     pack_halves(Compression::bf16, {data, count}, room_.data());
@@ -92,7 +87,7 @@ class Bf16Products {
     Plan plan{{{dim(rows), dim(depth)}, bf16, left.transposed ? Tag::ba : Tag::ab},
               {{dim(depth), dim(columns)}, bf16, right.transposed ? Tag::ba : Tag::ab},
               {{dim(rows), dim(columns)}, f32, Tag::ab}};
-    const dnnl::matmul::primitive_desc chosen({plan.left, plan.right, plan.result}, with_own_scratch(), engine_);
+    const auto chosen = onednn::choose<dnnl::matmul>(engine_, plan.left, plan.right, plan.result);
     plan.primitive = dnnl::primitive(chosen);
     plan.scratch = {chosen.scratchpad_desc(), engine_};
     return plans_[key] = std::move(plan);
@@ -111,7 +106,8 @@ class DnnlConvolution final : public Convolution {
       : window_(window),
         operands_(operands),
         out_channels_(dim(out_channels)),
-        plain_weights_({out_channels_, dim(window.channels), dim(window.kernel), dim(window.kernel)}, f32, Tag::oihw) {}
+        weights_shape_{out_channels_, dim(window.channels), dim(window.kernel), dim(window.kernel)},
+        plain_weights_(weights_shape_, f32, Tag::oihw) {}
 
   void forward(std::size_t samples, const float* input, const float* weights, const float* bias,
                float* output) override {
@@ -153,7 +149,7 @@ class DnnlConvolution final : public Convolution {
     void store_weights(const dnnl::stream& stream, const memory& plain) { reorder(stream, weights, plain); }
     void reorder(const dnnl::stream& stream, const memory& from, const memory& to) {
       if (!reordering) {
-        const dnnl::reorder::primitive_desc chosen(from, to, with_own_scratch());
+        const dnnl::reorder::primitive_desc chosen(from, to, onednn::with_own_scratch());
         reordering = dnnl::reorder(chosen);
         reordering_scratch = {chosen.scratchpad_desc(), from.get_engine()};
       }
@@ -196,25 +192,25 @@ class DnnlConvolution final : public Convolution {
   }
 
   [[nodiscard]] Plan make_plan(memory::dim samples) const {
-    const memory::desc input({samples, dim(window_.channels), dim(window_.height), dim(window_.width)}, f32, Tag::nhwc);
-    const memory::desc output({samples, out_channels_, dim(window_.out_height()), dim(window_.out_width())}, f32,
-                              Tag::nhwc);
-    const memory::desc read_input(input.dims(), operands_, Tag::nhwc);
-    const memory::desc read_output(output.dims(), operands_, Tag::nhwc);
-    const memory::desc weights(plain_weights_.dims(), operands_, Tag::any);
+    const memory::dims input_shape{samples, dim(window_.channels), dim(window_.height), dim(window_.width)};
+    const memory::dims output_shape{samples, out_channels_, dim(window_.out_height()), dim(window_.out_width())};
+    const memory::desc input(input_shape, f32, Tag::nhwc);
+    const memory::desc output(output_shape, f32, Tag::nhwc);
+    const memory::desc read_input(input_shape, operands_, Tag::nhwc);
+    const memory::desc read_output(output_shape, operands_, Tag::nhwc);
+    const memory::desc weights(weights_shape_, operands_, Tag::any);
+    const memory::desc weights_gradient(weights_shape_, f32, Tag::any);
     const memory::dims stride(2, dim(window_.stride));
     const memory::dims padding(2, dim(window_.padding));
     constexpr auto direct = dnnl::algorithm::convolution_direct;
-    const dnnl::primitive_attr attributes = with_own_scratch();
 
-    const dnnl::convolution_forward::primitive_desc forward({dnnl::prop_kind::forward_training, direct, read_input,
-                                                             weights, bias_layout(), output, stride, padding, padding},
-                                                            attributes, engine_);
-    const dnnl::convolution_backward_data::primitive_desc to_input(
-        {direct, input, weights, read_output, stride, padding, padding}, attributes, engine_, forward);
-    const dnnl::convolution_backward_weights::primitive_desc to_weights(
-        {direct, read_input, {plain_weights_.dims(), f32, Tag::any}, read_output, stride, padding, padding}, attributes,
-        engine_, forward);
+    const auto forward =
+        onednn::choose<dnnl::convolution_forward>(engine_, dnnl::prop_kind::forward_training, direct, read_input,
+                                                  weights, bias_layout(), output, stride, padding, padding);
+    const auto to_input = onednn::choose_backward<dnnl::convolution_backward_data>(
+        engine_, forward, direct, input, weights, read_output, stride, padding, padding);
+    const auto to_weights = onednn::choose_backward<dnnl::convolution_backward_weights>(
+        engine_, forward, direct, read_input, weights_gradient, read_output, stride, padding, padding);
     const auto operation = [&](const dnnl::primitive_desc& chosen, const memory::desc& layout) {
       return Operation{dnnl::primitive(chosen), {layout, engine_}, {chosen.scratchpad_desc(), engine_}};
     };
@@ -230,6 +226,7 @@ class DnnlConvolution final : public Convolution {
   Window window_;
   memory::data_type operands_;
   memory::dim out_channels_;
+  memory::dims weights_shape_;
   memory::desc plain_weights_;
   dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
   dnnl::stream stream_{engine_};

@@ -5,7 +5,6 @@
 
 #include "core/aligned.hpp"
 #include "models/cpu/kernels.hpp"
-#include "models/cpu/non_zeros.hpp"
 
 namespace troupe {
 namespace {
@@ -59,8 +58,8 @@ template <class Vector>
 using Integers = decltype(Vector{} < Vector{});
 
 template <class Vector>
-TROUPE_INLINE_AVX2 void convolve(const Image& image, const float* filters, float floor, Pooled<float> output) {
-  constexpr std::size_t lanes = sizeof(Vector) / sizeof(float);
+TROUPE_INLINE_SIMD void convolve(const Image& image, const float* filters, float floor, Pooled<float> output) {
+  constexpr std::size_t lanes = lanes_of<Vector>;
   const float* bias = filters + (image.terms.size() * image.out);
   for (std::size_t square = 0; square < image.squares.size(); ++square) {
     for (std::size_t channel = 0; channel < image.out; channel += vectors * lanes) {
@@ -89,8 +88,8 @@ TROUPE_INLINE_AVX2 void convolve(const Image& image, const float* filters, float
 }
 
 template <class Vector>
-TROUPE_INLINE_AVX2 void add_gradient(const Image& image, Pooled<const float> output, float* filters) {
-  constexpr std::size_t lanes = sizeof(Vector) / sizeof(float);
+TROUPE_INLINE_SIMD void add_gradient(const Image& image, Pooled<const float> output, float* filters) {
+  constexpr std::size_t lanes = lanes_of<Vector>;
   for (std::size_t square = 0; square < image.squares.size(); ++square) {
     for (std::size_t channel = 0; channel < image.out; channel += vectors * lanes) {
       std::array<std::array<Vector, 4>, vectors> routed{};
@@ -121,11 +120,11 @@ TROUPE_INLINE_AVX2 void add_gradient(const Image& image, Pooled<const float> out
 }
 
 template <class Vector>
-struct WithAvx2 {
-  TROUPE_AVX2 static void forward(const Image& image, const float* filters, float floor, Pooled<float> output) {
+struct WithSimd {
+  TROUPE_SIMD static void forward(const Image& image, const float* filters, float floor, Pooled<float> output) {
     convolve<Vector>(image, filters, floor, output);
   }
-  TROUPE_AVX2 static void backward(const Image& image, Pooled<const float> output, float* filters) {
+  TROUPE_SIMD static void backward(const Image& image, Pooled<const float> output, float* filters) {
     add_gradient<Vector>(image, output, filters);
   }
 };
@@ -180,15 +179,15 @@ std::unique_ptr<PooledStem> pooled_stem(const Window& window, std::size_t out_ch
                                         Lanes lanes) {
   constexpr std::size_t most_channels = 4;
   constexpr std::size_t largest_kernel = 5;
-  if (window.channels > most_channels || window.kernel > largest_kernel || out_channels % (vectors * 8) != 0 ||
-      !pooling.halves_the_image() || !has_avx2())
+  if (window.channels > most_channels || window.kernel > largest_kernel ||
+      out_channels % (vectors * lanes_of<Register>) != 0 || !pooling.halves_the_image() || !has_simd())
     return nullptr;
   if (out_channels % (vectors * 16) == 0) {
     if (lanes == Lanes::sixteen_emulated)
-      return std::make_unique<Stem<WithAvx2<Sixteen>>>(window, out_channels, pooling);
-    if (__builtin_cpu_supports("avx512f")) return std::make_unique<Stem<WithAvx512>>(window, out_channels, pooling);
+      return std::make_unique<Stem<WithSimd<Sixteen>>>(window, out_channels, pooling);
+    if (has_avx512()) return std::make_unique<Stem<WithAvx512>>(window, out_channels, pooling);
   }
-  return std::make_unique<Stem<WithAvx2<Eight>>>(window, out_channels, pooling);
+  return std::make_unique<Stem<WithSimd<Register>>>(window, out_channels, pooling);
 }
 
 }  // namespace troupe

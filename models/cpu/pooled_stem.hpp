@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "models/cpu/max_pooling.hpp"
-#include "models/cpu/sparse.hpp"
+#include "models/cpu/simd.hpp"
 
 namespace troupe {
 

@@ -14,7 +14,7 @@ RowMatrix copy_of(Operand operand, std::size_t rows, std::size_t columns) {
   return as_matrix(values, rows);
 }
 
-void multiply(const Product& product) {
+void multiply_copies(const Product& product) {
   as_matrix(std::span(product.result, product.rows * product.columns), product.rows).noalias() =
       copy_of(product.left, product.rows, product.depth) * copy_of(product.right, product.depth, product.columns);
 }
@@ -34,12 +34,12 @@ class PatchConvolution final : public Convolution {
                float* output) override {
     for (std::size_t sample = 0; sample < samples; ++sample) {
       gather_patches(input + (sample * image_size_));
-      multiply({pixels_,
-                out_channels_,
-                patch_size_,
-                {patches_.data()},
-                {weights, true},
-                output + (sample * pixels_ * out_channels_)});
+      multiply_copies({pixels_,
+                       out_channels_,
+                       patch_size_,
+                       {patches_.data()},
+                       {weights, true},
+                       output + (sample * pixels_ * out_channels_)});
     }
     if (bias != nullptr) add_to_rows(samples * pixels_, out_channels_, bias, output);
   }
@@ -48,12 +48,12 @@ class PatchConvolution final : public Convolution {
                       float* gradient) override {
     std::fill_n(gradient, samples * image_size_, 0.0F);
     for (std::size_t sample = 0; sample < samples; ++sample) {
-      multiply({pixels_,
-                patch_size_,
-                out_channels_,
-                {output_gradient + (sample * pixels_ * out_channels_)},
-                {weights},
-                patches_.data()});
+      multiply_copies({pixels_,
+                       patch_size_,
+                       out_channels_,
+                       {output_gradient + (sample * pixels_ * out_channels_)},
+                       {weights},
+                       patches_.data()});
       float* image = gradient + (sample * image_size_);
       for_each_element([&](std::size_t in_patches, std::size_t in_image) { image[in_image] += patches_[in_patches]; });
     }
@@ -65,12 +65,12 @@ class PatchConvolution final : public Convolution {
     std::fill_n(gradient, of_sample.size(), 0.0F);
     for (std::size_t sample = 0; sample < samples; ++sample) {
       gather_patches(input + (sample * image_size_));
-      multiply({out_channels_,
-                patch_size_,
-                pixels_,
-                {output_gradient + (sample * pixels_ * out_channels_), true},
-                {patches_.data()},
-                of_sample.data()});
+      multiply_copies({out_channels_,
+                       patch_size_,
+                       pixels_,
+                       {output_gradient + (sample * pixels_ * out_channels_), true},
+                       {patches_.data()},
+                       of_sample.data()});
       add_to_rows(1, of_sample.size(), of_sample.data(), gradient);
     }
   }
@@ -105,7 +105,7 @@ class PatchConvolution final : public Convolution {
 }  // namespace
 
 Kernels reference_kernels() {
-  return {multiply, [](const Window& window, std::size_t out_channels) -> std::unique_ptr<Convolution> {
+  return {multiply_copies, [](const Window& window, std::size_t out_channels) -> std::unique_ptr<Convolution> {
             return std::make_unique<PatchConvolution>(window, out_channels);
           }};
 }

@@ -1,16 +1,9 @@
 #pragma once
 
-#include <cstdint>
-
 #include "models/cpu/kernels.hpp"
+#include "models/cpu/simd.hpp"
 
 namespace troupe {
-
-enum class Lanes : std::uint8_t {
-  widest,
-  /// The code for AVX-512, run with AVX2's instructions, so that more machines can test it.
-  sixteen_emulated,
-};
 
 /// Computes the product by skipping the zeros in its left operand, if there are enough of them to beat a dense
 /// kernel, and returns whether it did.

@@ -10,14 +10,15 @@
 namespace troupe {
 namespace {
 
-constexpr std::size_t lanes = 8;
+constexpr std::size_t lanes = lanes_of<Register>;
 
-TROUPE_AVX2 void add_runs(Terms terms, const float* runs, std::size_t size, float* result) {
+TROUPE_SIMD void add_runs(Terms terms, const float* runs, std::size_t size, float* result) {
   if (terms.count == 0) return;
   std::size_t done = 0;
-  for (; done + (12 * lanes) <= size; done += 12 * lanes) sum_rows<Eight, 12>(terms, runs + done, true, result + done);
-  for (; done + (4 * lanes) <= size; done += 4 * lanes) sum_rows<Eight, 4>(terms, runs + done, true, result + done);
-  for (; done < size; done += lanes) sum_rows<Eight, 1>(terms, runs + done, true, result + done);
+  for (; done + (12 * lanes) <= size; done += 12 * lanes)
+    sum_rows<Register, 12>(terms, runs + done, true, result + done);
+  for (; done + (4 * lanes) <= size; done += 4 * lanes) sum_rows<Register, 4>(terms, runs + done, true, result + done);
+  for (; done < size; done += lanes) sum_rows<Register, 1>(terms, runs + done, true, result + done);
 }
 
 class SparseBackward final : public Convolution {

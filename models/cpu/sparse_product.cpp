@@ -1,7 +1,11 @@
 // The right operand is copied tile by tile into the nearest cache. Each non-zero of a left row then adds one row of
 // the tile to sums that stay in registers.
 
+#ifdef __x86_64__
 #include <immintrin.h>
+#else
+#include <arm_neon.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -13,8 +17,6 @@
 namespace troupe {
 namespace {
 
-/// Eight sums in flight hide the latency of a multiply-add.
-constexpr std::size_t vectors_in_a_row = 8;
 constexpr std::size_t floats_in_a_line = 16;
 
 struct Workspace {
@@ -23,8 +25,9 @@ struct Workspace {
   AlignedFloats transposed;
 };
 
-/// Transposes four columns of eight rows.
-TROUPE_INLINE_AVX2 void transpose_8x4(const float* from, std::size_t from_stride, float* to, std::size_t to_stride) {
+// `transpose_8x4` transposes four columns of eight rows.
+#ifdef __x86_64__
+TROUPE_INLINE_SIMD void transpose_8x4(const float* from, std::size_t from_stride, float* to, std::size_t to_stride) {
   const __m256 a = _mm256_loadu2_m128(from + (4 * from_stride), from);
   const __m256 b = _mm256_loadu2_m128(from + (5 * from_stride), from + from_stride);
   const __m256 c = _mm256_loadu2_m128(from + (6 * from_stride), from + (2 * from_stride));
@@ -38,8 +41,21 @@ TROUPE_INLINE_AVX2 void transpose_8x4(const float* from, std::size_t from_stride
   _mm256_storeu_ps(to + (2 * to_stride), _mm256_shuffle_ps(ab_high, cd_high, 0x44));
   _mm256_storeu_ps(to + (3 * to_stride), _mm256_shuffle_ps(ab_high, cd_high, 0xEE));
 }
+#else
+TROUPE_INLINE_SIMD void transpose_8x4(const float* from, std::size_t from_stride, float* to, std::size_t to_stride) {
+  for (std::size_t row = 0; row < 8; row += 4) {
+    const float* first = from + (row * from_stride);
+    const float32x4x2_t ac = vzipq_f32(vld1q_f32(first), vld1q_f32(first + (2 * from_stride)));
+    const float32x4x2_t bd = vzipq_f32(vld1q_f32(first + from_stride), vld1q_f32(first + (3 * from_stride)));
+    vst1q_f32(to + row, vzip1q_f32(ac.val[0], bd.val[0]));
+    vst1q_f32(to + to_stride + row, vzip2q_f32(ac.val[0], bd.val[0]));
+    vst1q_f32(to + (2 * to_stride) + row, vzip1q_f32(ac.val[1], bd.val[1]));
+    vst1q_f32(to + (3 * to_stride) + row, vzip2q_f32(ac.val[1], bd.val[1]));
+  }
+}
+#endif
 
-TROUPE_AVX2 void copy_transposed(View from, float* to, std::size_t to_stride) {
+TROUPE_SIMD void copy_transposed(View from, float* to, std::size_t to_stride) {
   const std::size_t whole_rows = from.rows / 8 * 8;
   const std::size_t whole_columns = from.columns / 4 * 4;
   for (std::size_t row = 0; row < whole_rows; row += 8) {
@@ -54,7 +70,7 @@ TROUPE_AVX2 void copy_transposed(View from, float* to, std::size_t to_stride) {
   }
 }
 
-TROUPE_INLINE_AVX2 void prefetch(const float* data, std::size_t size) {
+TROUPE_INLINE_SIMD void prefetch(const float* data, std::size_t size) {
   for (std::size_t i = 0; i < size; i += floats_in_a_line) __builtin_prefetch(data + i, 0, 2);
 }
 
@@ -63,7 +79,7 @@ class TiledProduct {
  public:
   TiledProduct(const Product& product, Workspace& workspace) : product_(product), workspace_(workspace) {}
 
-  TROUPE_INLINE_AVX2 void compute() {
+  TROUPE_INLINE_SIMD void compute() {
     gather_left();
     for (std::size_t column = 0; column < product_.columns; column += tile_width) {
       for (std::size_t k = 0; k < product_.depth; k += tile_depth) {
@@ -81,11 +97,13 @@ class TiledProduct {
   }
 
  private:
-  static constexpr std::size_t lanes = sizeof(Vector) / sizeof(float);
+  static constexpr std::size_t lanes = lanes_of<Vector>;
+  /// So many sums in flight hide the latency of a multiply-add. NEON has more units and more registers.
+  static constexpr std::size_t vectors_in_a_row = lanes == 4 ? 16 : 8;
   static constexpr std::size_t tile_width = vectors_in_a_row * lanes;
-  static constexpr std::size_t tile_depth = lanes == 8 ? 96 : 64;
+  static constexpr std::size_t tile_depth = lanes == 16 ? 64 : 96;
 
-  TROUPE_INLINE_AVX2 void gather_left() {
+  TROUPE_INLINE_SIMD void gather_left() {
     View left{product_.left.data, product_.rows, product_.depth, product_.depth};
     if (product_.left.transposed) {
       workspace_.transposed.resize(std::max(workspace_.transposed.size(), left.rows * left.columns));
@@ -116,7 +134,7 @@ class TiledProduct {
     return {product_.right.data + (k * product_.columns) + column, depth, width, product_.columns};
   }
 
-  TROUPE_INLINE_AVX2 void load_tile(View source, std::size_t width) {
+  TROUPE_INLINE_SIMD void load_tile(View source, std::size_t width) {
     if (width < tile_width) tile_.fill(0);
     if (product_.right.transposed) return copy_transposed(source, tile_.data(), tile_width);
     for (std::size_t row = 0; row < source.rows; ++row) {
@@ -126,14 +144,14 @@ class TiledProduct {
         std::copy_n(from, width, to);
         continue;
       }
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (std::size_t i = 0; i < tile_width; i += lanes)
         *Unaligned<Vector>::at(to + i) = *Unaligned<Vector>::at(from + i);
     }
   }
 
   template <std::size_t vectors>
-  TROUPE_INLINE_AVX2 void add_tile(std::size_t column, std::size_t k, std::size_t width) {
+  TROUPE_INLINE_SIMD void add_tile(std::size_t column, std::size_t k, std::size_t width) {
     constexpr std::size_t rows_ahead = 4;
     const std::size_t first_list = k / tile_depth * product_.rows;
     const View next = source_of(column, k + tile_depth);
@@ -162,7 +180,7 @@ class TiledProduct {
 };
 
 template <class Vector>
-TROUPE_AVX2 void multiply_with_avx2(const Product& product, Workspace& workspace) {
+TROUPE_SIMD void multiply_with_simd(const Product& product, Workspace& workspace) {
   TiledProduct<Vector>(product, workspace).compute();
 }
 
@@ -178,11 +196,11 @@ bool multiply_if_sparse(const Product& product, Lanes lanes) {
   if (!is_large || !is_sparse(product.left.data, product.rows * product.depth, highest_density)) return false;
   thread_local Workspace workspace;
   if (lanes == Lanes::sixteen_emulated) {
-    multiply_with_avx2<Sixteen>(product, workspace);
-  } else if (__builtin_cpu_supports("avx512f")) {
+    multiply_with_simd<Sixteen>(product, workspace);
+  } else if (has_avx512()) {
     multiply_with_avx512(product, workspace);
   } else {
-    multiply_with_avx2<Eight>(product, workspace);
+    multiply_with_simd<Register>(product, workspace);
   }
   return true;
 }

@@ -52,9 +52,7 @@ class Conv2d final : public BuiltInLayer {
     pooling_ = pooling;
     chunk_ = std::min<std::size_t>(std::bit_floor(cached_floats / pooling.in_size()), 64);
     unpooled_.resize(chunk_ * pooling.in_size());
-#ifdef __x86_64__
     if (options_.groups == 1) stem_ = pooled_stem(window_, options_.out, *pooling_);
-#endif
     return true;
   }
 

@@ -7,16 +7,6 @@ namespace troupe {
 namespace {
 
 template <class Function>
-TROUPE_VECTORIZED void map_values(std::span<const float> input, float* output) {
-  for (std::size_t i = 0; i < input.size(); ++i) output[i] = Function::value(input[i]);
-}
-
-template <class Function>
-TROUPE_VECTORIZED void map_gradients(const float* output, const float* gradient, std::span<float> input_gradient) {
-  for (std::size_t i = 0; i < input_gradient.size(); ++i) input_gradient[i] = Function::chain(output[i], gradient[i]);
-}
-
-template <class Function>
 class Activation final : public BuiltInLayer {
  public:
   LayerSpec build(const Shape& input) override {
@@ -25,9 +15,19 @@ class Activation final : public BuiltInLayer {
   [[nodiscard]] LayerSettings settings() const override { return {Function::name}; }
   [[nodiscard]] Operation operation() const override { return formula::Activation(Function()); }
   [[nodiscard]] bool is_relu() const override { return std::is_same_v<Function, formula::Relu>; }
-  void forward(const LayerPass& pass) override { map_values<Function>(pass.input, pass.output.data()); }
+  void forward(const LayerPass& pass) override { map_values(pass.input, pass.output.data()); }
   void backward(const LayerPass& pass, const LayerGradients& gradients) override {
-    map_gradients<Function>(pass.output.data(), gradients.output.data(), gradients.input);
+    map_gradients(pass.output.data(), gradients.output.data(), gradients.input);
+  }
+
+ private:
+  TROUPE_VECTORIZED static void map_values(std::span<const float> input, float* output) {
+    for (std::size_t i = 0; i < input.size(); ++i) output[i] = Function::value(input[i]);
+  }
+
+  TROUPE_VECTORIZED static void map_gradients(const float* output, const float* gradient,
+                                              std::span<float> input_gradient) {
+    for (std::size_t i = 0; i < input_gradient.size(); ++i) input_gradient[i] = Function::chain(output[i], gradient[i]);
   }
 };
 

@@ -25,12 +25,13 @@ std::vector<Backend> backends() {
   all.push_back({"onednn", onednn_kernels()});
   if (has_bf16()) all.push_back({"bf16", onednn_bf16_kernels(), true});
 #endif
-#ifdef __x86_64__
+#ifdef __aarch64__
+  all.push_back({"neon", neon_kernels()});
+#endif
   const auto multiply = [](const Product& product) {
     if (!multiply_if_sparse(product, Lanes::sixteen_emulated)) reference_kernels().multiply(product);
   };
   all.push_back({"sixteen_lanes", {multiply, reference_kernels().convolution}});
-#endif
   return all;
 }
 
@@ -100,7 +101,7 @@ TEST_P(EveryBackend, ConvolvesAsTheReferenceDoes) {
                         kernel,
                         up_to(3),
                         random.below(4)};
-    const std::size_t samples = up_to(3);
+    const std::size_t samples = trial % 10 == 0 ? 20 : up_to(3);
     const std::size_t out = up_to(20);
     const std::size_t outputs = samples * window.out_height() * window.out_width() * out;
     const std::vector<float> input = operand(samples * window.height * window.width * window.channels);
@@ -156,7 +157,6 @@ TEST(MaxPooling, GivesTheGradientToTheFirstOfEqualsOrToANan) {
   EXPECT_THAT(gradient_of({5, NAN, 7, NAN}, true), ElementsAre(0, testing::IsNan(), 0, 0));
 }
 
-#ifdef __x86_64__
 TEST(PooledStem, IsTheReferenceConvolutionAndThenThePooling) {
   Random random(3);
   for (int trial = 0; trial < 40; ++trial) {
@@ -170,7 +170,7 @@ TEST(PooledStem, IsTheReferenceConvolutionAndThenThePooling) {
     if (trial % 2 == 0) pooling.absorb_relu();
     const std::unique_ptr<PooledStem> stem =
         pooled_stem(window, out, pooling, trial < 20 ? Lanes::widest : Lanes::sixteen_emulated);
-    if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "the processor lacks AVX2";
+    if (!has_simd()) GTEST_SKIP() << "the processor lacks AVX2";
     ASSERT_NE(stem, nullptr);
 
     const std::vector<float> input = random_values(samples * window.height * window.width * window.channels, random);
@@ -193,7 +193,6 @@ TEST(PooledStem, IsTheReferenceConvolutionAndThenThePooling) {
     ASSERT_THAT(fused, near(apart, 5e-4F)) << "trial " << trial;
   }
 }
-#endif
 
 }  // namespace
 }  // namespace troupe::test

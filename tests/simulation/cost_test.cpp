@@ -6,8 +6,8 @@
 namespace troupe::test {
 namespace {
 
-constexpr std::size_t size = 8192;
-constexpr double model_bytes = size * sizeof(float);
+constexpr std::size_t weight_count = 8192;
+constexpr double model_bytes = weight_count * sizeof(float);
 
 struct Cost {
   double messages = 0;
@@ -28,7 +28,7 @@ Cost cost_so_far(const World& world) {
 /// What is sent from the end of step `steps` to that of step 2 * `steps`, by nodes with a trainer each.
 Cost cost_of(std::uint64_t steps, const Topology& topology, std::uint32_t nodes, std::uint32_t shards = 0) {
   World world(nodes);
-  Job job{.model = model_of([](auto&, auto) { return 0.0; }, size),
+  Job job{.model = model_of([](auto&, auto) { return 0.0; }, weight_count),
           .steps = 3 * steps,
           .batch = nodes,
           .topology = topology};

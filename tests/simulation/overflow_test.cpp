@@ -10,8 +10,8 @@ namespace {
 
 using Mode = ParameterServer::Mode;
 
-constexpr std::size_t size = 6;
-constexpr std::array<std::uint64_t, size> keys = {0, 1, 2, 3, 4, 5};
+constexpr std::size_t vector_length = 6;
+constexpr std::array<std::uint64_t, vector_length> keys = {0, 1, 2, 3, 4, 5};
 
 /// The gradient of weight i in a step. The rows of a table follow the dense weights.
 using Gradients = std::function<float(std::uint64_t step, std::size_t i)>;
@@ -21,15 +21,16 @@ class Scripted final : public Model {
   Scripted(Gradients gradients, bool has_table) : gradients_(std::move(gradients)), has_table_(has_table) {}
 
   [[nodiscard]] ModelSpec spec() const override {
-    return {.tensors = {{"w", {size}}}, .tables = has_table_ ? std::vector<Table>{{"t"}} : std::vector<Table>{}};
+    return {.tensors = {{"w", {vector_length}}},
+            .tables = has_table_ ? std::vector<Table>{{"t"}} : std::vector<Table>{}};
   }
   void name_keys(const Batch& /*batch*/, std::span<std::vector<std::uint64_t>> named) const override {
     named[0].assign(keys.begin(), keys.end());
   }
   double gradient(Pass& pass, std::span<float> gradient) override {
-    for (std::size_t i = 0; i < size; ++i) {
+    for (std::size_t i = 0; i < vector_length; ++i) {
       gradient[i] = gradients_(pass.step, i);
-      if (has_table_) pass.rows[0].gradient(i)[0] = gradients_(pass.step, size + i);
+      if (has_table_) pass.rows[0].gradient(i)[0] = gradients_(pass.step, vector_length + i);
     }
     return 0;
   }
@@ -64,14 +65,14 @@ std::vector<float> numbers_in(const Weights& weights) {
 
 TEST(OverflowSimulation, ASkippedStepChangesNoShardInAnyMode) {
   for (const Mode mode : {Mode::async, Mode::bounded, Mode::sync, Mode::geo}) {
-    for (const std::size_t bad : {std::size_t{0}, size - 1, size, (2 * size) - 1}) {
+    for (const std::size_t bad : {std::size_t{0}, vector_length - 1, vector_length, (2 * vector_length) - 1}) {
       SCOPED_TRACE(testing::Message() << "mode " << static_cast<int>(mode) << ", weight " << bad);
       const auto gradients = [bad](std::uint64_t step, std::size_t i) { return step == 4 && i == bad ? 1e25F : -1; };
       const std::uint32_t trainers = mode == Mode::async || mode == Mode::bounded ? 3 : 1;
       const Result result = simulate(scripted_job(gradients, true, mode, 9), 3, trainers);
       EXPECT_EQ(result.skipped_steps, 1);
       // Adam moves by its rate on a constant gradient.
-      EXPECT_THAT(numbers_in(result.model), near(std::vector<float>(2 * size, 8), 1e-4F));
+      EXPECT_THAT(numbers_in(result.model), near(std::vector<float>(2 * vector_length, 8), 1e-4F));
     }
   }
 }
