@@ -1,1 +1,1 @@
-troupe_folder(actors USES troupe_core CAF::CAF)
+troupe_folder(actors OPTIMIZE 2 USES troupe_core CAF::CAF)

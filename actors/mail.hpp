@@ -171,9 +171,17 @@ struct Continuation {
   std::function<void()> run{};
 };
 
-using LocalMessage =
+using LocalVariant =
     std::variant<Fetch, Fed, Work, Advanced, Computed, Averaged, FirstState, Donate, Verdict, RestoreListener, LinkUp,
                  LinkDown, StreamChanged, Query, Coaching, Retire, Retired, Continuation>;
+
+/// As with WireMessage, one source file compiles these members.
+struct LocalMessage : LocalVariant {
+  using LocalVariant::variant;
+  LocalMessage(LocalMessage&& other) noexcept;
+  LocalMessage& operator=(LocalMessage&& other) noexcept;
+  ~LocalMessage();
+};
 
 struct Envelope {
   NodeId from = 0;

@@ -35,9 +35,9 @@ std::vector<Path> cifar_files(const Path& path, std::size_t classes, bool is_tra
 }
 
 /// Reads a split, or inputs.
-using Reader = std::function<Data(const Path&, ImageUse, const Notes&)>;
+using ImageReader = std::function<Data(const Path&, ImageUse, const Notes&)>;
 
-Reader cifar_reader(const Section& data, std::string_view format, const ImagePreparation& preparation) {
+ImageReader cifar_reader(const Section& data, std::string_view format, const ImagePreparation& preparation) {
   bool is_coarse = false;
   data.read("coarse", is_coarse);
   std::size_t classes = is_coarse ? 20 : 100;
@@ -47,7 +47,7 @@ Reader cifar_reader(const Section& data, std::string_view format, const ImagePre
   };
 }
 
-Reader files_reader(const Section& data, std::string_view loss, const ImagePreparation& preparation) {
+ImageReader files_reader(const Section& data, std::string_view loss, const ImagePreparation& preparation) {
   bool is_local = false;
   std::string train;
   data.read("local", is_local);
@@ -80,7 +80,7 @@ DataKeys read_image_keys(const Section& data, std::string_view format, std::stri
   ImagePreparation preparation = ImagePreparation::of(read_transform(data));
   preparation.asks_for_size = data.has("resize") || data.has("crop");
 
-  const Reader read = is_cifar ? cifar_reader(data, format, preparation) : files_reader(data, loss, preparation);
+  const ImageReader read = is_cifar ? cifar_reader(data, format, preparation) : files_reader(data, loss, preparation);
   const auto split = [&](std::string_view name, ImageUse use) -> DataKeys::Split {
     if (!data.has(name)) return nullptr;
     return [=, path = data.required<std::string>(name)](const Notes& notes) { return read(path, use, notes); };

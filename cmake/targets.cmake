@@ -14,14 +14,26 @@ function(troupe_unity_build target)
     string(MAKE_C_IDENTIFIER "UnifiedSource_${directory}" group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
+  # GCC takes an included source for a header, and would warn of private types in its classes.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${TROUPE_UNITY_BUILD} UNITY_BUILD_MODE GROUP
     UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
 endfunction()
 
-# One folder of the library: troupe_folder(NAME [SOURCES ... | EXCEPT ...] USES ...)
+# Sets a target's level of optimization in a release build. A host that names no build type gets a fast library too.
+function(troupe_optimize target level)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    target_compile_options(${target} PRIVATE -O${level} -ftree-vectorize -DNDEBUG)
+  else()
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O${level} -ftree-vectorize>)
+  endif()
+endfunction()
+
+# One folder of the library: troupe_folder(NAME OPTIMIZE LEVEL [SOURCES ... | EXCEPT ...] USES ...)
+# The level is 3 for arithmetic, 2 for what else runs in each step, and 1 for set-up, which then compiles in half the time.
 # Without SOURCES, it has every .cpp file below the current folder.
 function(troupe_folder name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;EXCEPT;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OPTIMIZE" "SOURCES;EXCEPT;USES")
   if(NOT arg_SOURCES)
     file(GLOB_RECURSE arg_SOURCES RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
     list(REMOVE_ITEM arg_SOURCES ${arg_EXCEPT})
@@ -34,10 +46,7 @@ function(troupe_folder name)
   # Without contraction, every vector width gives the same bits. The other two let loops with sqrt and
   # comparisons be vectorized, and change no result.
   target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
-  # A host that fetches Troupe and names no build type still gets a fast library.
-  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-    target_compile_options(${target} PRIVATE -O3 -DNDEBUG)
-  endif()
+  troupe_optimize(${target} ${arg_OPTIMIZE})
   set_target_properties(${target} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   troupe_warnings(${target})

@@ -1,1 +1,1 @@
-troupe_folder(comm EXCEPT nccl.cpp USES troupe_core OpenSSL::SSL)
+troupe_folder(comm OPTIMIZE 2 EXCEPT nccl.cpp USES troupe_core OpenSSL::SSL)

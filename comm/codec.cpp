@@ -45,11 +45,11 @@ static void serialize(Archive auto& archive, Result& result) {
           result.evaluations, result.leaderboard, result.lineage, result.nodes);
 }
 
-Parcel encode(const Letter& letter) { return pack(letter.to, letter.message); }
+Parcel encode(const Letter& letter) { return pack(letter.to, static_cast<const WireVariant&>(letter.message)); }
 
 Letter decode_letter(const Parcel& parcel) {
   Letter letter;
-  unpack(parcel, letter.to, letter.message);
+  unpack(parcel, letter.to, static_cast<WireVariant&>(letter.message));
   return letter;
 }
 

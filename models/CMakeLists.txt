@@ -1,7 +1,7 @@
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
   *.cpp cpu/*.cpp layers/*.cpp policies/*.cpp population/*.cpp presets/*.cpp sparse/*.cpp)
 list(REMOVE_ITEM sources cpu/neon.cpp cpu/onednn.cpp)
-troupe_folder(models SOURCES ${sources}
+troupe_folder(models OPTIMIZE 3 SOURCES ${sources}
   USES troupe_core Eigen3::Eigen ZLIB::ZLIB)
 target_compile_definitions(troupe_models PRIVATE EIGEN_DONT_PARALLELIZE)
 

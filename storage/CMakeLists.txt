@@ -1,1 +1,1 @@
-troupe_folder(storage USES troupe_core CSV::CSV JPEG::JPEG PNG::PNG Unistring::Unistring ZLIB::ZLIB)
+troupe_folder(storage OPTIMIZE 2 USES troupe_core CSV::CSV JPEG::JPEG PNG::PNG Unistring::Unistring ZLIB::ZLIB)

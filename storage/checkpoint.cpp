@@ -22,7 +22,7 @@ static void serialize(Archive auto& archive, Tensor& tensor) { archive(tensor.na
 
 namespace {
 
-constexpr std::string_view magic = "TROUPECK";
+constexpr std::string_view checkpoint_magic = "TROUPECK";
 constexpr std::uint64_t format_version = 2;
 
 struct CheckpointHeader {
@@ -55,7 +55,7 @@ std::uint64_t checksum(const Body& body) {
 }
 
 CheckpointHeader read_checkpoint_header(InputFile& input) {
-  if (input.read_at_most(magic.size()) != magic) input.refuse("it is not a Troupe checkpoint");
+  if (input.read_at_most(checkpoint_magic.size()) != checkpoint_magic) input.refuse("it is not a Troupe checkpoint");
   const auto header = input.read_number<CheckpointHeader>();
   if (header.version == 0 || header.version > format_version) {
     input.refuse(fmt::format("it has checkpoint format {}, and this Troupe reads formats 1 to {}", header.version,
@@ -124,7 +124,7 @@ void Checkpoint::save(const std::filesystem::path& file) const {
                                 .vectors = parcel.tensors.size(),
                                 .vector_size = contents_->state.weights.size()};
   AtomicFile output(file);
-  output.write(magic);
+  output.write(checkpoint_magic);
   output.write_one(header);
   output.write(manifest);
   output.write(parcel.bytes);
@@ -156,7 +156,9 @@ Checkpoint on_host(const Checkpoint& checkpoint) {
   return std::move(contents).sealed();
 }
 
-bool is_checkpoint(const std::filesystem::path& file) { return InputFile(file).read_at_most(magic.size()) == magic; }
+bool is_checkpoint(const std::filesystem::path& file) {
+  return InputFile(file).read_at_most(checkpoint_magic.size()) == checkpoint_magic;
+}
 
 std::set<std::string> row_files_needed_in(const std::filesystem::path& folder) {
   std::set<std::string> names;

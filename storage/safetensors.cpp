@@ -43,12 +43,12 @@ struct SafetensorsHeader {
 };
 
 SafetensorsHeader parse_header(const std::string& text) {
-  using Kind = NumberFormat::Kind;
+  using enum NumberFormat::Kind;
   const std::map<std::string, NumberFormat> formats = {
-      {"F64", {Kind::ieee_float, 8}},      {"F32", {Kind::ieee_float, 4}},       {"F16", {Kind::ieee_float, 2}},
-      {"BF16", {Kind::brain_float, 2}},    {"I64", {Kind::signed_integer, 8}},   {"U64", {Kind::unsigned_integer, 8}},
-      {"I32", {Kind::signed_integer, 4}},  {"I16", {Kind::signed_integer, 2}},   {"I8", {Kind::signed_integer, 1}},
-      {"U8", {Kind::unsigned_integer, 1}}, {"BOOL", {Kind::unsigned_integer, 1}}};
+      {"F64", {ieee_float, 8}},      {"F32", {ieee_float, 4}},       {"F16", {ieee_float, 2}},
+      {"BF16", {brain_float, 2}},    {"I64", {signed_integer, 8}},   {"U64", {unsigned_integer, 8}},
+      {"I32", {signed_integer, 4}},  {"I16", {signed_integer, 2}},   {"I8", {signed_integer, 1}},
+      {"U8", {unsigned_integer, 1}}, {"BOOL", {unsigned_integer, 1}}};
   const json header = json::parse(text, [](int depth, json::parse_event_t, const json&) {
     if (depth > 8) throw InputError("it is nested too deeply");
     return true;

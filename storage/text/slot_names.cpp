@@ -154,15 +154,16 @@ void SlotCensus::check(const std::filesystem::path& path, const Notes& model) co
             "{}: no line has the declared slot \"{}\", but there are undeclared ones, as in {}; if that is right, list "
             "them in data.ignore, or if slots and values have changed places, set data.value_first",
             path.string(), fmt::join(unseen, "\" or \""), other.word);
-    std::optional<std::size_t> meant = trained_with ? other.but_for_case : std::nullopt;
+    const std::size_t none = options_.slots.size();
     // After training, any new name in place of a known slot is taken for that slot's.
-    if (trained_with && !meant && !other.stands_for.empty()) meant = other.stands_for.front();
+    const std::size_t replaced = other.stands_for.empty() ? none : other.stands_for.front();
+    std::size_t meant = trained_with ? other.but_for_case.value_or(replaced) : none;
     for (const std::size_t slot : other.stands_for) {
       if (is_near(folded(name), folded(options_.slots[slot].name))) meant = slot;
     }
-    if (meant) {
+    if (meant != none) {
       reject("{}: the slot of {} is not declared; did you mean \"{}\"? If not, list it in data.ignore", other.place,
-             other.word, options_.slots[*meant].name);
+             other.word, options_.slots[meant].name);
     }
   }
   require(has_inputs, "{}: no line has any of the declared slots, apart from the label", path.string());

@@ -153,7 +153,7 @@ std::vector<WireMessage> one_of_each(std::index_sequence<Kind...>) {
 }
 
 TEST_F(Fuzz, EveryKindOfMessage) {
-  std::vector<WireMessage> messages = one_of_each(std::make_index_sequence<std::variant_size_v<WireMessage>>());
+  std::vector<WireMessage> messages = one_of_each(std::make_index_sequence<std::variant_size_v<WireVariant>>());
   messages.emplace_back(Hello{.rank = 3, .address = "somewhere", .settings = {{"a", "b"}, {"c", "d"}}});
   for (const WireMessage& message : messages) {
     Parcel parcel = encode(Letter{{}, message});

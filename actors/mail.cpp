@@ -1,0 +1,9 @@
+#include "actors/mail.hpp"
+
+namespace troupe {
+
+LocalMessage::LocalMessage(LocalMessage&& other) noexcept = default;
+LocalMessage& LocalMessage::operator=(LocalMessage&& other) noexcept = default;
+LocalMessage::~LocalMessage() = default;
+
+}  // namespace troupe
