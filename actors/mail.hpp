@@ -178,6 +178,7 @@ using LocalVariant =
 /// As with WireMessage, one source file compiles these members.
 struct LocalMessage : LocalVariant {
   using LocalVariant::variant;
+  LocalMessage(const LocalMessage& other);
   LocalMessage(LocalMessage&& other) noexcept;
   LocalMessage& operator=(LocalMessage&& other) noexcept;
   ~LocalMessage();

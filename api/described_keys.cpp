@@ -46,7 +46,7 @@ void fill(toml::table& table, const Json& keys) {
 Json json_of(const toml::table& table) {
   std::ostringstream text;
   text << toml::json_formatter(table);
-  return Json::parse(text.str());
+  return parse_json(text.str());
 }
 
 toml::table& table_in(toml::table& job, std::string_view key) {
@@ -133,7 +133,7 @@ void fill_data_keys(toml::table& job, const Notes& saved, Purpose purpose) {
 void fill_model_keys(toml::table& job, const ModelDescription& saved) {
   if (saved.architecture.empty()) return;
   toml::table& model = table_in(job, "model");
-  Json keys = Json::parse(saved.architecture);
+  Json keys = parse_json(saved.architecture);
   const bool has_model = model.contains("layers") || model.contains("preset");
   if (!keys.contains("preset")) {
     const auto loss = saved.settings.find("loss");

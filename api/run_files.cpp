@@ -96,7 +96,7 @@ Json last_event_in(const fs::path& log) {
   std::ifstream input(log, std::ios::binary);
   std::string last;
   for (std::string line; std::getline(input, line) && !input.eof();) last.swap(line);
-  return Json::parse(last, nullptr, false);
+  return parse_json_or_discard(last);
 }
 
 }  // namespace
@@ -146,7 +146,7 @@ std::vector<fs::path> partial_checkpoints_in(const fs::path& folder) {
 std::optional<Ending> ending_in(const fs::path& folder) {
   try {
     if (std::ifstream file(folder / "result.json"); file) {
-      const Json result = Json::parse(file);
+      const Json result = parse_json(std::string(std::istreambuf_iterator<char>(file), {}));
       return Ending{result.at("stop").at("reason"), result.at("steps")};
     }
     const Json event = last_event_in(folder / "metrics.jsonl");

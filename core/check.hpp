@@ -8,15 +8,20 @@
 
 namespace troupe {
 
+/// Not a template, so that the hundreds of checks compile quickly.
+[[noreturn, gnu::noinline]] inline void throw_input_error(fmt::string_view format, fmt::format_args args) {
+  throw InputError(fmt::vformat(format, args));
+}
+
 template <class... Args>
 [[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) {
-  throw InputError(fmt::format(format, std::forward<Args>(args)...));
+  throw_input_error(format, fmt::make_format_args(args...));
 }
 
 /// Throws InputError unless the condition holds.
 template <class... Args>
 void require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
-  if (!condition) reject(format, std::forward<Args>(args)...);
+  if (!condition) throw_input_error(format, fmt::make_format_args(args...));
 }
 
 }  // namespace troupe

@@ -16,9 +16,9 @@ Notes note_of_scale(double mean, double deviation) {
 
 Labels::Labels(const Notes& notes) {
   try {
-    if (notes.contains("classes")) Json::parse(notes.at("classes")).get_to(classes);
+    if (notes.contains("classes")) parse_json(notes.at("classes")).get_to(classes);
     if (!notes.contains("scale")) return;
-    const Json scale = Json::parse(notes.at("scale"));
+    const Json scale = parse_json(notes.at("scale"));
     mean = scale.at("mean");
     deviation = scale.at("deviation");
   } catch (const Json::exception& error) {

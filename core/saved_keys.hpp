@@ -13,7 +13,7 @@ template <class Value>
 std::optional<Value> saved_key(const Notes& notes, const char* note, const char* pointer) {
   if (!notes.contains(note)) return std::nullopt;
   try {
-    const Json json = Json::parse(notes.at(note));
+    const Json json = parse_json(notes.at(note));
     const Json::json_pointer place(pointer);
     return json.contains(place) ? std::optional(json.at(place).get<Value>()) : std::nullopt;
   } catch (const Json::exception& error) {

@@ -17,7 +17,7 @@ void cut_after(const std::filesystem::path& file, std::uint64_t step) {
   if (!input) return;
   std::uintmax_t kept = 0;
   for (std::string line; std::getline(input, line) && !input.eof(); kept += line.size() + 1) {
-    const Json event = Json::parse(line, nullptr, false);
+    const Json event = parse_json_or_discard(line);
     if (event.is_object() && event.contains("step") && event["step"] > step) break;
   }
   std::filesystem::resize_file(file, kept);

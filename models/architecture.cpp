@@ -121,7 +121,7 @@ std::string ArchitectureWriter::text() const {
 
 ModelFactory network_from(const std::string& architecture, const Schema& schema) {
   const auto saved = unless_damaged([&] {
-    auto parsed = std::make_shared<Json>(Json::parse(architecture).at("network"));
+    auto parsed = std::make_shared<Json>(parse_json(architecture).at("network"));
     for (Json& node : parsed->at("nodes")) {
       const auto column = std::ranges::find(schema, node.value("column", ""), &Column::name);
       if (node.at("type") == "input" && column != schema.end()) node["shape"] = column->shape;
@@ -143,7 +143,7 @@ ModelFactory network_from(const std::string& architecture, const Schema& schema)
 FreeEnds free_ends(const std::string& architecture, const MixingLayers& layers) {
   if (layers.empty()) return {};
   return unless_damaged([&]() -> FreeEnds {
-    const Json saved = architecture.empty() ? Json() : Json::parse(architecture).value("network", Json());
+    const Json saved = architecture.empty() ? Json() : parse_json(architecture).value("network", Json());
     if (saved.is_null()) return {layers.front().second, layers.back().second};
     FreeEnds free{true, true};
     // For each node, whether an input or a kept layer reaches it without passing a mixing layer.
@@ -170,7 +170,7 @@ FreeEnds free_ends(const std::string& architecture, const MixingLayers& layers) 
 }
 
 std::vector<BoundedOutput> bounded_outputs(const std::string& architecture) {
-  const Json saved = architecture.empty() ? Json() : Json::parse(architecture).value("network", Json());
+  const Json saved = architecture.empty() ? Json() : parse_json(architecture).value("network", Json());
   if (saved.is_null()) return {};
   const std::set<std::string> keeps_range = {
       "flatten", "dropout", "max_pool2d", "avg_pool2d", "adaptive_avg_pool2d", "channel_means"};

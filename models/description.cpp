@@ -141,7 +141,7 @@ std::string describe_model(const ModelSpec& spec, const Schema& columns) {
                                {"type", column_types.at(static_cast<std::size_t>(column.type))},
                                {"shape", column.shape}});
   }
-  if (!spec.architecture.empty()) note["architecture"] = unless_damaged([&] { return Json::parse(spec.architecture); });
+  if (!spec.architecture.empty()) note["architecture"] = unless_damaged([&] { return parse_json(spec.architecture); });
   return to_line(note);
 }
 
@@ -170,8 +170,7 @@ void require_saved_model(const ModelSpec& spec, const Notes& saved, Purpose purp
   require_saved_loss(spec, *description);
   compare_settings(spec, description->settings, purpose);
   if (spec.architecture.empty() || description->architecture.empty()) return;
-  unless_damaged(
-      [&] { compare_architectures(Json::parse(spec.architecture), Json::parse(description->architecture)); });
+  unless_damaged([&] { compare_architectures(parse_json(spec.architecture), parse_json(description->architecture)); });
 }
 
 void require_saved_layers(const ModelSpec& spec, const Notes& saved,
@@ -179,8 +178,8 @@ void require_saved_layers(const ModelSpec& spec, const Notes& saved,
   const std::optional<ModelDescription> description = ModelDescription::in(saved);
   if (!description || spec.architecture.empty() || description->architecture.empty()) return;
   unless_damaged([&] {
-    const Json ours = Json::parse(spec.architecture).value("network", Json());
-    const Json other = Json::parse(description->architecture).value("network", Json());
+    const Json ours = parse_json(spec.architecture).value("network", Json());
+    const Json other = parse_json(description->architecture).value("network", Json());
     if (ours.is_null() || other.is_null()) return;
     const auto name_of = [](const Json& node) { return node.value("name", ""); };
     const auto has_weights = [&](const Json& node) {

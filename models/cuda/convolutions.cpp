@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::array<std::int64_t, 3> operand_ids = {1, 2, 3};
 
-void check(cudnnStatus_t status, const char* doing) {
+void check_cudnn(cudnnStatus_t status, const char* doing) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   std::array<char, 512> detail{};
   cudnnGetLastErrorString(detail.data(), detail.size());
@@ -28,7 +28,7 @@ class Descriptor {
   using Type = cudnnBackendAttributeType_t;
 
   explicit Descriptor(cudnnBackendDescriptorType_t type) : held_(std::make_shared<Held>()) {
-    check(cudnnBackendCreateDescriptor(type, &held_->raw), "to make a descriptor");
+    check_cudnn(cudnnBackendCreateDescriptor(type, &held_->raw), "to make a descriptor");
   }
 
   [[nodiscard]] cudnnBackendDescriptor_t raw() const { return held_->raw; }
@@ -36,8 +36,8 @@ class Descriptor {
 
   template <class Value, std::size_t count>
   Descriptor& set(Name name, Type type, const std::array<Value, count>& values) {
-    check(cudnnBackendSetAttribute(raw(), name, type, count, static_cast<const void*>(values.data())),
-          "to describe a convolution");
+    check_cudnn(cudnnBackendSetAttribute(raw(), name, type, count, static_cast<const void*>(values.data())),
+                "to describe a convolution");
     return *this;
   }
   template <class Value>
@@ -51,7 +51,7 @@ class Descriptor {
 
   [[nodiscard]] bool try_to_finalize() const { return cudnnBackendFinalize(raw()) == CUDNN_STATUS_SUCCESS; }
   [[nodiscard]] Descriptor finalized() const {
-    check(cudnnBackendFinalize(raw()), "to take a convolution");
+    check_cudnn(cudnnBackendFinalize(raw()), "to take a convolution");
     return *this;
   }
 
@@ -59,8 +59,8 @@ class Descriptor {
   template <class Value>
   [[nodiscard]] std::vector<Value> get(Name name, Type type, std::vector<Value> room) const {
     std::int64_t count = 0;
-    check(cudnnBackendGetAttribute(raw(), name, type, std::ssize(room), &count, static_cast<void*>(room.data())),
-          "to choose a kernel");
+    check_cudnn(cudnnBackendGetAttribute(raw(), name, type, std::ssize(room), &count, static_cast<void*>(room.data())),
+                "to choose a kernel");
     room.resize(std::min(count, std::ssize(room)));
     return room;
   }
@@ -167,9 +167,9 @@ bool is_exact_enough(const Descriptor& configuration, Precision precision) {
 
 Convolutions::Convolutions(cudaStream_t stream, Precision precision) : precision_(precision) {
   cudnnHandle_t handle = nullptr;
-  check(cudnnCreate(&handle), "to start");
+  check_cudnn(cudnnCreate(&handle), "to start");
   handle_ = own(handle, cudnnDestroy);
-  check(cudnnSetStream(handle, stream), "to start");
+  check_cudnn(cudnnSetStream(handle, stream), "to start");
 }
 
 Convolutions::Plan Convolutions::make_plan(Wanted wanted, const operation::Convolution& layer,
@@ -225,7 +225,7 @@ void Convolutions::run(Wanted wanted, const operation::Convolution& layer, std::
                                         std::array{operands.input.data, operands.filters.data, operands.output.data})
                                    .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace.get())
                                    .finalized();
-  check(cudnnBackendExecute(handle_.get(), plan->second.descriptor.get(), addresses.raw()), "to convolve");
+  check_cudnn(cudnnBackendExecute(handle_.get(), plan->second.descriptor.get(), addresses.raw()), "to convolve");
 }
 
 }  // namespace troupe::gpu

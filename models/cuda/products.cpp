@@ -11,7 +11,7 @@ namespace {
 /// What cuBLAS asks for on Hopper. With its own, it would allocate inside graphs.
 constexpr std::size_t workspace_bytes = 32U << 20U;
 
-void check(cublasStatus_t status, const char* doing) {
+void check_cublas(cublasStatus_t status, const char* doing) {
   if (status != CUBLAS_STATUS_SUCCESS)
     throw Error(fmt::format("cuBLAS failed {}: {}", doing, cublasGetStatusString(status)));
 }
@@ -25,12 +25,12 @@ cublasOperation_t operation_on(Factor factor) { return factor.transposed ? CUBLA
 Products::Products(cudaStream_t stream, Precision precision)
     : precision_(precision), workspace_(allocate(workspace_bytes)) {
   cublasHandle_t handle = nullptr;
-  check(cublasCreate(&handle), "to start");
+  check_cublas(cublasCreate(&handle), "to start");
   handle_ = own(handle, cublasDestroy);
   // In this order: setting the stream resets the workspace.
-  check(cublasSetStream(handle, stream), "to start");
-  check(cublasSetWorkspace(handle, workspace_.get(), workspace_bytes), "to start");
-  check(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "to start");
+  check_cublas(cublasSetStream(handle, stream), "to start");
+  check_cublas(cublasSetWorkspace(handle, workspace_.get(), workspace_bytes), "to start");
+  check_cublas(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "to start");
 }
 
 // cuBLAS is column-major, so it is asked for the transpose: the same factors in the other order.
@@ -40,12 +40,13 @@ void Products::multiply(Table shape, std::size_t depth, Factor left, Factor righ
   const auto rows = static_cast<int>(shape.rows);
   const auto columns = static_cast<int>(shape.columns);
   const auto inner = static_cast<int>(depth);
-  check(cublasGemmEx(handle_.get(), operation_on(right), operation_on(left), columns, rows, inner, &one,
-                     right.numbers.data, type_of(right.numbers), right.transposed ? inner : columns, left.numbers.data,
-                     type_of(left.numbers), left.transposed ? rows : inner, &zero, result.data, type_of(result),
-                     columns, precision_ == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
-                     CUBLAS_GEMM_DEFAULT),
-        "to multiply");
+  check_cublas(
+      cublasGemmEx(handle_.get(), operation_on(right), operation_on(left), columns, rows, inner, &one,
+                   right.numbers.data, type_of(right.numbers), right.transposed ? inner : columns, left.numbers.data,
+                   type_of(left.numbers), left.transposed ? rows : inner, &zero, result.data, type_of(result), columns,
+                   precision_ == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+                   CUBLAS_GEMM_DEFAULT),
+      "to multiply");
 }
 
 }  // namespace troupe::gpu

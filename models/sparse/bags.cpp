@@ -77,7 +77,7 @@ class BagNetwork final : public LayerGraph {
     if (bags_.dense_columns) {
       architecture["dense"] = uses_dense_;
     } else if (!spec.architecture.empty()) {
-      architecture["network"] = Json::parse(spec.architecture).at("network");
+      architecture["network"] = parse_json(spec.architecture).at("network");
     }
     spec.architecture = to_line(architecture);
     return spec;
@@ -271,7 +271,7 @@ ModelFactory click_model(Schema schema, ClickModelOptions options) {
             .architecture = {{"preset", "click"},
                              {"width", options.width},
                              // As it was written, and not as a float widens to a double.
-                             {"initial_range", Json::parse(fmt::to_string(options.initial_range), nullptr, false)},
+                             {"initial_range", parse_json_or_discard(fmt::to_string(options.initial_range))},
                              {"loss", options.loss->name()}},
             .shared_slots = options.shared_slots};
   bags.size = element_count({bags.places.size(), options.width});

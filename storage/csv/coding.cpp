@@ -89,7 +89,7 @@ Coding Coding::from(const Notes& notes) {
           "the weights were not trained on a CSV file, so they do not say how to code one");
   Coding coding{.classes = Labels(notes).classes};
   try {
-    const Json json = Json::parse(notes.at(coding_note));
+    const Json json = parse_json(notes.at(coding_note));
     coding.version = json.at("version");
     require(coding.version == 1 || coding.version == 2, "the weights' CSV coding is from a later version of Troupe");
     for (const Json& each : json.at("features")) coding.features.push_back(feature_of(each));

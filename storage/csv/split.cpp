@@ -114,7 +114,7 @@ bool overlaps(std::span<const std::uint32_t> held_out, std::span<const std::uint
 std::optional<Split> Split::from(const Notes& notes) {
   if (!notes.contains(split_note)) return std::nullopt;
   try {
-    const Json json = Json::parse(notes.at(split_note));
+    const Json json = parse_json(notes.at(split_note));
     require(json.at("version") == 1, "the weights' CSV split is from a later version of Troupe");
     Split split{.seed = json.at("seed"),
                 .share = json.at("share"),

@@ -1,29 +1,27 @@
 #include "storage/images/preparation.hpp"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "core/check.hpp"
 #include "core/description.hpp"
+#include "core/json.hpp"
 
 namespace troupe {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 constexpr const char* images_note = "images";
 
 /// Empty unless the model learnt from images.
 Json image_keys_in(const Notes& model) {
   if (!model.contains(data_note)) return {};
-  Json keys = Json::parse(model.at(data_note), nullptr, false);
+  Json keys = parse_json_or_discard(model.at(data_note));
   const Json format = keys.contains("format") ? keys["format"] : Json();
   return format == "images" || format == "cifar10" || format == "cifar100" ? keys : Json();
 }
 
 /// As a job file would have them: 0.485, and not the float's exact value.
-Json json_of(const std::vector<float>& values) {
-  const Json list = Json::parse(fmt::format("[{}]", fmt::join(values, ",")));
+Json shortest_decimals(const std::vector<float>& values) {
+  const Json list = parse_json(fmt::format("[{}]", fmt::join(values, ",")));
   return values.size() == 1 ? list[0] : list;
 }
 
@@ -69,7 +67,7 @@ ImagePreparation ImagePreparation::for_model(const Notes& model) const {
   try {
     if (const Json keys = image_keys_in(model); !keys.empty()) prepared.transform = completed(*this, keys);
     if (!model.contains(images_note)) return prepared;
-    const Json images = Json::parse(model.at(images_note));
+    const Json images = parse_json(model.at(images_note));
     const int version = images.at("version");
     require(version == 1 || version == 2, "the model's images have version {}, and this Troupe reads 1 and 2", version);
     prepared.decoding = static_cast<Decoding>(version);
@@ -91,12 +89,15 @@ void ImagePreparation::require_lengths_of(const Notes& model) const {
 }
 
 Notes ImagePreparation::notes(std::string_view format, ImageSize size, bool is_coarse) const {
-  Json keys = {
-      {"format", format},       {"channels", transform.channels},  {"resize", transform.resize},
-      {"crop", transform.crop}, {"mean", json_of(transform.mean)}, {"deviation", json_of(transform.deviation)}};
+  Json keys = {{"format", format},
+               {"channels", transform.channels},
+               {"resize", transform.resize},
+               {"crop", transform.crop},
+               {"mean", shortest_decimals(transform.mean)},
+               {"deviation", shortest_decimals(transform.deviation)}};
   if (format == "cifar100") keys["coarse"] = is_coarse;
   const Json images = {{"version", static_cast<int>(decoding)}, {"height", size.height}, {"width", size.width}};
-  return {{data_note, keys.dump()}, {images_note, images.dump()}};
+  return {{data_note, to_line(keys)}, {images_note, to_line(images)}};
 }
 
 void ImagePreparation::check_size(ImageSize size, bool has_labels) const {

@@ -11,7 +11,7 @@ namespace {
 using Mode = ParameterServer::Mode;
 
 constexpr std::size_t vector_length = 6;
-constexpr std::array<std::uint64_t, vector_length> keys = {0, 1, 2, 3, 4, 5};
+constexpr std::array<std::uint64_t, vector_length> table_keys = {0, 1, 2, 3, 4, 5};
 
 /// The gradient of weight i in a step. The rows of a table follow the dense weights.
 using Gradients = std::function<float(std::uint64_t step, std::size_t i)>;
@@ -25,7 +25,7 @@ class Scripted final : public Model {
             .tables = has_table_ ? std::vector<Table>{{"t"}} : std::vector<Table>{}};
   }
   void name_keys(const Batch& /*batch*/, std::span<std::vector<std::uint64_t>> named) const override {
-    named[0].assign(keys.begin(), keys.end());
+    named[0].assign(table_keys.begin(), table_keys.end());
   }
   double gradient(Pass& pass, std::span<float> gradient) override {
     for (std::size_t i = 0; i < vector_length; ++i) {
@@ -59,7 +59,7 @@ Result simulate(const Job& job, std::uint32_t shards, std::uint32_t trainers = 1
 
 std::vector<float> numbers_in(const Weights& weights) {
   std::vector<float> numbers = to_vector(weights.values());
-  if (weights.tables()) std::ranges::copy(weights.tables()->look_up("t", keys), std::back_inserter(numbers));
+  if (weights.tables()) std::ranges::copy(weights.tables()->look_up("t", table_keys), std::back_inserter(numbers));
   return numbers;
 }
 
