@@ -9,13 +9,13 @@ namespace troupe {
 namespace {
 
 constexpr std::size_t side = 32;
-constexpr std::size_t plane = side * side;
+constexpr std::size_t cifar_plane = side * side;
 
-/// A record is its label, or a coarse and a fine one, and then a red, a green and a blue plane.
-struct Records {
+/// A record is its label, or a coarse and a fine one, and then a red, a green and a blue cifar_plane.
+struct CifarRecords {
   void add(const std::filesystem::path& file) {
     const std::size_t label_bytes = classes == 10 ? 1 : 2;
-    const std::size_t size = label_bytes + (3 * plane);
+    const std::size_t size = label_bytes + (3 * cifar_plane);
     InputFile input(file);
     for (std::size_t number = 1;; ++number) {
       const std::string record = input.read_at_most(size);
@@ -46,7 +46,7 @@ void check_labels(std::size_t classes, const Notes& model) {
 
 class Cifar final : public DataSource {
  public:
-  Cifar(std::shared_ptr<const Records> records, ImagePreparation preparation)
+  Cifar(std::shared_ptr<const CifarRecords> records, ImagePreparation preparation)
       : records_(std::move(records)),
         preparation_(std::move(preparation)),
         transformer_(preparation_.transform, {side, side}) {}
@@ -71,18 +71,19 @@ class Cifar final : public DataSource {
   }
 
   void read(const Selection& selection, Batch& batch) const override {
-    Picture picture{side, side, std::vector<std::uint8_t>(plane * Picture::pixel_values)};
+    Picture picture{side, side, std::vector<std::uint8_t>(cifar_plane * Picture::pixel_values)};
     for (std::size_t row = 0; row < selection.indices.size(); ++row) {
       batch.integers("target")[row] = records_->labels.at(selection.indices[row]);
-      const char* planes = &records_->pixels[selection.indices[row] * 3 * plane];
-      for (std::size_t i = 0; i < 3 * plane; ++i)
-        picture.bytes[(i % plane * Picture::pixel_values) + (i / plane)] = static_cast<std::uint8_t>(planes[i]);
+      const char* planes = &records_->pixels[selection.indices[row] * 3 * cifar_plane];
+      for (std::size_t i = 0; i < 3 * cifar_plane; ++i)
+        picture.bytes[(i % cifar_plane * Picture::pixel_values) + (i / cifar_plane)] =
+            static_cast<std::uint8_t>(planes[i]);
       transformer_.apply(picture, selection, row, batch);
     }
   }
 
  private:
-  std::shared_ptr<const Records> records_;
+  std::shared_ptr<const CifarRecords> records_;
   ImagePreparation preparation_;
   Transformer transformer_;
 };
@@ -93,9 +94,10 @@ Data read_cifar_files(const std::vector<std::filesystem::path>& files, std::size
                       const ImagePreparation& preparation, const Notes& model) {
   require(classes == 10 || classes == 20 || classes == 100, "CIFAR has 10, 20 or 100 classes, not {}", classes);
   check_labels(classes, model);
-  Records records{classes};
+  CifarRecords records{classes};
   for (const std::filesystem::path& file : files) records.add(file);
-  return std::make_shared<Cifar>(std::make_shared<const Records>(std::move(records)), preparation.for_model(model));
+  return std::make_shared<Cifar>(std::make_shared<const CifarRecords>(std::move(records)),
+                                 preparation.for_model(model));
 }
 
 Data read_cifar(const std::vector<std::filesystem::path>& files, std::size_t classes, const ImageTransform& transform) {
