@@ -1,6 +1,8 @@
 #include "core/vector_math.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 
 namespace troupe {
@@ -9,6 +11,13 @@ TROUPE_VECTORIZED bool all_finite(std::span<const float> values) {
   FiniteCheck check;
   for (const float value : values) check.see(value);
   return check.passed();
+}
+
+TROUPE_VECTORIZED float largest_magnitude(std::span<const float> values) {
+  // Without their signs, floats are in the order of their bits, and NaN is above infinity.
+  std::int32_t largest = 0;
+  for (const float value : values) largest = std::max(largest, std::bit_cast<std::int32_t>(value) & 0x7FFFFFFF);
+  return std::bit_cast<float>(std::min(largest, std::bit_cast<std::int32_t>(HUGE_VALF)));
 }
 
 TROUPE_VECTORIZED void add(const float* left, const float* right, std::span<float> sum) {

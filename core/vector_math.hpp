@@ -34,6 +34,8 @@ class FiniteCheck {
 };
 
 bool all_finite(std::span<const float> values);
+/// The largest absolute value, or infinity if any value is not finite.
+float largest_magnitude(std::span<const float> values);
 /// `sum` may be `left`.
 void add(const float* left, const float* right, std::span<float> sum);
 constexpr std::size_t square_lanes = 16;

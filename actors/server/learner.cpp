@@ -7,6 +7,7 @@
 #include "actors/server/checks.hpp"
 #include "actors/server/step_bounds.hpp"
 #include "actors/tree.hpp"
+#include "core/vector_math.hpp"
 
 namespace troupe {
 namespace {

@@ -7,7 +7,6 @@
 
 #include "actors/server/checks.hpp"
 #include "core/overloaded.hpp"
-#include "core/vector_math.hpp"
 
 namespace troupe {
 namespace {
@@ -63,13 +62,6 @@ Bounds after_step(const auto& options, const Bounds& before, const Inputs& in) {
 }
 
 }  // namespace
-
-TROUPE_VECTORIZED float largest_magnitude(std::span<const float> values) {
-  // Without their signs, floats are in the order of their bits, and NaN is above infinity.
-  std::int32_t largest = 0;
-  for (const float value : values) largest = std::max(largest, std::bit_cast<std::int32_t>(value) & 0x7FFFFFFF);
-  return std::bit_cast<float>(std::min(largest, std::bit_cast<std::int32_t>(HUGE_VALF)));
-}
 
 Bounds StepBounds::after_gradient(const ShardUpdate& update, double pushed) const {
   double scale = larger(1, update.scale);

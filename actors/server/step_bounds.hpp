@@ -6,9 +6,6 @@
 
 namespace troupe {
 
-/// The largest absolute value, or infinity if any value is not finite.
-float largest_magnitude(std::span<const float> values);
-
 /// Upper bounds on all weights and optimizer state in the shards. They prove that the usual update cannot overflow,
 /// so that it needs no trial on the shards before it is committed.
 class StepBounds {

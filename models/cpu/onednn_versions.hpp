@@ -22,7 +22,7 @@ inline dnnl::primitive_attr with_own_scratch() {
 /// Chooses the implementation of a forward primitive.
 template <class Primitive, class... Arguments>
 auto choose(const dnnl::engine& engine, const Arguments&... arguments) {
-  using Chosen = typename Primitive::primitive_desc;
+  using Chosen = Primitive::primitive_desc;
 #if DNNL_VERSION_MAJOR >= 3
   return Chosen(engine, arguments..., with_own_scratch());
 #else
@@ -33,7 +33,7 @@ auto choose(const dnnl::engine& engine, const Arguments&... arguments) {
 /// Chooses the implementation of a backward primitive, to go with the forward one.
 template <class Primitive, class Forward, class... Arguments>
 auto choose_backward(const dnnl::engine& engine, const Forward& forward, const Arguments&... arguments) {
-  using Chosen = typename Primitive::primitive_desc;
+  using Chosen = Primitive::primitive_desc;
 #if DNNL_VERSION_MAJOR >= 3
   return Chosen(engine, arguments..., forward, with_own_scratch());
 #else

@@ -11,7 +11,7 @@ namespace {
 constexpr std::size_t side = 32;
 constexpr std::size_t cifar_plane = side * side;
 
-/// A record is its label, or a coarse and a fine one, and then a red, a green and a blue cifar_plane.
+/// A record is its label, or a coarse and a fine one, and then a red, a green and a blue plane.
 struct CifarRecords {
   void add(const std::filesystem::path& file) {
     const std::size_t label_bytes = classes == 10 ? 1 : 2;

@@ -28,7 +28,8 @@ Job deciding_job(bool has_tables, const Topology& topology) {
 /// A coordinator, some other nodes, and a folder.
 class Trial {
  public:
-  Trial(std::uint64_t seed, Job job, Placement coordinator) : world(seed), job_(std::move(job)), own_(coordinator) {
+  Trial(std::uint64_t seed, Job job, Placement coordinator)
+      : world(seed), job_(std::move(job)), own_(std::move(coordinator)) {
     job_.model_file = folder_ / "model.safetensors";
     job_.listeners.push_back(checkpoints({.folder = folder_.path(), .every_steps = 12}));
     Hooks& hooks = add_hooks(job_);

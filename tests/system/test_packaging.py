@@ -76,6 +76,28 @@ def test_the_debian_package(tmp_path):
     assert "libcaf-core" in output_of("dpkg-deb", "--field", package, "Depends")
 
 
+def test_the_archive_trains_and_links_after_it_has_moved(tmp_path):
+    output_of("tar", "-C", tmp_path, "-xf", output_of(ROOT / "scripts/pack", tmp_path).strip())
+    (unpacked,) = (path for path in tmp_path.iterdir() if path.is_dir())
+    moved = unpacked.rename(tmp_path / "moved")
+    found = re.findall(r"(\S+) => (\S+)", output_of("ldd", moved / "bin/troupe"))
+    outside = {name.split(".")[0] for name, path in found if not path.startswith(str(moved))}
+    assert outside == {"libc", "libm", "libstdc++", "libgcc_s", "libssl", "libcrypto"}
+    assert len(list(moved.glob("lib/troupe/openssl/*"))) == 2
+    assert "libcaf-core" in " ".join(path.name for path in moved.glob("share/doc/troupe/notices/*"))
+    job = moved / "share/troupe/mlp.toml"
+    assert "/usr" not in job.read_text()
+    output_of(moved / "bin/troupe", "train", job, "--set=steps=10", "--out", tmp_path / "run")
+    build_and_run_host(tmp_path, "find_package(troupe REQUIRED)", f"-DCMAKE_PREFIX_PATH={moved}")
+
+
+def test_a_build_without_onednn_must_be_asked_for(tmp_path):
+    options = ["-DTROUPE_WITH_CUDA=OFF", "-DCMAKE_DISABLE_FIND_PACKAGE_OneDNN=ON"]
+    done = subprocess.run(["cmake", "-S", ROOT, "-B", tmp_path, *options], capture_output=True, text=True)
+    needs_onednn = os.uname().machine == "x86_64"
+    assert (done.returncode != 0, "-DTROUPE_WITH_ONEDNN=OFF" in done.stderr) == (needs_onednn, needs_onednn)
+
+
 def test_the_library_exports_only_its_api():
     symbols = output_of("nm", "--dynamic", "--defined-only", "--demangle", BUILD / "lib/libtroupe.so").splitlines()
     assert any("troupe::Runtime::start" in symbol for symbol in symbols)
