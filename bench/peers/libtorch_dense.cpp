@@ -11,6 +11,7 @@
 #include <torch/utils.h>
 
 #include <chrono>
+#include <cstdint>
 #include <iostream>
 
 namespace {

@@ -4,6 +4,7 @@
 #include <unistr.h>
 
 #include <algorithm>
+#include <cstdint>
 
 #include "storage/csv/cells.hpp"
 

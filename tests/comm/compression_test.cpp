@@ -1,4 +1,5 @@
 #include <Eigen/Core>
+#include <algorithm>
 #include <bit>
 #include <cmath>
 

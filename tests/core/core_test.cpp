@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <set>
+#include <utility>
 
 #include "core/archive.hpp"
 #include "core/seeds.hpp"
