@@ -308,7 +308,7 @@ class ServerCoordinator final : public Coordinator {
       requests.push_back(request);
     }
     const auto note_parts = [this, goal, tables](Errand::Answers& answers) {
-      Saved& saved = (goal == Goal::model ? model_ : checkpoint_) = {tables, journal_.head().id};
+      Saved& saved = (goal == Goal::model ? model_ : checkpoint_) = Saved{tables, journal_.head().id};
       for (auto& [holder, answer] : answers) saved.tables.parts.at(answer.shard) = std::move(answer.part);
     };
     // Servers that share the coordinator's disk write only files that it has reserved.

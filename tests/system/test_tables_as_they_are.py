@@ -129,7 +129,9 @@ def test_a_model_is_never_scored_on_its_training_rows(tmp_path):
     assert evaluate(job, out, share)["accuracy"] == pytest.approx(scores["accuracy"], abs=0.03)
     warm = train(job, tmp_path / "warm", *sets(share, "seed=7", f"model.init={out}", "epochs=1"))
     assert warm["validation"]["accuracy"] < 0.68
-    assert not train(job, tmp_path / "all", *sets(f"model.init={out}", "epochs=1")).get("validation")
+    onward = sets(f"model.init={out}", "epochs=1")
+    assert train(job, tmp_path / "silent", *onward)["validation"]["samples"] == warm["validation"]["samples"]
+    assert not train(job, tmp_path / "all", *onward, *sets("data.validation_share=0")).get("validation")
     for change in ["validation_share=0.5", "split_seed=1"]:
         refused = troupe("eval", job, "--weights", out, *sets(share, f"data.{change}"), status=2)
         assert change.partition("=")[0] in refused.stderr
