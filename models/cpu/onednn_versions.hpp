@@ -8,7 +8,7 @@
 static_assert(DNNL_VERSION_MAJOR == 3 || (DNNL_VERSION_MAJOR == 2 && DNNL_VERSION_MINOR >= 2),
               "Troupe needs oneDNN 2.2 to 3.x");
 static_assert(DNNL_CPU_RUNTIME == DNNL_RUNTIME_OMP || DNNL_CPU_RUNTIME == DNNL_RUNTIME_SEQ,
-              "Troupe keeps oneDNN on the calling thread, and needs a build of it for OpenMP or for one thread");
+              "Troupe keeps oneDNN on the calling thread, and needs a build of it for GNU OpenMP or for one thread");
 
 namespace troupe::onednn {
 

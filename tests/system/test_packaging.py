@@ -81,9 +81,11 @@ def test_the_archive_trains_and_links_after_it_has_moved(tmp_path):
     (unpacked,) = (path for path in tmp_path.iterdir() if path.is_dir())
     moved = unpacked.rename(tmp_path / "moved")
     found = re.findall(r"(\S+) => (\S+)", output_of("ldd", moved / "bin/troupe"))
-    outside = {name.split(".")[0] for name, path in found if not path.startswith(str(moved))}
-    assert outside == {"libc", "libm", "libstdc++", "libgcc_s", "libssl", "libcrypto"}
-    assert len(list(moved.glob("lib/troupe/openssl/*"))) == 2
+    outside = {name for name, path in found if not path.startswith(str(moved))}
+    outside -= {path.name for path in moved.glob("lib/troupe/fallback/*")}
+    assert {name.split(".")[0] for name in outside} - {"libpthread"} == {"libc", "libm", "libstdc++", "libgcc_s"}
+    assert not dict(found)["libssl.so.3"].startswith(str(moved))
+    assert not list(moved.glob("lib/**/libpthread*"))
     assert "libcaf-core" in " ".join(path.name for path in moved.glob("share/doc/troupe/notices/*"))
     job = moved / "share/troupe/mlp.toml"
     assert "/usr" not in job.read_text()
