@@ -1,3 +1,3 @@
 # CAF 0.17 ships no CMake config.
 include(${CMAKE_CURRENT_LIST_DIR}/find_library.cmake)
-troupe_find_library(CAF caf/atom.hpp caf_core "libcaf-dev (version 0.17; later ones will not do)")
+troupe_find_library(CAF caf/atom.hpp caf_core "libcaf-dev, which must be CAF 0.17")
