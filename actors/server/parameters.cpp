@@ -95,8 +95,13 @@ Needs::Needs(const Node& node, std::span<const Fed> batches, std::uint32_t shard
   for (const Fed& fed : batches) {
     node.checked.model->name_keys(*fed.batch, own);
     for (std::size_t table = 0; table < named.size(); ++table) {
-      if (named[table].empty()) named[table].swap(own[table]);
-      named[table].insert(named[table].end(), own[table].begin(), own[table].end());
+      if (named[table].empty()) {
+        named[table].swap(own[table]);
+      } else {
+        const auto before = std::ssize(named[table]);
+        named[table].resize(named[table].size() + own[table].size());
+        std::ranges::copy(own[table], named[table].begin() + before);
+      }
       own[table].clear();
       batch_firsts_[table].push_back(named[table].size());
     }
