@@ -21,7 +21,7 @@ set_source_files_properties(simulation/simulation_test.cpp simulation/world.cpp 
 troupe_warnings(troupe_tests)
 troupe_unity_build(troupe_tests)
 gtest_discover_tests(troupe_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-  PROPERTIES LABELS unit TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1 ENVIRONMENT_MODIFICATION GLIBC_TUNABLES=set:glibc.malloc.tcache_count=0)
+  PROPERTIES TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1 ENVIRONMENT_MODIFICATION GLIBC_TUNABLES=set:glibc.malloc.tcache_count=0)
 
 # Without a GPU, these are reported as skipped.
 if(TARGET troupe_cuda)
@@ -45,7 +45,7 @@ set_tests_properties(crowded_host PROPERTIES PASS_REGULAR_EXPRESSION "^troupe: 3
 
 troupe_program(compatibility_host compatibility/host.cpp)
 add_test(NAME compatibility COMMAND compatibility_host check ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/stored)
-set_tests_properties(compatibility PROPERTIES LABELS unit TIMEOUT 300)
+set_tests_properties(compatibility PROPERTIES TIMEOUT 300)
 
 # Real processes, real data and PyTorch.
 troupe_program(faulty_host system/faulty_host.cpp)
