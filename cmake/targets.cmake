@@ -51,6 +51,8 @@ function(troupe_folder name)
   # Without contraction, every vector width gives the same bits. The other two let loops with sqrt and
   # comparisons be vectorized, and change no result.
   target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+  # Otherwise Clang 19 leaves out constructors that only a TROUPE_VECTORIZED function calls.
+  target_compile_options(${target} PRIVATE "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -mno-constructor-aliases>")
   troupe_optimize(${target} ${arg_OPTIMIZE})
   set_target_properties(${target} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
