@@ -127,7 +127,6 @@ void check_optimizer(CheckedJob& checked) {
   Settings& settings = checked.shared_settings;
   checked.rule = make_rule(job.optimizer);
   checked.slots = checked.rule->slot_count();
-  checked.blocks = blocks_of(*checked.tensors, checked.rule->needs_whole_tensors() ? checked.size : largest_block);
   add_under(settings, "optimizer", checked.rule->settings());
   add_under(settings, "schedule", schedule_settings(job.schedule, job.warmup));
   check_tunables(checked);
@@ -239,6 +238,8 @@ CheckedJob::CheckedJob(Job unchecked) : job(std::move(unchecked)) {
   check_replicas(*this);
   check_listeners(*this);
   check_feasibility(*this);
+  // Only now: the list grows with the model, which may be far too large.
+  blocks = blocks_of(*tensors, rule->needs_whole_tensors() ? size : largest_block);
   check_starting_point(*this);
   // A run may go on in another precision, as it may on another device.
   constexpr std::array precisions = {"float32", "tf32", "bf16"};
