@@ -56,7 +56,8 @@ NETWORKS = {
 def compare(
     job, network, changes, make_optimizer, tolerance, loss=functional.cross_entropy, before_step=None, schedule=None
 ):
-    torch.manual_seed(0)
+    # With the seed 0, an input of a ReLU in the cnn is 2e-7, and its sign depends on the order of a sum.
+    torch.manual_seed(1 if network == "cnn" else 0)
     model = nn.Sequential(*(make() for _, make in NETWORKS[network]))
     folder = job.parent
     save_file({name: value.numpy() for name, value in model.state_dict().items()}, folder / "init.safetensors")
