@@ -8,11 +8,11 @@ from pathlib import Path
 
 from harness import JOBS, RATE, TROUPE, Report, in_turn, output_of, print_heading, print_row
 
-ROUNDS = 5
-RESNET = ['--set=model={preset="resnet18", classes=10, loss="cross_entropy"}', "--set=batch=64", "--set=steps=40"]
+ROUNDS = 3
+RESNET = ['--set=model={preset="resnet18", classes=10, loss="cross_entropy"}', "--set=batch=64", "--set=steps=16"]
 WORKLOADS = {
     "mlp": [str(JOBS / "mlp.toml")],
-    "cnn": [str(JOBS / "cnn.toml"), "--set=epochs=1"],
+    "cnn": [str(JOBS / "cnn.toml"), "--set=steps=250"],
     "resnet18": [str(JOBS / "cnn.toml"), *RESNET],
 }
 
