@@ -150,8 +150,8 @@ std::optional<ModelDescription> ModelDescription::in(const Notes& notes) {
   return unless_damaged([&] {
     const Json note = parse_shallow(notes.at(model_note));
     require(note.at("version") == description_version,
-            "the saved model's description has version {}, and this Troupe reads version {}", to_line(note["version"]),
-            description_version);
+            "the saved model's description has version {}, and this Troupe reads version {}",
+            to_line(note.at("version")), description_version);
     ModelDescription description{
         note.contains("architecture") ? to_line(note["architecture"]) : "", note.at("settings").get<Settings>(), {}};
     std::ranges::transform(note.at("columns"), std::back_inserter(description.columns), column_of);

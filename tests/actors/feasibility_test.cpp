@@ -95,8 +95,8 @@ TEST(Feasibility, WhatCannotFitInMemoryIsRefusedByKeyAndSize) {
   EXPECT_THAT(refusal_of(job_of({linear(400'000'000'000), batch_norm(), linear(1)}, mse())),
               testing::AllOf(HasSubstr("model.layers[0]"), HasSubstr("GiB")));
   Job job = counting_job();
-  job.model = model_of([](Pass&, std::span<float>) { return 0.0; }, 900'000'000'000'000);
-  EXPECT_THAT(refusal_of(job), testing::AllOf(HasSubstr("\"w\" has [900000000000000]"), HasSubstr("GiB")));
+  job.model = model_of([](Pass&, std::span<float>) { return 0.0; }, 900'000'000'000);
+  EXPECT_THAT(refusal_of(job), testing::AllOf(HasSubstr("\"w\" has [900000000000]"), HasSubstr("GiB")));
   job = {.model = sequential({1, 1, 1}, {conv2d({1, 1, 1, 4000}), adaptive_avg_pool2d(1), flatten()}, mse()),
          .train = arrays({std::vector<float>(200000), {1, 1, 1}}, {std::vector<float>(200000)}),
          .steps = 1,
