@@ -27,6 +27,7 @@ foreach(folder IN LISTS TROUPE_FOLDERS)
   add_subdirectory(${folder})
 endforeach()
 list(TRANSFORM TROUPE_FOLDERS PREPEND troupe_ OUTPUT_VARIABLE TROUPE_OBJECTS)
+list(APPEND TROUPE_OBJECTS troupe_cpu)
 
 add_library(troupe SHARED)
 add_library(troupe::troupe ALIAS troupe)

@@ -74,17 +74,17 @@ void Actor::offload_parts(std::size_t size, std::uint64_t step, const std::funct
   }
 }
 
-void Actor::offload_to_cards(const CardTask& task) {
-  const auto finish_one = countdown(node_->cards.size(), task.done);
-  for (std::uint32_t card = 0; card < node_->cards.size(); ++card) {
+void Actor::offload_to_trainers(const TrainersTask& task) {
+  const auto finish_one = countdown(node_->placement.trainers, task.done);
+  for (std::uint32_t trainer = 0; trainer < node_->placement.trainers; ++trainer) {
     const auto cause = std::make_shared<std::optional<std::string>>();
-    offload({.worker = task.on_watch_thread ? watch_thread(card) : WorkerId{ThreadRole::trainer, card},
+    offload({.worker = task.on_watch_thread ? watch_thread(trainer) : WorkerId{ThreadRole::trainer, trainer},
              .kind = task.kind,
              .step = task.step,
              .work =
-                 [work = task.work, card, cause] {
+                 [work = task.work, trainer, cause] {
                    try {
-                     work(card);
+                     work(trainer);
                    } catch (const ExchangeError& error) {
                      *cause = error.what();
                    }

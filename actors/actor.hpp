@@ -30,14 +30,14 @@ struct Task {
 /// A card's second thread, which is free while its trainer's waits for NCCL.
 constexpr WorkerId watch_thread(std::uint32_t card) { return {ThreadRole::network, card + 1}; }
 
-/// The same work for each of the node's cards.
-struct CardTask {
+/// The same work for each of the node's trainers.
+struct TrainersTask {
   bool on_watch_thread = false;
   TaskKind kind = TaskKind::compute;
   std::uint64_t step = 0;
-  std::function<void(std::uint32_t card)> work{};
+  std::function<void(std::uint32_t trainer)> work{};
   std::function<void()> done = [] {};
-  /// Called in place of `done` for a card whose work threw ExchangeError.
+  /// Called in place of `done` for a trainer whose work threw ExchangeError.
   std::function<void(const std::string& cause)> exchange_broke{};
 };
 
@@ -76,7 +76,7 @@ class Actor : public std::enable_shared_from_this<Actor> {
   /// Shares [0, size) among the compute threads, and calls `done` when all have finished.
   void offload_parts(std::size_t size, std::uint64_t step, const std::function<void(Range)>& work,
                      std::function<void()> done);
-  void offload_to_cards(const CardTask& task);
+  void offload_to_trainers(const TrainersTask& task);
   [[nodiscard]] std::function<void(const std::string&)> report_broken_exchange(std::uint64_t round) const;
   /// Answers Retire, once the worker has finished its tasks and then run `last`.
   void retire_after(WorkerId worker, std::function<void()> last = [] {});

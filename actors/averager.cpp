@@ -61,8 +61,8 @@ class Averager final : public Actor {
 
   void on(Computed& computed) {
     if (!is_current(computed.round)) return;
-    const bool has_partners = round_->step.nodes.size() > 1 || node().cards.size() > 1;
-    if (has_partners && computed.terms[0].gradient.mirror() != nullptr) return bring_to_host(std::move(computed));
+    const bool has_partners = round_->step.nodes.size() > 1 || node().placement.trainers > 1;
+    if (has_partners && !computed.terms[0].gradient.is_on_host()) return bring_to_host(std::move(computed));
     round_->trainers[computed.local_trainer] = {.terms = computed.terms, .buckets = checked().buckets.size()};
     round_->parts.push_back(std::move(computed));
     round_->own_done_at = stage().now();
@@ -122,8 +122,8 @@ class Averager final : public Actor {
     return {std::min(lines.begin * floats_in_a_cache_line, size), std::min(lines.end * floats_in_a_cache_line, size)};
   }
 
-  void bring_to_host(Computed on_card) {
-    const auto computed = std::make_shared<Computed>(std::move(on_card));
+  void bring_to_host(Computed on_device) {
+    const auto computed = std::make_shared<Computed>(std::move(on_device));
     offload({.worker = {ThreadRole::trainer, computed->local_trainer},
              .step = round_->step.work.step,
              .work = [this, computed] { download(node(), *computed); },

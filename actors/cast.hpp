@@ -32,7 +32,7 @@ std::shared_ptr<Actor> make_nccl_averager(const Casting& casting);
 std::shared_ptr<Actor> make_trainer(const Casting& casting, WorkerId worker, ActorId feeder);
 
 /// Builds batches for one trainer, a few ahead.
-std::shared_ptr<Actor> make_feeder(const Casting& casting, WorkerId worker, ActorId trainer);
+std::shared_ptr<Actor> make_feeder(const Casting& casting, const std::vector<WorkerId>& workers, ActorId trainer);
 
 /// Owns the job's listener of the same index, and its saved state.
 std::shared_ptr<Actor> make_listener(const Casting& casting, WorkerId worker);

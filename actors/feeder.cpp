@@ -11,8 +11,8 @@ namespace {
 
 class Feeder final : public Actor {
  public:
-  Feeder(const Casting& casting, WorkerId worker, ActorId trainer)
-      : Actor(casting, fmt::format("feeder {}", casting.id.index)), worker_(worker), trainer_(trainer) {}
+  Feeder(const Casting& casting, std::vector<WorkerId> workers, ActorId trainer)
+      : Actor(casting, fmt::format("feeder {}", casting.id.index)), workers_(std::move(workers)), trainer_(trainer) {}
 
   void on(Fetch& fetch) {
     if (fetch.spent) spare_ = std::move(fetch.spent);
@@ -32,13 +32,29 @@ class Feeder final : public Actor {
     wanted_.reset();
   }
 
-  void on(Retire& /*retire*/) { retire_after(worker_); }
+  void on(Retire& /*retire*/) { retire_after(workers_[0]); }
 
  private:
   struct Built {
     Portion portion;
     std::shared_ptr<Batch> batch;
     std::shared_ptr<StagedBatch> staged{};
+  };
+
+  /// One batch on its way, of which each of several threads may read a part.
+  struct Reading {
+    Built built;
+    std::size_t parts;
+    std::size_t parts_left = parts;
+    /// All threads' time, as their actor saw it.
+    Seconds time{};
+    std::optional<TaskOutcome> failure{};
+  };
+
+  /// What one thread reads with.
+  struct Reader {
+    std::vector<std::uint64_t> indices{};
+    Batch part{Schema()};
   };
 
   void receive(Envelope& envelope) override { dispatch(*this, envelope); }
@@ -66,32 +82,68 @@ class Feeder final : public Actor {
     const Schema& schema = checked().schemas.at(static_cast<std::size_t>(portion.split));
     std::shared_ptr<Batch> batch = std::move(spare_);
     if (!batch || batch->schema() != schema) batch = std::make_shared<Batch>(schema);
-    const auto built = std::make_shared<Built>(portion, std::move(batch));
+    // Sharing costs a copy and some messages, so it is only for slow data, such as images to decode.
+    constexpr Seconds least_for_a_thread{1e-3};
+    const auto worthwhile = static_cast<std::size_t>(last_time_ / least_for_a_thread);
+    const std::size_t parts = checked().stream ? 1 : std::max<std::size_t>(std::min({worthwhile, workers_.size(), portion.samples.size()}), 1);
+    const auto reading = std::make_shared<Reading>(Reading{{portion, std::move(batch)}, parts});
     building_ = true;
-    offload({.worker = worker_,
-             .kind = kind,
-             .step = portion.step,
-             .work =
-                 [this, built, stop = stage().stop_token()] {
-                   read(built->portion, stop, *built->batch);
-                   if (!node().cards.empty()) built->staged = node().cards[id().index]->stage(*built->batch);
-                 },
-             .done =
-                 [this, built] {
-                   building_ = false;
-                   ready_.push_back(std::move(*built));
-                   serve();
-                 },
-             .failed =
-                 [this, step = portion.step, generation = generation_](const TaskOutcome& outcome) {
-                   // A batch that was given up may since have been trained on elsewhere, and left its stream.
-                   if (generation == generation_) return tell({Role::member}, StopRequest{failure(step, outcome)});
-                   building_ = false;
-                   serve();
-                 }});
+    for (std::size_t part = 0; part < parts; ++part) {
+      const auto work = [this, reading, part, stop = stage().stop_token()] {
+        Portion own = reading->built.portion;
+        own.samples = own.samples.part(part, reading->parts);
+        Reader& reader = readers_[part];
+        if (reading->parts > 1 && reader.part.schema() != reading->built.batch->schema()) reader.part = Batch(reading->built.batch->schema());
+        read(own, stop, reader.indices, reading->parts > 1 ? reader.part : *reading->built.batch);
+        if (reading->parts == 1) send_to_device(reading->built);
+      };
+      const auto end_part = [this, reading, kind, began = stage().now(), generation = generation_] {
+        reading->time += stage().now() - began;
+        if (--reading->parts_left > 0) return;
+        reading->parts > 1 && !reading->failure ? join_parts(reading, kind) : finish(*reading, generation);
+      };
+      offload({.worker = workers_[part],
+               .kind = kind,
+               .step = portion.step,
+               .work = work,
+               .done = end_part,
+               .failed =
+                   [reading, end_part](const TaskOutcome& outcome) {
+                     reading->failure = outcome;
+                     end_part();
+                   }});
+    }
   }
 
-  void read(const Portion& portion, const std::stop_token& stop, Batch& batch) {
+  void join_parts(const std::shared_ptr<Reading>& reading, TaskKind kind) {
+    const auto work = [this, reading] {
+      Batch& whole = *reading->built.batch;
+      whole.reset(reading->built.portion.samples.size());
+      for (std::size_t next = 0; const Reader& reader : std::span(readers_).first(reading->parts)) {
+        for (std::size_t i = 0; i < reader.part.size(); ++i) whole.copy_sample(next++, reader.part, i);
+      }
+      send_to_device(reading->built);
+    };
+    offload({.worker = workers_[0],
+             .kind = kind,
+             .step = reading->built.portion.step,
+             .work = work,
+             .done = [this, reading] { finish(*reading, generation_); }});
+  }
+
+  void send_to_device(Built& built) const { built.staged = node().device->stage(id().index, *built.batch); }
+
+  void finish(Reading& reading, std::uint64_t generation) {
+    // A batch that was given up may since have been trained on elsewhere, and left its stream.
+    if (reading.failure && generation == generation_)
+      return tell({Role::member}, StopRequest{failure(reading.built.portion.step, *reading.failure)});
+    building_ = false;
+    last_time_ = reading.time;
+    if (!reading.failure) ready_.push_back(std::move(reading.built));
+    serve();
+  }
+
+  void read(const Portion& portion, const std::stop_token& stop, std::vector<std::uint64_t>& indices, Batch& batch) const {
     batch.reset(portion.samples.size());
     const Data& data = checked().data(portion.split);
     if (!data) return;
@@ -103,16 +155,16 @@ class Feeder final : public Actor {
       return random_for(portion.members_seed.value_or(job().seed), purpose).fork(owner).fork(portion.epoch);
     };
 
-    indices_.clear();
+    indices.clear();
     for (std::uint64_t position = portion.samples.begin; position < portion.samples.end; ++position)
-      indices_.push_back(position);
+      indices.push_back(position);
     if (training && job().shuffle && !checked().stream) {
-      std::ranges::transform(indices_, indices_.begin(), Permutation(holding.samples.size(), random(Draw::order)));
+      std::ranges::transform(indices, indices.begin(), Permutation(holding.samples.size(), random(Draw::order)));
     }
-    data->read({.indices = indices_, .training = training, .epoch_random = random(Draw::samples), .stop = stop}, batch);
+    data->read({.indices = indices, .training = training, .epoch_random = random(Draw::samples), .stop = stop}, batch);
   }
 
-  WorkerId worker_;
+  std::vector<WorkerId> workers_;
   ActorId trainer_;
   std::optional<std::pair<std::uint64_t, Portion>> wanted_;
   std::vector<Portion> upcoming_;
@@ -120,14 +172,15 @@ class Feeder final : public Actor {
   std::shared_ptr<Batch> spare_;
   bool building_ = false;
   std::uint64_t generation_ = 0;
-  /// Used only on the worker's thread.
-  std::vector<std::uint64_t> indices_;
+  Seconds last_time_{};
+  /// By thread.
+  std::vector<Reader> readers_{workers_.size()};
 };
 
 }  // namespace
 
-std::shared_ptr<Actor> make_feeder(const Casting& casting, WorkerId worker, ActorId trainer) {
-  return std::make_shared<Feeder>(casting, worker, trainer);
+std::shared_ptr<Actor> make_feeder(const Casting& casting, const std::vector<WorkerId>& workers, ActorId trainer) {
+  return std::make_shared<Feeder>(casting, workers, trainer);
 }
 
 }  // namespace troupe

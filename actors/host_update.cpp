@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "actors/update.hpp"
+#include "core/tile_pool.hpp"
 #include "core/vector_math.hpp"
 
 namespace troupe {
@@ -85,14 +86,35 @@ void HostUpdate::update_untrained_state() {
   finite_ = all_finite(after_.weights.span());
 }
 
-void HostUpdate::complete() {
-  const Range all{0, node_.checked.size};
-  if (needs_norms()) {
-    measure(all);
-    finish_measuring();
+std::optional<UpdateTask> HostUpdate::next_task(const std::stop_token& /*stop*/) {
+  if (next_ == Next::measure) {
+    next_ = Next::apply;
+    if (needs_norms()) return UpdateTask{.on_parts = [this](Range range) { measure(range); }};
   }
-  apply(all);
-  if (finite_ && node_.checked.spec.statistics > 0) update_untrained_state();
+  if (next_ == Next::apply) {
+    next_ = Next::untrained_state;
+    if (needs_norms()) finish_measuring();
+    return UpdateTask{.on_parts = [this](Range range) { apply(range); }};
+  }
+  const bool has_state = node_.checked.spec.statistics > 0 && !node_.checked.evolution;
+  if (std::exchange(next_, Next::nothing) == Next::nothing || !finite_ || !has_state) return std::nullopt;
+  return UpdateTask{.on_one_thread = [this] { update_untrained_state(); }};
+}
+
+void HostUpdate::complete() {
+  constexpr std::size_t floats_in_a_tile = 8 * largest_block;
+  const Range all{0, node_.checked.size};
+  const std::size_t tiles = (all.size() / floats_in_a_tile) + 1;
+  // A host's own rule is called only on the thread that was given the step.
+  const std::size_t parts = rule_->needs_whole_tensors() ? 1 : tiles;
+  while (const std::optional<UpdateTask> task = next_task({})) {
+    if (task->on_one_thread) task->on_one_thread();
+    if (task->on_parts) for_each_tile(parts, [&](std::size_t part) { task->on_parts(all.part(part, parts)); });
+  }
+}
+
+void download(const Node& node, Computed& computed) {
+  for (Term& term : computed.terms) node.device->download(node, computed.local_trainer, term);
 }
 
 LegStep step_alone(const Node& node, Computed computed, const Step& step, MemberState& state) {

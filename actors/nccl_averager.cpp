@@ -2,6 +2,7 @@
 // node names it when the first step comes, and all give it up when the next roster does.
 
 #include "actors/cast.hpp"
+#include "models/card.hpp"
 
 namespace troupe {
 namespace {
@@ -41,13 +42,13 @@ class NcclAverager final : public Actor {
       if (peer.id == stage().node()) first_rank = ranks;
       ranks += peer.trainers;
     }
-    for (std::size_t card = 0; card < node().cards.size(); ++card) group_.push_back(node().nccl->make_communicator());
+    for (std::size_t card = 0; card < node().nccl->cards.size(); ++card) group_.push_back(node().nccl->collectives.make_communicator());
     const auto connect = [this, group = group_, bytes = name.bytes, first_rank, ranks](std::uint32_t card) {
-      node().cards[card]->make_current();
+      node().nccl->cards[card]->make_current();
       group[card]->connect(bytes, first_rank + card, ranks);
     };
     // If it fails, so does the next sum, which has a round to report.
-    offload_to_cards({.work = connect, .exchange_broke = [](const std::string&) {}});
+    offload_to_trainers({.work = connect, .exchange_broke = [](const std::string&) {}});
     if (stage().node() == coordinator_node) node().log.info("averaging with NCCL, on {} ranks", ranks);
     reduce_when_ready();
   }
@@ -62,7 +63,7 @@ class NcclAverager final : public Actor {
 
   void name_group() {
     const auto name = std::make_shared<GroupName>(roster_.generation);
-    offload({.work = [this, name] { name->bytes = node().nccl->new_group(); },
+    offload({.work = [this, name] { name->bytes = node().nccl->collectives.new_group(); },
              .done =
                  [this, name] {
                    if (name->generation != roster_.generation) return;
@@ -73,8 +74,8 @@ class NcclAverager final : public Actor {
   /// The cards' own threads may be stuck behind a sum that only the abort can end.
   void leave_group(const std::function<void()>& done) {
     round_.reset();
-    const auto finish_one = countdown(node().cards.size(), done);
-    for (std::uint32_t card = 0; card < node().cards.size(); ++card) {
+    const auto finish_one = countdown(node().nccl->cards.size(), done);
+    for (std::uint32_t card = 0; card < node().nccl->cards.size(); ++card) {
       offload({.worker = watch_thread(card),
                .kind = TaskKind::callback,
                .work =
@@ -94,16 +95,16 @@ class NcclAverager final : public Actor {
   void reduce_when_ready() {
     if (!round_ || group_.empty()) return;
     const Step& step = round_->step;
-    if (round_->parts.size() < std::min<std::uint64_t>(node().cards.size(), step.work.mine.size())) return;
+    if (round_->parts.size() < std::min<std::uint64_t>(node().nccl->cards.size(), step.work.mine.size())) return;
 
-    const Floats sum = node().new_vector();
+    const Floats sum = Floats::on_cards(checked().size, group_.size());
     Averaged averaged;
     averaged.round = step.round;
     averaged.parts = std::move(round_->parts);
     averaged.group = group_;
     averaged.segments.emplace_back(Range{0, sum.size()}).terms.emplace_back().gradient = sum;
     // Each trainer has added up all of its portions but the last.
-    std::vector<std::pair<Floats, Floats>> gradients(node().cards.size());
+    std::vector<std::pair<Floats, Floats>> gradients(node().nccl->cards.size());
     for (const Computed& part : averaged.parts) {
       gradients[part.local_trainer] = {part.terms.size() > 1 ? part.terms[0].gradient : Floats(),
                                        part.terms.back().gradient};
@@ -111,10 +112,10 @@ class NcclAverager final : public Actor {
     }
     const NumberType type =
         node().placement.exchange == Exchange::nccl_bf16 ? NumberType::bfloat16 : NumberType::float32;
-    offload_to_cards({.step = step.work.step,
+    offload_to_trainers({.step = step.work.step,
                       .work =
                           [this, gradients, group = group_, type, sum](std::uint32_t card) {
-                            node().cards[card]->all_reduce(gradients[card].first, gradients[card].second, *group[card],
+                            node().nccl->cards[card]->all_reduce(gradients[card].first, gradients[card].second, *group[card],
                                                            type, sum);
                           },
                       .done = [this, averaged] { tell({Role::replica}, averaged); },

@@ -1,9 +1,10 @@
 #pragma once
 
 #include "actors/checked_job.hpp"
+#include "actors/device.hpp"
 #include "actors/showcase.hpp"
+#include "core/communicator.hpp"
 #include "core/log.hpp"
-#include "models/card.hpp"
 
 namespace troupe {
 
@@ -35,6 +36,13 @@ struct Placement {
   [[nodiscard]] std::uint32_t compute_threads() const { return std::max(trainers, 1U); }
 };
 
+/// What a node needs to sum gradients with NCCL.
+struct Nccl {
+  const Collectives& collectives;
+  /// By trainer.
+  std::vector<std::shared_ptr<Card>> cards;
+};
+
 /// What the actors of one run on one node share.
 struct Node {
   CheckedJob checked;
@@ -42,17 +50,8 @@ struct Node {
   Log log;
   FloatPool pool{};
   std::shared_ptr<Showcase> showcase = std::make_shared<Showcase>();
-
-  /// By trainer; empty on the CPU.
-  std::vector<std::shared_ptr<Card>> cards{};
-  /// Whether trainers may begin a step's gradient before the step before it is committed.
-  bool runs_ahead = false;
-  const Collectives* nccl = nullptr;
-
-  /// As long as the weights, and where this node computes.
-  [[nodiscard]] Floats new_vector() const {
-    return cards.empty() ? pool.take(checked.size) : Floats::on_cards(checked.size, cards.size());
-  }
+  std::shared_ptr<const Device> device = cpu_device();
+  std::optional<Nccl> nccl{};
 };
 
 }  // namespace troupe

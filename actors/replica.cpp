@@ -31,7 +31,7 @@ void Replica::on(Roster& roster) {
 void Replica::on(Donate& donate) {
   const auto copy = std::make_shared<StateCopy>(donate.generation, state_);
   const auto send = [this, to = donate.to, copy] { tell(to, Role::member, *copy); };
-  if (node().cards.empty()) return send();
+  if (state_.weights.is_on_host()) return send();
   offload({.work = [copy] { copy->state = copy->state.on_host(); }, .done = send});
 }
 
@@ -75,7 +75,7 @@ void Replica::on(Computed& computed) {
 // The result must not hold on to a card, nor depend on one that has failed.
 void Replica::on(Retire& /*retire*/) {
   begin_round(0);
-  if (node().cards.empty()) return retire_after({});
+  if (state_.weights.is_on_host()) return retire_after({});
   retire_after({}, [this, last = ModelState{state_.step, state_.weights, {}, state_.best, state_.best_step}] {
     try {
       show(last.on_host());
@@ -87,7 +87,7 @@ void Replica::on(Retire& /*retire*/) {
 }
 
 void Replica::adopt(const ModelState& state) {
-  state_ = state.mirrored(node().cards.size());
+  state_ = state.with_each([&](const Floats& vector) { return node().device->take(vector); });
   show(state_);
 }
 

@@ -25,7 +25,7 @@ void Scorer::on(Evaluate& evaluate) {
   evaluation_ = {.round = evaluate.round};
   const Work whole{.round = evaluate.round,
                    .now = evaluate.work,
-                   .weights = (evaluate.best_weights ? state_.best : state_.weights).mirrored(node().cards.size()),
+                   .weights = node().device->take(evaluate.best_weights ? state_.best : state_.weights),
                    .hyperparameters = evaluate.hyperparameters,
                    .reply_to = id(),
                    .best_rows = evaluate.best_weights};

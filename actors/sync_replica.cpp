@@ -21,7 +21,7 @@ class SyncReplica final : public Replica {
     step_ = step;
     tell({Role::averager}, step);
     Work work{step.round, step.work, step.next, state().weights, step.hyperparameters, 0, ActorId{Role::averager}};
-    work.reports_buckets = step.nodes.size() > 1 && checked().buckets.size() > 1 && node().cards.empty();
+    work.reports_buckets = step.nodes.size() > 1 && checked().buckets.size() > 1 && !node().device->traits().only_queues_work;
     share_out(work);
   }
 
@@ -29,11 +29,8 @@ class SyncReplica final : public Replica {
     if (averaged.round != round()) return;
     update_began_ = stage().now();
     if (checked().evolution) return evolve(std::move(averaged));
-    if (!checked().computes_gradients) {
-      update_ = std::make_shared<NoUpdate>(node(), step_, std::move(averaged), state());
-      return conclude();
-    }
-    node().cards.empty() ? update_on_host(std::move(averaged)) : update_on_cards(std::move(averaged));
+    if (!checked().computes_gradients) return apply(std::make_shared<NoUpdate>(node(), step_, std::move(averaged), state()));
+    apply(node().device->make_update(node(), step_, std::move(averaged), state()));
   }
 
   void on(Commit& commit) {
@@ -54,62 +51,44 @@ class SyncReplica final : public Replica {
     if (const std::optional<Stop> why = estimate->failure()) return tell({Role::member}, StopRequest{*why});
     offload_parts(
         checked().size, step_.work.step, [estimate](Range range) { estimate->compute(range); },
-        unless_given_up([this, estimate] { update_on_host(estimate->gradient()); }));
-  }
-
-  // If the node has cards, its state was mirrored from the host's memory, and is still there.
-  void update_on_host(Averaged averaged) {
-    const auto update = std::make_shared<HostUpdate>(node(), step_, std::move(averaged), state().on_host());
-    update_ = update;
-    const auto apply = [this, update] {
-      offload_parts(
-          checked().size, step_.work.step, [update](Range range) { update->apply(range); },
-          unless_given_up([this, update] { check(update); }));
-    };
-    if (!update->needs_norms()) return apply();
-    offload_parts(
-        checked().size, step_.work.step, [update](Range range) { update->measure(range); },
-        unless_given_up([update, apply] {
-          update->finish_measuring();
-          apply();
+        unless_given_up([this, estimate] {
+          // On any device, this state came from the host's memory, and is still there.
+          apply(std::make_shared<HostUpdate>(node(), step_, estimate->gradient(), state().on_host()));
         }));
   }
 
-  void check(const std::shared_ptr<HostUpdate>& update) {
-    if (!update->is_finite() || checked().spec.statistics == 0 || checked().evolution) return conclude();
-    offload({.step = step_.work.step,
-             .work = [update] { update->update_untrained_state(); },
-             .done = unless_given_up([this] { conclude(); })});
+  void apply(std::shared_ptr<PendingUpdate> update) {
+    update_ = std::move(update);
+    watch_exchange();
+    run_next_task();
   }
 
-  // The cards go on to the next gradient, from the new weights, while the host finds out whether they are to be kept.
-  void update_on_cards(Averaged averaged) {
-    const auto update = std::make_shared<CardUpdate>(node(), step_, std::move(averaged), state());
-    update_ = update;
-    const auto await_outcome = [this, update] {
-      if (node().runs_ahead && !step_.next.empty()) {
-        share_out({0,
-                   step_.next[0],
-                   {step_.next.begin() + 1, step_.next.end()},
-                   update->after().weights,
-                   step_.hyperparameters});
-      }
-      offload_to_cards(
-          {.kind = TaskKind::prefetch,
-           .step = step_.work.step,
-           .work = [update, stop = stage().stop_token()](std::uint32_t card) { update->finish(card, stop); },
-           .done = unless_given_up([this] { conclude(); }),
-           .exchange_broke = report_broken_exchange(round())});
-    };
-    const auto begin = [this, update, await_outcome] {
-      offload_to_cards({.step = step_.work.step,
-                        .work = [update](std::uint32_t card) { update->begin(card); },
-                        .done = unless_given_up(await_outcome)});
-    };
-    watch_exchange();
-    if (!update->is_staged()) return begin();
-    offload_parts(
-        checked().size, step_.work.step, [update](Range range) { update->add_up(range); }, unless_given_up(begin));
+  void run_next_task() {
+    const auto task = std::make_shared<std::optional<UpdateTask>>(update_->next_task(stage().stop_token()));
+    if (!*task) return conclude();
+    const std::uint64_t step = step_.work.step;
+    const auto done = unless_given_up([this, task] {
+      if ((*task)->queues_the_step) run_ahead();
+      run_next_task();
+    });
+    // A task keeps its update alive, since the round may be given up meanwhile.
+    if ((*task)->on_parts) {
+      offload_parts(checked().size, step, [task, update = update_](Range range) { (*task)->on_parts(range); }, done);
+    } else if ((*task)->on_one_thread) {
+      offload({.step = step, .work = [task, update = update_] { (*task)->on_one_thread(); }, .done = done});
+    } else {
+      offload_to_trainers({.kind = (*task)->kind,
+                           .step = step,
+                           .work = [task, update = update_](std::uint32_t trainer) { (*task)->on_trainers(trainer); },
+                           .done = done,
+                           .exchange_broke = report_broken_exchange(round())});
+    }
+  }
+
+  /// The trainers go on to the next gradient, from the new weights, before it is known whether those are to be kept.
+  void run_ahead() {
+    if (!node().device->traits().runs_ahead || step_.next.empty()) return;
+    share_out({0, step_.next[0], {step_.next.begin() + 1, step_.next.end()}, update_->after().weights, step_.hyperparameters});
   }
 
   /// A trainer's thread may be inside a CUDA call that waits for the sum, and then cannot see that NCCL has failed.
@@ -118,8 +97,8 @@ class SyncReplica final : public Replica {
     set_timer(Seconds(0.5), [this] {
       is_watching_ = false;
       if (!update_) return;
-      offload_to_cards({.on_watch_thread = true,
-                        .work = [group = update_->gradient().group](std::uint32_t card) { group[card]->check(); },
+      offload_to_trainers({.on_watch_thread = true,
+                        .work = [group = update_->gradient().group](std::uint32_t trainer) { group[trainer]->check(); },
                         .done = [this] { watch_exchange(); },
                         .exchange_broke = report_broken_exchange(round())});
     });

@@ -35,10 +35,10 @@ class Trainer final : public Actor {
              .work = [this, round = round_, fed, stop = stage().stop_token()] { compute(*round, fed, stop); },
              .done =
                  [this, round = round_, batch = fed.batch, began = stage().now()] {
-                   if (bench_.card() == nullptr) round->seconds += Seconds(stage().now() - began).count();
+                   if (!node().device->traits().only_queues_work) round->seconds += Seconds(stage().now() - began).count();
                    spent_ = batch;
                    if (round != round_) return;
-                   ++round->portion < round->work.now.mine.end ? fetch() : reply_if_done();
+                   (round->portion += round->count) < round->work.now.mine.end ? fetch() : reply_if_done();
                  },
              .failed =
                  [this, round = round_](const TaskOutcome& outcome) {
@@ -59,6 +59,8 @@ class Trainer final : public Actor {
   struct Round {
     Work work;
     std::uint64_t portion;
+    /// The portions in the batch that is being fetched or computed.
+    std::uint64_t count = 1;
     std::vector<Term> terms{};
     double seconds = 0;
     // Work that began ahead learns these later.
@@ -72,13 +74,16 @@ class Trainer final : public Actor {
     const Work& work = round_->work;
     std::vector<Portion> upcoming;
     const auto look_ahead = [&](const Assignment& assignment, std::uint64_t index) {
-      for (; index < assignment.mine.end && upcoming.size() < prefetched_portions; ++index) {
-        upcoming.push_back(portion_of(assignment, index));
+      while (index < assignment.mine.end && upcoming.size() < prefetched_portions) {
+        const std::uint64_t count = bench_.portions_at_once(assignment, index);
+        upcoming.push_back(portion_of(assignment, index, count));
+        index += count;
       }
     };
-    look_ahead(work.now, round_->portion + 1);
+    round_->count = bench_.portions_at_once(work.now, round_->portion);
+    look_ahead(work.now, round_->portion + round_->count);
     for (const Assignment& later : work.next) look_ahead(later, later.mine.begin);
-    tell(feeder_, Fetch{++ticket_, portion_of(work.now, round_->portion), std::move(upcoming), std::move(spent_)});
+    tell(feeder_, Fetch{++ticket_, portion_of(work.now, round_->portion, round_->count), std::move(upcoming), std::move(spent_)});
   }
 
   void reply_if_done() {
@@ -91,13 +96,15 @@ class Trainer final : public Actor {
   void compute(Round& round, const Fed& fed, const std::stop_token& stop) {
     const Assignment& work = round.work.now;
     Workbench::Inputs inputs{work, round.portion, fed, round.work.weights, round.work.hyperparameters, stop};
-    if (round.work.reports_buckets && round.portion + 1 == work.mine.end) return compute_in_stages(round, inputs);
+    inputs.count = round.count;
+    const bool is_last = round.portion + round.count == work.mine.end;
+    if (round.work.reports_buckets && is_last) return compute_in_stages(round, inputs);
     Term term = bench_.compute(inputs);
-    if (node().nccl == nullptr || work.split != Split::train)
-      return push_and_merge(round.terms, std::move(term), work.portions, bench_.card());
+    if (!node().nccl || work.split != Split::train)
+      return push_and_merge(round.terms, std::move(term), work.portions, node().device.get(), id().index);
     // NCCL keeps to no tree, and adds the last gradient bucket by bucket, while the card is still computing the rest.
-    if (round.terms.empty() || round.portion + 1 == work.mine.end) return round.terms.push_back(std::move(term));
-    merge(round.terms[0], term, bench_.card());
+    if (round.terms.empty() || is_last) return round.terms.push_back(std::move(term));
+    merge(round.terms[0], term, node().device.get(), id().index);
   }
 
   /// The term is not merged into the earlier ones, which the averager is reading.

@@ -4,9 +4,9 @@
 #include <array>
 #include <bit>
 
+#include "actors/device.hpp"
 #include "core/halves.hpp"
 #include "core/vector_math.hpp"
-#include "models/card.hpp"
 #include "troupe/error.hpp"
 
 namespace troupe {
@@ -81,26 +81,26 @@ std::vector<std::span<const Term>> largest_subtrees(std::span<const Term> terms,
   return groups;
 }
 
-void merge(Term& left, const Term& right, Card* card) {
+void merge(Term& left, const Term& right, const Device* device, std::uint32_t trainer) {
   // A member that threw gave no gradient.
   if (left.gradient.empty() || right.gradient.empty()) {
     left.gradient = {};
-  } else if (right.gradient.mirror() != nullptr) {
-    card->add(left.gradient, right.gradient);
   } else if (left.rounding != Compression::none) {
     const std::array both = {Term{{0, 1}, left.gradient, {}, {}, left.rounding},
                              Term{{1, 2}, right.gradient, {}, {}, left.rounding}};
     sum_gradients(both, 0, left.gradient.span());
-  } else {
+  } else if (right.gradient.is_on_host()) {
     add(left.gradient.data(), right.gradient.data(), left.gradient.span());
+  } else {
+    device->add(trainer, left.gradient, right.gradient);
   }
   add_tallies(left, right);
 }
 
-void push_and_merge(std::vector<Term>& stack, Term term, std::uint64_t total, Card* card) {
+void push_and_merge(std::vector<Term>& stack, Term term, std::uint64_t total, const Device* device, std::uint32_t trainer) {
   stack.push_back(std::move(term));
   while (stack.size() > 1 && is_subtree(portions_of(std::span(stack).last(2)), total)) {
-    merge(stack[stack.size() - 2], stack.back(), card);
+    merge(stack[stack.size() - 2], stack.back(), device, trainer);
     stack.pop_back();
   }
 }

@@ -6,12 +6,28 @@
 
 #include "actors/mail.hpp"
 #include "actors/node.hpp"
+#include "actors/stage/stage.hpp"
 
 namespace troupe {
+
+/// A part of an optimizer step's work. It has one of the three functions.
+struct UpdateTask {
+  /// For the threads to share, by ranges of the vector.
+  std::function<void(Range)> on_parts{};
+  std::function<void()> on_one_thread{};
+  std::function<void(std::uint32_t trainer)> on_trainers{};
+  TaskKind kind = TaskKind::compute;
+  /// After it, the device's next work may use the new weights, though nobody knows yet whether they are finite.
+  bool queues_the_step = false;
+};
 
 /// One optimizer step, from a state that it leaves alone into a new one.
 class PendingUpdate {
  public:
+  virtual ~PendingUpdate() = default;
+
+  /// What to do next, once the task before has ended; nothing when the step is complete. It does no arithmetic.
+  virtual std::optional<UpdateTask> next_task(const std::stop_token& stop) = 0;
   [[nodiscard]] bool needs_norms() const;
   [[nodiscard]] bool is_finite() const { return finite_; }
   /// Which of this node's trainers gave a non-finite value; the optimizer if none did.
@@ -48,6 +64,8 @@ class NoUpdate : public PendingUpdate {
       : PendingUpdate(node, std::move(step), std::move(scores), std::move(before)) {
     finite_ = gradient_.training.has_finite_loss();
   }
+
+  std::optional<UpdateTask> next_task(const std::stop_token& /*stop*/) override { return std::nullopt; }
 };
 
 /// Threads share it by ranges of the vector.
@@ -55,16 +73,15 @@ class HostUpdate : public PendingUpdate {
  public:
   HostUpdate(const Node& node, Step step, Averaged gradient, ModelState before);
 
-  void measure(Range range);
-  /// After `measure` has covered the vector, if it is needed.
-  void finish_measuring();
-  void apply(Range range);
-  /// After `apply` has covered the vector.
-  void update_untrained_state();
-  /// All of the above, on one thread.
+  std::optional<UpdateTask> next_task(const std::stop_token& stop) override;
+  /// All of its tasks, on this thread and any that are idle.
   void complete();
 
  private:
+  void measure(Range range);
+  void finish_measuring();
+  void apply(Range range);
+  void update_untrained_state();
   /// Calls `visit(index, block, scratch)` for each block that begins in the range.
   template <class Visit>
   void for_each_block(Range range, Visit visit) const;
@@ -75,30 +92,14 @@ class HostUpdate : public PendingUpdate {
   double scale_;
   std::vector<double> policy_scales_;
   std::vector<double> squares_;
-};
-
-/// Each of the node's cards applies all of it, to its own copy.
-class CardUpdate : public PendingUpdate {
- public:
-  CardUpdate(const Node& node, Step step, Averaged gradient, ModelState before);
-
-  /// Whether the gradient is in the host's memory. If so, `add_up` must cover it first.
-  [[nodiscard]] bool is_staged() const { return !staged_.empty(); }
-  void add_up(Range range) const { sum(range, range.of(staged_.span())); }
-  void begin(std::uint32_t card);
-  /// Waits for the card. Throws ExchangeError if its gradient cannot be trusted.
-  void finish(std::uint32_t card, const std::stop_token& stop);
-
- private:
-  CardStep on_cards_;
-  Floats staged_;
+  enum class Next : std::uint8_t { measure, apply, untrained_state, nothing } next_ = Next::measure;
 };
 
 /// A step that a member or a replica takes by itself, on the calling thread, from what one trainer has computed.
 /// `state` moves on unless the step has a fault, which names the trainer or the optimizer.
 LegStep step_alone(const Node& node, Computed computed, const Step& step, MemberState& state);
 
-/// Brings a trainer's terms from its card into the host's memory. It waits.
+/// Brings a trainer's terms from the device into the host's memory. It waits.
 void download(const Node& node, Computed& computed);
 
 }  // namespace troupe

@@ -5,35 +5,35 @@
 #include <system_error>
 
 #include "actors/population/evolution.hpp"
+#include "actors/tree.hpp"
 #include "core/check.hpp"
 #include "core/seeds.hpp"
 #include "core/threads.hpp"
+#include "core/tree_sum.hpp"
 #include "core/vector_math.hpp"
 #include "storage/checkpoint.hpp"
 
 namespace troupe {
 namespace {
 
-double weight_of(const Batch& batch) {
-  if (batch.sample_weights().empty()) return static_cast<double>(batch.size());
+/// Beyond this, more portions in one call save next to nothing.
+constexpr std::uint64_t most_portions_at_once = 16;
+
+double weight_of(const Batch& batch, Range samples) {
+  if (batch.sample_weights().empty()) return static_cast<double>(samples.size());
   double sum = 0;
-  for (const float weight : batch.sample_weights()) {
+  for (const float weight : samples.of(batch.sample_weights())) {
     if (weight < 0) reject("a sample has the negative weight {}", weight);
     sum += weight;
   }
   return sum;
 }
 
-void refuse_changed_layers(const Hyperparameters& changes) {
-  for (const auto& [name, value] : changes)
-    require(!name.starts_with("model."), "{} can be changed only on the CPU", name);
-}
-
 }  // namespace
 
-Portion portion_of(const Assignment& work, std::uint64_t index) {
-  const Range samples =
-      work.cut.size() == 0 ? work.samples : work.samples.part(index - work.cut.begin, work.cut.size());
+Portion portion_of(const Assignment& work, std::uint64_t index, std::uint64_t count) {
+  const auto part = [&](std::uint64_t i) { return work.samples.part(i - work.cut.begin, work.cut.size()); };
+  const Range samples = work.cut.size() == 0 ? work.samples : Range{part(index).begin, part(index + count - 1).end};
   return {work.split, work.epoch, samples, work.step, work.members_seed};
 }
 
@@ -98,6 +98,18 @@ bool is_members_own_failure() {
   }
 }
 
+std::uint64_t Workbench::portions_at_once(const Assignment& work, std::uint64_t first) const {
+  const CheckedJob& checked = node_.checked;
+  // Each of these treats a portion by itself.
+  if (work.split != Split::train || work.cut.size() < 2 || !checked.computes_gradients || checked.evolution || checked.scores_stream() ||
+      checked.compression != Compression::none)
+    return 1;
+  const std::uint64_t most = node_.device->portions_at_once(node_, work.samples.size() / work.cut.size());
+  std::uint64_t count = std::min({most, most_portions_at_once, work.mine.end - first});
+  while (count > 1 && !is_subtree({first, first + count}, work.portions)) --count;
+  return count;
+}
+
 Term Workbench::compute(const Inputs& inputs) {
   if (node_.checked.evolution && inputs.work.split == Split::train) {
     // All members meet the same random numbers, so that only their weights tell them apart.
@@ -114,87 +126,66 @@ Term Workbench::contain(const Inputs& inputs, const Floats& weights, std::uint64
     return compute_with(inputs, weights, random_key);
   } catch (...) {
     if (!is_members_own_failure()) throw;
-    // It may be in no state to serve the next member.
-    replace_model(nullptr);
+    runner_->reset();
     const std::string message = current_exception_message();
-    return {.portions = {inputs.portion, inputs.portion + 1},
+    return {.portions = {inputs.portion, inputs.portion + inputs.count},
             .training = {.exception = message.empty() ? "an exception" : message}};
   }
 }
 
-std::shared_ptr<Model> Workbench::own_model() {
-  if (const std::scoped_lock lock(model_mutex_); model_) return model_;
-  std::shared_ptr<Model> model = node_.checked.job.model();
-  require(model != nullptr, "the job's model factory returned nothing");
-  replace_model(model);
-  return model;
-}
-
-std::shared_ptr<Model> Workbench::replace_model(std::shared_ptr<Model> model) {
-  const std::scoped_lock lock(model_mutex_);
-  return std::exchange(model_, std::move(model));
-}
-
 Term Workbench::compute_with(const Inputs& inputs, const Floats& weights, std::uint64_t random_key) {
   const CheckedJob& checked = node_.checked;
-  const std::shared_ptr<Model> model = card_ == nullptr ? own_model() : nullptr;
-  if (card_ != nullptr) refuse_changed_layers(inputs.hyperparameters);
-
   const Batch& batch = *inputs.fed.batch;
   const Assignment& work = inputs.work;
+  std::array<Range, most_portions_at_once> portions{};
+  std::array<Random, most_portions_at_once> random;
+  for (std::uint64_t i = 0, begin = 0; i < inputs.count; begin = portions.at(i++).end)
+    portions.at(i) = {begin, i + 1 < inputs.count ? begin + portion_of(work, inputs.portion + i).samples.size() : batch.size()};
+  Operands operands{inputs.fed, weights, std::span(portions).first(inputs.count), std::span(random).first(inputs.count)};
+
   const auto pass_for = [&](Draw purpose, std::uint64_t key) {
-    Pass pass{.weights = card_ != nullptr ? std::span<float>() : weights.span(),
+    const Random of_step = random_for(work.members_seed.value_or(checked.job.seed), purpose).fork(key);
+    for (std::uint64_t i = 0; i < inputs.count; ++i) random.at(i) = of_step.fork(random_key + i);
+    Pass pass{.weights = {},
               .batch = batch,
               .training = purpose == Draw::training && checked.computes_gradients,
               .step = work.step,
-              .random = random_for(work.members_seed.value_or(checked.job.seed), purpose).fork(key).fork(random_key),
+              .random = random[0],
               .stop = inputs.stop,
               .hyperparameters = inputs.hyperparameters,
               .rows = inputs.rows,
               .precision = checked.job.precision,
-              .weight = weight_of(batch)};
+              .weight = sum_along_tree(inputs.count, [&](std::size_t i) { return weight_of(batch, portions.at(i)); })};
     for (const std::string& policy : checked.spec.policies) pass.policy_weights[policy] = pass.weight;
     return pass;
   };
-  const auto score = [&](Pass& pass) {
-    return card_ != nullptr ? card_->score(pass, *inputs.fed.staged, weights) : model->score(pass);
-  };
-  Term term{.portions = {inputs.portion, inputs.portion + 1}};
+  Term term{.portions = {inputs.portion, inputs.portion + inputs.count}};
   // Scoring draws the same numbers at every step, so that equal weights get equal scores.
   if (work.split != Split::train || checked.scores_stream()) {
     Pass pass = pass_for(Draw::scoring, work.split == Split::test ? 1 : 0);
-    term.scoring = tally_scores(pass, score(pass));
+    term.scoring = tally_scores(pass, runner_->score(pass, operands));
     // A model may score by computing its gradient.
     for (const Floats& gradient : inputs.row_gradients) std::ranges::fill(gradient.span(), 0.0F);
   }
   if (work.split != Split::train) return term;
   Pass pass = pass_for(Draw::training, work.step);
   // Alone, a sample has no statistics to be normalized by, and would give no gradient. It takes the running ones.
-  if (batch.size() < checked.spec.smallest_portion && card_ == nullptr && !checked.begun_by_0_1) pass.training = false;
+  if (batch.size() < checked.spec.smallest_portion && !checked.begun_by_0_1) pass.training = false;
   if (checked.computes_gradients) {
-    term.gradient = node_.new_vector();
+    const std::function complete = [&](std::size_t offset) { inputs.advanced(term, offset); };
+    if (inputs.advanced) operands.complete = &complete;
     term.rounding = checked.compression;
-    card_ != nullptr ? card_->compute_gradient(pass, *inputs.fed.staged, weights, term.gradient)
-                     : train(*model, inputs, pass, term);
+    runner_->compute_gradient(pass, operands, term);
   } else {
-    term.training.loss = score(pass);
+    term.training.loss = runner_->score(pass, operands);
   }
   term.training.samples = batch.size();
   term.training.weight = pass.weight;
   term.training.records = std::move(pass.records);
   term.training.policy_weights = std::move(pass.policy_weights);
-  // A card would add without rounding.
+  // Only the host adds with rounding.
   if (term.rounding != Compression::none) download(term);
   return term;
-}
-
-void Workbench::train(Model& model, const Inputs& inputs, Pass& pass, Term& term) const {
-  if (!node_.checked.spec.overwrites_gradient) std::ranges::fill(term.gradient.span(), 0.0F);
-  term.training.sums.resize(node_.checked.spec.statistics);
-  pass.statistics = term.training.sums;
-  const auto complete = [&](std::size_t offset) { inputs.advanced(term, offset); };
-  term.training.loss = inputs.advanced ? model.gradient_in_stages(pass, term.gradient.span(), complete)
-                                       : model.gradient(pass, term.gradient.span());
 }
 
 Tally Workbench::tally_scores(const Pass& pass, double loss) const {
@@ -211,17 +202,6 @@ Tally Workbench::tally_scores(const Pass& pass, double loss) const {
     metric->add(pass.outputs, pass.batch, std::span(tally.sums).last(metric->sum_count()));
   }
   return tally;
-}
-
-void Workbench::download(Term& term) const {
-  if (term.gradient.mirror() == nullptr) return;
-  const Floats on_card = std::exchange(term.gradient, node_.pool.take(node_.checked.size));
-  card_->download(on_card, term.gradient.span(), term.training);
-}
-
-void Workbench::close() {
-  replace_model(nullptr);
-  if (card_ != nullptr) card_->close();
 }
 
 const char* non_finite_part(const Term& term) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <stop_token>
 
 #include "actors/mail.hpp"
@@ -9,7 +8,8 @@
 
 namespace troupe {
 
-Portion portion_of(const Assignment& work, std::uint64_t index);
+/// Of so many portions from `index` on.
+Portion portion_of(const Assignment& work, std::uint64_t index, std::uint64_t count = 1);
 
 /// A run of the node's portions for each trainer that gets any.
 std::vector<Work> share_among_trainers(const Work& whole, std::uint32_t trainers, std::uint32_t first_trainer);
@@ -24,7 +24,7 @@ ModelState first_state(const Node& node);
 /// The job's first weights, or the model's own from that seed.
 ModelState fresh_state(const Node& node, std::uint64_t seed);
 
-/// A trainer's model, on the CPU or on its card. It is used only on the trainer's thread.
+/// A trainer's model, on any device. It is used only on the trainer's thread.
 class Workbench {
  public:
   struct Inputs {
@@ -39,35 +39,30 @@ class Workbench {
     std::span<const Floats> row_gradients{};
     /// Hears that a term's gradient is complete from an offset on.
     std::function<void(const Term&, std::size_t)> advanced{};
+    /// The portions in the batch, from `portion` on: as many as `portions_at_once` allows.
+    std::uint64_t count = 1;
   };
 
   Workbench(const Node& node, std::uint32_t trainer)
-      : node_(node), card_(node.cards.empty() ? nullptr : node.cards[trainer].get()) {}
+      : node_(node), trainer_(trainer), runner_(node.device->make_runner(node, trainer)) {}
 
-  /// Null on the CPU.
-  [[nodiscard]] Card* card() const { return card_; }
+  /// How many of the assignment's portions from `first` on to compute in one call. They are a subtree.
+  [[nodiscard]] std::uint64_t portions_at_once(const Assignment& work, std::uint64_t first) const;
   /// Scores the portion, or computes its gradient, or both for a stream. What a member of a population throws, apart
   /// from InputError, comes back in the training tally.
   Term compute(const Inputs& inputs);
-  /// Brings a term that is on the card into the host's memory. It waits.
-  void download(Term& term) const;
-  void close();
+  /// Brings a term into the host's memory. It waits.
+  void download(Term& term) const { node_.device->download(node_, trainer_, term); }
+  void close() { runner_->close(); }
 
  private:
-  /// Made on first use. The caller's copy keeps it alive if the run ends without the call.
-  std::shared_ptr<Model> own_model();
-  /// Returns the one before, so that the host's destructor runs outside the lock.
-  std::shared_ptr<Model> replace_model(std::shared_ptr<Model> model);
   Term compute_with(const Inputs& inputs, const Floats& weights, std::uint64_t random_key);
   Term contain(const Inputs& inputs, const Floats& weights, std::uint64_t random_key);
-  void train(Model& model, const Inputs& inputs, Pass& pass, Term& term) const;
   [[nodiscard]] Tally tally_scores(const Pass& pass, double loss) const;
 
   const Node& node_;
-  Card* card_;
-  /// A call that overran may still be running when the bench is closed on the thread that replaced it.
-  std::mutex model_mutex_;
-  std::shared_ptr<Model> model_;
+  std::uint32_t trainer_;
+  std::unique_ptr<ModelRunner> runner_;
 };
 
 /// Which of a term's values is not finite, in the words of `NonFinite`; null if all are.

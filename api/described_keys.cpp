@@ -57,14 +57,14 @@ toml::table& table_in(toml::table& job, std::string_view key) {
 bool is_same(const Json& ours, const Json& saved) {
   if (ours.is_number() && saved.is_number()) return ours.get<float>() == saved.get<float>();
   if (ours.is_object() && saved.is_object()) {
-    return std::ranges::all_of(ours.items(), [&](const auto& item) {
-      return !saved.contains(item.key()) || is_same(item.value(), saved[item.key()]);
+    return std::ranges::all_of(ours.get_ref<const Json::object_t&>(), [&](const auto& item) {
+      return !saved.contains(item.first) || is_same(item.second, saved[item.first]);
     });
   }
   if (!ours.is_array() && !saved.is_array()) return ours == saved;
   const Json one = ours.is_array() ? ours : Json::array({ours});
   const Json other = saved.is_array() ? saved : Json::array({saved});
-  if (one.empty() || other.empty() || one[0].is_string()) return std::ranges::is_permutation(one, other);
+  if (one.empty() || other.empty() || one[0].is_string()) return std::ranges::is_permutation(one.get_ref<const Json::array_t&>(), other.get_ref<const Json::array_t&>());
   if (one.size() != other.size() && one.size() != 1 && other.size() != 1) return false;
   for (std::size_t i = 0; i < std::max(one.size(), other.size()); ++i) {
     if (!is_same(one[i % one.size()], other[i % other.size()])) return false;

@@ -9,7 +9,8 @@
 #include "core/check.hpp"
 #include "core/text.hpp"
 #include "core/threads.hpp"
-#include "models/cpu/kernels.hpp"
+#include "models/card.hpp"
+#include "models/cpu/backend.hpp"
 #include "models/layer_graph.hpp"
 
 namespace troupe {
@@ -52,14 +53,31 @@ std::vector<std::uint32_t> share_of(const std::vector<std::uint32_t>& cards, Mac
   return {own.begin(), own.end()};
 }
 
+/// A module cannot call what the library hides, other than through such an interface.
+class NetworkOnCards final : public CardNetwork {
+ public:
+  explicit NetworkOnCards(std::unique_ptr<Model> model) : model_(std::move(model)) {}
+
+  [[nodiscard]] graph::Graph lowered(GraphPurpose purpose, const Schema& schema, graph::Bf16Rule bf16) const override {
+    return graph::lower(network().graph_for(purpose, schema), {.differentiates = purpose.results == GraphPurpose::Results::losses, .bf16 = bf16});
+  }
+  void check_targets(const Batch& batch, bool training) const override { network().check_targets(batch, training); }
+
+ private:
+  [[nodiscard]] const LayerGraph& network() const { return dynamic_cast<const LayerGraph&>(*model_); }
+
+  std::unique_ptr<Model> model_;
+};
+
 std::shared_ptr<const CardJob> card_job(const CheckedJob& checked, Exchange exchange) {
   require(dynamic_cast<const BuiltInRule*>(checked.rule.get()) != nullptr, "a custom optimizer runs only on the CPU");
   require(checked.tables.empty(), "a model with tables runs only on the CPU");
   require(checked.spec.policies.empty(), "a model with policies runs only on the CPU");
   const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get());
   const auto* own = dynamic_cast<const CudaModel*>(checked.model.get());
+  if (network != nullptr) network->require_built_in_parts();
   return std::make_shared<const CardJob>(
-      CardJob{.blueprint = network != nullptr ? std::optional(fused(network->blueprint())) : std::nullopt,
+      CardJob{.network = network != nullptr ? std::make_shared<NetworkOnCards>(checked.job.model()) : nullptr,
               .model = checked.job.model,
               .is_cuda_model = own != nullptr,
               .is_replayable = network != nullptr || (own != nullptr && own->is_replayable()),
@@ -92,7 +110,9 @@ void place_on_devices(const RuntimeOptions& options, MachineShare share, Placeme
             counted(placement.trainers, "trainer"), counted(cards.size(), "card"));
     cards.resize(placement.trainers);
   }
-  placement.feeders = options.feeders.value_or(cards.size());
+  // With cards, the cores that drive none are free to decode. A feeder's further threads start only for slow data.
+  const auto on_cards = static_cast<std::uint32_t>(cards.size());
+  placement.feeders = options.feeders.value_or(cards.empty() ? 0 : std::max(available_cores() / share.processes, 2 * on_cards) - on_cards);
   placement.exchange = options.exchange;
   if (options.exchange == Exchange::host) return;
   require(!cards.empty(), "NCCL needs the device cuda, and a trainer, on every node");
@@ -113,15 +133,16 @@ void equip(Node& node) {
   node.checked.shared_settings["exchange"] = exchanges.at(static_cast<std::size_t>(placement.exchange));
   if (placement.cards.empty()) {
     if (placement.trainers > 0 && whole.precision != Precision::float32 &&
-        (whole.precision != Precision::bf16 || !has_bf16()))
+        (whole.precision != Precision::bf16 || !cpu::has_bf16()))
       node.log.warn("this node's processor lacks the job's precision, and computes in float32");
     return;
   }
   const std::shared_ptr<const CardJob> job = card_job(node.checked, placement.exchange);
-  for (const std::uint32_t ordinal : placement.cards)
-    node.cards.push_back(load_cuda().make(job, ordinal, node.cards.size()));
-  node.runs_ahead = job->is_replayable && node.checked.compression == Compression::none;
-  if (placement.exchange != Exchange::host) node.nccl = &load_nccl();
+  std::vector<std::shared_ptr<Card>> cards;
+  cards.reserve(placement.cards.size());
+  for (const std::uint32_t ordinal : placement.cards) cards.push_back(load_cuda().make(job, ordinal, cards.size()));
+  node.device = gpu_device(cards, job->is_replayable && node.checked.compression == Compression::none);
+  if (placement.exchange != Exchange::host) node.nccl.emplace(Nccl{load_nccl(), cards});
 }
 
 std::uint32_t cuda_cards() {

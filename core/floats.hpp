@@ -23,6 +23,7 @@ class Floats {
   [[nodiscard]] Floats mirrored(std::size_t cards) const;
   /// Waits for a copy if they are only on cards, so it is not for a handler.
   [[nodiscard]] Floats on_host() const;
+  [[nodiscard]] bool is_on_host() const { return mirror_ == nullptr; }
   [[nodiscard]] Mirror* mirror() const { return mirror_.get(); }
 
   [[nodiscard]] float* data() const { return data_.get(); }

@@ -24,9 +24,6 @@ struct ModelState {
   [[nodiscard]] ModelState on_host() const {
     return with_each([](const Floats& vector) { return vector.on_host(); });
   }
-  [[nodiscard]] ModelState mirrored(std::size_t cards) const {
-    return with_each([&](const Floats& vector) { return vector.mirrored(cards); });
-  }
 
   template <class Change>
   [[nodiscard]] ModelState with_each(Change change) const {

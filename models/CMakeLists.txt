@@ -1,19 +1,16 @@
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
-  *.cpp cpu/*.cpp layers/*.cpp policies/*.cpp population/*.cpp presets/*.cpp sparse/*.cpp)
-list(REMOVE_ITEM sources cpu/neon.cpp cpu/onednn.cpp)
-troupe_folder(models OPTIMIZE 3 SOURCES ${sources}
-  USES troupe_core Eigen3::Eigen ZLIB::ZLIB)
+  *.cpp graph/*.cpp layers/*.cpp policies/*.cpp population/*.cpp presets/*.cpp sparse/*.cpp)
+troupe_folder(models OPTIMIZE 3 SOURCES ${sources} USES troupe_core Eigen3::Eigen ZLIB::ZLIB)
 target_compile_definitions(troupe_models PRIVATE EIGEN_DONT_PARALLELIZE)
 
+file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS cpu/*.cpp)
+if(NOT OneDNN_FOUND)
+  list(REMOVE_ITEM sources cpu/onednn.cpp)
+endif()
+troupe_folder(cpu OPTIMIZE 2 SOURCES ${sources} USES troupe_core hwy::hwy)
 if(OneDNN_FOUND)
-  target_sources(troupe_models PRIVATE cpu/onednn.cpp)
-  target_compile_definitions(troupe_models PUBLIC TROUPE_WITH_ONEDNN)
-  target_link_libraries(troupe_models PUBLIC OneDNN::OneDNN gomp)
+  target_compile_definitions(troupe_cpu PUBLIC TROUPE_WITH_ONEDNN)
+  target_link_libraries(troupe_cpu PUBLIC OneDNN::OneDNN gomp)
 endif()
-
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
-  target_sources(troupe_models PRIVATE cpu/neon.cpp)
-endif()
-
-set_source_files_properties(cpu/non_zeros.cpp cpu/pooled_stem.cpp cpu/sparse_convolution.cpp cpu/sparse_product.cpp
-  PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+# It includes itself, so it is compiled apart. Unoptimized, it would be too slow to use in a host's debug build.
+set_source_files_properties(cpu/vector_code.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -9,15 +9,31 @@
 #include "core/communicator.hpp"
 #include "core/state.hpp"
 #include "models/blocks.hpp"
-#include "models/blueprint.hpp"
+#include "models/formulas.hpp"
 #include "troupe/job.hpp"
 
 namespace troupe {
 
+namespace graph {
+struct Graph;
+struct Node;
+enum class Bf16 : std::uint8_t;
+}
+struct GraphPurpose;
+
+/// A built-in network. Several threads may call it at once.
+class CardNetwork {
+ public:
+  virtual ~CardNetwork() = default;
+
+  [[nodiscard]] virtual graph::Graph lowered(GraphPurpose purpose, const Schema& schema, graph::Bf16 (*bf16)(const graph::Graph&, const graph::Node&)) const = 0;
+  virtual void check_targets(const Batch& batch, bool training) const = 0;
+};
+
 /// What the cards of one run on one node share.
 struct CardJob {
   /// Without it, `model` must make a CudaModel.
-  std::optional<Blueprint> blueprint{};
+  std::shared_ptr<const CardNetwork> network{};
   ModelFactory model{};
   bool is_cuda_model = false;
   bool is_replayable = false;

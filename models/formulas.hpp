@@ -81,6 +81,26 @@ TROUPE_ANYWHERE inline float normalized(float value, float mean, float scale, fl
   return ((value - mean) * scale) + shift;
 }
 
+/// What a batch norm's gradient needs of its forward pass, as four rows with a number for each channel.
+template <class Float>
+struct Coefficients {
+  Float* mean;
+  Float* inverse_deviation;
+  Float* scale;
+  Float* shift;
+
+  TROUPE_ANYWHERE Coefficients(Float* rows, std::size_t channels)
+      : mean(rows), inverse_deviation(mean + channels), scale(mean + (2 * channels)), shift(mean + (3 * channels)) {}
+
+  TROUPE_ANYWHERE void set(std::size_t channel, Normalization moments, double eps, float gain, float bias) const {
+    const double inverse = moments.inverse_deviation(eps);
+    mean[channel] = static_cast<float>(moments.mean);
+    inverse_deviation[channel] = static_cast<float>(inverse);
+    scale[channel] = static_cast<float>(gain * inverse);
+    shift[channel] = bias;
+  }
+};
+
 /// Each input of a batch norm also moves the mean and the deviation, which adds `normalized(input, mean, slope,
 /// offset)` to its gradient.
 struct NormalizationGradient {
@@ -88,12 +108,60 @@ struct NormalizationGradient {
   float slope;
   float offset;
 
-  /// From the sums of the output's gradient, and of its products with the input. `share` is 1 / count in training.
-  TROUPE_ANYWHERE static NormalizationGradient of(double sum, double products, float mean, double inverse_deviation,
-                                                  float scale, double share) {
-    const double gain = (products - (mean * sum)) * inverse_deviation;
+  /// From the sums of the output's gradient, and of its products with the input less the mean. `share` is 1 / count
+  /// in training.
+  TROUPE_ANYWHERE static NormalizationGradient of(double sum, double products, double inverse_deviation, float scale,
+                                                  double share) {
+    const double gain = products * inverse_deviation;
     return {static_cast<float>(gain), static_cast<float>(-scale * share * gain * inverse_deviation),
             static_cast<float>(-scale * share * sum)};
+  }
+};
+
+/// What a backward pass reads.
+template <class Number>
+struct Recorded {
+  const Number* input;
+  const Number* output;
+  const Number* by_output;
+};
+
+/// y = x / d^beta, where d = k + share * the sum of x * x over `size` neighbouring channels, which come last.
+struct LocalResponse {
+  std::size_t channels = 0;
+  std::size_t size = 0;
+  float share = 0;
+  float beta = 0;
+  float k = 0;
+
+  template <class Number>
+  TROUPE_ANYWHERE float value(const Number* input, std::size_t i) const {
+    const std::size_t own = i % channels;
+    return static_cast<float>(input[i]) * std::pow(divisor(input + i - own, own), -beta);
+  }
+
+  template <class Number>
+  [[nodiscard]] TROUPE_ANYWHERE float gradient(Recorded<Number> pass, std::size_t i) const {
+    const std::size_t own = i % channels;
+    const std::size_t pixel = i - own;
+    float through_divisors = 0;
+    for (std::size_t other = own - std::min(own, (size - 1) / 2); other < channels && other <= own + (size / 2);
+         ++other) {
+      through_divisors += static_cast<float>(pass.by_output[pixel + other]) *
+                          static_cast<float>(pass.output[pixel + other]) / divisor(pass.input + pixel, other);
+    }
+    return (static_cast<float>(pass.by_output[i]) * std::pow(divisor(pass.input + pixel, own), -beta)) -
+           (2 * beta * share * static_cast<float>(pass.input[i]) * through_divisors);
+  }
+
+ private:
+  template <class Number>
+  TROUPE_ANYWHERE float divisor(const Number* pixel, std::size_t own) const {
+    float squares = 0;
+    for (std::size_t other = own - std::min(own, size / 2); other < channels && other <= own + ((size - 1) / 2);
+         ++other)
+      squares += static_cast<float>(pixel[other]) * static_cast<float>(pixel[other]);
+    return k + (share * squares);
   }
 };
 
@@ -129,6 +197,30 @@ struct SquaredError {
 };
 
 using Loss = std::variant<CrossEntropy, Logistic, SquaredError>;
+
+/// One sample's loss on the CPU, and its derivative by each output. `target(i)` counts over all samples. A loss that
+/// pairs each output with a target is their mean.
+template <class Target>
+float loss_of_sample(const Loss& loss, std::size_t sample, std::span<const float> outputs, const Target& target,
+                     std::span<float> slopes) {
+  const std::size_t width = outputs.size();
+  if (std::holds_alternative<CrossEntropy>(loss)) {
+    const auto right = static_cast<std::size_t>(target(sample));
+    const float highest = std::ranges::max(outputs);
+    float total = 0;
+    for (std::size_t i = 0; i < width; ++i) total += slopes[i] = CrossEntropy::odds(outputs[i], highest);
+    for (std::size_t i = 0; i < width; ++i) slopes[i] = CrossEntropy::derivative(slopes[i], total, i == right);
+    return CrossEntropy::loss(outputs[right], highest, total);
+  }
+  const auto of_pair = std::holds_alternative<Logistic>(loss) ? Logistic::of_pair : SquaredError::of_pair;
+  double sum = 0;
+  for (std::size_t i = 0; i < width; ++i) {
+    const Slope pair = of_pair(outputs[i], target((sample * width) + i));
+    sum += pair.loss;
+    slopes[i] = static_cast<float>(pair.derivative / static_cast<double>(width));
+  }
+  return static_cast<float>(sum / static_cast<double>(width));
+}
 
 // Optimizers. They use only correctly rounded operations, so that every processor gets the same bits.
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/check.hpp"
 #include "core/text.hpp"
-#include "models/blueprint.hpp"
-#include "models/cpu/kernels.hpp"
+#include "models/layers/built_in.hpp"
 
 namespace troupe {
 namespace {
@@ -22,7 +22,8 @@ Schema schema_for(const std::string& target, const Schema& schema) {
 }
 
 /// Losses and metrics read the column "target".
-void with_target(const std::string& target, const Batch& batch, const std::function<void(const Batch&)>& use) {
+template <class Use>
+void with_target(const std::string& target, const Batch& batch, const Use& use) {
   if (target == "target") return use(batch);
   Batch own(schema_for(target, batch.schema()), batch.size());
   if (own.schema()[0].type == ColumnType::dense) {
@@ -71,11 +72,12 @@ class HeadsMetric final : public Metric {
 
 std::vector<float> outputs_at(Range own, std::span<const float> outputs, std::size_t samples) {
   std::vector<float> part(samples * own.size());
-  copy_rows(samples, own.size(), {outputs.data() + own.begin, outputs.size() / samples}, {part.data(), own.size()});
+  for (std::size_t sample = 0; sample < samples; ++sample)
+    std::copy_n(&outputs[(sample * (outputs.size() / samples)) + own.begin], own.size(), &part[sample * own.size()]);
   return part;
 }
 
-Head::Head(Network::Value value, OutputOptions options) : value_(std::move(value)), options_(std::move(options)) {
+Head::Head(Network::Value value, OutputOptions options) : value_(std::move(value)), options_(std::move(options)), built_in_(dynamic_cast<const BuiltInLoss*>(options_.loss.get())) {
   require(options_.loss != nullptr, "the model has no loss");
   require(options_.weight >= 0 && std::isfinite(options_.weight), "an output's weight must be finite and at least 0");
 }
@@ -91,25 +93,27 @@ void Head::check(const Schema& schema) const {
 }
 
 void Head::check_targets(const Batch& batch) const {
-  with_target(options_.target, batch, [this](const Batch& own) {
-    dynamic_cast<const BuiltInLoss&>(*options_.loss).check_targets(own, width());
-  });
+  if (built_in_ != nullptr) built_in_->check_targets(batch, options_.target, width());
 }
 
-double Head::apply_loss(std::span<const float> outputs, const Batch& batch, std::span<float> gradient) {
+void Head::apply_loss(std::span<const float> outputs, const Batch& batch, std::span<double> losses, std::span<float> gradient) const {
   losses_.resize(batch.size());
   std::ranges::fill(gradient, 0.0F);
   with_target(options_.target, batch,
               [&](const Batch& own) { options_.loss->compute(outputs, own, losses_, gradient); });
   const std::span<const float> weights = batch.sample_weights();
   const std::size_t each = width();
-  double total = 0;
   for (std::size_t sample = 0; sample < losses_.size(); ++sample) {
     const float weight = static_cast<float>(options_.weight) * (weights.empty() ? 1 : weights[sample]);
-    total += double{weight} * losses_[sample];
+    losses[sample] = double{weight} * losses_[sample];
     for (float& slope : gradient.subspan(sample * each, each)) slope *= weight;
   }
-  return total;
+}
+
+double Head::summed_loss(std::span<const float> outputs, const Batch& batch, std::span<float> gradient) const {
+  std::vector<double> losses(batch.size());
+  apply_loss(outputs, batch, losses, gradient);
+  return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
 Metrics Head::metrics(Range own, std::size_t all) const {

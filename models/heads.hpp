@@ -5,6 +5,8 @@
 
 namespace troupe {
 
+class BuiltInLoss;
+
 /// One of a network's outputs, and its loss.
 class Head {
  public:
@@ -15,18 +17,24 @@ class Head {
   [[nodiscard]] const OutputOptions& options() const { return options_; }
   [[nodiscard]] std::string description() const;
   void check(const Schema& schema) const;
-  /// Only for a built-in loss.
+  /// Null for a host's loss.
+  [[nodiscard]] const BuiltInLoss* built_in() const { return built_in_; }
+  /// Throws InputError if a built-in loss's targets are out of range.
   void check_targets(const Batch& batch) const;
 
-  /// Returns its share of the network's summed loss, and writes the derivative by the outputs.
-  double apply_loss(std::span<const float> outputs, const Batch& batch, std::span<float> gradient);
+  /// Through `Loss::compute`: writes each sample's share of the network's loss, and its derivative by the outputs.
+  void apply_loss(std::span<const float> outputs, const Batch& batch, std::span<double> losses, std::span<float> gradient) const;
+  /// The sum of those shares.
+  [[nodiscard]] double summed_loss(std::span<const float> outputs, const Batch& batch, std::span<float> gradient) const;
   /// Its loss's, for a network that has this head's outputs at `own` of each sample's `all`.
   [[nodiscard]] Metrics metrics(Range own, std::size_t all) const;
 
  private:
   Network::Value value_;
   OutputOptions options_;
-  std::vector<float> losses_;
+  const BuiltInLoss* built_in_;
+  /// Room for `Loss::compute`. A head is used by one thread.
+  mutable std::vector<float> losses_;
 };
 
 /// The part `own` of each sample's outputs.

@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "models/layer_graph.hpp"
+#include "models/layers/built_in.hpp"
 
 namespace troupe {
 namespace {
@@ -44,7 +45,7 @@ std::vector<double> at_each_scale(const std::function<double(float)>& probe) {
 }
 
 bool is_hosts(const Layer* layer) { return layer != nullptr && dynamic_cast<const BuiltInLayer*>(layer) == nullptr; }
-bool is_hosts(const Head& head) { return dynamic_cast<const BuiltInLoss*>(head.options().loss.get()) == nullptr; }
+bool is_hosts(const Head& head) { return head.built_in() == nullptr; }
 
 }  // namespace
 
@@ -53,25 +54,32 @@ bool LayerGraph::has_host_parts() const {
          std::ranges::any_of(heads_, [](const Head& head) { return is_hosts(head); });
 }
 
+void LayerGraph::require_built_in_parts() const {
+  for (const Stage& stage : stages_)
+    require(!is_hosts(stage.layer.get()), "model.layers[{}] runs only on the CPU; for a GPU, write a CudaModel", stage.name);
+  for (const Head& head : heads_)
+    require(!is_hosts(head), "the loss \"{}\" runs only on the CPU; for a GPU, write a CudaModel", head.options().loss->name());
+}
+
 std::map<std::string, std::vector<double>> LayerGraph::probe_host_parts(const Batch& batch) {
   constexpr std::size_t samples = 4;
   std::map<std::string, std::vector<double>> probes;
   for (const Stage& stage : stages_) {
     if (!is_hosts(stage.layer.get())) continue;
     probes[fmt::format("layers[{}]", stage.name)] = at_each_scale([&](float scale) {
-      const std::vector<float> weights = random_numbers(stage.wiring.weights.size(), 1);
+      const std::vector<float> weights = random_numbers(stage.weights.size(), 1);
       const std::vector<float> input = random_numbers(samples * stage.input_size, scale);
-      std::vector<float> output(samples * stage.wiring.output_size);
-      std::vector<double> statistics(stage.wiring.statistics.size());
+      std::vector<float> output(samples * element_count(stage.output));
+      std::vector<double> statistics(stage.statistics.size());
       stage.layer->forward({samples, true, weights, input, output, Random(0), statistics});
       return size_of(output);
     });
   }
-  for (Head& head : heads_) {
+  for (const Head& head : heads_) {
     if (batch.size() == 0 || !is_hosts(head)) continue;
     const std::vector<double> sums = at_each_scale([&](float scale) {
       std::vector<float> gradient(batch.size() * head.width());
-      const auto loss = static_cast<float>(head.apply_loss(random_numbers(gradient.size(), scale), batch, gradient));
+      const auto loss = static_cast<float>(head.summed_loss(random_numbers(gradient.size(), scale), batch, gradient));
       return size_of({&loss, 1}) + size_of(gradient);
     });
     std::ranges::copy(sums, std::back_inserter(probes["loss"]));

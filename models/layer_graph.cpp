@@ -7,46 +7,9 @@
 #include "core/memory.hpp"
 #include "core/tensors.hpp"
 #include "core/text.hpp"
-#include "models/cpu/kernels.hpp"
+#include "models/layers/built_in.hpp"
 
 namespace troupe {
-namespace {
-
-/// Moves the channels to the other end, between layers that want different layouts.
-class Relayout final : public BuiltInLayer {
- public:
-  explicit Relayout(Layout to) : to_(to) {}
-
-  LayerSpec build(const Shape& input) override {
-    rows_ = input[0];
-    columns_ = element_count(input) / rows_;
-    if (to_ == Layout::channels_first) std::swap(rows_, columns_);
-    return {.output = input, .layout = to_};
-  }
-  [[nodiscard]] LayerSettings settings() const override { return {"relayout"}; }
-  [[nodiscard]] Operation operation() const override { return operation::Transpose{rows_, columns_}; }
-  void forward(const LayerPass& pass) override {
-    transpose(pass.samples, rows_, columns_, pass.input.data(), pass.output.data());
-  }
-  void backward(const LayerPass& pass, const LayerGradients& gradients) override {
-    transpose(pass.samples, columns_, rows_, gradients.output.data(), gradients.input.data());
-  }
-
- private:
-  Layout to_;
-  std::size_t rows_ = 0;
-  std::size_t columns_ = 0;
-};
-
-}  // namespace
-
-std::vector<std::size_t> LayerGraph::Stage::sources() const {
-  std::vector<std::size_t> values;
-  std::ranges::transform(parts, std::back_inserter(values), &Part::value);
-  if (parts.empty() && column.empty()) values.push_back(wiring.input);
-  if (wiring.addend) values.push_back(*wiring.addend);
-  return values;
-}
 
 LayerGraph::LayerGraph(const Shape& shape, std::shared_ptr<const Loss> loss) : LayerGraph() {
   loss_ = std::move(loss);
@@ -56,9 +19,7 @@ LayerGraph::LayerGraph(const Shape& shape, std::shared_ptr<const Loss> loss) : L
 LayerGraph::Value LayerGraph::input(const std::string& column, const Shape& shape) {
   require(element_count(shape) > 0, "the model's input shape {} is empty", to_text(shape));
   inputs_.push_back({column, ColumnType::dense, shape});
-  Value made = inputs_.size() == 1 ? input()
-                                   : add_stage({.name = column, .layer = nullptr, .wiring = {}, .column = column},
-                                               {.output = shape}, {});
+  Value made = inputs_.size() == 1 ? input() : add_stage({Stage::Kind::input, column}, {.output = shape}, {});
   architecture_.add_input(column, made);
   return made;
 }
@@ -73,11 +34,10 @@ LayerGraph::Value LayerGraph::add(const std::string& name, const LayerFactory& m
     require_memory(fmt::format("its {} and output of {}", counted(weights, "weight"), to_text(built.output)),
                    static_cast<double>(sizeof(float) * (weights + element_count(built.output))));
     spec_.settings[fmt::format("layers[{}]", name)] = fmt::format("{} -> {}", built.description, to_text(built.output));
-    auto* built_in = dynamic_cast<BuiltInLayer*>(layer.get());
-    if (double* value = built_in != nullptr ? built_in->tunable() : nullptr)
-      tunables_.push_back({fmt::format("model.layers[{}].p", name), value, *value});
-    Value made = add_stage({name, std::move(layer), {}}, built, in_layout(input, built.layout));
-    stages_.back().input_size = element_count(input.shape);
+    const auto* built_in = dynamic_cast<const BuiltInLayer*>(layer.get());
+    if (const auto usual = built_in != nullptr ? built_in->tunable() : std::nullopt)
+      tunables_[fmt::format("model.layers[{}].p", name)] = *usual;
+    Value made = add_stage({Stage::Kind::layer, name, {in_layout(input, built.layout).index}, std::move(layer), element_count(input.shape)}, built, input.layout);
     architecture_.add_layer(name, *stages_.back().layer, built, input, made);
     return made;
   } catch (const InputError& error) {
@@ -87,15 +47,15 @@ LayerGraph::Value LayerGraph::add(const std::string& name, const LayerFactory& m
 
 LayerGraph::Value LayerGraph::sum(const Value& left, Value right) {
   require(left.shape == right.shape, "the model adds shapes {} and {}", to_text(left.shape), to_text(right.shape));
-  Value made = add_stage({"sum", nullptr, {.addend = in_layout(right, left.layout).index}},
-                         {.output = left.shape, .layout = Layout::any}, left);
+  Value made = add_stage({Stage::Kind::sum, "sum", {left.index, in_layout(right, left.layout).index}},
+                         {.output = left.shape, .layout = Layout::any}, left.layout);
   architecture_.add_join("sum", {left, std::move(right)}, made);
   return made;
 }
 
 LayerGraph::Value LayerGraph::concat(std::vector<Value> parts) {
   require(!parts.empty(), "the model concatenates nothing");
-  Stage stage{"concat", nullptr, {}};
+  Stage stage{Stage::Kind::concat, "concat"};
   Shape joined;
   for (Value& part : parts) {
     // A sample of one number is a vector of one.
@@ -105,7 +65,7 @@ LayerGraph::Value LayerGraph::concat(std::vector<Value> parts) {
             to_text(part.shape));
     const std::size_t before = joined.empty() ? 0 : joined[0];
     (joined = part.shape)[0] += before;
-    stage.parts.push_back({in_layout(part, Layout::channels_last).index, {before, joined[0]}});
+    stage.sources.push_back(in_layout(part, Layout::channels_last).index);
   }
   Value made = add_stage(std::move(stage), {.output = joined, .layout = Layout::channels_last}, {});
   architecture_.add_join("concat", parts, made);
@@ -131,87 +91,77 @@ void LayerGraph::output(Value value, OutputOptions options) {
     const std::size_t needed = open.back();
     open.pop_back();
     if (needed > 0 && std::exchange(stages_[needed - 1].is_auxiliary, false))
-      std::ranges::copy(stages_[needed - 1].sources(), std::back_inserter(open));
+      std::ranges::copy(stages_[needed - 1].sources, std::back_inserter(open));
   }
 }
 
 void LayerGraph::freeze(const std::function<bool(const Tensor&)>& matches) {
-  for (std::size_t i = 0; i < stages_.size(); ++i) {
-    Stage& stage = stages_[i];
+  for (Stage& stage : stages_) {
     const std::span<Tensor> own = stage.tensors.of(std::span(spec_.tensors));
     stage.is_frozen |= std::ranges::any_of(own, matches);
     for (Tensor& tensor : own) tensor.trained &= !stage.is_frozen;
-    needs_gradient_[i + 1] = has_gradient(stage);
   }
 }
 
-bool LayerGraph::has_gradient(const Stage& stage) const {
-  return (stage.wiring.weights.size() > 0 && !stage.is_frozen) ||
-         std::ranges::any_of(stage.sources(), [this](std::size_t value) { return needs_gradient_.at(value); });
-}
-
-std::vector<std::size_t> LayerGraph::uses() const {
-  std::vector<std::size_t> counts(stages_.size() + 1);
-  for (const Head& head : heads_) ++counts[head.value()];
-  for (const Stage& stage : stages_) {
-    for (const std::size_t value : stage.sources()) ++counts[value];
-  }
-  return counts;
-}
-
-LayerGraph::Value LayerGraph::add_stage(Stage stage, const LayerSpec& built, const Value& input) {
+LayerGraph::Value LayerGraph::add_stage(Stage stage, const LayerSpec& built, Layout of_input) {
   require(!inputs_.empty(), "the model has no input");
+  for (const std::size_t source : stage.sources) require(source <= stages_.size(), "the model takes a value of another network");
   const std::size_t offset = total_size(spec_.tensors);
-  stage.wiring = {.input = input.index,
-                  .addend = stage.wiring.addend,
-                  .output_size = element_count(built.output),
-                  .weights = {offset, offset + total_size(built.tensors)},
-                  .statistics = {spec_.statistics, spec_.statistics + built.statistics}};
+  stage.output = built.output;
+  stage.layout = built.layout == Layout::any ? of_input : built.layout;
+  stage.weights = {offset, offset + total_size(built.tensors)};
+  stage.statistics = {spec_.statistics, spec_.statistics + built.statistics};
   stage.tensors = {spec_.tensors.size(), spec_.tensors.size() + built.tensors.size()};
-  spec_.statistics = stage.wiring.statistics.end;
+  spec_.statistics = stage.statistics.end;
   for (const Tensor& tensor : built.tensors)
     spec_.tensors.push_back({fmt::format("{}.{}", stage.name, tensor.name), tensor.shape, tensor.trained});
   // Graphs of the same layers may differ in what each takes.
-  if (const std::vector sources = stage.sources(); sources != std::vector{stages_.size()})
-    spec_.settings["branches"] += fmt::format("{}{}<{} ", stages_.size() + 1, stage.column, fmt::join(sources, ","));
-  needs_gradient_.push_back(has_gradient(stage));
+  if (stage.sources != std::vector{stages_.size()}) {
+    spec_.settings["branches"] += fmt::format("{}{}<{} ", stages_.size() + 1, stage.kind == Stage::Kind::input ? stage.name : "",
+                                              fmt::join(stage.sources, ","));
+  }
   stages_.push_back(std::move(stage));
-  return {stages_.size(), built.output, built.layout == Layout::any ? input.layout : built.layout};
+  return {stages_.size(), built.output, stages_.back().layout};
 }
 
 LayerGraph::Value LayerGraph::in_layout(Value value, Layout wanted) {
-  if (wanted == Layout::any || wanted == std::exchange(value.layout, wanted)) return value;
-  const Shape& shape = value.shape;
-  const bool layouts_coincide = shape.empty() || shape[0] == 1 || shape[0] == element_count(shape);
-  if (layouts_coincide) return value;
-  auto relayout = std::make_unique<Relayout>(wanted);
-  const LayerSpec built = relayout->build(shape);
-  return add_stage({"relayout", std::move(relayout), {}}, built, value);
+  if (wanted == Layout::any || wanted == std::exchange(value.layout, wanted) || graph::Value{value.shape}.has_one_layout())
+    return value;
+  return add_stage({Stage::Kind::relayout, "relayout", {value.index}}, {.output = value.shape, .layout = wanted}, {});
 }
 
 ModelSpec LayerGraph::spec() const {
   ModelSpec spec = spec_;
   for (const Stage& stage : stages_) {
-    const auto* built_in = dynamic_cast<const BuiltInLayer*>(stage.layer.get());
-    if (built_in == nullptr || stage.is_frozen) continue;
-    const Operation operation = built_in->operation();
-    const auto* norm = std::get_if<operation::BatchNorm>(&operation);
-    if (norm != nullptr && norm->channels == stage.wiring.output_size) spec.smallest_portion = 2;
+    // Of the built-in layers, only a batch norm has statistics.
+    const bool normalizes = stage.statistics.size() > 0 && dynamic_cast<const BuiltInLayer*>(stage.layer.get()) != nullptr;
+    if (normalizes && !stage.is_frozen && graph::Value{stage.output}.channels() == stage.input_size) spec.smallest_portion = 2;
   }
   return spec;
 }
 
 std::pair<std::string, std::size_t> LayerGraph::widest_layer() const {
-  const auto widest =
-      std::ranges::max_element(stages_, {}, [](const Stage& stage) { return stage.wiring.output_size; });
+  const auto widest = std::ranges::max_element(stages_, {}, [](const Stage& stage) { return element_count(stage.output); });
   if (widest == stages_.end()) return {};
-  return {widest->name, widest->wiring.output_size};
+  return {widest->name, element_count(widest->output)};
 }
 
-Hyperparameters LayerGraph::tunables() const {
-  Hyperparameters values;
-  for (const Tunable& tunable : tunables_) values[tunable.name] = tunable.usual;
-  return values;
+void LayerGraph::initialize(std::span<float> weights, Random& random) const {
+  for (const Stage& stage : stages_) {
+    if (stage.layer) stage.layer->initialize(stage.weights.of(weights), random);
+  }
+}
+
+void LayerGraph::update_state(std::span<float> weights, std::span<const double> statistics) const {
+  for (const Stage& stage : stages_) {
+    if (stage.layer && !stage.is_frozen) stage.layer->update_state(stage.weights.of(weights), stage.statistics.of(statistics));
+  }
+}
+
+void LayerGraph::check_targets(const Batch& batch, bool training) const {
+  for (const Head& head : heads_) {
+    if (training || !head.options().auxiliary) head.check_targets(batch);
+  }
 }
 
 void LayerGraph::check(const Schema& schema) const {

@@ -4,15 +4,36 @@
 #include <string>
 #include <vector>
 
-#include "core/aligned.hpp"
 #include "models/architecture.hpp"
-#include "models/blueprint.hpp"
+#include "models/graph/executable.hpp"
 #include "models/heads.hpp"
 
 namespace troupe {
 
+namespace graph {
+struct Graph;
+}
+
+/// What a network's graph is to compute, and so what its results are.
+struct GraphPurpose {
+  enum class Results : std::uint8_t {
+    /// Those that are not auxiliary.
+    outputs,
+    /// The same, and then each one's losses.
+    scores,
+    /// Each output's losses. Its backward pass writes the gradient.
+    losses,
+  };
+
+  Results results = Results::outputs;
+  /// As `Pass::training`.
+  bool training = false;
+
+  bool operator==(const GraphPurpose&) const = default;
+};
+
 /// The model behind `sequential`, `network` and the presets: stages that each take earlier values, and losses on some.
-/// layer_graph.cpp builds it, layer_passes.cpp runs it, and blueprint.cpp describes it to a GPU.
+/// layer_graph.cpp builds it, and layer_passes.cpp turns it into graphs and runs those on the CPU.
 class LayerGraph : public Model, public Network {
  public:
   LayerGraph() { spec_.overwrites_gradient = true; }
@@ -30,17 +51,29 @@ class LayerGraph : public Model, public Network {
   void freeze(const std::function<bool(const Tensor&)>& matches);
 
   [[nodiscard]] bool has_output() const { return output_width_ > 0; }
-  /// Throws InputError if any part has no GPU path.
-  [[nodiscard]] Blueprint blueprint() const;
+  /// The forward graph, whose inputs are columns of such batches.
+  [[nodiscard]] graph::Graph graph_for(GraphPurpose purpose, const Schema& schema) const;
+  /// Throws InputError if a target is out of range, which a kernel could not report.
+  void check_targets(const Batch& batch, bool training) const;
   /// The layers' settings that a pass's hyperparameters can override.
-  [[nodiscard]] Hyperparameters tunables() const;
+  [[nodiscard]] Hyperparameters tunables() const { return tunables_; }
   /// Of what `predict` gave, summed over the batch.
-  double loss_of(std::span<const float> outputs, const Batch& batch);
+  [[nodiscard]] double loss_of(std::span<const float> outputs, const Batch& batch) const;
+
+  /// How many portions of that size are best computed in one call: a power of two. Each call reads all weights and
+  /// writes a whole gradient, which takes longer than a small portion's own arithmetic.
+  [[nodiscard]] std::size_t portions_at_once(std::size_t samples) const;
+  /// For the portions under one node of the summation tree, whose samples make up the batch. It gives the bits that a
+  /// call for each would add up to. `complete` may be null.
+  double gradient_of_portions(Pass& pass, std::span<const Range> portions, const Random* random, std::span<float> gradient,
+                              const std::function<void(std::size_t)>* complete);
 
   /// The name of the layer with the most outputs for a sample, and their number.
   [[nodiscard]] std::pair<std::string, std::size_t> widest_layer() const;
   /// Whether any layer or loss is not a built-in one.
   [[nodiscard]] bool has_host_parts() const;
+  /// Throws InputError, with its name, if one is not.
+  void require_built_in_parts() const;
   /// For each layer and loss of a host's own, by key, sums of what it makes of fixed random numbers. They tell one
   /// whose settings have changed, which nothing else would. The losses get `batch`. It is in host_probes.cpp.
   [[nodiscard]] std::map<std::string, std::vector<double>> probe_host_parts(const Batch& batch);
@@ -59,62 +92,60 @@ class LayerGraph : public Model, public Network {
   // For a model that makes the layers' input itself.
 
   /// Comes before any layer is added.
-  void want_input_gradient() { needs_gradient_[0] = true; }
+  void want_input_gradient() { wants_input_gradient_ = true; }
   virtual void check_input(const Batch& batch) const;
   virtual std::span<const float> input_of(const Pass& pass) { return pass.batch.dense(inputs_[0].name); }
-  /// After `gradient`. It may be longer than the input.
-  [[nodiscard]] std::span<const float> input_gradient() const { return gradients_[0]; }
+  /// After `gradient`.
+  [[nodiscard]] const float* input_gradient() const { return input_gradient_; }
 
  private:
-  /// A value in a concatenation, and the channels that it becomes.
-  struct Part {
-    std::size_t value = 0;
-    Range channels{};
-  };
-
-  /// A layer, a sum, a concatenation or a further input.
+  /// Value 0 is the first input, and value i + 1 the output of stage i.
   struct Stage {
+    enum class Kind : std::uint8_t {
+      layer,
+      sum,
+      concat,
+      /// A further column.
+      input,
+      /// Where the layout changes. It adds nothing to a graph, but it has a number, and the stages' numbers are part
+      /// of checkpoints and of a dropout's draws.
+      relayout,
+    };
+
+    Kind kind;
     std::string name;
-    std::unique_ptr<Layer> layer;
-    Wiring wiring;
-    std::vector<Part> parts{};
-    std::string column{};
-    Range tensors{};
-    /// Of a layer, for one sample.
+    std::vector<std::size_t> sources{};
+    std::unique_ptr<Layer> layer{};
+    /// Of one sample.
     std::size_t input_size = 0;
+    Shape output{};
+    Layout layout = Layout::channels_first;
+    Range weights{};
+    Range statistics{};
+    Range tensors{};
     bool is_frozen = false;
     /// No output but an auxiliary one depends on it.
     bool is_auxiliary = true;
-    /// Another layer does its work, so that its own value is its input.
-    bool is_absorbed = false;
-    /// Of a sample's output, if the layer does the work of the pooling after it.
-    std::optional<std::size_t> pooled_size{};
-    AlignedFloats output{};
-    LayerPass pass{};
-
-    [[nodiscard]] std::vector<std::size_t> sources() const;
   };
 
-  struct Tunable {
-    std::string name;
-    double* value;
-    double usual;
+  struct Compiled {
+    GraphPurpose purpose;
+    Precision precision;
+    Schema schema;
+    /// The graph's inputs.
+    std::vector<std::string> columns;
+    std::unique_ptr<graph::Executable> executable;
   };
 
-  Value add_stage(Stage stage, const LayerSpec& built, const Value& input);
+  Value add_stage(Stage stage, const LayerSpec& built, Layout of_input);
   Value in_layout(Value value, Layout wanted);
-  [[nodiscard]] bool has_gradient(const Stage& stage) const;
-  /// For each value, how many stages and outputs take it.
-  [[nodiscard]] std::vector<std::size_t> uses() const;
-  void add_steps(std::size_t layer, Blueprint& plan) const;
+  /// Returns its value in the graph.
+  std::size_t add_to_graph(std::size_t stage, bool training, std::vector<std::size_t> sources, graph::Graph& graph) const;
 
-  void fuse_layers();
-  void forward(const Pass& pass);
-  void forward(Stage& stage, const Pass& pass);
-  void backward(const Stage& stage, AlignedFloats by_output, std::span<float> gradient);
-  [[nodiscard]] std::span<const float> values_of(std::size_t value) const;
-  AlignedFloats spare_buffer(std::size_t size);
-  void add_to_gradient(std::size_t value, AlignedFloats part, std::size_t size);
+  Compiled& compiled_for(GraphPurpose purpose, const Pass& pass);
+  const graph::Executable& run(GraphPurpose::Results results, Pass& pass, graph::Bindings bindings);
+  /// Returns the number of the outputs.
+  std::size_t copy_outputs(const graph::Executable& ran, Pass& pass) const;
 
   Schema inputs_;
   std::shared_ptr<const Loss> loss_;
@@ -123,15 +154,14 @@ class LayerGraph : public Model, public Network {
   std::vector<Stage> stages_;
   std::vector<Head> heads_;
   std::size_t output_width_ = 0;
-  std::vector<Tunable> tunables_;
-  /// For each value, whether any trained weights come before it.
-  std::vector<bool> needs_gradient_ = {false};
+  Hyperparameters tunables_;
+  bool wants_input_gradient_ = false;
 
-  bool has_run_ = false;
-  std::span<const float> first_input_;
-  /// By value, during a backward pass.
-  std::vector<AlignedFloats> gradients_;
-  std::vector<AlignedFloats> spare_buffers_;
+  std::vector<Compiled> compiled_;
+  std::vector<const void*> columns_;
+  /// Of each portion.
+  std::vector<double> statistics_;
+  const float* input_gradient_ = nullptr;
 };
 
 }  // namespace troupe

@@ -1,201 +1,213 @@
-#include <algorithm>
-#include <utility>
+// A network as graphs, one for each purpose, and their runs on the CPU.
 
-#include "core/vector_math.hpp"
-#include "models/cpu/kernels.hpp"
-#include "models/cpu/max_pooling.hpp"
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "core/check.hpp"
+#include "core/text.hpp"
+#include "core/tree_sum.hpp"
+#include "models/cpu/backend.hpp"
 #include "models/layer_graph.hpp"
-#include "troupe/error.hpp"
+#include "models/layers/built_in.hpp"
 
 namespace troupe {
 namespace {
 
-/// Grows but never shrinks, so that portions of different sizes do not clear it again.
-std::span<float> room_in(AlignedFloats& buffer, std::size_t size) {
-  if (buffer.size() < size) buffer.resize(size);
-  return std::span(buffer).first(size);
+using Results = GraphPurpose::Results;
+
+graph::ValueId add_column(const std::string& name, const Schema& schema, graph::Graph& graph) {
+  const auto column = std::ranges::find(schema, name, &Column::name);
+  if (column == schema.end() || column->type == ColumnType::keys)
+    reject("an output needs the column \"{}\", but the data has {}", name, to_text(schema));
+  return graph.input(name, {{element_count(column->shape)}, column->type == ColumnType::dense ? graph::Type::float32 : graph::Type::int64});
 }
 
-void throw_if_stopped(const Pass& pass) {
-  if (pass.stop.stop_requested()) throw Error("the run is ending");
+/// Returns each sample's loss.
+graph::ValueId add_loss(const Head& head, graph::ValueId outputs, const Schema& schema, graph::Graph& graph) {
+  std::vector<graph::ValueId> made;
+  if (head.built_in() == nullptr) {
+    made = graph.add(op::HostLoss{std::bind_front(&Head::apply_loss, &head)}, {outputs});
+  } else {
+    std::vector taken = {outputs, add_column(head.options().target, schema, graph)};
+    if (std::ranges::count(schema, "weight", &Column::name) > 0) taken.push_back(add_column("weight", schema, graph));
+    made = graph.add(op::Loss{head.built_in()->formula(), static_cast<float>(head.options().weight)}, taken);
+  }
+  graph.add(op::Seed{}, {made[1], outputs});
+  return made[0];
+}
+
+/// Of some results, which are losses, over some samples.
+double sum_of_losses(const graph::Executable& ran, Range results, Range samples) {
+  double sum = 0;
+  for (std::size_t i = results.begin; i < results.end; ++i) {
+    const auto* losses = static_cast<const double*>(ran.result(i));
+    sum += std::accumulate(losses + samples.begin, losses + samples.end, 0.0);
+  }
+  return sum;
 }
 
 }  // namespace
 
-void LayerGraph::initialize(std::span<float> weights, Random& random) const {
-  for (const Stage& stage : stages_) {
-    if (stage.layer) stage.layer->initialize(stage.wiring.weights.of(weights), random);
+graph::Graph LayerGraph::graph_for(GraphPurpose purpose, const Schema& schema) const {
+  graph::Graph graph;
+  graph.weights = stages_.empty() ? 0 : stages_.back().weights.end;
+  graph.statistics = spec_.statistics;
+  const bool has_auxiliaries = purpose.training && purpose.results == Results::losses;
+  std::vector values = {graph.input(inputs_[0].name, {.shape = inputs_[0].shape, .wants_gradient = wants_input_gradient_})};
+  for (std::size_t i = 0; i < stages_.size(); ++i) {
+    std::vector<graph::ValueId> sources;
+    for (const std::size_t source : stages_[i].sources) sources.push_back(values[source]);
+    values.push_back(stages_[i].is_auxiliary && !has_auxiliaries ? 0 : add_to_graph(i, purpose.training, std::move(sources), graph));
   }
+  for (const Head& head : heads_) {
+    if (purpose.results != Results::losses && !head.options().auxiliary) graph.results.push_back(values.at(head.value()));
+  }
+  for (const Head& head : heads_) {
+    if (purpose.results != Results::outputs && (has_auxiliaries || !head.options().auxiliary))
+      graph.results.push_back(add_loss(head, values.at(head.value()), schema, graph));
+  }
+  return graph;
 }
 
-void LayerGraph::update_state(std::span<float> weights, std::span<const double> statistics) const {
-  for (const Stage& stage : stages_) {
-    if (stage.layer && !stage.is_frozen)
-      stage.layer->update_state(stage.wiring.weights.of(weights), stage.wiring.statistics.of(statistics));
+std::size_t LayerGraph::add_to_graph(std::size_t stage, bool training, std::vector<std::size_t> sources, graph::Graph& graph) const {
+  const Stage& own = stages_[stage];
+  if (own.kind == Stage::Kind::relayout) return sources[0];
+  if (own.kind == Stage::Kind::input) return graph.input(own.name, {own.output});
+  if (own.kind == Stage::Kind::sum) return graph.add(op::Add{}, std::move(sources))[0];
+  if (own.kind == Stage::Kind::concat) {
+    for (graph::ValueId& part : sources) {
+      if (graph.values[part].shape.empty()) part = graph.add(op::Reshape{{1}}, {part})[0];
+    }
+    return graph.add(op::Concat{}, std::move(sources))[0];
   }
+  LayerSite site{graph, sources[0], training && !own.is_frozen, own.is_frozen, own.weights.begin, own.statistics.begin, stage, own.layout,
+                 fmt::format("model.layers[{}].p", own.name)};
+  if (const auto* built_in = dynamic_cast<const BuiltInLayer*>(own.layer.get())) {
+    built_in->add_to(site);
+  } else {
+    const graph::Value statistics{{own.statistics.size()}, graph::Type::float64, false, own.layout, graph::Place::statistics, own.statistics.begin};
+    site.apply(op::HostLayer{{own.layer.get(), site.training, stage}, own.output, own.layout, statistics},
+               {site.parameter({own.weights.size()}, own.weights.size() > 0)});
+  }
+  return site.input;
+}
+
+LayerGraph::Compiled& LayerGraph::compiled_for(GraphPurpose purpose, const Pass& pass) {
+  const Schema& schema = pass.batch.schema();
+  const auto found = std::ranges::find_if(compiled_, [&](const Compiled& each) {
+    return each.purpose == purpose && each.precision == pass.precision && each.schema == schema;
+  });
+  if (found != compiled_.end()) return *found;
+  check_input(pass.batch);
+  const bool rounds = pass.precision == Precision::bf16 && cpu::has_bf16();
+  graph::Graph graph = graph::lower(graph_for(purpose, schema), {.differentiates = purpose.results == Results::losses, .bf16 = rounds ? cpu::bf16_rule : nullptr});
+  std::vector<std::string> columns = graph.inputs;
+  return compiled_.emplace_back(Compiled{purpose, pass.precision, schema, std::move(columns), cpu::compile(std::move(graph))});
+}
+
+const graph::Executable& LayerGraph::run(Results results, Pass& pass, graph::Bindings bindings) {
+  const Compiled& compiled = compiled_for({results, pass.training}, pass);
+  const Batch& batch = pass.batch;
+  if (results != Results::outputs) check_targets(batch, pass.training && results == Results::losses);
+  columns_.assign(1, input_of(pass).data());
+  for (const std::string& name : std::span(compiled.columns).subspan(1)) {
+    const bool is_dense = batch.find(name)->type == ColumnType::dense;
+    columns_.push_back(is_dense ? static_cast<const void*>(batch.dense(name).data()) : batch.integers(name).data());
+  }
+  const std::size_t count = pass.training ? spec_.statistics : 0;
+  statistics_.assign(bindings.portions.size() * count, 0);
+  bindings.inputs = columns_;
+  bindings.weights = pass.weights.data();
+  bindings.statistics = pass.training ? statistics_.data() : nullptr;
+  compiled.executable->run(bindings);
+
+  // The stack of partial sums grows over the portions that it has taken in.
+  const auto row = [&](std::size_t index) { return std::span(statistics_).subspan(index * count, count); };
+  sum_along_tree(
+      bindings.portions.size(),
+      [&](std::size_t portion, std::size_t level) {
+        if (level < portion) std::ranges::copy(row(portion), row(level).begin());
+      },
+      [&](std::size_t level) { std::ranges::transform(row(level), row(level + 1), row(level).begin(), std::plus()); });
+  std::copy_n(statistics_.begin(), std::min(count, pass.statistics.size()), pass.statistics.begin());
+  return *compiled.executable;
+}
+
+std::size_t LayerGraph::copy_outputs(const graph::Executable& ran, Pass& pass) const {
+  pass.outputs.resize(pass.batch.size() * output_width_);
+  std::size_t count = 0;
+  std::size_t place = 0;
+  for (const Head& head : heads_) {
+    if (head.options().auxiliary) continue;
+    const auto* values = static_cast<const float*>(ran.result(count++));
+    const std::size_t width = head.width();
+    for (std::size_t sample = 0; sample < pass.batch.size(); ++sample)
+      std::copy_n(values + (sample * width), width, &pass.outputs[(sample * output_width_) + place]);
+    place += width;
+  }
+  return count;
 }
 
 void LayerGraph::predict(Pass& pass) {
-  forward(pass);
-  pass.outputs.resize(pass.batch.size() * output_width_);
-  float* place = pass.outputs.data();
-  for (const Head& head : heads_) {
-    if (head.options().auxiliary) continue;
-    copy_rows(pass.batch.size(), head.width(), {values_of(head.value()).data(), head.width()}, {place, output_width_});
-    place += head.width();
-  }
+  const Range all{0, pass.batch.size()};
+  if (all.size() == 0) return pass.outputs.clear();
+  copy_outputs(run(Results::outputs, pass, {pass, {&all, 1}, &pass.random}), pass);
 }
 
 double LayerGraph::score(Pass& pass) {
-  predict(pass);
-  return loss_of(pass.outputs, pass.batch);
+  const Range all{0, pass.batch.size()};
+  pass.outputs.clear();
+  if (all.size() == 0) return 0;
+  const graph::Executable& ran = run(Results::scores, pass, {pass, {&all, 1}, &pass.random});
+  const std::size_t outputs = copy_outputs(ran, pass);
+  return sum_of_losses(ran, {outputs, 2 * outputs}, all);
 }
 
-double LayerGraph::loss_of(std::span<const float> outputs, const Batch& batch) {
+double LayerGraph::loss_of(std::span<const float> outputs, const Batch& batch) const {
   double loss = 0;
   Range own;
-  for (Head& head : heads_) {
+  for (const Head& head : heads_) {
     if (head.options().auxiliary) continue;
     own = {own.end, own.end + head.width()};
     std::vector<float> unused_gradient(batch.size() * head.width());
-    loss += head.apply_loss(outputs_at(own, outputs, batch.size()), batch, unused_gradient);
+    loss += head.summed_loss(outputs_at(own, outputs, batch.size()), batch, unused_gradient);
   }
   return loss;
 }
 
 double LayerGraph::gradient(Pass& pass, std::span<float> gradient) {
-  return gradient_in_stages(pass, gradient, [](std::size_t) {});
+  const Range all{0, pass.batch.size()};
+  return gradient_of_portions(pass, {&all, 1}, &pass.random, gradient, nullptr);
 }
 
-double LayerGraph::gradient_in_stages(Pass& pass, std::span<float> gradient,
-                                      const std::function<void(std::size_t)>& complete) {
-  forward(pass);
-  if (!gradients_.empty() && !gradients_[0].empty()) spare_buffers_.push_back(std::move(gradients_[0]));
-  gradients_.assign(stages_.size() + 1, {});
-  double loss = 0;
-  for (Head& head : heads_) {
-    if (head.options().auxiliary && !pass.training) continue;
-    const std::span<const float> outputs = values_of(head.value());
-    AlignedFloats by_outputs = spare_buffer(outputs.size());
-    loss += head.apply_loss(outputs, pass.batch, std::span(by_outputs).first(outputs.size()));
-    add_to_gradient(head.value(), std::move(by_outputs), outputs.size());
+double LayerGraph::gradient_in_stages(Pass& pass, std::span<float> gradient, const std::function<void(std::size_t)>& complete) {
+  const Range all{0, pass.batch.size()};
+  return gradient_of_portions(pass, {&all, 1}, &pass.random, gradient, &complete);
+}
+
+double LayerGraph::gradient_of_portions(Pass& pass, std::span<const Range> portions, const Random* random,
+                                        std::span<float> gradient, const std::function<void(std::size_t)>* complete) {
+  if (pass.batch.size() == 0) {
+    std::ranges::fill(gradient, 0.0F);
+    return 0;
   }
-  for (std::size_t value = stages_.size(); value > 0; --value) {
-    throw_if_stopped(pass);
-    const Stage& stage = stages_[value - 1];
-    if (gradients_[value].empty()) {
-      std::ranges::fill(stage.wiring.weights.of(gradient), 0.0F);
-    } else {
-      backward(stage, std::move(gradients_[value]), gradient);
-    }
-    if (stage.wiring.weights.size() > 0) complete(stage.wiring.weights.begin);
-  }
-  return loss;
+  const graph::Executable& ran = run(Results::losses, pass, {.pass = pass, .portions = portions, .random = random, .gradient = gradient.data(), .complete = complete});
+  const auto losses = static_cast<std::size_t>(std::ranges::count_if(heads_, [&](const Head& head) { return pass.training || !head.options().auxiliary; }));
+  if (wants_input_gradient_) input_gradient_ = static_cast<const float*>(ran.result(losses));
+  return sum_along_tree(portions.size(), [&](std::size_t portion) { return sum_of_losses(ran, {0, losses}, portions[portion]); });
 }
 
-void LayerGraph::backward(const Stage& stage, AlignedFloats by_output, std::span<float> gradient) {
-  const Wiring& wiring = stage.wiring;
-  if (stage.is_absorbed) return add_to_gradient(wiring.input, std::move(by_output), stage.pass.input.size());
-  for (const auto& [value, channels] : stage.parts) {
-    const std::size_t size = values_of(value).size();
-    AlignedFloats by_part = spare_buffer(size);
-    copy_rows(size / channels.size(), channels.size(),
-              {by_output.data() + channels.begin, stage.parts.back().channels.end}, {by_part.data(), channels.size()});
-    add_to_gradient(value, std::move(by_part), size);
-  }
-  if (!stage.parts.empty()) return spare_buffers_.push_back(std::move(by_output));
-
-  const std::size_t size = stage.pass.input.size();
-  AlignedFloats by_input = spare_buffer(needs_gradient_[wiring.input] || !stage.layer ? size : 0);
-  if (stage.layer) {
-    stage.layer->backward(stage.pass, {.output = std::span(by_output).first(stage.pass.output.size()),
-                                       .input = std::span(by_input).first(needs_gradient_[wiring.input] ? size : 0),
-                                       .weights = wiring.weights.of(gradient)});
-    spare_buffers_.push_back(std::move(by_output));
-  } else {
-    std::copy_n(by_output.begin(), size, by_input.begin());
-    add_to_gradient(wiring.addend.value(), std::move(by_output), size);
-  }
-  add_to_gradient(wiring.input, std::move(by_input), size);
-}
-
-AlignedFloats LayerGraph::spare_buffer(std::size_t size) {
-  if (spare_buffers_.empty()) spare_buffers_.emplace_back();
-  AlignedFloats buffer = std::move(spare_buffers_.back());
-  spare_buffers_.pop_back();
-  room_in(buffer, size);
-  return buffer;
-}
-
-void LayerGraph::add_to_gradient(std::size_t value, AlignedFloats part, std::size_t size) {
-  AlignedFloats& whole = gradients_[value];
-  if (needs_gradient_[value] && whole.empty()) return whole.swap(part);
-  if (needs_gradient_[value]) troupe::add(whole.data(), part.data(), std::span(whole).first(size));
-  spare_buffers_.push_back(std::move(part));
-}
-
-std::span<const float> LayerGraph::values_of(std::size_t value) const {
-  if (value == 0) return first_input_;
-  const Stage& stage = stages_[value - 1];
-  return stage.is_absorbed ? stage.pass.input : stage.pass.output;
-}
-
-void LayerGraph::fuse_layers() {
-  const std::vector<std::size_t> uses = LayerGraph::uses();
-  const auto built_in = [](const Stage* stage) {
-    return stage == nullptr ? nullptr : dynamic_cast<BuiltInLayer*>(stage->layer.get());
-  };
-  const auto private_source = [&](const Stage& stage) {
-    return stage.wiring.input > 0 && uses[stage.wiring.input] == 1 ? &stages_[stage.wiring.input - 1] : nullptr;
-  };
-  for (Stage& stage : stages_) {
-    BuiltInLayer* layer = built_in(&stage);
-    Stage* before = private_source(stage);
-    if (layer == nullptr || built_in(before) == nullptr) continue;
-    if (built_in(before)->is_relu() && layer->absorb_relu()) {
-      before->is_absorbed = true;
-      before = private_source(*before);
-    }
-    const MaxPooling* pooling = layer->max_pooling();
-    if (pooling != nullptr && built_in(before) != nullptr && built_in(before)->absorb(*pooling)) {
-      stage.is_absorbed = true;
-      before->pooled_size = pooling->out_size();
-    }
-  }
-}
-
-void LayerGraph::forward(const Pass& pass) {
-  if (!std::exchange(has_run_, true)) fuse_layers();
-  check_input(pass.batch);
-  for (const auto& [name, value, usual] : tunables_)
-    *value = pass.hyperparameters.contains(name) ? pass.hyperparameters.at(name) : usual;
-  first_input_ = input_of(pass);
-  for (std::size_t i = 0; i < stages_.size(); ++i) {
-    throw_if_stopped(pass);
-    Stage& stage = stages_[i];
-    if (stage.is_auxiliary && !pass.training) continue;
-    const std::size_t width = stage.is_absorbed ? 0 : stage.pooled_size.value_or(stage.wiring.output_size);
-    stage.pass = {.samples = pass.batch.size(),
-                  .training = pass.training && !stage.is_frozen,
-                  .weights = stage.wiring.weights.of(pass.weights),
-                  .input = values_of(stage.wiring.input),
-                  .output = room_in(stage.output, pass.batch.size() * width),
-                  .random = pass.random.fork(i),
-                  .statistics = stage.wiring.statistics.of(pass.statistics),
-                  .precision = pass.precision};
-    if (!stage.is_absorbed) forward(stage, pass);
-  }
-}
-
-void LayerGraph::forward(Stage& stage, const Pass& pass) {
-  const std::span<float> output = stage.pass.output;
-  if (stage.layer) stage.layer->forward(stage.pass);
-  if (stage.wiring.addend) troupe::add(stage.pass.input.data(), values_of(*stage.wiring.addend).data(), output);
-  if (!stage.column.empty()) std::ranges::copy(pass.batch.dense(stage.column), output.begin());
-  for (const auto& [value, channels] : stage.parts) {
-    copy_rows(values_of(value).size() / channels.size(), channels.size(), {values_of(value).data(), channels.size()},
-              {output.data() + channels.begin, stage.parts.back().channels.end});
-  }
+std::size_t LayerGraph::portions_at_once(std::size_t samples) const {
+  // Very few rows take another kernel, with other bits. A host's layer may keep state from one direction to the other.
+  if (samples < 4 || has_host_parts() || wants_input_gradient_) return 1;
+  std::size_t matrices = 0;
+  for (const Tensor& tensor : spec_.tensors) matrices += tensor.shape.size() == 2 ? element_count(tensor.shape) : 0;
+  std::size_t activations = element_count(inputs_[0].shape);
+  for (const Stage& stage : stages_) activations += element_count(stage.output);
+  // The activations may take as much room as the weights and their gradient do, or as a core's cache has.
+  constexpr std::size_t cached = std::size_t{1} << 16U;
+  return std::bit_floor(std::max<std::size_t>(((2 * matrices) + cached) / (samples * activations), 1));
 }
 
 }  // namespace troupe

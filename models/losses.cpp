@@ -3,7 +3,7 @@
 
 #include "core/check.hpp"
 #include "core/text.hpp"
-#include "models/blueprint.hpp"
+#include "models/layers/built_in.hpp"
 #include "models/targets.hpp"
 
 namespace troupe {
@@ -32,39 +32,16 @@ class CrossEntropy final : public BuiltInLoss {
             classes_in(schema), output[0]);
   }
 
-  [[nodiscard]] formula::Loss formula() const override { return Formula(); }
+  [[nodiscard]] formula::Loss formula() const override { return formula::CrossEntropy(); }
 
-  void check_targets(const Batch& batch, std::size_t classes) const override {
-    const Targets targets(batch);
+  void check_targets(const Batch& batch, std::string_view column, std::size_t classes) const override {
+    const Targets targets(batch, column);
     for (std::size_t sample = 0; sample < batch.size(); ++sample) {
       const double target = targets[sample];
       require(target >= 0 && target < static_cast<double>(classes) && target == std::floor(target),
               "cross_entropy: the label {} is not a class from 0 to {}", target, classes - 1);
     }
   }
-
-  void compute(std::span<const float> outputs, const Batch& batch, std::span<float> losses,
-               std::span<float> gradient) const override {
-    const Targets targets(batch);
-    const std::size_t classes = outputs.size() / batch.size();
-    check_targets(batch, classes);
-    for (std::size_t sample = 0; sample < batch.size(); ++sample) {
-      const auto right = static_cast<std::size_t>(targets[sample]);
-      const std::span<const float> logits = outputs.subspan(sample * classes, classes);
-      const std::span<float> slopes = gradient.subspan(sample * classes, classes);
-      const float highest = std::ranges::max(logits);
-      float total = 0;
-      for (std::size_t i = 0; i < classes; ++i) {
-        slopes[i] = Formula::odds(logits[i], highest);
-        total += slopes[i];
-      }
-      for (std::size_t i = 0; i < classes; ++i) slopes[i] = Formula::derivative(slopes[i], total, i == right);
-      losses[sample] = Formula::loss(logits[right], highest, total);
-    }
-  }
-
- private:
-  using Formula = formula::CrossEntropy;
 };
 
 /// The mean of a loss that pairs each output with one target.
@@ -78,22 +55,6 @@ class PairedLoss : public BuiltInLoss {
     require(name() != "logistic" || classes_in(schema) <= 2, "logistic: the data has {} classes; use cross_entropy",
             classes_in(schema));
   }
-
-  void compute(std::span<const float> outputs, const Batch& batch, std::span<float> losses,
-               std::span<float> gradient) const final {
-    const Targets targets(batch);
-    const std::size_t width = outputs.size() / batch.size();
-    check_targets(batch, width);
-    for (std::size_t sample = 0; sample < batch.size(); ++sample) {
-      double sum = 0;
-      for (std::size_t i = sample * width; i < (sample + 1) * width; ++i) {
-        const auto [loss, slope] = Formula::of_pair(outputs[i], targets[i]);
-        sum += loss;
-        gradient[i] = static_cast<float>(slope / static_cast<double>(width));
-      }
-      losses[sample] = static_cast<float>(sum / static_cast<double>(width));
-    }
-  }
 };
 
 class Logistic final : public PairedLoss<formula::Logistic> {
@@ -101,8 +62,8 @@ class Logistic final : public PairedLoss<formula::Logistic> {
   [[nodiscard]] std::string name() const override { return "logistic"; }
   [[nodiscard]] Metrics metrics() const override { return {accuracy(), auc()}; }
 
-  void check_targets(const Batch& batch, std::size_t /*outputs_per_sample*/) const override {
-    const Targets targets(batch);
+  void check_targets(const Batch& batch, std::string_view column, std::size_t /*outputs_per_sample*/) const override {
+    const Targets targets(batch, column);
     for (std::size_t i = 0; i < targets.size(); ++i) {
       if (targets[i] < 0 || targets[i] > 1) reject("logistic: the label {} is not from 0 to 1", targets[i]);
     }
@@ -115,6 +76,17 @@ class MeanSquaredError final : public PairedLoss<formula::SquaredError> {
 };
 
 }  // namespace
+
+void BuiltInLoss::compute(std::span<const float> outputs, const Batch& batch, std::span<float> losses,
+                          std::span<float> gradient) const {
+  const Targets targets(batch);
+  const std::size_t width = outputs.size() / batch.size();
+  check_targets(batch, "target", width);
+  for (std::size_t sample = 0; sample < batch.size(); ++sample) {
+    losses[sample] = formula::loss_of_sample(formula(), sample, outputs.subspan(sample * width, width),
+                                             [&](std::size_t i) { return targets[i]; }, gradient.subspan(sample * width, width));
+  }
+}
 
 std::shared_ptr<const Loss> cross_entropy() { return std::make_shared<CrossEntropy>(); }
 std::shared_ptr<const Loss> logistic() { return std::make_shared<Logistic>(); }

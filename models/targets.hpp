@@ -6,15 +6,15 @@
 
 namespace troupe {
 
-/// The column "target" as numbers, whether it is dense or integer, with the samples' weights.
+/// A column of targets as numbers, whether it is dense or integer, with the samples' weights.
 class Targets {
  public:
-  explicit Targets(const Batch& batch) : samples_(batch.size()), weights_(batch.sample_weights()) {
-    const Column* column = batch.find("target");
+  explicit Targets(const Batch& batch, std::string_view name = "target") : samples_(batch.size()), weights_(batch.sample_weights()) {
+    const Column* column = batch.find(name);
     if (column != nullptr && column->type == ColumnType::integer) {
-      integers_ = batch.integers("target");
+      integers_ = batch.integers(name);
     } else {
-      dense_ = batch.dense("target");
+      dense_ = batch.dense(name);
     }
   }
 

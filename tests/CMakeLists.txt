@@ -11,25 +11,26 @@ target_compile_options(troupe_shared_tests PUBLIC -O0)
 troupe_warnings(troupe_shared_tests)
 troupe_unity_build(troupe_shared_tests)
 
+# Every operation against a plain reference. Each program that links it names its own devices.
+add_library(troupe_graph_suite OBJECT graph/cases.cpp graph/reference.cpp graph/suite_test.cpp)
+target_link_libraries(troupe_graph_suite PUBLIC troupe_core GTest::gmock_main)
+target_compile_options(troupe_graph_suite PRIVATE -O1)
+troupe_warnings(troupe_graph_suite)
+troupe_unity_build(troupe_graph_suite)
+
 # Linked with the folders' objects, so that it can reach what the library hides.
 file(GLOB unit_tests RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
   actors/*.cpp api/*.cpp comm/*.cpp core/*.cpp gpu/pretended*.cpp listeners/*.cpp models/*.cpp simulation/*.cpp storage/*.cpp)
 list(FILTER unit_tests EXCLUDE REGEX "/torch_test.cpp$")
 add_executable(troupe_tests ${unit_tests})
-target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests rapidcheck)
+target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests troupe_graph_suite rapidcheck)
 set_source_files_properties(simulation/simulation_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 troupe_warnings(troupe_tests)
 troupe_unity_build(troupe_tests)
 gtest_discover_tests(troupe_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
   PROPERTIES TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1 ENVIRONMENT_MODIFICATION GLIBC_TUNABLES=set:glibc.malloc.tcache_count=0)
 
-# Without a GPU, these are reported as skipped.
-if(TARGET troupe_cuda)
-  troupe_program(troupe_gpu_tests gpu/layers_test.cpp gpu/own_model_test.cpp)
-  target_link_libraries(troupe_gpu_tests PRIVATE troupe_shared_tests CUDA::cudart_static)
-  gtest_discover_tests(troupe_gpu_tests TEST_PREFIX gpu. DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-    PROPERTIES TIMEOUT 300 RESOURCE_LOCK gpu)
-endif()
+add_subdirectory(gpu)
 
 if(TARGET example_libtorch)
   troupe_program(troupe_torch_tests api/torch_test.cpp)

@@ -40,7 +40,7 @@ Work Lane::work() const {
   const LocalRound& round = from_->round;
   Work work{.round = round.step.round,
             .now = assignment(turn_),
-            .weights = now_.state.weights.mirrored(node_.cards.size()),
+            .weights = node_.device->take(now_.state.weights),
             .hyperparameters = node_.checked.for_passes(round.step.hyperparameters)};
   if (turn_ + 1 < batches().size()) work.next.push_back(assignment(turn_ + 1));
   return work;

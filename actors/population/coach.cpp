@@ -93,7 +93,7 @@ class Coach final : public Actor {
     std::vector<Assignment> next;
     if (lap.work.step < lap.leg.steps.end) next.push_back(step_of(lap, lap.work.step + 1));
     tell({Role::trainer, id().index},
-         Work{++last_work_, lap.work, std::move(next), lap.report.made.state.weights.mirrored(node().cards.size()),
+         Work{++last_work_, lap.work, std::move(next), node().device->take(lap.report.made.state.weights),
               checked().for_passes(lap.leg.stretch.settings), lap.leg.trainer, id()});
   }
 

@@ -29,7 +29,7 @@ Floats perturbed(const Node& node, const Floats& weights, std::uint64_t step, st
   std::ranges::copy(weights.on_host().span(), own.data());
   add_noise(*checked.tensors, {0, checked.size}, noise_of(checked, step, member / 2),
             static_cast<float>(member % 2 == 0 ? deviation_of(checked) : -deviation_of(checked)), own.span());
-  return own.mirrored(node.cards.size());
+  return node.device->take(own);
 }
 
 Tally as_fitness(const CheckedJob& checked, Tally scored, std::uint64_t member) {

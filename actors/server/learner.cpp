@@ -47,7 +47,7 @@ Learner::Outcome Learner::attempt(const Lesson& lesson, std::size_t step, const 
                                   const Parameters& weights) {
   const Assignment& work = lesson.ticket.steps[step];
   Parameters gradient{.rows = needs.zeroed_rows()};
-  Term term = bench_.compute({work, work.mine.begin, lesson.batches[step], weights.dense.mirrored(node_.cards.size()),
+  Term term = bench_.compute({work, work.mine.begin, lesson.batches[step], node_.device->take(weights.dense),
                               lesson.ticket.hyperparameters, lesson.stop,
                               needs.rows_for(0, weights.rows, gradient.rows), gradient.rows});
   bench_.download(term);

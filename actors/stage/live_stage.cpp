@@ -12,6 +12,13 @@ LiveStage::LiveStage(Facilities facilities, std::uint64_t run, NodeId node)
     : facilities_(std::move(facilities)),
       run_(run),
       node_(node),
+      trainer_threads_(facilities_.trainer_threads),
+      tiles_(trainer_threads_.size(),
+             [this] {
+               for (Worker* worker : trainer_threads_) {
+                 if (worker != nullptr) worker->wake();
+               }
+             }),
       stagehand_(facilities_.actors.spawn(
           [](Envelope& envelope) { std::get<Continuation>(std::get<LocalMessage>(envelope.message)).run(); })) {}
 
@@ -103,13 +110,23 @@ void LiveStage::dial(NodeId peer, const std::string& address, Seconds patience) 
 
 void LiveStage::hang_up(NodeId peer) { facilities_.transport->hang_up(run_, peer); }
 
+// The trainers' threads start together, since one that never gets a task still helps the others.
+void LiveStage::start_worker(WorkerId id) {
+  if (workers_.contains(id)) return;
+  for (std::uint32_t i = 0; id.role == ThreadRole::trainer && i < trainer_threads_.size(); ++i) {
+    const WorkerId own{ThreadRole::trainer, i};
+    trainer_threads_[i] = &workers_.try_emplace(own, own, facilities_.threads, stop_token(), &tiles_).first->second;
+  }
+  workers_.try_emplace(id, id, facilities_.threads, stop_token(), nullptr);
+}
+
 void LiveStage::run(WorkerId worker, TaskKind kind, std::function<void()> work, ActorId owner,
                     std::function<void(const TaskOutcome&)> done) {
   auto report = [this, owner, done = std::move(done)](const TaskOutcome& outcome) mutable {
     hand_in(owner, {node_, Continuation{[done = std::move(done), outcome] { done(outcome); }}});
   };
   try {
-    workers_.try_emplace(worker, worker, facilities_.threads, stop_token());
+    start_worker(worker);
   } catch (const std::system_error& error) {
     return report({.error = fmt::format("cannot start a thread: {}", error.what())});
   }
@@ -159,6 +176,7 @@ void LiveStage::strike() {
     mailboxes_.clear();
   }
   stagehand_.reset();
+  for (std::atomic<Worker*>& worker : trainer_threads_) worker = nullptr;
   for (auto& [id, worker] : workers_) worker.quit();
   actors_.clear();
   const std::scoped_lock lock(result_mutex_);

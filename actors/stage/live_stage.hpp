@@ -21,6 +21,8 @@ struct Facilities {
   ThreadStarter threads;
   Seconds callback_timeout;
   Seconds stop_timeout;
+  /// The threads that share the kernels' tiles.
+  std::uint32_t trainer_threads;
 };
 
 /// The real stage: CAF's mailboxes and clock, threads, and sockets.
@@ -62,6 +64,8 @@ class LiveStage final : public Stage, public std::enable_shared_from_this<LiveSt
   void hand_in(ActorId to, Envelope envelope);
   Envelope chore(void (LiveStage::*function)());
   void open_port(Port port);
+  /// Throws std::system_error if it has no thread and gets none.
+  void start_worker(WorkerId id);
   void watch_workers_later();
   void watch_workers();
   void strike();
@@ -70,6 +74,9 @@ class LiveStage final : public Stage, public std::enable_shared_from_this<LiveSt
   std::uint64_t run_;
   NodeId node_;
   std::stop_source stop_;
+  /// Null until they have been started.
+  std::vector<std::atomic<Worker*>> trainer_threads_;
+  TilePool tiles_;
 
   // Used by handlers, and by the host only before they start or after the result is out.
   std::map<ActorId, std::shared_ptr<Actor>> actors_;

@@ -4,8 +4,8 @@
 
 namespace troupe {
 
-Worker::Worker(WorkerId id, ThreadStarter threads, std::stop_token stop)
-    : id_(id), threads_(std::move(threads)), stop_(std::move(stop)) {
+Worker::Worker(WorkerId id, ThreadStarter threads, std::stop_token stop, TilePool* tiles)
+    : id_(id), threads_(std::move(threads)), stop_(std::move(stop)), tiles_(tiles) {
   start_thread();
 }
 
@@ -20,6 +20,12 @@ void Worker::push(Item item) {
   (item.kind == TaskKind::prefetch ? prefetches_ : urgent_).push_back(std::move(item));
   lock.unlock();
   has_news_ = true;
+  signal_.notify_one();
+}
+
+void Worker::wake() {
+  // Without the lock, this could come between its look at the tiles and its sleep.
+  { const std::scoped_lock lock(mutex_); }
   signal_.notify_one();
 }
 
@@ -61,21 +67,31 @@ bool Worker::join() {
   return stuck_threads_ == 0;
 }
 
-// Within a step, the next task comes sooner than a sleeping core would wake. So a trainer's thread first waits
+// Within a step, the next task or tile comes sooner than a sleeping core would wake. So a trainer's thread first waits
 // awake for a moment, giving way to any other thread that wants the core.
 void Worker::wait_for_work(std::unique_lock<std::mutex>& lock) {
+  constexpr std::chrono::microseconds wakeful_wait{1000};
   const auto has_work = [this] { return quitting_ || !urgent_.empty() || !prefetches_.empty(); };
-  if (!has_work() && id_.role == ThreadRole::trainer) {
-    constexpr std::chrono::microseconds wakeful_wait{1000};
+  if (tiles_ == nullptr) return signal_.wait(lock, has_work);
+  while (!has_work()) {
     has_news_ = false;
     lock.unlock();
-    for (const Time until = Clock::now() + wakeful_wait; !has_news_ && Clock::now() < until;) std::this_thread::yield();
+    for (Time until = Clock::now() + wakeful_wait; !has_news_ && Clock::now() < until;) {
+      if (tiles_->help()) {
+        until = Clock::now() + wakeful_wait;
+      } else {
+        std::this_thread::yield();
+      }
+    }
     lock.lock();
+    ++tiles_->sleepers;
+    if (!has_work() && !tiles_->has_tiles()) signal_.wait(lock);
+    --tiles_->sleepers;
   }
-  signal_.wait(lock, has_work);
 }
 
 void Worker::serve(std::uint64_t generation) {
+  if (tiles_ != nullptr) tiles_->enter(id_.index);
   std::unique_lock lock(mutex_);
   for (wait_for_work(lock); !quitting_; wait_for_work(lock)) {
     std::deque<Item>& queue = urgent_.empty() ? prefetches_ : urgent_;

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "actors/stage/stage.hpp"
+#include "core/tile_pool.hpp"
 
 namespace troupe {
 
@@ -24,11 +25,14 @@ class Worker {
     Time since;
   };
 
-  Worker(WorkerId id, ThreadStarter threads, std::stop_token stop);
+  /// Between its tasks, it helps with the tiles of a pool, unless that is null.
+  Worker(WorkerId id, ThreadStarter threads, std::stop_token stop, TilePool* tiles);
   /// Waits for every thread, also for those that were given up on.
   ~Worker();
 
   void push(Item item);
+  /// If it is asleep, it looks for tiles again.
+  void wake();
   [[nodiscard]] bool is_idle() const;
   [[nodiscard]] std::optional<Running> running() const;
   /// Reports the task that began at `since` as failed, if it is still running, and goes on with a new thread.
@@ -48,6 +52,7 @@ class Worker {
   WorkerId id_;
   ThreadStarter threads_;
   std::stop_token stop_;
+  TilePool* tiles_;
 
   mutable std::mutex mutex_;
   std::condition_variable signal_;

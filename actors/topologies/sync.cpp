@@ -16,7 +16,7 @@ namespace troupe {
 
 void wire_sync(const Spawner& spawner) {
   wire_in_step(spawner, make_sync_coordinator, make_sync_replica,
-               spawner.node->nccl != nullptr ? make_nccl_averager : make_averager);
+               spawner.node->nccl ? make_nccl_averager : make_averager);
 }
 
 }  // namespace troupe

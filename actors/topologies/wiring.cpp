@@ -2,16 +2,20 @@
 
 namespace troupe {
 
-WorkerId Spawner::feeder_thread(std::uint32_t trainer) const {
-  const std::uint32_t feeders = node->placement.feeders;
-  return feeders == 0 ? WorkerId{ThreadRole::trainer, trainer} : WorkerId{ThreadRole::feeder, trainer % feeders};
+std::vector<WorkerId> Spawner::feeder_threads(std::uint32_t trainer) const {
+  const Placement& placement = node->placement;
+  if (placement.feeders == 0) return {{ThreadRole::trainer, trainer}};
+  std::vector<WorkerId> threads;
+  for (std::uint32_t i = trainer % placement.feeders; i < placement.feeders; i += placement.trainers)
+    threads.push_back({ThreadRole::feeder, i});
+  return threads;
 }
 
 void Spawner::spawn_trainer(std::uint32_t index, std::vector<ActorId>& spawned) const {
   const ActorId trainer{Role::trainer, index};
   const ActorId feeder{Role::feeder, index};
   spawned.push_back(spawn(trainer, make_trainer, WorkerId{ThreadRole::trainer, index}, feeder));
-  spawned.push_back(spawn(feeder, make_feeder, feeder_thread(index), trainer));
+  spawned.push_back(spawn(feeder, make_feeder, feeder_threads(index), trainer));
 }
 
 void Spawner::spawn_listeners(WorkerId for_deciding) const {

@@ -17,7 +17,7 @@ struct Spawner {
 
   [[nodiscard]] bool coordinates() const { return stage.node() == coordinator_node; }
   /// Without threads of their own, feeders use their trainers'.
-  [[nodiscard]] WorkerId feeder_thread(std::uint32_t trainer) const;
+  [[nodiscard]] std::vector<WorkerId> feeder_threads(std::uint32_t trainer) const;
   /// With its feeder. Both are added to `spawned`.
   void spawn_trainer(std::uint32_t index, std::vector<ActorId>& spawned) const;
   /// Deciding listeners share one thread.

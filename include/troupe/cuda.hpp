@@ -11,6 +11,9 @@
 // NOLINTNEXTLINE(readability-identifier-naming): a cudaStream_t points to one
 struct CUstream_st;
 
+/// The program's own cudaGetLastError, or null if it has no CUDA runtime. Troupe's runtime does not see its errors.
+extern "C" int troupe_last_cuda_error() __asm__("cudaGetLastError") __attribute__((weak));
+
 namespace troupe {
 
 /// One call of a model on a GPU. Its spans and pointers, apart from those in `host`, are in the card's memory.
@@ -39,6 +42,13 @@ struct CudaPass {
 /// A model with CUDA code of its own. If it also overrides Model's `gradient`, it runs on both devices.
 class TROUPE_API CudaModel : public Model {
  public:
+  /// The default is bound in the code of the derived class, and so to the CUDA runtime that launches its kernels.
+  // NOLINTNEXTLINE(*-explicit-*): a derived aggregate may be made with {}
+  CudaModel(int (*last_error)() = troupe_last_cuda_error) : last_error_(last_error) {}
+
+  /// The calling thread's last cudaError_t, which it clears. A launch that failed ends the run through it.
+  [[nodiscard]] int last_cuda_error() const { return last_error_ == nullptr ? 0 : last_error_(); }
+
   /// Adds the gradient of the summed loss to `gradient`, which arrives zeroed.
   virtual void cuda_gradient(CudaPass& pass, std::span<float> gradient) = 0;
   virtual void cuda_score(CudaPass& pass) = 0;
@@ -54,6 +64,9 @@ class TROUPE_API CudaModel : public Model {
   // For the CPU. They throw InputError. A node without trainers calls only the second.
   double gradient(Pass& pass, std::span<float> gradient) override;
   void update_state(std::span<float> weights, std::span<const double> statistics) const override;
+
+ private:
+  int (*last_error_)();
 };
 
 }  // namespace troupe

@@ -1,80 +1,97 @@
 #pragma once
 
-#include <cstddef>
-#include <memory>
+// The CPU's kernel for each operation. A kernel is made once for a node, and then runs on any number of samples.
 
-#include "models/window.hpp"
-#include "troupe/model.hpp"
+#include "models/cpu/tiles.hpp"
+#include "models/graph/graph.hpp"
 
-namespace troupe {
+namespace troupe::cpu {
 
-/// A row-major matrix, which a product may read as its transpose.
+/// A value's numbers, for the samples of one call.
 struct Operand {
-  const float* data = nullptr;
-  bool transposed = false;
+  std::byte* data = nullptr;
+  std::size_t size = 0;
+  graph::Type type = graph::Type::float32;
+
+  template <class Number = float>
+  [[nodiscard]] Number* as() const { return reinterpret_cast<Number*>(data); }
+  template <class Number = float>
+  [[nodiscard]] std::span<Number> span() const { return {as<Number>(), size}; }
+  [[nodiscard]] Numbers numbers() const { return {data, type == graph::Type::bfloat16}; }
 };
 
-/// result (rows x columns) = left (rows x depth) * right (depth x columns)
-struct Product {
-  std::size_t rows = 0;
-  std::size_t columns = 0;
-  std::size_t depth = 0;
-  Operand left{};
-  Operand right{};
-  float* result = nullptr;
+/// What all tiles of a call may share while it runs.
+struct Workspace {
+  Room filters;
+  Room transformed;
+  Room offsets;
+  Room partial_sums;
 };
 
-/// Images are channels-last. Weights are as PyTorch has them: [out, in, kernel, kernel]. A bias may be null.
-class Convolution {
- public:
-  virtual ~Convolution() = default;
+struct Call {
+  const Pass& pass;
+  std::size_t samples;
+  /// Only for a kernel that spans portions.
+  std::span<const Range> portions;
+  /// Only for one that does not.
+  Random random;
+  std::span<const Operand> in;
+  std::span<const Operand> out;
+  Workspace& workspace;
 
-  virtual void forward(std::size_t samples, const float* input, const float* weights, const float* bias,
-                       float* output) = 0;
-  virtual void input_gradient(std::size_t samples, const float* output_gradient, const float* weights,
-                              float* gradient) = 0;
-  virtual void weights_gradient(std::size_t samples, const float* input, const float* output_gradient,
-                                float* gradient) = 0;
+  /// For an operation whose third input is a bias, if it has one.
+  [[nodiscard]] Epilogue epilogue(const formula::Activation& activation) const {
+    return {in.size() > 2 ? in[2].as() : nullptr, activation.index()};
+  }
 };
 
-/// The heavy operations. They run on the calling thread alone, so their bits do not depend on the thread count.
-struct Kernels {
-  void (*multiply)(const Product& product);
-  std::unique_ptr<Convolution> (*convolution)(const Window& window, std::size_t out_channels);
+struct Kernel {
+  std::function<void(const Call&)> run;
+  /// One call on several portions gives the bits of a call on each. Otherwise it gets one portion at a time.
+  bool spans_portions = false;
 };
 
-/// Eigen: the plain version, which the others are tested against.
-Kernels reference_kernels();
-/// Only on arm64.
-Kernels neon_kernels();
-/// Only in a build that has oneDNN.
-Kernels onednn_kernels();
-/// The same, with operands rounded to bf16 and sums in float32. Only where `has_bf16`.
-Kernels onednn_bf16_kernels();
-/// Whether the build has oneDNN and the processor instructions for bf16.
-bool has_bf16();
-/// The best of those in this build.
-Kernels dense_kernels();
-/// What the layers use: the dense kernels, and those that skip zeros where there are many.
-Kernels fast_kernels(Precision precision = Precision::float32);
-
-/// Its weights are [out, in / groups, kernel, kernel].
-std::unique_ptr<Convolution> grouped_convolution(const Kernels& kernels, Window window, std::size_t out_channels,
-                                                 std::size_t groups);
-
-/// Rows that begin `stride` floats apart.
-template <class Float>
-struct Strided {
-  Float* first;
-  std::size_t stride;
+/// The values that a node takes and gives.
+struct Signature {
+  std::vector<graph::Value> in;
+  std::vector<graph::Value> out;
 };
 
-void copy_rows(std::size_t rows, std::size_t width, Strided<const float> from, Strided<float> to);
-/// Transposes each of `count` matrices of rows x columns.
-void transpose(std::size_t count, std::size_t rows, std::size_t columns, const float* from, float* to);
-/// Sums each column of a row-major matrix.
-void sum_columns(std::size_t rows, std::size_t columns, const float* matrix, float* sums);
-/// Adds a vector to each row of a row-major matrix.
-void add_to_rows(std::size_t rows, std::size_t columns, const float* vector, float* matrix);
+// basic_kernels.cpp
+Kernel kernel_for(const op::Zeros& op, const Signature& values);
+Kernel kernel_for(const op::Convert& op, const Signature& values);
+Kernel kernel_for(const op::Transpose& op, const Signature& values);
+Kernel kernel_for(const op::Slice& op, const Signature& values);
+Kernel kernel_for(const op::Concat& op, const Signature& values);
+Kernel kernel_for(const op::Add& op, const Signature& values);
+Kernel kernel_for(const op::Activation& op, const Signature& values);
+Kernel kernel_for(const op::ActivationGradient& op, const Signature& values);
+Kernel kernel_for(const op::Dropout& op, const Signature& values);
+// product_kernels.cpp
+Kernel kernel_for(const op::Product& op, const Signature& values);
+Kernel kernel_for(const op::OuterProducts& op, const Signature& values);
+// convolution_kernels.cpp
+Kernel kernel_for(const op::Convolution& op, const Signature& values);
+Kernel kernel_for(const op::ConvolutionInputGradient& op, const Signature& values);
+Kernel kernel_for(const op::ConvolutionFilterGradient& op, const Signature& values);
+// window_kernels.cpp
+Kernel kernel_for(const op::MaxPool& op, const Signature& values);
+Kernel kernel_for(const op::MaxPoolGradient& op, const Signature& values);
+Kernel kernel_for(const op::Means& op, const Signature& values);
+Kernel depthwise_kernel(const op::Convolution& op);
+Kernel depthwise_kernel(const op::ConvolutionInputGradient& op);
+Kernel depthwise_kernel(const op::ConvolutionFilterGradient& op);
+// normalization_kernels.cpp
+Kernel kernel_for(const op::ColumnSums& op, const Signature& values);
+Kernel kernel_for(const op::BatchNorm& op, const Signature& values);
+Kernel kernel_for(const op::BatchNormGradient& op, const Signature& values);
+Kernel kernel_for(const op::LocalResponse& op, const Signature& values);
+Kernel kernel_for(const op::LocalResponseGradient& op, const Signature& values);
+// loss_kernels.cpp
+Kernel kernel_for(const op::Loss& op, const Signature& values);
+// host_kernels.cpp
+Kernel kernel_for(const op::HostLayer& op, const Signature& values);
+Kernel kernel_for(const op::HostLayerGradient& op, const Signature& values);
+Kernel kernel_for(const op::HostLoss& op, const Signature& values);
 
-}  // namespace troupe
+}  // namespace troupe::cpu

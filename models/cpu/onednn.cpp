@@ -1,20 +1,24 @@
-#include <map>
+// Each tile is one call of a primitive, on one thread. It writes floats, which the epilogue then rounds.
 
-#include "core/floats.hpp"
-#include "core/halves.hpp"
-#include "models/cpu/kernels.hpp"
+#include "models/cpu/onednn.hpp"
+
+#include <map>
+#include <memory>
+
+#include "models/cpu/backend.hpp"
 #include "models/cpu/onednn_versions.hpp"
-#include "troupe/error.hpp"
+#include "models/cpu/products.hpp"
 
 // Of libgomp, which oneDNN uses. Under Clang, <omp.h> belongs to another OpenMP library.
 extern "C" int omp_get_max_threads();
 extern "C" void omp_set_num_threads(int);
 
-namespace troupe {
+namespace troupe::cpu {
 namespace {
 
 using dnnl::memory;
 using Tag = memory::format_tag;
+constexpr auto f32 = memory::data_type::f32;
 
 /// Keeps oneDNN on the calling thread. OpenMP's count is per thread, and is put back because that may be the host's.
 class SingleThreaded {
@@ -29,228 +33,207 @@ class SingleThreaded {
 };
 
 memory::dim dim(std::size_t size) { return static_cast<memory::dim>(size); }
+memory::data_type type_of(Numbers numbers) { return numbers.is_bf16 ? memory::data_type::bf16 : f32; }
 
-void multiply(const Product& product) {
-  const SingleThreaded single;
-  const auto& [rows, columns, depth, left, right, result] = product;
-  const dnnl::status status = dnnl::sgemm(left.transposed ? 'T' : 'N', right.transposed ? 'T' : 'N', dim(rows),
-                                          dim(columns), dim(depth), 1, left.data, dim(left.transposed ? rows : depth),
-                                          right.data, dim(right.transposed ? depth : columns), 0, result, dim(columns));
-  if (status != dnnl::status::success) throw Error("oneDNN could not multiply two matrices");
+/// A primitive from two operands to a result. Several threads may run it at once.
+struct Primitive {
+  struct Argument {
+    int name;
+    memory::desc layout;
+  };
+
+  Primitive(const dnnl::primitive_desc_base& chosen, std::vector<Argument> all)
+      : primitive(chosen.get()), scratch(chosen.scratchpad_desc()), arguments(std::move(all)) {}
+
+  void run(const dnnl::engine& engine, std::initializer_list<const void*> data) const {
+    const SingleThreaded single;
+    std::unordered_map<int, memory> bound = {{DNNL_ARG_SCRATCHPAD, {scratch, engine, Scratch::own().right.bytes(scratch.get_size())}}};
+    for (std::size_t i = 0; i < data.size(); ++i)
+      bound[arguments[i].name] = {arguments[i].layout, engine, const_cast<void*>(data.begin()[i])};
+    primitive.execute(dnnl::stream(engine), bound);
+  }
+
+  dnnl::primitive primitive;
+  memory::desc scratch;
+  std::vector<Argument> arguments;
+};
+
+/// One kernel's primitives, by the sizes of a tile. They are made before the tiles run.
+template <class Plan>
+class Plans {
+ public:
+  using Key = std::array<std::size_t, 3>;
+
+  /// Portions have two or three sizes, but a stream's can have any.
+  void forget_if_many() {
+    if (plans_.size() > 32) plans_.clear();
+  }
+  template <class Make>
+  Plan& prepare(const Key& key, const Make& make) {
+    const SingleThreaded single;
+    const auto found = plans_.find(key);
+    return found != plans_.end() ? found->second : plans_.emplace(key, make()).first->second;
+  }
+  const Plan& operator[](const Key& key) const { return plans_.at(key); }
+
+  dnnl::engine engine{dnnl::engine::kind::cpu, 0};
+
+ private:
+  std::map<Key, Plan> plans_;
+};
+
+/// A matrix, which a product may read as its transpose.
+struct Matrix {
+  Numbers numbers;
+  std::size_t stride;
+  bool transposed;
+
+  [[nodiscard]] memory::desc layout(Range rows, Range columns) const {
+    return {{dim(rows.size()), dim(columns.size())}, type_of(numbers), transposed ? memory::dims{1, dim(stride)} : memory::dims{dim(stride), 1}};
+  }
+  [[nodiscard]] void* at(Range rows, Range columns) const {
+    return (numbers + (transposed ? (columns.begin * stride) + rows.begin : (rows.begin * stride) + columns.begin)).data;
+  }
+};
+
+/// Only the sizes and the epilogue of `product` count.
+void multiply_matrices(Plans<Primitive>& plans, const Product& product, Matrix left, Matrix right, Numbers result) {
+  const ProductTiles tiles(product);
+  const auto key_of = [](const ProductTile& tile) { return std::array{tile.rows.size(), tile.columns.size(), tile.depth.size()}; };
+  plans.forget_if_many();
+  for (std::size_t index = 0; index < tiles.count(); ++index) {
+    const ProductTile tile = tiles[index];
+    plans.prepare(key_of(tile), [&] {
+      const memory::desc a = left.layout(tile.rows, tile.depth);
+      const memory::desc b = right.layout(tile.depth, tile.columns);
+      const memory::desc sums({dim(tile.rows.size()), dim(tile.columns.size())}, f32, Tag::ab);
+      return Primitive(onednn::choose<dnnl::matmul>(plans.engine, a, b, sums), {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, sums}});
+    });
+  }
+  for_each_tile(tiles.count(), [&](std::size_t index) {
+    const auto [rows, columns, depth] = tiles[index];
+    float* sums = Scratch::own().sums.floats(rows.size() * columns.size());
+    plans[key_of(tiles[index])].run(plans.engine, {left.at(rows, depth), right.at(depth, columns), sums});
+    vector_code().finish(rows.size(), columns.size(), product.epilogue.from(columns.begin), sums, columns.size(),
+                         result + ((rows.begin * product.columns) + columns.begin), product.columns);
+  });
 }
 
-constexpr auto f32 = memory::data_type::f32;
-constexpr auto bf16 = memory::data_type::bf16;
+enum class Direction : std::uint8_t { output, input, filters };
 
-/// Room for an operand in bf16.
-class Rounded {
- public:
-  memory view(const memory::desc& layout, const dnnl::engine& engine, const float* data) {
-    if (onednn::type_of(layout) == f32) return {layout, engine, const_cast<float*>(data)};
-    const std::size_t count = layout.get_size() / 2;
-    if (room_.size() < packed_size(count)) room_ = Floats::allocate(packed_size(count));
-    pack_halves(Compression::bf16, {data, count}, room_.data());
-    return {layout, engine, room_.data()};
-  }
-
- private:
-  Floats room_;
+/// A convolution of so many samples, and the change between the plain filters and the layout that it prefers.
+struct ConvolutionPlan {
+  Primitive convolve;
+  Primitive reorder;
+  std::size_t filter_bytes;
+  Room filters{};
 };
 
-/// One thread's products in bf16.
-class Bf16Products {
- public:
-  void multiply(const Product& product) {
-    const SingleThreaded single;
-    const Plan& plan = plan_for(product);
-    plan.primitive.execute(stream_, {{DNNL_ARG_SRC, left_.view(plan.left, engine_, product.left.data)},
-                                     {DNNL_ARG_WEIGHTS, right_.view(plan.right, engine_, product.right.data)},
-                                     {DNNL_ARG_DST, {plan.result, engine_, product.result}},
-                                     {DNNL_ARG_SCRATCHPAD, plan.scratch}});
-  }
-
- private:
-  struct Plan {
-    memory::desc left;
-    memory::desc right;
-    memory::desc result;
-    dnnl::primitive primitive{};
-    memory scratch{};
+ConvolutionPlan plan_convolution(const dnnl::engine& engine, const op::Filters& filters, Direction direction,
+                                 std::size_t samples, memory::data_type operands) {
+  const graph::Window& window = filters.window;
+  const memory::dims input_shape{dim(samples), dim(window.channels), dim(window.height), dim(window.width)};
+  const memory::dims output_shape{dim(samples), dim(filters.out), dim(window.out_height()), dim(window.out_width())};
+  const memory::dims filter_shape{dim(filters.out), dim(window.channels), dim(window.kernel), dim(window.kernel)};
+  const memory::desc input(input_shape, operands, Tag::nhwc);
+  const memory::desc output(output_shape, operands, Tag::nhwc);
+  const memory::desc input_sums(input_shape, f32, Tag::nhwc);
+  const memory::desc output_sums(output_shape, f32, Tag::nhwc);
+  const memory::desc plain(filter_shape, f32, Tag::oihw);
+  const memory::desc any(filter_shape, operands, Tag::any);
+  const memory::dims stride(2, dim(window.stride));
+  const memory::dims padding(2, dim(window.padding));
+  constexpr auto direct = dnnl::algorithm::convolution_direct;
+  const auto reorder = [&](const memory::desc& from, const memory::desc& to) {
+    return Primitive(dnnl::reorder::primitive_desc(engine, from, engine, to, onednn::with_own_scratch()), {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
   };
 
-  const Plan& plan_for(const Product& product) {
-    constexpr std::size_t most_plans = 256;
-    const auto& [rows, columns, depth, left, right, result] = product;
-    const std::tuple key(rows, columns, depth, left.transposed, right.transposed);
-    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-    if (plans_.size() == most_plans) plans_.clear();
-    Plan plan{{{dim(rows), dim(depth)}, bf16, left.transposed ? Tag::ba : Tag::ab},
-              {{dim(depth), dim(columns)}, bf16, right.transposed ? Tag::ba : Tag::ab},
-              {{dim(rows), dim(columns)}, f32, Tag::ab}};
-    const auto chosen = onednn::choose<dnnl::matmul>(engine_, plan.left, plan.right, plan.result);
-    plan.primitive = dnnl::primitive(chosen);
-    plan.scratch = {chosen.scratchpad_desc(), engine_};
-    return plans_[key] = std::move(plan);
+  const auto forward = onednn::choose<dnnl::convolution_forward>(engine, dnnl::prop_kind::forward_training, direct, input, any, output_sums, stride, padding, padding);
+  if (direction == Direction::output) {
+    const memory::desc own = forward.weights_desc();
+    return {{forward, {{DNNL_ARG_SRC, input}, {DNNL_ARG_WEIGHTS, own}, {DNNL_ARG_DST, output_sums}}}, reorder(plain, own), own.get_size()};
   }
-
-  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
-  dnnl::stream stream_{engine_};
-  std::map<std::tuple<std::size_t, std::size_t, std::size_t, bool, bool>, Plan> plans_;
-  Rounded left_;
-  Rounded right_;
-};
-
-class DnnlConvolution final : public Convolution {
- public:
-  DnnlConvolution(const Window& window, std::size_t out_channels, memory::data_type operands)
-      : window_(window),
-        operands_(operands),
-        out_channels_(dim(out_channels)),
-        weights_shape_{out_channels_, dim(window.channels), dim(window.kernel), dim(window.kernel)},
-        plain_weights_(weights_shape_, f32, Tag::oihw) {}
-
-  void forward(std::size_t samples, const float* input, const float* weights, const float* bias,
-               float* output) override {
-    const SingleThreaded single;
-    Plan& plan = plan_for(samples);
-    const std::vector<float> no_bias(bias == nullptr ? static_cast<std::size_t>(out_channels_) : 0);
-    plan.forward.load_weights(stream_, view(plain_weights_, weights));
-    plan.forward.run(stream_, {{DNNL_ARG_SRC, input_.view(plan.read_input, engine_, input)},
-                               {DNNL_ARG_WEIGHTS, plan.forward.weights},
-                               {DNNL_ARG_BIAS, view(bias_layout(), bias == nullptr ? no_bias.data() : bias)},
-                               {DNNL_ARG_DST, view(plan.output, output)}});
+  if (direction == Direction::input) {
+    const auto chosen = onednn::choose_backward<dnnl::convolution_backward_data>(engine, forward, direct, input_sums, any, output, stride, padding, padding);
+    const memory::desc own = chosen.weights_desc();
+    return {{chosen, {{DNNL_ARG_DIFF_DST, output}, {DNNL_ARG_WEIGHTS, own}, {DNNL_ARG_DIFF_SRC, input_sums}}}, reorder(plain, own), own.get_size()};
   }
+  const auto chosen = onednn::choose_backward<dnnl::convolution_backward_weights>(
+      engine, forward, direct, input, memory::desc(filter_shape, f32, Tag::any), output, stride, padding, padding);
+  const memory::desc own = chosen.diff_weights_desc();
+  return {{chosen, {{DNNL_ARG_DIFF_DST, output}, {DNNL_ARG_SRC, input}, {DNNL_ARG_DIFF_WEIGHTS, own}}}, reorder(own, plain), own.get_size()};
+}
 
-  void input_gradient(std::size_t samples, const float* output_gradient, const float* weights,
-                      float* gradient) override {
-    const SingleThreaded single;
-    Plan& plan = plan_for(samples);
-    plan.to_input.load_weights(stream_, view(plain_weights_, weights));
-    plan.to_input.run(stream_, {{DNNL_ARG_DIFF_DST, output_gradient_.view(plan.read_output, engine_, output_gradient)},
-                                {DNNL_ARG_WEIGHTS, plan.to_input.weights},
-                                {DNNL_ARG_DIFF_SRC, view(plan.input, gradient)}});
+/// Calls `prepared(plan)` for each of the tiles' one or two sizes.
+template <class Prepared>
+void prepare_convolutions(Plans<ConvolutionPlan>& plans, const op::Filters& filters, Direction direction, const Call& call,
+                          const Tiling& tiles, const Prepared& prepared) {
+  plans.forget_if_many();
+  for (const std::size_t tile : {std::size_t{0}, tiles.count() - 1}) {
+    const std::size_t samples = tiles[tile].size();
+    prepared(plans.prepare({samples}, [&] { return plan_convolution(plans.engine, filters, direction, samples, type_of(call.in[0].numbers())); }));
+    if (tiles[tiles.count() - 1].size() == samples) break;
   }
+}
 
-  void weights_gradient(std::size_t samples, const float* input, const float* output_gradient,
-                        float* gradient) override {
-    const SingleThreaded single;
-    Plan& plan = plan_for(samples);
-    plan.to_weights.run(stream_,
-                        {{DNNL_ARG_SRC, input_.view(plan.read_input, engine_, input)},
-                         {DNNL_ARG_DIFF_DST, output_gradient_.view(plan.read_output, engine_, output_gradient)},
-                         {DNNL_ARG_DIFF_WEIGHTS, plan.to_weights.weights}});
-    plan.to_weights.store_weights(stream_, view(plain_weights_, gradient));
-  }
+Kernel convolving_kernel(const op::Filters& filters, Direction direction, const formula::Activation& activation, std::size_t channels) {
+  return {[=, plans = std::make_shared<Plans<ConvolutionPlan>>()](const Call& call) {
+    const std::size_t in_size = call.in[0].size / call.samples;
+    const std::size_t out_size = call.out[0].size / call.samples;
+    const Tiling tiles(call.samples, std::min(divide_up(call.samples, enough_tiles), 8 * numbers_in_a_tile / out_size));
+    prepare_convolutions(*plans, filters, direction, call, tiles, [&](ConvolutionPlan& plan) {
+      plan.reorder.run(plans->engine, {call.in[1].data, plan.filters.bytes(plan.filter_bytes)});
+    });
+    tiles.for_each([&](Range own) {
+      const ConvolutionPlan& plan = (*plans)[{own.size()}];
+      float* sums = Scratch::own().sums.floats(own.size() * out_size);
+      plan.convolve.run(plans->engine, {(call.in[0].numbers() + (own.begin * in_size)).data, plan.filters.data(), sums});
+      vector_code().finish(own.size() * out_size / channels, channels, call.epilogue(activation), sums, channels,
+                           call.out[0].numbers() + (own.begin * out_size), channels);
+    });
+  }};
+}
 
- private:
-  /// A primitive, with a buffer for the weights in the layout that it prefers.
-  struct Operation {
-    void load_weights(const dnnl::stream& stream, const memory& plain) { reorder(stream, plain, weights); }
-    void store_weights(const dnnl::stream& stream, const memory& plain) { reorder(stream, weights, plain); }
-    void reorder(const dnnl::stream& stream, const memory& from, const memory& to) {
-      if (!reordering) {
-        const dnnl::reorder::primitive_desc chosen(from, to, onednn::with_own_scratch());
-        reordering = dnnl::reorder(chosen);
-        reordering_scratch = {chosen.scratchpad_desc(), from.get_engine()};
-      }
-      reordering.execute(stream, {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}, {DNNL_ARG_SCRATCHPAD, reordering_scratch}});
-    }
-    void run(const dnnl::stream& stream, std::unordered_map<int, memory> arguments) const {
-      arguments[DNNL_ARG_SCRATCHPAD] = scratch;
-      primitive.execute(stream, arguments);
-    }
-
-    dnnl::primitive primitive;
-    memory weights;
-    memory scratch;
-    dnnl::reorder reordering{};
-    memory reordering_scratch{};
-  };
-
-  struct Plan {
-    memory::desc input;
-    memory::desc output;
-    /// The same, as operands.
-    memory::desc read_input;
-    memory::desc read_output;
-    Operation forward;
-    Operation to_input;
-    Operation to_weights;
-  };
-
-  memory view(const memory::desc& layout, const float* data) const {
-    return {layout, engine_, const_cast<float*>(data)};
-  }
-  [[nodiscard]] memory::desc bias_layout() const { return {{out_channels_}, f32, Tag::a}; }
-
-  Plan& plan_for(std::size_t samples) {
-    // Portions have two or three sizes, but a stream's can have any.
-    constexpr std::size_t most_plans = 8;
-    if (const auto found = plans_.find(samples); found != plans_.end()) return found->second;
-    if (plans_.size() == most_plans) plans_.clear();
-    return plans_[samples] = make_plan(dim(samples));
-  }
-
-  [[nodiscard]] Plan make_plan(memory::dim samples) const {
-    const memory::dims input_shape{samples, dim(window_.channels), dim(window_.height), dim(window_.width)};
-    const memory::dims output_shape{samples, out_channels_, dim(window_.out_height()), dim(window_.out_width())};
-    const memory::desc input(input_shape, f32, Tag::nhwc);
-    const memory::desc output(output_shape, f32, Tag::nhwc);
-    const memory::desc read_input(input_shape, operands_, Tag::nhwc);
-    const memory::desc read_output(output_shape, operands_, Tag::nhwc);
-    const memory::desc weights(weights_shape_, operands_, Tag::any);
-    const memory::desc weights_gradient(weights_shape_, f32, Tag::any);
-    const memory::dims stride(2, dim(window_.stride));
-    const memory::dims padding(2, dim(window_.padding));
-    constexpr auto direct = dnnl::algorithm::convolution_direct;
-
-    const auto forward =
-        onednn::choose<dnnl::convolution_forward>(engine_, dnnl::prop_kind::forward_training, direct, read_input,
-                                                  weights, bias_layout(), output, stride, padding, padding);
-    const auto to_input = onednn::choose_backward<dnnl::convolution_backward_data>(
-        engine_, forward, direct, input, weights, read_output, stride, padding, padding);
-    const auto to_weights = onednn::choose_backward<dnnl::convolution_backward_weights>(
-        engine_, forward, direct, read_input, weights_gradient, read_output, stride, padding, padding);
-    const auto operation = [&](const dnnl::primitive_desc& chosen, const memory::desc& layout) {
-      return Operation{dnnl::primitive(chosen), {layout, engine_}, {chosen.scratchpad_desc(), engine_}};
-    };
-    return {input,
-            output,
-            read_input,
-            read_output,
-            operation(forward, forward.weights_desc()),
-            operation(to_input, to_input.weights_desc()),
-            operation(to_weights, to_weights.diff_weights_desc())};
-  }
-
-  Window window_;
-  memory::data_type operands_;
-  memory::dim out_channels_;
-  memory::dims weights_shape_;
-  memory::desc plain_weights_;
-  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
-  dnnl::stream stream_{engine_};
-  std::map<std::size_t, Plan> plans_;
-  Rounded input_;
-  Rounded output_gradient_;
-};
+Kernel filter_gradient_kernel(const op::Filters& filters) {
+  return {[=, plans = std::make_shared<Plans<ConvolutionPlan>>()](const Call& call) {
+    const std::size_t slope_size = call.in[0].size / call.samples;
+    const std::size_t in_size = call.in[1].size / call.samples;
+    // Each tile writes all of the filters, so it needs many pixels.
+    const Tiling tiles(call.samples, std::max(divide_up(call.samples, enough_tiles), divide_up(256 * filters.out, slope_size)));
+    prepare_convolutions(*plans, filters, Direction::filters, call, tiles, [](ConvolutionPlan&) {});
+    const PartialSums sums(call.out[0].span(), tiles.count(), call.workspace.partial_sums);
+    for_each_tile(tiles.count(), [&](std::size_t tile) {
+      const Range own = tiles[tile];
+      const ConvolutionPlan& plan = (*plans)[{own.size()}];
+      std::byte* slopes = Scratch::own().sums.bytes(plan.filter_bytes);
+      plan.convolve.run(plans->engine, {(call.in[0].numbers() + (own.begin * slope_size)).data, (call.in[1].numbers() + (own.begin * in_size)).data, slopes});
+      plan.reorder.run(plans->engine, {slopes, sums[tile]});
+    });
+    sums.add_up();
+  }};
+}
 
 }  // namespace
 
-Kernels onednn_kernels() {
-  return {multiply, [](const Window& window, std::size_t out_channels) -> std::unique_ptr<Convolution> {
-            return std::make_unique<DnnlConvolution>(window, out_channels, f32);
-          }};
-}
-
-Kernels onednn_bf16_kernels() {
-  return {[](const Product& product) {
-            thread_local Bf16Products products;
-            products.multiply(product);
-          },
-          [](const Window& window, std::size_t out_channels) -> std::unique_ptr<Convolution> {
-            return std::make_unique<DnnlConvolution>(window, out_channels, bf16);
-          }};
+Kernel onednn_kernel(const graph::Operation& operation, const Signature& values) {
+  if (const auto* op = std::get_if<op::Convolution>(&operation))
+    return convolving_kernel(op->filters, Direction::output, op->activation, op->filters.out);
+  if (const auto* op = std::get_if<op::ConvolutionInputGradient>(&operation))
+    return convolving_kernel(op->filters, Direction::input, {}, op->filters.channels());
+  if (const auto* op = std::get_if<op::ConvolutionFilterGradient>(&operation)) return filter_gradient_kernel(op->filters);
+  const auto plans = std::make_shared<Plans<Primitive>>();
+  const std::size_t width = values.in[0].shape.back();
+  const std::size_t columns = values.out[0].shape.back();
+  if (const auto* found = std::get_if<op::Product>(&operation)) {
+    return {[=, op = *found](const Call& call) {
+      multiply_matrices(*plans, {.rows = call.in[0].size / width, .columns = columns, .depth = width, .epilogue = call.epilogue(op.activation)},
+                        {call.in[0].numbers(), width, false}, {call.in[1].numbers(), op.transposed ? width : columns, op.transposed}, call.out[0].numbers());
+    }};
+  }
+  return {[=](const Call& call) {
+    multiply_matrices(*plans, {width, columns, call.in[0].size / width}, {call.in[0].numbers(), width, true},
+                      {call.in[1].numbers(), columns, false}, call.out[0].numbers());
+  }};
 }
 
 // Without the instructions, oneDNN would emulate them, more slowly than float32.
@@ -259,4 +242,4 @@ bool has_bf16() {
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
 
-}  // namespace troupe
+}  // namespace troupe::cpu

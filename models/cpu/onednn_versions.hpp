@@ -41,12 +41,4 @@ auto choose_backward(const dnnl::engine& engine, const Forward& forward, const A
 #endif
 }
 
-inline dnnl::memory::data_type type_of(const dnnl::memory::desc& layout) {
-#if DNNL_VERSION_MAJOR >= 3
-  return layout.get_data_type();
-#else
-  return layout.data_type();
-#endif
-}
-
 }  // namespace troupe::onednn

@@ -27,7 +27,7 @@ struct Vector final : CardMemory {
 };
 
 std::unique_ptr<CudaModel> make_model(const std::shared_ptr<const CardJob>& job, cudaStream_t stream) {
-  if (job->blueprint) return make_network(job, stream);
+  if (job->network) return make_network(job, stream);
   std::unique_ptr<Model> model = job->model();
   require(dynamic_cast<CudaModel*>(model.get()) != nullptr, "the job's model factory returned no CudaModel");
   return std::unique_ptr<CudaModel>(static_cast<CudaModel*>(model.release()));
@@ -85,7 +85,7 @@ class CudaCard final : public Card {
         check(cudaMemsetAsync(gradient.values.data(), 0, gradient.values.size_bytes(), stream()),
               "to clear a gradient");
       workings_->model->cuda_gradient(on_card, gradient.values);
-      check(cudaGetLastError(), "to launch the model's kernels");
+      check_launches(*workings_->model);
       on_card.gradient_ready(0);
     };
     job_->is_replayable ? workings_->replays.run(stream(), pass.batch.size(), at, gradient.values.data(), launch)
@@ -100,7 +100,7 @@ class CudaCard final : public Card {
     take_in(pass, batch, sums);
     CudaPass on_card = describe(pass, address(weights, workings_->weights), sums);
     workings_->model->cuda_score(on_card);
-    check(cudaGetLastError(), "to launch the model's kernels");
+    check_launches(*workings_->model);
     double loss = 0;
     pass.outputs.resize(on_card.outputs.size());
     copy(pass.outputs.data(), on_card.outputs.data(), on_card.outputs.size_bytes(), stream());
@@ -212,7 +212,7 @@ class CudaCard final : public Card {
   static constexpr std::size_t batch_offset = aligned(sizeof(Random));
 
   void take_in(const Pass& pass, StagedBatch& batch, std::span<double> sums) {
-    if (job_->blueprint) job_->blueprint->check_targets(pass.batch, pass.training);
+    if (job_->network) job_->network->check_targets(pass.batch, pass.training);
     const Slot& slot = static_cast<Slot&>(batch);
     Workings& own = *workings_;
     const bool outgrows = !own.inputs || slot.bytes > own.batch_capacity;
@@ -266,7 +266,7 @@ class CudaCardMaker final : public CardMaker {
 
   [[nodiscard]] std::shared_ptr<Card> make(std::shared_ptr<const CardJob> job, std::uint32_t ordinal,
                                            std::size_t index) const override {
-    require(job->blueprint || job->is_cuda_model,
+    require(job->network || job->is_cuda_model,
             "the model runs only on the CPU; for a GPU, derive it from CudaModel");
     return std::make_shared<CudaCard>(std::move(job), static_cast<int>(ordinal), index);
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 #include <vector>
 
 #include "troupe/error.hpp"
@@ -49,7 +50,6 @@ class Descriptor {
     return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, part.raw());
   }
 
-  [[nodiscard]] bool try_to_finalize() const { return cudnnBackendFinalize(raw()) == CUDNN_STATUS_SUCCESS; }
   [[nodiscard]] Descriptor finalized() const {
     check_cudnn(cudnnBackendFinalize(raw()), "to take a convolution");
     return *this;
@@ -103,7 +103,7 @@ Descriptor images(std::int64_t id, Precision precision, std::size_t count, std::
       .finalized();
 }
 
-Descriptor sliding(const Window& window) {
+Descriptor sliding(const graph::Window& window) {
   const auto both_axes = [](std::size_t size) { return std::array{wide(size), wide(size)}; };
   return Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
       .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, wide(2))
@@ -137,13 +137,13 @@ constexpr std::array vocabularies = {
                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA}};
 
 /// cuDNN infers the groups from the filters' having fewer channels than the input.
-Descriptor describe(const Vocabulary& names, const operation::Convolution& layer, std::size_t samples,
+Descriptor describe(const Vocabulary& names, const op::Filters& layer, std::size_t samples,
                     Precision precision) {
-  const Window& window = layer.window;
+  const graph::Window& window = layer.window;
   return Descriptor(names.operation)
       .set(names.input, images(operand_ids[0], precision, samples, window.channels, window.height, window.width))
       .set(names.filters,
-           images(operand_ids[1], precision, layer.out, layer.filter_channels(), window.kernel, window.kernel))
+           images(operand_ids[1], precision, layer.out, layer.channels(), window.kernel, window.kernel))
       .set(names.output, images(operand_ids[2], precision, samples, layer.out, window.out_height(), window.out_width()))
       .set(names.sliding, sliding(window))
       .set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F)
@@ -172,7 +172,7 @@ Convolutions::Convolutions(cudaStream_t stream, Precision precision) : precision
   check_cudnn(cudnnSetStream(handle, stream), "to start");
 }
 
-Convolutions::Plan Convolutions::make_plan(Wanted wanted, const operation::Convolution& layer,
+Convolutions::Plan Convolutions::make_plan(Wanted wanted, const op::Filters& layer,
                                            std::size_t samples) const {
   constexpr std::size_t most_candidates = 128;
   const Descriptor graph =
@@ -181,28 +181,46 @@ Convolutions::Plan Convolutions::make_plan(Wanted wanted, const operation::Convo
                describe(vocabularies.at(static_cast<std::size_t>(wanted)), layer, samples, precision_))
           .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle_.get())
           .finalized();
+  // The first candidate whose workspace is modest, or else the one with the least.
+  constexpr std::size_t modest_bytes = std::size_t{1} << 30U;
+  std::optional<Plan> least;
+  std::string last_failure;
+  const auto attempt = [&](const auto& action) {
+    try {
+      action();
+    } catch (const Error& error) {
+      last_failure = fmt::format("; {}", error.what());
+    }
+  };
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    const Descriptor heuristics = Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
-                                      .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
-                                      .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
-                                      .finalized();
-    for (const Descriptor& candidate :
-         heuristics.get_parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, most_candidates)) {
-      if (!is_exact_enough(candidate, precision_)) continue;
-      Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-      plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle_.get())
-          .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidate);
-      if (!plan.try_to_finalize()) continue;
-      const auto bytes = plan.get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, std::vector{wide(0)});
-      return {plan.shared(), static_cast<std::size_t>(bytes.at(0))};
+    std::vector<Descriptor> candidates;
+    attempt([&] {
+      candidates = Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
+                       .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+                       .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
+                       .finalized()
+                       .get_parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, most_candidates);
+    });
+    for (const Descriptor& candidate : candidates) {
+      attempt([&] {
+        if (!is_exact_enough(candidate, precision_)) return;
+        const Descriptor plan = Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+                                    .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle_.get())
+                                    .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidate)
+                                    .finalized();
+        const auto bytes = static_cast<std::size_t>(plan.get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, std::vector{wide(0)}).at(0));
+        if (!least || bytes < least->workspace_bytes) least = {plan.shared(), bytes};
+      });
+      if (least && least->workspace_bytes <= modest_bytes) return *least;
     }
   }
+  if (least) return *least;
   throw Error(fmt::format(
-      "cuDNN has no repeatable kernel for a convolution from {} to {} channels with kernel={} and groups={}",
-      layer.window.channels, layer.out, layer.window.kernel, layer.groups));
+      "cuDNN has no repeatable kernel for a convolution from {} to {} channels with kernel={} and groups={}{}",
+      layer.window.channels, layer.out, layer.window.kernel, layer.groups, last_failure));
 }
 
-void Convolutions::run(Wanted wanted, const operation::Convolution& layer, std::size_t samples,
+void Convolutions::run(Wanted wanted, const op::Filters& layer, std::size_t samples,
                        const Operands& operands, const MemoryPool& workspaces) {
   const auto [channels, height, width, kernel, stride, padding, ceil_mode] = layer.window;
   const std::array key = {static_cast<std::size_t>(wanted),

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "models/cuda/layer_kernels.hpp"
-#include "troupe/job.hpp"
+#include "models/graph/dense_operations.hpp"
 
 struct cudnnContext;  // NOLINT(readability-identifier-naming)
 
@@ -25,7 +25,7 @@ class Convolutions {
 
   Convolutions(cudaStream_t stream, Precision precision);
 
-  void run(Wanted wanted, const operation::Convolution& layer, std::size_t samples, const Operands& operands,
+  void run(Wanted wanted, const op::Filters& layer, std::size_t samples, const Operands& operands,
            const MemoryPool& workspaces);
 
  private:
@@ -34,7 +34,7 @@ class Convolutions {
     std::size_t workspace_bytes;
   };
 
-  [[nodiscard]] Plan make_plan(Wanted wanted, const operation::Convolution& layer, std::size_t samples) const;
+  [[nodiscard]] Plan make_plan(Wanted wanted, const op::Filters& layer, std::size_t samples) const;
 
   Precision precision_;
   std::shared_ptr<cudnnContext> handle_;

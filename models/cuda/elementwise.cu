@@ -38,11 +38,11 @@ __global__ void add_kernel(unsigned packets, const void* left, const void* right
 }
 
 template <class P>
-__global__ void drop_kernel(unsigned packets, formula::Dropout dropout, const Random* of_pass, std::size_t layer,
+__global__ void drop_kernel(unsigned packets, formula::Dropout dropout, const Random* of_pass, std::size_t key,
                             const void* from, void* to) {
   const unsigned i = thread_index();
   if (i >= packets) return;
-  const Random random = of_pass->fork(layer);
+  const Random random = of_pass->fork(key);
   P values = P::load(from, i);
   for (unsigned lane = 0; lane < P::lanes; ++lane)
     values.set(lane, values[lane] * dropout.factor(random, (i * P::lanes) + lane));
@@ -64,37 +64,31 @@ __global__ void activate_kernel(unsigned packets, unsigned columns, std::size_t 
 }
 
 template <class P>
-struct ActivateBackward {
+__global__ void activate_backward_kernel(unsigned packets, std::size_t function, const void* output, const void* by_output, void* by_input) {
+  const unsigned i = thread_index();
+  if (i >= packets) return;
+  const P outputs = P::load(output, i);
+  P gradient = P::load(by_output, i);
+  with_function(function, [&](auto chosen) {
+    for (unsigned lane = 0; lane < P::lanes; ++lane) gradient.set(lane, chosen.chain(outputs[lane], gradient[lane]));
+  });
+  gradient.store(by_input, i);
+}
+
+template <class P>
+struct SumColumns {
   using Packet = P;
   static constexpr unsigned sum_count = 1;
 
-  struct Operands {
-    P output;
-    P gradient;
-  };
-
   __device__ void begin(unsigned /*column*/) {}
-  __device__ Operands load(unsigned i) const {
-    return {function == 0 ? P{} : P::load(output, i), P::load(by_output, i)};
+  __device__ P load(unsigned i) const { return P::load(input, i); }
+  __device__ void use(const P& values, unsigned /*i*/, ThreadSums<P>& sums) const {
+    for (unsigned lane = 0; lane < P::lanes; ++lane) sums[0][lane] += values[lane];
   }
-  __device__ void use(Operands operands, unsigned i, ThreadSums<P>& sums) const {
-    P& gradient = operands.gradient;
-    with_function(function, [&](auto chosen) {
-      for (unsigned lane = 0; lane < P::lanes; ++lane)
-        gradient.set(lane, chosen.chain(operands.output[lane], gradient[lane]));
-    });
-    for (unsigned lane = 0; lane < P::lanes; ++lane) sums[0][lane] += gradient[lane];
-    if (by_input != nullptr) gradient.store(by_input, i);
-  }
-  __device__ void finish(unsigned column, const Totals& totals) const {
-    if (by_bias != nullptr) by_bias[column] = static_cast<float>(totals[0]);
-  }
+  __device__ void finish(unsigned column, const Totals& totals) const { result[column] = static_cast<float>(totals[0]); }
 
-  std::size_t function;
-  const void* output;
-  const void* by_output;
-  void* by_input;
-  float* by_bias;
+  const void* input;
+  float* result;
 };
 
 }  // namespace
@@ -116,16 +110,16 @@ void copy_band(Queue queue, Table size, Band from, Band to) {
   });
 }
 
-void add(Queue queue, std::size_t size, Numbers left, Numbers right, Numbers sum) {
-  with_packet(left, size, [&]<class P>(P) {
-    launch(add_kernel<P>, size / P::lanes, queue.stream, left.data, right.data, sum.data);
+void add(Queue queue, Table table, Numbers left, Numbers right, Numbers sum) {
+  with_packet(left, table.columns, [&]<class P>(P) {
+    launch(add_kernel<P>, table.rows * table.columns / P::lanes, queue.stream, left.data, right.data, sum.data);
   });
 }
 
-void drop(Queue queue, std::size_t size, formula::Dropout dropout, const Random* random, std::size_t layer,
+void drop(Queue queue, std::size_t size, formula::Dropout dropout, const Random* random, std::size_t key,
           Numbers from, Numbers to) {
   with_packet(from, size, [&]<class P>(P) {
-    launch(drop_kernel<P>, size / P::lanes, queue.stream, dropout, random, layer, from.data, to.data);
+    launch(drop_kernel<P>, size / P::lanes, queue.stream, dropout, random, key, from.data, to.data);
   });
 }
 
@@ -137,12 +131,15 @@ void activate(Queue queue, Table table, formula::Activation function, const floa
   });
 }
 
-void activate_backward(Queue queue, Table table, formula::Activation function, Numbers output, Numbers by_output,
-                       Numbers by_input,
-                       float* by_bias) {  // NOLINT(readability-non-const-parameter): the kernel writes it
-  with_packet(by_output, table.columns, [&]<class P>(P) {
-    sweep(queue, table, ActivateBackward<P>{function.index(), output.data, by_output.data, by_input.data, by_bias});
+void activate_backward(Queue queue, std::size_t size, formula::Activation function, Numbers output, Numbers by_output, Numbers by_input) {
+  with_packet(by_output, size, [&]<class P>(P) {
+    launch(activate_backward_kernel<P>, size / P::lanes, queue.stream, function.index(), output.data, by_output.data, by_input.data);
   });
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes it
+void sum_columns(Queue queue, Table table, Numbers input, float* sums) {
+  with_packet(input, table.columns, [&]<class P>(P) { sweep(queue, table, SumColumns<P>{input.data, sums}); });
 }
 
 }  // namespace troupe::gpu

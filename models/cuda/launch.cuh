@@ -15,8 +15,11 @@ constexpr std::size_t divide_up(std::size_t count, std::size_t size) { return (c
 template <class... Parameters, class... Arguments>
 void launch_grid(void (*kernel)(Parameters...), dim3 grid, dim3 block, cudaStream_t stream,
                  const Arguments&... arguments) {
-  kernel<<<grid, block, 0, stream>>>(static_cast<Parameters>(arguments)...);
-  check(cudaGetLastError(), "to launch a kernel");
+  cudaLaunchConfig_t config{};
+  config.gridDim = grid;
+  config.blockDim = block;
+  config.stream = stream;
+  check(cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...), "to launch a kernel");
 }
 
 template <class Index = unsigned>

@@ -4,8 +4,9 @@
 
 #include <cstdint>
 
-#include "models/blueprint.hpp"
 #include "models/cuda/resources.hpp"
+#include "models/formulas.hpp"
+#include "models/graph/window.hpp"
 
 namespace troupe::gpu {
 
@@ -40,42 +41,41 @@ struct Band {
 
 /// It may change the type.
 void copy_band(Queue queue, Table size, Band from, Band to);
-void add(Queue queue, std::size_t size, Numbers left, Numbers right, Numbers sum);
-void drop(Queue queue, std::size_t size, formula::Dropout dropout, const Random* random, std::size_t layer,
+void add(Queue queue, Table table, Numbers left, Numbers right, Numbers sum);
+void drop(Queue queue, std::size_t size, formula::Dropout dropout, const Random* random, std::size_t key,
           Numbers from, Numbers to);
 
 /// Adds the bias, if there is one, to each row first. `output` may be `input`.
 void activate(Queue queue, Table table, formula::Activation function, const float* bias, Numbers input, Numbers output);
-/// `by_input` and `by_bias` may each be null.
-void activate_backward(Queue queue, Table table, formula::Activation function, Numbers output, Numbers by_output,
-                       Numbers by_input, float* by_bias);
+void activate_backward(Queue queue, std::size_t size, formula::Activation function, Numbers output, Numbers by_output, Numbers by_input);
+void sum_columns(Queue queue, Table table, Numbers input, float* sums);
 
-/// A batch norm, then perhaps a sum, then perhaps a ReLU.
-struct NormPass {
-  static constexpr std::size_t bytes_per_channel = sizeof(double) + (5 * sizeof(float));
-
+/// What both directions of a batch norm have.
+struct NormRows {
   Table table{};
+  Numbers input{};
+  /// As `formula::Coefficients` lays them out.
+  float* coefficients = nullptr;
+  bool relu = false;
+};
+
+struct NormParameters {
   double eps = 0;
-  /// Laid out as the layer's tensors.
-  const float* weights = nullptr;
+  const float* gain = nullptr;
+  const float* bias = nullptr;
+  const float* running = nullptr;
   /// Null when it keeps to the running statistics.
   double* statistics = nullptr;
-  Numbers input{};
-  /// Kept from the forward pass for the backward one, as is the mask.
-  void* channels = nullptr;
-  /// Null without a ReLU. A byte for each group of numbers that a thread loads.
-  std::uint8_t* mask = nullptr;
 };
 
 struct NormGradients {
-  /// The output's gradient is the sum of the two; the second may be null.
-  Numbers first{};
-  Numbers second{};
-  /// Gets the gradient before the ReLU. It may be null if there is no second part.
-  Numbers addend{};
-  /// May be null.
+  bool training = false;
+  Numbers output{};
   Numbers input{};
-  float* weights = nullptr;
+  float* gain = nullptr;
+  float* bias = nullptr;
+  /// Room for two floats for each channel.
+  float* terms = nullptr;
 };
 
 /// How many numbers of a row one thread loads at once.
@@ -84,25 +84,31 @@ constexpr std::size_t lanes_for(std::size_t columns, bool is_bf16) {
   return columns % most == 0 ? most : 1;
 }
 
-void normalize(Queue queue, const NormPass& pass, Numbers addend, Numbers output);
-void normalize_backward(Queue queue, const NormPass& pass, const NormGradients& gradients);
+/// The addend may be null.
+void normalize(Queue queue, const NormRows& rows, const NormParameters& parameters, Numbers addend, Numbers output);
+void normalize_backward(Queue queue, const NormRows& rows, const NormGradients& gradients);
 
-/// With `winners`, which holds one for each output, it takes maxima; without, means.
-void pool(Queue queue, std::size_t samples, const Window& window, Numbers input, Numbers output, std::int32_t* winners);
-void pool_backward(Queue queue, std::size_t samples, const Window& window, Numbers by_output,
-                   const std::int32_t* winners, Numbers by_input);
-/// Of the columns of `count` tables.
-void take_means(Queue queue, std::size_t count, Table table, Numbers input, Numbers means);
-void take_means_backward(Queue queue, std::size_t count, Table table, Numbers by_means, Numbers by_input);
+/// Over channels-last images.
+struct Windows {
+  std::size_t samples = 0;
+  graph::Axis down{};
+  graph::Axis across{};
+  std::size_t channels = 0;
+};
 
-void gather_values(Queue queue, std::size_t outputs, formula::Neighbourhood layer, Numbers input, Numbers output);
-void gather_gradient(Queue queue, std::size_t inputs, formula::Neighbourhood layer, Numbers input, Numbers output,
-                     Numbers by_output, Numbers by_input);
+/// An input must be above `floor` to win.
+void take_maxima(Queue queue, const Windows& windows, float floor, Numbers input, Numbers output, std::int32_t* winners);
+void route_to_winners(Queue queue, const Windows& windows, Numbers by_output, const std::int32_t* winners, Numbers by_input);
+void take_means(Queue queue, const Windows& windows, bool is_backward, Numbers from, Numbers to);
+
+void respond(Queue queue, std::size_t size, formula::LocalResponse layer, Numbers input, Numbers output);
+void respond_backward(Queue queue, std::size_t size, formula::LocalResponse layer, Numbers input, Numbers output,
+                      Numbers by_output, Numbers by_input);
 
 struct LossPass {
   /// A row for each sample.
   Table table{};
-  Numbers outputs{};
+  const float* outputs = nullptr;
   /// One of the two is null.
   const float* dense_targets = nullptr;
   const std::int64_t* integer_targets = nullptr;
@@ -110,13 +116,12 @@ struct LossPass {
   const float* weights = nullptr;
   /// Of this loss among the network's.
   float scale = 1;
-  Numbers gradient{};
-  /// Room for one for each sample.
+  float* gradient = nullptr;
+  /// Of each sample, weighted.
   double* losses = nullptr;
-  /// It is added to.
-  double* total = nullptr;
 };
 
 void apply_loss(Queue queue, formula::Loss loss, const LossPass& pass);
+void add_to_total(Queue queue, std::size_t count, const double* losses, double* total);
 
 }  // namespace troupe::gpu

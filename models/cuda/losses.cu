@@ -21,13 +21,12 @@ __device__ Number sum_over_warp(Number value) {
   return over_warp(value, [](Number left, Number right) { return left + right; });
 }
 
-template <class Number>
 struct Sample {
   __device__ float output(unsigned i) const {
-    return static_cast<float>(static_cast<const Number*>(pass.outputs.data)[(index * width) + i]);
+    return pass.outputs[(index * width) + i];
   }
   __device__ void set_derivative(unsigned i, float value) const {
-    static_cast<Number*>(pass.gradient.data)[(index * width) + i] = static_cast<Number>(value * weight);
+    pass.gradient[(index * width) + i] = value * weight;
   }
   __device__ double target(unsigned i) const {
     return pass.dense_targets != nullptr ? pass.dense_targets[i] : static_cast<double>(pass.integer_targets[i]);
@@ -40,8 +39,7 @@ struct Sample {
   float weight;
 };
 
-template <class Number>
-__device__ float loss_of(formula::CrossEntropy /*loss*/, const Sample<Number>& sample) {
+__device__ float loss_of(formula::CrossEntropy /*loss*/, const Sample& sample) {
   using Softmax = formula::CrossEntropy;
   const auto right = static_cast<unsigned>(sample.target(sample.index));
   float highest = -std::numeric_limits<float>::infinity();
@@ -55,8 +53,8 @@ __device__ float loss_of(formula::CrossEntropy /*loss*/, const Sample<Number>& s
   return Softmax::loss(sample.output(right), highest, total);
 }
 
-template <class Paired, class Number>
-__device__ float loss_of(Paired paired, const Sample<Number>& sample) {
+template <class Paired>
+__device__ float loss_of(Paired paired, const Sample& sample) {
   double sum = 0;
   for (unsigned i = sample.lane; i < sample.width; i += warp_threads) {
     const formula::Slope slope = paired.of_pair(sample.output(i), sample.target((sample.index * sample.width) + i));
@@ -66,12 +64,12 @@ __device__ float loss_of(Paired paired, const Sample<Number>& sample) {
   return static_cast<float>(sum_over_warp(sum) / sample.width);
 }
 
-template <class Formula, class Number>
+template <class Formula>
 __global__ void loss_kernel(std::size_t threads, LossPass pass) {
   const auto thread = thread_index<std::size_t>();
   if (thread >= threads) return;
   const auto index = static_cast<unsigned>(thread / warp_threads);
-  const Sample<Number> sample{pass, index, static_cast<unsigned>(pass.table.columns), threadIdx.x % warp_threads,
+  const Sample sample{pass, index, static_cast<unsigned>(pass.table.columns), threadIdx.x % warp_threads,
                               pass.scale * (pass.weights == nullptr ? 1 : pass.weights[index])};
   const float loss = loss_of(Formula(), sample);
   if (sample.lane == 0) pass.losses[index] = double{sample.weight} * loss;
@@ -87,13 +85,12 @@ __global__ void total_kernel(unsigned count, const double* losses, double* total
 }  // namespace
 
 void apply_loss(Queue queue, formula::Loss loss, const LossPass& pass) {
-  with_type(pass.outputs, [&]<class Number>(Number) {
-    const auto launch_for = [&]<class Formula>(Formula) {
-      launch(loss_kernel<Formula, Number>, pass.table.rows * warp_threads, queue.stream, pass);
-    };
-    std::visit(launch_for, loss);
-  });
-  launch_grid(total_kernel, 1, warp_threads, queue.stream, pass.table.rows, pass.losses, pass.total);
+  const auto launch_for = [&]<class Formula>(Formula) { launch(loss_kernel<Formula>, pass.table.rows * warp_threads, queue.stream, pass); };
+  std::visit(launch_for, loss);
+}
+
+void add_to_total(Queue queue, std::size_t count, const double* losses, double* total) {
+  launch_grid(total_kernel, 1, warp_threads, queue.stream, count, losses, total);
 }
 
 }  // namespace troupe::gpu

@@ -1,51 +1,48 @@
-#include <limits>
+// Each thread gathers one packet of channels of one pixel, so that no two add to one number.
 
 #include "models/cuda/launch.cuh"
 
 namespace troupe::gpu {
 namespace {
 
+/// A thread's pixel, which is a window or, in the backward direction, a cell.
+template <class P>
 struct Pixel {
-  int sample;
-  int y;
-  int x;
-  int packet;
-};
-
-/// Channels-last images, counted in packets.
-struct Images {
-  int height;
-  int width;
-  int packets;
-
-  __device__ Pixel at(int index) const {
-    const int pixel = index / packets;
-    return {pixel / width / height, pixel / width % height, pixel % width, index % packets};
+  __device__ Pixel(const Windows& all, bool backward, unsigned index)
+      : windows(all), is_backward(backward), packets(static_cast<unsigned>(all.channels / P::lanes)), packet(index % packets) {
+    const auto width = static_cast<unsigned>(backward ? all.across.cells : all.across.windows);
+    const auto height = static_cast<unsigned>(backward ? all.down.cells : all.down.windows);
+    x = index / packets % width;
+    y = index / packets / width % height;
+    sample = index / packets / width / height;
   }
-  __device__ int index(const Pixel& like, int y, int x) const {
-    return (((((like.sample * height) + y) * width) + x) * packets) + like.packet;
+
+  /// Calls `visit(index, tap, share)` for the packet of each pixel on the other side that this one meets.
+  template <class Visit>
+  __device__ void for_each_source(Visit visit) const {
+    const graph::Axis& down = windows.down;
+    const graph::Axis& across = windows.across;
+    const Range rows = is_backward ? down.windows_over(y) : down.cells_in(y);
+    const Range columns = is_backward ? across.windows_over(x) : across.cells_in(x);
+    const std::size_t width = is_backward ? across.windows : across.cells;
+    const std::size_t top = sample * (is_backward ? down.windows : down.cells);
+    for (std::size_t row = rows.begin; row < rows.end; ++row) {
+      for (std::size_t column = columns.begin; column < columns.end; ++column) {
+        const std::size_t tap = is_backward ? (down.tap(row, y) * across.kernel) + across.tap(column, x)
+                                            : (down.tap(y, row) * across.kernel) + across.tap(x, column);
+        visit(static_cast<unsigned>(((((top + row) * width) + column) * packets) + packet), static_cast<std::int32_t>(tap),
+              down.share(is_backward ? row : y) * across.share(is_backward ? column : x));
+      }
+    }
   }
-};
 
-struct Slide {
-  Slide(const Window& window, std::size_t lanes)
-      : in{static_cast<int>(window.height), static_cast<int>(window.width), static_cast<int>(window.channels / lanes)},
-        out{static_cast<int>(window.out_height()), static_cast<int>(window.out_width()), in.packets},
-        kernel(static_cast<int>(window.kernel)),
-        stride(static_cast<int>(window.stride)),
-        padding(static_cast<int>(window.padding)),
-        share(1 / static_cast<float>(window.kernel * window.kernel)) {}
-
-  /// The first and last windows that cover an input position, along one axis.
-  __device__ int first_over(int position) const { return max(position + padding - kernel + stride, 0) / stride; }
-  __device__ int last_over(int position, int windows) const { return min((position + padding) / stride, windows - 1); }
-
-  Images in;
-  Images out;
-  int kernel;
-  int stride;
-  int padding;
-  float share;
+  const Windows& windows;
+  bool is_backward;
+  unsigned packets;
+  unsigned packet;
+  unsigned x = 0;
+  unsigned y = 0;
+  unsigned sample = 0;
 };
 
 template <class P>
@@ -59,112 +56,74 @@ __device__ void store_floats(const std::array<float, P::lanes>& values, void* pa
 }
 
 template <class P>
-__global__ void pool_kernel(unsigned count, Slide slide, const void* input, void* output, std::int32_t* winners) {
+__global__ void maxima_kernel(unsigned count, Windows windows, float floor, const void* input, void* output, std::int32_t* winners) {
   const unsigned i = thread_index();
   if (i >= count) return;
-  const Pixel pixel = slide.out.at(static_cast<int>(i));
-  const int top = (pixel.y * slide.stride) - slide.padding;
-  const int left = (pixel.x * slide.stride) - slide.padding;
   std::array<float, P::lanes> best{};
   Winners<P> taps{};
-  for (unsigned lane = 0; lane < P::lanes && winners != nullptr; ++lane) {
-    best[lane] = -std::numeric_limits<float>::infinity();
+  for (unsigned lane = 0; lane < P::lanes; ++lane) {
+    best[lane] = floor;
     taps.values[lane] = -1;
   }
-  for (int y = max(top, 0); y < min(top + slide.kernel, slide.in.height); ++y) {
-    for (int x = max(left, 0); x < min(left + slide.kernel, slide.in.width); ++x) {
-      const P values = P::load(input, slide.in.index(pixel, y, x));
-      for (unsigned lane = 0; lane < P::lanes; ++lane) {
-        if (winners == nullptr) {
-          best[lane] += slide.share * values[lane];
-        } else if (formula::beats(values[lane], best[lane])) {
-          best[lane] = values[lane];
-          taps.values[lane] = ((y - top) * slide.kernel) + x - left;
-        }
-      }
+  Pixel<P>(windows, false, i).for_each_source([&](unsigned source, std::int32_t tap, float) {
+    const P values = P::load(input, source);
+    for (unsigned lane = 0; lane < P::lanes; ++lane) {
+      if (!formula::beats(values[lane], best[lane])) continue;
+      best[lane] = values[lane];
+      taps.values[lane] = tap;
     }
-  }
+  });
   store_floats<P>(best, output, i);
-  if (winners != nullptr) taps.store(winners, i);
+  taps.store(winners, i);
 }
 
-// Each input gathers from the windows over it, so that no two threads add to one number.
 template <class P>
-__global__ void pool_backward_kernel(unsigned count, Slide slide, const void* by_output, const std::int32_t* winners,
-                                     void* by_input) {
+__global__ void route_kernel(unsigned count, Windows windows, const void* by_output, const std::int32_t* winners, void* by_input) {
   const unsigned i = thread_index();
   if (i >= count) return;
-  const Pixel pixel = slide.in.at(static_cast<int>(i));
   std::array<float, P::lanes> sums{};
-  for (int y = slide.first_over(pixel.y); y <= slide.last_over(pixel.y, slide.out.height); ++y) {
-    for (int x = slide.first_over(pixel.x); x <= slide.last_over(pixel.x, slide.out.width); ++x) {
-      const int window = slide.out.index(pixel, y, x);
-      const int tap = ((pixel.y + slide.padding - (y * slide.stride)) * slide.kernel) + pixel.x + slide.padding -
-                      (x * slide.stride);
-      const P gradient = P::load(by_output, window);
-      const Winners<P> taps = winners == nullptr ? Winners<P>{} : Winners<P>::load(winners, window);
-      for (unsigned lane = 0; lane < P::lanes; ++lane) {
-        if (winners == nullptr) sums[lane] += slide.share * gradient[lane];
-        if (winners != nullptr && taps.values[lane] == tap) sums[lane] += gradient[lane];
-      }
-    }
-  }
+  Pixel<P>(windows, true, i).for_each_source([&](unsigned source, std::int32_t tap, float) {
+    const P gradient = P::load(by_output, source);
+    const Winners<P> taps = Winners<P>::load(winners, source);
+    for (unsigned lane = 0; lane < P::lanes; ++lane) sums[lane] += taps.values[lane] == tap ? gradient[lane] : 0;
+  });
   store_floats<P>(sums, by_input, i);
 }
 
 template <class P>
-__global__ void means_kernel(unsigned count, unsigned rows, unsigned packets, const void* input, void* means) {
+__global__ void means_kernel(unsigned count, Windows windows, bool is_backward, const void* from, void* to) {
   const unsigned i = thread_index();
   if (i >= count) return;
   std::array<float, P::lanes> sums{};
-  for (unsigned row = 0; row < rows; ++row) {
-    const P values = P::load(input, (((i / packets * rows) + row) * packets) + (i % packets));
-    for (unsigned lane = 0; lane < P::lanes; ++lane) sums[lane] += values[lane];
-  }
-  for (float& sum : sums) sum /= static_cast<float>(rows);
-  store_floats<P>(sums, means, i);
+  Pixel<P>(windows, is_backward, i).for_each_source([&](unsigned source, std::int32_t, float share) {
+    const P values = P::load(from, source);
+    for (unsigned lane = 0; lane < P::lanes; ++lane) sums[lane] += share * values[lane];
+  });
+  store_floats<P>(sums, to, i);
 }
 
-template <class P>
-__global__ void means_backward_kernel(unsigned count, unsigned rows, unsigned packets, const void* by_means,
-                                      void* by_input) {
-  const unsigned i = thread_index();
-  if (i >= count) return;
-  P values = P::load(by_means, (i / packets / rows * packets) + (i % packets));
-  for (unsigned lane = 0; lane < P::lanes; ++lane) values.set(lane, values[lane] / static_cast<float>(rows));
-  values.store(by_input, i);
+std::size_t numbers_written(const Windows& windows, bool is_backward) {
+  const auto& [samples, down, across, channels] = windows;
+  return samples * channels * (is_backward ? down.cells * across.cells : down.windows * across.windows);
 }
 
 }  // namespace
 
-void pool(Queue queue, std::size_t samples, const Window& window, Numbers input, Numbers output,
-          std::int32_t* winners) {
-  with_packet(input, window.channels, [&]<class P>(P) {
-    launch(pool_kernel<P>, samples * window.out_height() * window.out_width() * window.channels / P::lanes,
-           queue.stream, Slide(window, P::lanes), input.data, output.data, winners);
+void take_maxima(Queue queue, const Windows& windows, float floor, Numbers input, Numbers output, std::int32_t* winners) {
+  with_packet(input, windows.channels, [&]<class P>(P) {
+    launch(maxima_kernel<P>, numbers_written(windows, false) / P::lanes, queue.stream, windows, floor, input.data, output.data, winners);
   });
 }
 
-void pool_backward(Queue queue, std::size_t samples, const Window& window, Numbers by_output,
-                   const std::int32_t* winners, Numbers by_input) {
-  with_packet(by_output, window.channels, [&]<class P>(P) {
-    launch(pool_backward_kernel<P>, samples * window.height * window.width * window.channels / P::lanes, queue.stream,
-           Slide(window, P::lanes), by_output.data, winners, by_input.data);
+void route_to_winners(Queue queue, const Windows& windows, Numbers by_output, const std::int32_t* winners, Numbers by_input) {
+  with_packet(by_output, windows.channels, [&]<class P>(P) {
+    launch(route_kernel<P>, numbers_written(windows, true) / P::lanes, queue.stream, windows, by_output.data, winners, by_input.data);
   });
 }
 
-void take_means(Queue queue, std::size_t count, Table table, Numbers input, Numbers means) {
-  with_packet(input, table.columns, [&]<class P>(P) {
-    const std::size_t packets = table.columns / P::lanes;
-    launch(means_kernel<P>, count * packets, queue.stream, table.rows, packets, input.data, means.data);
-  });
-}
-
-void take_means_backward(Queue queue, std::size_t count, Table table, Numbers by_means, Numbers by_input) {
-  with_packet(by_means, table.columns, [&]<class P>(P) {
-    const std::size_t packets = table.columns / P::lanes;
-    launch(means_backward_kernel<P>, count * table.rows * packets, queue.stream, table.rows, packets, by_means.data,
-           by_input.data);
+void take_means(Queue queue, const Windows& windows, bool is_backward, Numbers from, Numbers to) {
+  with_packet(from, windows.channels, [&]<class P>(P) {
+    launch(means_kernel<P>, numbers_written(windows, is_backward) / P::lanes, queue.stream, windows, is_backward, from.data, to.data);
   });
 }
 

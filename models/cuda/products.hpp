@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/cuda/layer_kernels.hpp"
-#include "troupe/job.hpp"
+#include "troupe/model.hpp"
 
 struct cublasContext;  // NOLINT(readability-identifier-naming)
 

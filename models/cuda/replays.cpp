@@ -3,6 +3,8 @@
 namespace troupe::gpu {
 namespace {
 
+/// Null if the recording failed. It does whenever another thread waits for the whole card, as destroying a handle of
+/// cuBLAS or cuDNN does.
 std::shared_ptr<CUgraphExec_st> capture(cudaStream_t stream, const std::function<void()>& launch) {
   // Relaxed, so that other threads of the host may go on using CUDA as they like.
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "to record a graph");
@@ -15,11 +17,9 @@ std::shared_ptr<CUgraphExec_st> capture(cudaStream_t stream, const std::function
   cudaGraph_t recorded = nullptr;
   const cudaError_t status = cudaStreamEndCapture(stream, &recorded);
   const std::shared_ptr<CUgraph_st> graph = recorded == nullptr ? nullptr : own(recorded, cudaGraphDestroy);
-  if (thrown) {
-    cudaGetLastError();
-    std::rethrow_exception(thrown);
-  }
-  check(status, "to record a graph");
+  if (status != cudaSuccess || thrown) cudaGetLastError();
+  if (status != cudaSuccess) return nullptr;
+  if (thrown) std::rethrow_exception(thrown);
   cudaGraphExec_t executable = nullptr;
   check(cudaGraphInstantiate(&executable, graph.get()), "to prepare a graph");
   return own(executable, cudaGraphExecDestroy);
@@ -38,6 +38,7 @@ void Replays::run(cudaStream_t stream, std::size_t samples, const void* weights,
   if (graphs_.size() >= most_graphs) graphs_.clear();
   std::shared_ptr<CUgraphExec_st>& graph = graphs_[{samples, weights, gradient}];
   if (!graph) graph = capture(stream, launch);
+  if (!graph) return launch();
   check(cudaGraphLaunch(graph.get(), stream), "to replay a graph");
 }
 

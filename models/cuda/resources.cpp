@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "troupe/cuda.hpp"
 #include "troupe/error.hpp"
 
 namespace troupe::gpu {
@@ -30,6 +31,10 @@ void check(cudaError_t status, const char* doing) {
   // Or the next launch would be blamed for it.
   cudaGetLastError();
   throw Error(fmt::format("CUDA failed {}: {}", doing, cudaGetErrorString(status)));
+}
+
+void check_launches(const CudaModel& model) {
+  check(static_cast<cudaError_t>(model.last_cuda_error()), "to launch the model's kernels");
 }
 
 OnCard::OnCard(int ordinal) {

@@ -8,10 +8,17 @@
 
 struct CUctx_st;
 
+namespace troupe {
+class CudaModel;
+}
+
 namespace troupe::gpu {
 
 /// Throws Error.
 void check(cudaError_t status, const char* doing);
+
+/// Throws Error if one of the model's launches has failed, in whichever CUDA runtime it was linked with.
+void check_launches(const CudaModel& model);
 
 /// Makes a card current for a while, on a thread that may be the host's.
 class OnCard {

@@ -38,6 +38,7 @@ void Stepper::begin(const CardStep& step, StepLaunch vectors, CudaModel& model) 
   if (job_.spec.statistics > 0) {
     const std::span weights(vectors.weights.after, job_.size);
     model.cuda_update_state(stream_, weights, vectors.gradient.sums.subspan(Gradient::first_statistic));
+    check_launches(model);
     check_finite(stream_, weights, vectors.news);
   }
   record(finished_, stream_);

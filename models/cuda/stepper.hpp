@@ -4,6 +4,7 @@
 
 #include "models/card.hpp"
 #include "models/cuda/vector_kernels.hpp"
+#include "troupe/cuda.hpp"
 
 namespace troupe::gpu {
 

@@ -13,7 +13,7 @@ __global__ void begin_pass_kernel(std::size_t /*threads*/, const uint4* batch, s
 }
 
 template <class From, class To>
-__global__ void add_kernel(std::size_t size, const From* left, const From* right, To* sum) {
+__global__ void sum_kernel(std::size_t size, const From* left, const From* right, To* sum) {
   const auto i = thread_index<std::size_t>();
   if (i < size) sum[i] = static_cast<To>((left == nullptr ? 0 : left[i]) + (right == nullptr ? 0 : right[i]));
 }
@@ -77,13 +77,13 @@ __global__ __launch_bounds__(step_threads) void step_kernel(StepLaunch step, std
   if (!check.passed()) step.news->is_finite = false;
 }
 
-__global__ void blend_kernel(unsigned count, double momentum, const double* statistics, float* weights) {
+__global__ void blend_kernel(unsigned count, double momentum, const double* statistics, float* running) {
   const unsigned column = thread_index();
   const double rows = statistics[std::size_t{2} * count];
   if (column >= count || rows < 2) return;
   formula::Normalization::of_sums(statistics[column], statistics[count + column], rows)
-      .blend_into(weights[(2 * count) + column], weights[(3 * count) + column], rows, momentum);
-  if (column == 0) weights[std::size_t{4} * count] += 1;
+      .blend_into(running[column], running[count + column], rows, momentum);
+  if (column == 0) running[std::size_t{2} * count] += 1;
 }
 
 __global__ void finite_kernel(std::size_t size, const float* values, StepNews* news) {
@@ -101,15 +101,15 @@ void begin_pass(cudaStream_t stream, const std::byte* batch, std::span<std::byte
 }
 
 void add(cudaStream_t stream, const float* left, const float* right, std::span<float> sum) {
-  launch(add_kernel<float, float>, sum.size(), stream, left, right, sum.data());
+  launch(sum_kernel<float, float>, sum.size(), stream, left, right, sum.data());
 }
 
 void add(cudaStream_t stream, const double* left, const double* right, std::span<double> sum) {
-  launch(add_kernel<double, double>, sum.size(), stream, left, right, sum.data());
+  launch(sum_kernel<double, double>, sum.size(), stream, left, right, sum.data());
 }
 
 void add_into_bf16(cudaStream_t stream, const float* left, const float* right, std::span<std::uint16_t> sum) {
-  launch(add_kernel<float, __nv_bfloat16>, sum.size(), stream, left, right,
+  launch(sum_kernel<float, __nv_bfloat16>, sum.size(), stream, left, right,
          reinterpret_cast<__nv_bfloat16*>(sum.data()));
 }
 
@@ -124,13 +124,13 @@ void measure(cudaStream_t stream, const StepLaunch& step, double most_norm, doub
 
 void apply_step(cudaStream_t stream, const StepLaunch& step, std::int32_t group, bool is_first, formula::Step rule) {
   const auto launch_for = [&]<class Formula>(const Formula& chosen) {
-    launch_grid(step_kernel<Formula>, step.pieces.size(), step_threads, stream, step, group, is_first, chosen);
+    launch_grid(step_kernel<Formula>, static_cast<unsigned>(step.pieces.size()), step_threads, stream, step, group, is_first, chosen);
   };
   std::visit(launch_for, rule);
 }
 
-void blend_statistics(cudaStream_t stream, const operation::BatchNorm& norm, const double* statistics, float* weights) {
-  launch(blend_kernel, norm.channels, stream, norm.options.momentum, statistics, weights);
+void blend_statistics(cudaStream_t stream, std::size_t channels, double momentum, const double* statistics, float* running) {
+  launch(blend_kernel, channels, stream, momentum, statistics, running);
 }
 
 void check_finite(cudaStream_t stream, std::span<const float> values, StepNews* news) {

@@ -4,8 +4,7 @@
 
 #include "core/check.hpp"
 #include "core/text.hpp"
-#include "models/blueprint.hpp"
-#include "models/cpu/kernels.hpp"
+#include "models/layers/built_in.hpp"
 
 namespace troupe {
 
@@ -23,7 +22,7 @@ inline void initialize_by_fan_in(std::span<float> weights, std::size_t fan_in, R
   for (float& weight : weights) weight = random.uniform(-bound, bound);
 }
 
-inline Window window_over(std::string_view layer, const Shape& input, std::size_t kernel, std::size_t stride,
+inline graph::Window window_over(std::string_view layer, const Shape& input, std::size_t kernel, std::size_t stride,
                           std::size_t padding) {
   require(input.size() == 3, "{}: it needs samples of [channels, height, width], not {}", layer, to_text(input));
   require(kernel > 0 && stride > 0, "{}: its kernel and stride must be above 0", layer);

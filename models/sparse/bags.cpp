@@ -101,7 +101,7 @@ class BagNetwork final : public LayerGraph {
     const double loss = LayerGraph::gradient(pass, gradient);
     if (is_marked_) gradient.back() = 0;
     const Rows& rows = pass.rows[0];
-    const float* by_input = input_gradient().data();
+    const float* by_input = input_gradient();
     for_each_key(pass.batch, [&](std::size_t key, std::size_t offset, float value) {
       add_scaled(by_input + offset, value, rows.gradient(key));
     });
@@ -209,13 +209,13 @@ class Bias final : public Layer {
   }
 
   void forward(const LayerPass& pass) override {
-    std::ranges::copy(pass.input, pass.output.begin());
-    add_to_rows(pass.samples, pass.weights.size(), pass.weights.data(), pass.output.data());
+    for (std::size_t i = 0; i < pass.input.size(); ++i) pass.output[i] = pass.input[i] + pass.weights[i % pass.weights.size()];
   }
 
   void backward(const LayerPass& pass, const LayerGradients& gradients) override {
     std::ranges::copy(gradients.output, gradients.input.begin());
-    sum_columns(pass.samples, pass.weights.size(), gradients.output.data(), gradients.weights.data());
+    std::ranges::fill(gradients.weights, 0.0F);
+    for (std::size_t i = 0; i < pass.input.size(); ++i) gradients.weights[i % pass.weights.size()] += gradients.output[i];
   }
 };
 

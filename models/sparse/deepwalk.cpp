@@ -8,7 +8,7 @@
 #include "core/check.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"
-#include "models/cpu/kernels.hpp"
+#include "models/cpu/products.hpp"
 #include "models/sparse/sizes.hpp"
 #include "troupe/sparse_models.hpp"
 
@@ -111,7 +111,7 @@ class DeepWalk final : public Model {
     gather(tables.front(), length, nodes_);
     gather(tables.back(), contexts, contexts_);
     scores_.resize(shares_.size());
-    kernels_.multiply({length, contexts, width, {nodes_.data()}, {contexts_.data(), true}, scores_.data()});
+    cpu::multiply({length, contexts, width, {{nodes_.data(), width}}, {{contexts_.data(), width}, true}, {scores_.data(), contexts}});
 
     // With m = sign * score, the loss is log(1 + exp(-m)), in a form that cannot overflow.
     scores_ *= signs_;
@@ -120,15 +120,14 @@ class DeepWalk final : public Model {
     scores_ = -weight * shares_ * (0.5F - (scores_.sign() * (1 - small_) / (2 + (2 * small_))));
 
     change_.resize(contexts * width);
-    kernels_.multiply({length, width, contexts, {scores_.data()}, {contexts_.data()}, change_.data()});
+    cpu::multiply({length, width, contexts, {{scores_.data(), contexts}}, {{contexts_.data(), width}}, {change_.data(), width}});
     scatter(tables.front(), length);
-    kernels_.multiply({contexts, width, length, {scores_.data(), true}, {nodes_.data()}, change_.data()});
+    cpu::multiply({contexts, width, length, {{scores_.data(), contexts}, true}, {{nodes_.data(), width}}, {change_.data(), width}});
     scatter(tables.back(), contexts);
     return weight * loss;
   }
 
   DeepWalkOptions options_;
-  Kernels kernels_ = dense_kernels();
   /// The walk's nodes and then its noise, by their numbers among the named keys.
   std::vector<std::size_t> keys_;
   std::vector<float> nodes_;

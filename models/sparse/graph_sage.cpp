@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "core/json.hpp"
 #include "models/layer_graph.hpp"
 #include "models/layers/common.hpp"
@@ -10,40 +8,19 @@ namespace troupe {
 namespace {
 
 /// From a node's row and its neighbours' rows, to the node's row beside their mean.
-class NeighbourMean final : public Layer {
+class NeighbourMean final : public BuiltInLayer {
  public:
-  LayerSpec build(const Shape& input) override {
+  LayerSpec declare(const Shape& input) override {
     require(input.size() == 2 && input[0] > 1, "graph_sage: it needs a row for a node and for each neighbour, not {}",
             to_text(input));
-    neighbours_ = input[0] - 1;
-    width_ = input[1];
-    return {.output = {2 * width_}, .description = "neighbour_mean"};
+    return {.description = "neighbour_mean"};
   }
 
-  void forward(const LayerPass& pass) override {
-    for (std::size_t sample = 0; sample < pass.samples; ++sample) {
-      const float* rows = pass.input.data() + (sample * (1 + neighbours_) * width_);
-      float* mean = std::copy_n(rows, width_, pass.output.data() + (sample * 2 * width_));
-      sum_columns(neighbours_, width_, rows + width_, mean);
-      for (std::size_t i = 0; i < width_; ++i) mean[i] /= static_cast<float>(neighbours_);
-    }
+  [[nodiscard]] LayerSettings settings() const override { return {"neighbour_mean"}; }
+  void add_to(LayerSite& site) const override {
+    const Shape rows = site.graph.values[site.input].shape;
+    site.apply(op::Means{{graph::Axis::Kind::first_and_rest, rows[0], 2}, {}, {2 * rows[1]}, Layout::channels_first});
   }
-
-  void backward(const LayerPass& pass, const LayerGradients& gradients) override {
-    float* rows = gradients.input.data();
-    for (std::size_t sample = 0; sample < pass.samples; ++sample) {
-      const float* pair = gradients.output.data() + (sample * 2 * width_);
-      rows = std::copy_n(pair, width_, rows);
-      for (std::size_t neighbour = 0; neighbour < neighbours_; ++neighbour) {
-        rows = std::transform(pair + width_, pair + (2 * width_), rows,
-                              [this](float gradient) { return gradient / static_cast<float>(neighbours_); });
-      }
-    }
-  }
-
- private:
-  std::size_t neighbours_ = 0;
-  std::size_t width_ = 0;
 };
 
 class GraphSage final : public LayerGraph {

@@ -1,6 +1,7 @@
 #include <cuda_runtime_api.h>
 
 #include <atomic>
+#include <thread>
 
 #include "tests/gpu/support.hpp"
 
@@ -43,6 +44,40 @@ TEST_F(OwnCudaModel, IsCalledForEachPortionOrReplayedWithEachBatch) {
     EXPECT_THAT(to_vector(result.model["w"]), ElementsAre(-999 * 1000 / 2, 0));
     EXPECT_TRUE(replayable ? calls < 30 : calls == 1000) << calls;
   }
+}
+
+/// Calls `extra` in each gradient, with the number of the call.
+class WithExtra final : public CudaModel {
+ public:
+  explicit WithExtra(std::function<void(int)> extra) : extra_(std::move(extra)) {}
+
+  [[nodiscard]] ModelSpec spec() const override { return {.tensors = {{"w", {2}}}}; }
+  [[nodiscard]] bool is_replayable() const override { return true; }
+  void cuda_score(CudaPass& /*pass*/) override {}
+  void cuda_gradient(CudaPass& pass, std::span<float> gradient) override {
+    cudaMemcpyAsync(gradient.data(), pass.dense.at("input").data(), sizeof(float), cudaMemcpyDefault, pass.stream);
+    extra_(++calls_);
+  }
+
+ private:
+  std::function<void(int)> extra_;
+  int calls_ = 0;
+};
+
+Result run_with_extra(const std::function<void(int)>& extra) {
+  return run_on_gpu({.model = [&] { return std::make_unique<WithExtra>(extra); }, .train = numbered(100), .epochs = 1, .batch = 1, .optimizer = Sgd{.lr = 1}});
+}
+
+TEST_F(OwnCudaModel, FailsTheRunWithItsOwnCudaError) {
+  EXPECT_THAT(run_with_extra([](int) { cudaSetDevice(99); }).stop.detail, HasSubstr("the model's kernels: invalid device ordinal"));
+}
+
+TEST_F(OwnCudaModel, GoesOnWhenAnotherThreadSpoilsARecording) {
+  const Result result = run_with_extra([](int call) {
+    if (call == 2) std::thread(cudaDeviceSynchronize).join();
+  });
+  ASSERT_TRUE(result.ok()) << result.stop.detail;
+  EXPECT_THAT(to_vector(result.model["w"]), ElementsAre(-99 * 100 / 2, 0));
 }
 
 TEST_F(OwnCudaModel, LeavesTheCardsMemoryAsItWas) {

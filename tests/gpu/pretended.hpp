@@ -7,6 +7,8 @@
 #include <mutex>
 #include <vector>
 
+#include "core/communicator.hpp"
+
 namespace troupe::test {
 
 struct Pretence {
@@ -21,6 +23,9 @@ struct Pretence {
   std::vector<std::uint32_t> cards_made;
 };
 
-extern Pretence pretence;
+inline Pretence pretence;
+
+/// Waits for the work on a stream, whose results the pretended NCCL then sums.
+void finish_stream(CUstream_st* stream);
 
 }  // namespace troupe::test

@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-test::Pretence test::pretence;
+void test::finish_stream(CUstream_st* /*stream*/) {}
 
 namespace {
 

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "api/modules.hpp"
+#include "core/halves.hpp"
 #include "tests/gpu/pretended.hpp"
 
 namespace troupe {
@@ -26,9 +27,14 @@ class PretendedCommunicator final : public Communicator {
     if (rank == 0) pretence.group_sizes.push_back(ranks);
   }
 
-  void all_reduce(void* values, std::size_t count, NumberType type, CUstream_st* /*stream*/) override {
-    type == NumberType::float64 ? sum(std::span(static_cast<double*>(values), count))
-                                : sum(std::span(static_cast<float*>(values), count));
+  void all_reduce(void* values, std::size_t count, NumberType type, CUstream_st* stream) override {
+    test::finish_stream(stream);
+    if (type == NumberType::float64) return sum(std::span(static_cast<double*>(values), count));
+    if (type == NumberType::float32) return sum(std::span(static_cast<float*>(values), count));
+    std::vector<float> wide(count);
+    unpack_halves(Compression::bf16, values, 0, wide);
+    sum(std::span(wide));
+    pack_halves(Compression::bf16, wide, values);
   }
 
   void check() override {

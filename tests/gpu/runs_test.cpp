@@ -1,4 +1,4 @@
-// Whole runs on cards. These tests are in two programs: one has the real GPU, and one a pretended card.
+// Whole runs on cards. These tests are in three programs: for a real GPU, an emulated one and a pretended card.
 
 #include <numeric>
 

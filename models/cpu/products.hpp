@@ -1,0 +1,62 @@
+#pragma once
+
+#include "models/cpu/tiles.hpp"
+
+namespace troupe::cpu {
+
+/// A row-major matrix, which a product may read as its transpose.
+struct Factor {
+  Strided<const float> matrix{};
+  bool transposed = false;
+  /// If it is set, `matrix` points to images, and the factor is their patches. It is then not transposed.
+  const Patches* patches = nullptr;
+  /// For a left factor: if they are set, each number lies at the sum of its row's offset and its column's.
+  const std::size_t* row_offsets = nullptr;
+  const std::size_t* column_offsets = nullptr;
+};
+
+/// result (rows x columns) = left (rows x depth) * right (depth x columns), and then the epilogue
+struct Product {
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  std::size_t depth = 0;
+  Factor left{};
+  Factor right{};
+  Strided<float> result{};
+  Epilogue epilogue{};
+};
+
+struct ProductTile {
+  Range rows;
+  /// At most `block_columns`.
+  Range columns;
+  Range depth;
+};
+
+/// Cuts a product into tiles that are as large as they can be, since each copies its share of both factors.
+class ProductTiles {
+ public:
+  /// With `splits_depth`, a small result of long sums is cut along the depth too. That changes its bits.
+  explicit ProductTiles(const Product& product, bool splits_depth = false, std::size_t wanted = enough_tiles);
+
+  [[nodiscard]] std::size_t count() const { return rows_.count() * columns_.count() * depth_.count(); }
+  /// The parts of the depth, and the one that a tile is of.
+  [[nodiscard]] std::size_t parts() const { return depth_.count(); }
+  [[nodiscard]] std::size_t part_of(std::size_t tile) const { return tile / columns_.count() / rows_.count(); }
+  ProductTile operator[](std::size_t tile) const {
+    return {rows_[tile / columns_.count() % rows_.count()], columns_[tile % columns_.count()], depth_[part_of(tile)]};
+  }
+
+ private:
+  Tiling rows_;
+  Tiling columns_;
+  Tiling depth_;
+};
+
+/// Writes one tile, with the addends added, to `to`, and not to the product's result. It uses all of the thread's scratch but `sums`.
+void multiply_tile(const Product& product, const ProductTile& tile, Strided<float> to, Addends addends = {});
+void multiply(const Product& product);
+/// For a small result of long sums, whose rows follow one another. It has no epilogue.
+void multiply_in_parts(const Product& product, Room& partial_sums);
+
+}  // namespace troupe::cpu

@@ -1,0 +1,135 @@
+#pragma once
+
+// Operations that move numbers, or treat each by itself.
+
+#include "core/range.hpp"
+#include "models/graph/operation.hpp"
+
+namespace troupe::op {
+
+/// () -> zeros
+struct Zeros {
+  Value value;
+
+  [[nodiscard]] Outputs outputs(Inputs /*in*/) const { return {value}; }
+};
+
+/// (x) -> a copy of x, of that type
+struct Convert {
+  Type type = Type::float32;
+
+  [[nodiscard]] Outputs outputs(Inputs in) const { return {{in[0].shape, type, in[0].per_sample}}; }
+};
+
+/// (x) -> x with another shape. It shares x's memory, and so has no kernel.
+struct Reshape {
+  Shape shape;
+  static constexpr Layout layout = Layout::channels_first;
+
+  [[nodiscard]] Outputs outputs(Inputs in) const {
+    expect_shape("reshape", {{in[0].size()}}, {element_count(shape)});
+    return {{shape, in[0].type, in[0].per_sample}};
+  }
+  void differentiate(auto& d) const { d.give(0, Reshape{d.value(0).shape}, {d.slope()}); }
+};
+
+/// (x) -> x in the other layout
+struct Transpose {
+  Layout to;
+
+  [[nodiscard]] Outputs outputs(Inputs in) const { return {{.shape = in[0].shape, .layout = to}}; }
+  void differentiate(auto& d) const { d.give(0, Transpose{d.value(0).layout}, {d.slope()}); }
+};
+
+/// (x) -> some of x's channels
+struct Slice {
+  Range channels;
+
+  [[nodiscard]] Outputs outputs(Inputs in) const {
+    Value part = like(in[0]);
+    part.shape.at(0) = channels.size();
+    return {part};
+  }
+};
+
+/// (x...) -> all their channels
+struct Concat {
+  static constexpr Layout layout = Layout::channels_last;
+
+  [[nodiscard]] static Outputs outputs(Inputs in) {
+    Value whole = like(in[0]);
+    for (const Value& part : in.subspan(1)) {
+      Shape expected = whole.shape;
+      expected.at(0) = part.channels();
+      expect_shape("concat", part, expected);
+      whole.shape[0] += part.channels();
+    }
+    return {whole};
+  }
+  static void differentiate(auto& d) {
+    Range channels;
+    for (std::size_t i = 0; i < d.inputs(); ++i) {
+      channels = {channels.end, channels.end + d.value(i).channels()};
+      d.give(i, Slice{channels}, {d.slope()});
+    }
+  }
+};
+
+/// (x, y) -> x + y
+struct Add {
+  static constexpr bool in_place = true;
+
+  [[nodiscard]] static Outputs outputs(Inputs in) {
+    expect_shape("add", in[1], in[0].shape);
+    return {like(in[0])};
+  }
+  static void differentiate(auto& d) {
+    d.give(0, d.slope());
+    d.give(1, d.slope());
+  }
+};
+
+/// (slope, the activation's output) -> the slope of its input
+struct ActivationGradient {
+  formula::Activation function;
+  static constexpr bool in_place = true;
+
+  [[nodiscard]] static Outputs outputs(Inputs in) { return {like(in[0])}; }
+};
+
+/// For an operation that ends in an activation: the slope before it.
+ValueId slope_before(const formula::Activation& function, auto& d) {
+  if (std::holds_alternative<formula::Identity>(function)) return d.slope();
+  return d.add(ActivationGradient{function}, {d.slope(), d.output(0)})[0];
+}
+
+/// (x) -> function(x)
+struct Activation {
+  formula::Activation function;
+  static constexpr bool in_place = true;
+
+  [[nodiscard]] static Outputs outputs(Inputs in) { return {like(in[0])}; }
+  void differentiate(auto& d) const { d.give(0, slope_before(function, d)); }
+};
+
+/// (x) -> x with some numbers zeroed, and the others scaled to keep the mean
+struct Dropout {
+  double probability = 0;
+  /// The hyperparameter that overrides the probability.
+  std::string setting{};
+  /// What it forks a pass's random numbers by. It draws them in the order of the layout.
+  std::size_t key = 0;
+  Layout layout = Layout::channels_first;
+  static constexpr bool in_place = true;
+
+  [[nodiscard]] formula::Dropout with(const Hyperparameters& changes) const {
+    const auto changed = changes.find(setting);
+    const double p = changed == changes.end() ? probability : changed->second;
+    return {static_cast<float>(p), static_cast<float>(1 / (1 - p))};
+  }
+
+  [[nodiscard]] static Outputs outputs(Inputs in) { return {like(in[0])}; }
+  void differentiate(auto& d) const { d.give(0, *this, {d.slope()}); }
+};
+
+}  // namespace troupe::op

@@ -1,0 +1,32 @@
+#pragma once
+
+// Where a backward pass begins.
+
+#include "models/graph/operation.hpp"
+
+namespace troupe::op {
+
+/// (outputs, targets, [the samples' weights]) -> (each sample's weighted loss, the slope of the outputs)
+struct Loss {
+  formula::Loss formula;
+  /// Of this loss among the network's.
+  float weight = 1;
+  static constexpr Layout layout = Layout::channels_first;
+
+  [[nodiscard]] Outputs outputs(Inputs in) const {
+    const bool takes_classes = std::holds_alternative<formula::CrossEntropy>(formula);
+    expect_shape("loss", {{in[1].size()}}, {takes_classes ? 1 : in[0].size()});
+    return {{{}, Type::float64}, like(in[0])};
+  }
+};
+
+/// (slope, x) -> nothing. It tells the backward pass that this is a slope of x, and has no kernel.
+struct Seed {
+  [[nodiscard]] static Outputs outputs(Inputs in) {
+    expect_shape("seed", in[0], in[1].shape);
+    return {};
+  }
+  static void differentiate(auto& d) { d.give(1, d.input(0)); }
+};
+
+}  // namespace troupe::op
