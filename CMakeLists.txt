@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(troupe VERSION 0.2.0 DESCRIPTION "An embeddable, actor-based training runtime" LANGUAGES CXX)
 
-option(TROUPE_WITH_ONEDNN "Use oneDNN for matrix products and convolutions" ON)
+option(TROUPE_WITH_ONEDNN "Use oneDNN for matrix products and convolutions in bf16" ON)
 option(TROUPE_WITH_CUDA "Build the GPU modules, if CUDA is installed" ON)
 option(TROUPE_BUILD_CLI "Build the troupe command" ON)
 option(TROUPE_BUILD_TESTS "Build the tests and the examples" OFF)
@@ -27,7 +27,7 @@ foreach(folder IN LISTS TROUPE_FOLDERS)
   add_subdirectory(${folder})
 endforeach()
 list(TRANSFORM TROUPE_FOLDERS PREPEND troupe_ OUTPUT_VARIABLE TROUPE_OBJECTS)
-list(APPEND TROUPE_OBJECTS troupe_cpu)
+list(APPEND TROUPE_OBJECTS troupe_arithmetic troupe_cpu)
 
 add_library(troupe SHARED)
 add_library(troupe::troupe ALIAS troupe)

@@ -85,7 +85,9 @@ class Feeder final : public Actor {
     // Sharing costs a copy and some messages, so it is only for slow data, such as images to decode.
     constexpr Seconds least_for_a_thread{1e-3};
     const auto worthwhile = static_cast<std::size_t>(last_time_ / least_for_a_thread);
-    const std::size_t parts = checked().stream ? 1 : std::max<std::size_t>(std::min({worthwhile, workers_.size(), portion.samples.size()}), 1);
+    const std::size_t parts =
+        checked().stream ? 1
+                         : std::max<std::size_t>(std::min({worthwhile, workers_.size(), portion.samples.size()}), 1);
     const auto reading = std::make_shared<Reading>(Reading{{portion, std::move(batch)}, parts});
     building_ = true;
     for (std::size_t part = 0; part < parts; ++part) {
@@ -93,7 +95,8 @@ class Feeder final : public Actor {
         Portion own = reading->built.portion;
         own.samples = own.samples.part(part, reading->parts);
         Reader& reader = readers_[part];
-        if (reading->parts > 1 && reader.part.schema() != reading->built.batch->schema()) reader.part = Batch(reading->built.batch->schema());
+        if (reading->parts > 1 && reader.part.schema() != reading->built.batch->schema())
+          reader.part = Batch(reading->built.batch->schema());
         read(own, stop, reader.indices, reading->parts > 1 ? reader.part : *reading->built.batch);
         if (reading->parts == 1) send_to_device(reading->built);
       };
@@ -107,11 +110,10 @@ class Feeder final : public Actor {
                .step = portion.step,
                .work = work,
                .done = end_part,
-               .failed =
-                   [reading, end_part](const TaskOutcome& outcome) {
-                     reading->failure = outcome;
-                     end_part();
-                   }});
+               .failed = [reading, end_part](const TaskOutcome& outcome) {
+                 reading->failure = outcome;
+                 end_part();
+               }});
     }
   }
 
@@ -143,7 +145,8 @@ class Feeder final : public Actor {
     serve();
   }
 
-  void read(const Portion& portion, const std::stop_token& stop, std::vector<std::uint64_t>& indices, Batch& batch) const {
+  void read(const Portion& portion, const std::stop_token& stop, std::vector<std::uint64_t>& indices,
+            Batch& batch) const {
     batch.reset(portion.samples.size());
     const Data& data = checked().data(portion.split);
     if (!data) return;

@@ -82,8 +82,6 @@ class Member final : public Actor {
 
   void on(Announce& announce) {
     if (result_) return;
-    if (auto* validation = std::get_if<ValidationEvent>(&announce.event))
-      validation->weights = node().showcase->latest();
     // A node that comes back is sent the start again.
     if (std::exchange(listening_, true) && std::holds_alternative<StartEvent>(announce.event)) return;
     announce_here(announce.event);
@@ -199,13 +197,18 @@ class Member final : public Actor {
 
   /// Returns how many listeners there are.
   std::size_t announce_here(const Event& event) {
-    std::size_t count = 0;
+    std::vector<std::uint32_t> listeners;
     for (std::uint32_t i = 0; i < checked().listeners.size(); ++i) {
-      if (checked().listeners[i].mode != ListenerMode::watch_on_every_node) continue;
-      tell({Role::listener, i}, Announce{event});
-      ++count;
+      if (checked().listeners[i].mode == ListenerMode::watch_on_every_node) listeners.push_back(i);
     }
-    return count;
+    // Events go through the replica's mailbox, behind the message that brings it the weights that were scored.
+    const auto pass_to_listeners = [this, listeners, own = event]() mutable {
+      auto* validation = std::get_if<ValidationEvent>(&own);
+      if (validation != nullptr) validation->weights = node().showcase->latest();
+      for (const std::uint32_t i : listeners) tell({Role::listener, i}, Announce{own});
+    };
+    if (!listeners.empty()) tell({Role::replica}, Continuation{pass_to_listeners});
+    return listeners.size();
   }
 
   void end(Result result) {

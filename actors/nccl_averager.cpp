@@ -42,7 +42,8 @@ class NcclAverager final : public Actor {
       if (peer.id == stage().node()) first_rank = ranks;
       ranks += peer.trainers;
     }
-    for (std::size_t card = 0; card < node().nccl->cards.size(); ++card) group_.push_back(node().nccl->collectives.make_communicator());
+    for (std::size_t card = 0; card < node().nccl->cards.size(); ++card)
+      group_.push_back(node().nccl->collectives.make_communicator());
     const auto connect = [this, group = group_, bytes = name.bytes, first_rank, ranks](std::uint32_t card) {
       node().nccl->cards[card]->make_current();
       group[card]->connect(bytes, first_rank + card, ranks);
@@ -113,13 +114,13 @@ class NcclAverager final : public Actor {
     const NumberType type =
         node().placement.exchange == Exchange::nccl_bf16 ? NumberType::bfloat16 : NumberType::float32;
     offload_to_trainers({.step = step.work.step,
-                      .work =
-                          [this, gradients, group = group_, type, sum](std::uint32_t card) {
-                            node().nccl->cards[card]->all_reduce(gradients[card].first, gradients[card].second, *group[card],
-                                                           type, sum);
-                          },
-                      .done = [this, averaged] { tell({Role::replica}, averaged); },
-                      .exchange_broke = report_broken_exchange(step.round)});
+                         .work =
+                             [this, gradients, group = group_, type, sum](std::uint32_t card) {
+                               node().nccl->cards[card]->all_reduce(gradients[card].first, gradients[card].second,
+                                                                    *group[card], type, sum);
+                             },
+                         .done = [this, averaged] { tell({Role::replica}, averaged); },
+                         .exchange_broke = report_broken_exchange(step.round)});
     round_.reset();
   }
 

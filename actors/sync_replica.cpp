@@ -21,7 +21,8 @@ class SyncReplica final : public Replica {
     step_ = step;
     tell({Role::averager}, step);
     Work work{step.round, step.work, step.next, state().weights, step.hyperparameters, 0, ActorId{Role::averager}};
-    work.reports_buckets = step.nodes.size() > 1 && checked().buckets.size() > 1 && !node().device->traits().only_queues_work;
+    work.reports_buckets =
+        step.nodes.size() > 1 && checked().buckets.size() > 1 && !node().device->traits().only_queues_work;
     share_out(work);
   }
 
@@ -29,7 +30,8 @@ class SyncReplica final : public Replica {
     if (averaged.round != round()) return;
     update_began_ = stage().now();
     if (checked().evolution) return evolve(std::move(averaged));
-    if (!checked().computes_gradients) return apply(std::make_shared<NoUpdate>(node(), step_, std::move(averaged), state()));
+    if (!checked().computes_gradients)
+      return apply(std::make_shared<NoUpdate>(node(), step_, std::move(averaged), state()));
     apply(node().device->make_update(node(), step_, std::move(averaged), state()));
   }
 
@@ -88,7 +90,11 @@ class SyncReplica final : public Replica {
   /// The trainers go on to the next gradient, from the new weights, before it is known whether those are to be kept.
   void run_ahead() {
     if (!node().device->traits().runs_ahead || step_.next.empty()) return;
-    share_out({0, step_.next[0], {step_.next.begin() + 1, step_.next.end()}, update_->after().weights, step_.hyperparameters});
+    share_out({0,
+               step_.next[0],
+               {step_.next.begin() + 1, step_.next.end()},
+               update_->after().weights,
+               step_.hyperparameters});
   }
 
   /// A trainer's thread may be inside a CUDA call that waits for the sum, and then cannot see that NCCL has failed.
@@ -97,10 +103,11 @@ class SyncReplica final : public Replica {
     set_timer(Seconds(0.5), [this] {
       is_watching_ = false;
       if (!update_) return;
-      offload_to_trainers({.on_watch_thread = true,
-                        .work = [group = update_->gradient().group](std::uint32_t trainer) { group[trainer]->check(); },
-                        .done = [this] { watch_exchange(); },
-                        .exchange_broke = report_broken_exchange(round())});
+      offload_to_trainers(
+          {.on_watch_thread = true,
+           .work = [group = update_->gradient().group](std::uint32_t trainer) { group[trainer]->check(); },
+           .done = [this] { watch_exchange(); },
+           .exchange_broke = report_broken_exchange(round())});
     });
   }
 

@@ -35,7 +35,8 @@ class Trainer final : public Actor {
              .work = [this, round = round_, fed, stop = stage().stop_token()] { compute(*round, fed, stop); },
              .done =
                  [this, round = round_, batch = fed.batch, began = stage().now()] {
-                   if (!node().device->traits().only_queues_work) round->seconds += Seconds(stage().now() - began).count();
+                   if (!node().device->traits().only_queues_work)
+                     round->seconds += Seconds(stage().now() - began).count();
                    spent_ = batch;
                    if (round != round_) return;
                    (round->portion += round->count) < round->work.now.mine.end ? fetch() : reply_if_done();
@@ -83,7 +84,8 @@ class Trainer final : public Actor {
     round_->count = bench_.portions_at_once(work.now, round_->portion);
     look_ahead(work.now, round_->portion + round_->count);
     for (const Assignment& later : work.next) look_ahead(later, later.mine.begin);
-    tell(feeder_, Fetch{++ticket_, portion_of(work.now, round_->portion, round_->count), std::move(upcoming), std::move(spent_)});
+    tell(feeder_, Fetch{++ticket_, portion_of(work.now, round_->portion, round_->count), std::move(upcoming),
+                        std::move(spent_)});
   }
 
   void reply_if_done() {

@@ -97,7 +97,8 @@ void merge(Term& left, const Term& right, const Device* device, std::uint32_t tr
   add_tallies(left, right);
 }
 
-void push_and_merge(std::vector<Term>& stack, Term term, std::uint64_t total, const Device* device, std::uint32_t trainer) {
+void push_and_merge(std::vector<Term>& stack, Term term, std::uint64_t total, const Device* device,
+                    std::uint32_t trainer) {
   stack.push_back(std::move(term));
   while (stack.size() > 1 && is_subtree(portions_of(std::span(stack).last(2)), total)) {
     merge(stack[stack.size() - 2], stack.back(), device, trainer);

@@ -21,11 +21,13 @@ void put_in_order(std::vector<Term>& terms, Range portions);
 /// Groups consecutive terms into as few subtrees as possible.
 std::vector<std::span<const Term>> largest_subtrees(std::span<const Term> terms, std::uint64_t total);
 
-/// Adds a term into the one before it. A trainer has computed both on the device, or else they are in the host's memory.
+/// Adds a term into the one before it. A trainer has computed both on the device, or else they are in the host's
+/// memory.
 void merge(Term& left, const Term& right, const Device* device, std::uint32_t trainer);
 
 /// Appends a term, and adds it into those before it as far as they complete a subtree.
-void push_and_merge(std::vector<Term>& stack, Term term, std::uint64_t total, const Device* device = nullptr, std::uint32_t trainer = 0);
+void push_and_merge(std::vector<Term>& stack, Term term, std::uint64_t total, const Device* device = nullptr,
+                    std::uint32_t trainer = 0);
 
 // These take the terms of one subtree, in order.
 

@@ -101,8 +101,8 @@ bool is_members_own_failure() {
 std::uint64_t Workbench::portions_at_once(const Assignment& work, std::uint64_t first) const {
   const CheckedJob& checked = node_.checked;
   // Each of these treats a portion by itself.
-  if (work.split != Split::train || work.cut.size() < 2 || !checked.computes_gradients || checked.evolution || checked.scores_stream() ||
-      checked.compression != Compression::none)
+  if (work.split != Split::train || work.cut.size() < 2 || !checked.computes_gradients || checked.evolution ||
+      checked.scores_stream() || checked.compression != Compression::none)
     return 1;
   const std::uint64_t most = node_.device->portions_at_once(node_, work.samples.size() / work.cut.size());
   std::uint64_t count = std::min({most, most_portions_at_once, work.mine.end - first});
@@ -140,8 +140,10 @@ Term Workbench::compute_with(const Inputs& inputs, const Floats& weights, std::u
   std::array<Range, most_portions_at_once> portions{};
   std::array<Random, most_portions_at_once> random;
   for (std::uint64_t i = 0, begin = 0; i < inputs.count; begin = portions.at(i++).end)
-    portions.at(i) = {begin, i + 1 < inputs.count ? begin + portion_of(work, inputs.portion + i).samples.size() : batch.size()};
-  Operands operands{inputs.fed, weights, std::span(portions).first(inputs.count), std::span(random).first(inputs.count)};
+    portions.at(i) = {
+        begin, i + 1 < inputs.count ? begin + portion_of(work, inputs.portion + i).samples.size() : batch.size()};
+  Operands operands{inputs.fed, weights, std::span(portions).first(inputs.count),
+                    std::span(random).first(inputs.count)};
 
   const auto pass_for = [&](Draw purpose, std::uint64_t key) {
     const Random of_step = random_for(work.members_seed.value_or(checked.job.seed), purpose).fork(key);

@@ -64,7 +64,8 @@ bool is_same(const Json& ours, const Json& saved) {
   if (!ours.is_array() && !saved.is_array()) return ours == saved;
   const Json one = ours.is_array() ? ours : Json::array({ours});
   const Json other = saved.is_array() ? saved : Json::array({saved});
-  if (one.empty() || other.empty() || one[0].is_string()) return std::ranges::is_permutation(one.get_ref<const Json::array_t&>(), other.get_ref<const Json::array_t&>());
+  if (one.empty() || other.empty() || one[0].is_string())
+    return std::ranges::is_permutation(one.get_ref<const Json::array_t&>(), other.get_ref<const Json::array_t&>());
   if (one.size() != other.size() && one.size() != 1 && other.size() != 1) return false;
   for (std::size_t i = 0; i < std::max(one.size(), other.size()); ++i) {
     if (!is_same(one[i % one.size()], other[i % other.size()])) return false;

@@ -59,7 +59,8 @@ class NetworkOnCards final : public CardNetwork {
   explicit NetworkOnCards(std::unique_ptr<Model> model) : model_(std::move(model)) {}
 
   [[nodiscard]] graph::Graph lowered(GraphPurpose purpose, const Schema& schema, graph::Bf16Rule bf16) const override {
-    return graph::lower(network().graph_for(purpose, schema), {.differentiates = purpose.results == GraphPurpose::Results::losses, .bf16 = bf16});
+    return graph::lower(network().graph_for(purpose, schema),
+                        {.differentiates = purpose.results == GraphPurpose::Results::losses, .bf16 = bf16});
   }
   void check_targets(const Batch& batch, bool training) const override { network().check_targets(batch, training); }
 
@@ -112,7 +113,8 @@ void place_on_devices(const RuntimeOptions& options, MachineShare share, Placeme
   }
   // With cards, the cores that drive none are free to decode. A feeder's further threads start only for slow data.
   const auto on_cards = static_cast<std::uint32_t>(cards.size());
-  placement.feeders = options.feeders.value_or(cards.empty() ? 0 : std::max(available_cores() / share.processes, 2 * on_cards) - on_cards);
+  placement.feeders = options.feeders.value_or(
+      cards.empty() ? 0 : std::max(available_cores() / share.processes, 2 * on_cards) - on_cards);
   placement.exchange = options.exchange;
   if (options.exchange == Exchange::host) return;
   require(!cards.empty(), "NCCL needs the device cuda, and a trainer, on every node");

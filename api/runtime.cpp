@@ -90,7 +90,7 @@ Run Runtime::start(Job job) {
                               state.threads,
                               state.options.callback_timeout,
                               state.options.stop_timeout,
- node->placement.compute_threads()};
+                              node->placement.compute_threads()};
   const auto stage =
       std::make_shared<LiveStage>(facilities, number, is_coordinator() ? coordinator_node : random_node_id());
   if (checked.stream) {

@@ -3,6 +3,13 @@ foreach(program big_table exchange many_members tick)
 endforeach()
 set_target_properties(bench_tick PROPERTIES ENABLE_EXPORTS ON)
 
+# It reaches the kernels, which the library hides.
+if(OneDNN_FOUND)
+  add_executable(bench_kernels kernels.cpp)
+  target_link_libraries(bench_kernels PRIVATE ${TROUPE_OBJECTS} troupe_modules)
+  troupe_warnings(bench_kernels)
+endif()
+
 find_package(OpenMP COMPONENTS CXX)
 if(OneDNN_FOUND AND OpenMP_FOUND)
   troupe_program(bench_onednn_mlp peers/onednn_mlp.cpp)

@@ -1,6 +1,8 @@
 """Runs Troupe and its peers in turn on the same workloads, and prints the ratios. See docs/performance.md."""
 
 import argparse
+import json
+import statistics
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -9,7 +11,7 @@ import dense
 import exchange
 import population
 import sparse
-from harness import ROOT, Setup, output_of, print_heading
+from harness import PEERS, ROOT, TROUPE, Setup, output_of, print_heading
 
 
 def compare_on_gpu(setup: Setup) -> str | None:
@@ -19,8 +21,17 @@ def compare_on_gpu(setup: Setup) -> str | None:
     return None
 
 
+def compare_shapes(setup: Setup) -> None:
+    rows = [json.loads(line) for line in output_of(setup.python, PEERS / "torch_shapes.py", TROUPE).splitlines()]
+    for row in rows:
+        print("| {shape} | PyTorch | {troupe:,} / {torch:,} samples/s | {ratio:.2f} | | 1.1 |".format(**row))
+    mean = statistics.geometric_mean(row["ratio"] for row in rows)
+    print(f"| shapes, geometric mean | PyTorch | | {mean:.2f} | | 1.6 |", flush=True)
+
+
 # Each prints its rows, or returns why it cannot run.
 WORKLOADS: dict[str, Callable[[Setup], str | None]] = {
+    "shapes": compare_shapes,
     "mlp": dense.compare_mlp,
     "mlp-tcp": dense.compare_mlp_over_tcp,
     "cnn": dense.compare_cnn,
@@ -36,7 +47,9 @@ WORKLOADS: dict[str, Callable[[Setup], str | None]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
-    parser.add_argument("--python", required=True, help="an interpreter with torch, scikit-learn, gensim and ray[tune]")
+    parser.add_argument(
+        "--python", required=True, help="an interpreter with torch, torchvision, scikit-learn, gensim and ray[tune]"
+    )
     parser.add_argument("--paddle-python", help="one with paddlepaddle 3.0.0 and scikit-learn, to add that peer to ctr")
     parser.add_argument("--blogcatalog", type=Path, help="the folder of its edges.csv and group-edges.csv")
     parser.add_argument("--rounds", type=int, default=5)

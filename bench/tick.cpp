@@ -1,5 +1,5 @@
 // Times the ticks of examples/game.hpp, with and without training, and counts their allocations and locks.
-// It fails if there are any. Usage: bench_tick [TICKS]
+// It does the same for a network's steady gradient, and fails if there are any. Usage: bench_tick [TICKS]
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -45,6 +45,30 @@ std::uint64_t measure(const char* what, std::size_t ticks, bool trains) {
   return forbidden;
 }
 
+/// Returns the allocations and locks of a model's gradient, from its second call for each size on.
+std::uint64_t in_a_steady_gradient(const troupe::ModelFactory& make, const troupe::Shape& input) {
+  const std::unique_ptr<troupe::Model> model = make();
+  std::size_t size = 0;
+  for (const troupe::Tensor& tensor : model->spec().tensors) size += troupe::element_count(tensor.shape);
+  std::vector<float> weights(size);
+  std::vector<float> gradient(size);
+  std::vector<double> statistics(model->spec().statistics);
+  troupe::Random random(1);
+  model->initialize(weights, random);
+  std::uint64_t forbidden = 0;
+  for (const std::size_t samples : {8, 5}) {
+    troupe::Batch batch({{"input", troupe::ColumnType::dense, input}, {"target"}}, samples);
+    for (float& value : batch.dense("input")) value = random.normal();
+    std::ranges::fill(batch.dense("target"), 1.0F);
+    troupe::Pass pass{.weights = weights, .batch = batch, .training = true, .statistics = statistics};
+    model->gradient(pass, gradient);
+    const std::uint64_t before = heap_calls + locks;
+    model->gradient(pass, gradient);
+    forbidden += heap_calls + locks - before;
+  }
+  return forbidden;
+}
+
 }  // namespace
 
 // These stand in for the C library's, in all of the process.
@@ -72,6 +96,11 @@ int main(int count, char** arguments) {
   std::cout << "| Microseconds a tick | Median | p99 | p99.9 | Steps trained | Allocations and locks in acting "
                "|\n|---|---|---|---|---|---|\n";
   const std::uint64_t forbidden = measure("without training", ticks, false) + measure("with training", ticks, true);
+  const troupe::Shape image = {3, 32, 32};
+  const std::uint64_t in_gradients =
+      in_a_steady_gradient(troupe::preset("resnet18", image, 2, troupe::cross_entropy()), image) +
+      in_a_steady_gradient(troupe::preset("cifar10", image, 2, troupe::cross_entropy()), image);
+  std::cout << "\nAllocations and locks in steady gradients: " << in_gradients << '\n';
   // Starting a run does both, so zeros here would mean that nothing was being counted.
-  return forbidden == 0 && heap_calls > 0 && locks > 0 ? 0 : 1;
+  return forbidden + in_gradients == 0 && heap_calls > 0 && locks > 0 ? 0 : 1;
 }

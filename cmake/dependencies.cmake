@@ -28,11 +28,11 @@ find_package(xxHash REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 
-# arm64 has dense kernels of its own.
+# It computes in bf16, for which only x86-64 has its instructions.
 if(TROUPE_WITH_ONEDNN AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   find_package(OneDNN)
   if(NOT OneDNN_FOUND)
     message(FATAL_ERROR "oneDNN was not found. Install it (libdnnl-dev on Debian and Ubuntu), or pass "
-                        "-DTROUPE_WITH_ONEDNN=OFF to build with the much slower reference kernels.")
+                        "-DTROUPE_WITH_ONEDNN=OFF to build without bf16 on the CPU.")
   endif()
 endif()

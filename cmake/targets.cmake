@@ -6,10 +6,20 @@ endfunction()
 
 # Compiles the sources in each directory as one file. Most of a compiler's time goes to headers and templates that they
 # share. So two sources in a directory must not define the same private name. A source with options of its own stays apart.
+# Further arguments, such as "text+graphs", join directories in the same way; "." is the target's own.
 function(troupe_unity_build target)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH directory)
+    if(NOT directory)
+      set(directory .)
+    endif()
+    foreach(joined IN LISTS ARGN)
+      string(REPLACE + ";" members ${joined})
+      if(directory IN_LIST members)
+        set(directory ${joined})
+      endif()
+    endforeach()
     # Clang's analyzer looks into the included sources only if the file has this in its name.
     string(MAKE_C_IDENTIFIER "UnifiedSource_${directory}" group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
@@ -34,11 +44,11 @@ function(troupe_optimize target level)
   endif()
 endfunction()
 
-# One folder of the library: troupe_folder(NAME OPTIMIZE LEVEL [SOURCES ... | EXCEPT ...] USES ...)
+# One folder of the library: troupe_folder(NAME OPTIMIZE LEVEL [SOURCES ... | EXCEPT ...] [JOINS ...] USES ...)
 # The level is 3 for arithmetic, 2 for what else runs in each step, and 1 for set-up, which then compiles sooner.
 # Without SOURCES, it has every .cpp file below the current folder.
 function(troupe_folder name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OPTIMIZE" "SOURCES;EXCEPT;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "OPTIMIZE" "SOURCES;EXCEPT;JOINS;USES")
   if(NOT arg_SOURCES)
     file(GLOB_RECURSE arg_SOURCES RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
     list(REMOVE_ITEM arg_SOURCES ${arg_EXCEPT})
@@ -57,7 +67,7 @@ function(troupe_folder name)
   set_target_properties(${target} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   troupe_warnings(${target})
-  troupe_unity_build(${target})
+  troupe_unity_build(${target} ${arg_JOINS})
 endfunction()
 
 # A program that, like any host, sees only the public API.

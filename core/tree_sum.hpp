@@ -21,8 +21,9 @@ void sum_along_tree(std::size_t count, const Compute& compute, const Add& add) {
 template <class Term>
 double sum_along_tree(std::size_t count, const Term& term) {
   std::array<double, 64> levels{};
-  sum_along_tree(count, [&](std::size_t index, std::size_t level) { levels.at(level) = term(index); },
-                 [&](std::size_t level) { levels.at(level) += levels.at(level + 1); });
+  sum_along_tree(
+      count, [&](std::size_t index, std::size_t level) { levels.at(level) = term(index); },
+      [&](std::size_t level) { levels.at(level) += levels.at(level + 1); });
   return levels[0];
 }
 

@@ -1,7 +1,12 @@
-file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
-  *.cpp graph/*.cpp layers/*.cpp policies/*.cpp population/*.cpp presets/*.cpp sparse/*.cpp)
-troupe_folder(models OPTIMIZE 3 SOURCES ${sources} USES troupe_core Eigen3::Eigen ZLIB::ZLIB)
-target_compile_definitions(troupe_models PRIVATE EIGEN_DONT_PARALLELIZE)
+file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp graph/*.cpp layers/*.cpp presets/*.cpp)
+list(FILTER sources EXCLUDE REGEX "rules.cpp$")
+troupe_folder(models OPTIMIZE 2 SOURCES ${sources} JOINS .+graph+layers+presets USES troupe_core)
+
+# These have loops of their own, which the compiler vectorizes.
+file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *rules.cpp policies/*.cpp population/*.cpp sparse/*.cpp)
+troupe_folder(arithmetic OPTIMIZE 3 SOURCES ${sources} JOINS .+policies+population+sparse
+  USES troupe_core Eigen3::Eigen ZLIB::ZLIB)
+target_compile_definitions(troupe_arithmetic PRIVATE EIGEN_DONT_PARALLELIZE)
 
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS cpu/*.cpp)
 if(NOT OneDNN_FOUND)

@@ -18,7 +18,7 @@ namespace graph {
 struct Graph;
 struct Node;
 enum class Bf16 : std::uint8_t;
-}
+}  // namespace graph
 struct GraphPurpose;
 
 /// A built-in network. Several threads may call it at once.
@@ -26,7 +26,8 @@ class CardNetwork {
  public:
   virtual ~CardNetwork() = default;
 
-  [[nodiscard]] virtual graph::Graph lowered(GraphPurpose purpose, const Schema& schema, graph::Bf16 (*bf16)(const graph::Graph&, const graph::Node&)) const = 0;
+  [[nodiscard]] virtual graph::Graph lowered(GraphPurpose purpose, const Schema& schema,
+                                             graph::Bf16 (*bf16)(const graph::Graph&, const graph::Node&)) const = 0;
   virtual void check_targets(const Batch& batch, bool training) const = 0;
 };
 

@@ -77,7 +77,10 @@ std::vector<float> outputs_at(Range own, std::span<const float> outputs, std::si
   return part;
 }
 
-Head::Head(Network::Value value, OutputOptions options) : value_(std::move(value)), options_(std::move(options)), built_in_(dynamic_cast<const BuiltInLoss*>(options_.loss.get())) {
+Head::Head(Network::Value value, OutputOptions options)
+    : value_(std::move(value)),
+      options_(std::move(options)),
+      built_in_(dynamic_cast<const BuiltInLoss*>(options_.loss.get())) {
   require(options_.loss != nullptr, "the model has no loss");
   require(options_.weight >= 0 && std::isfinite(options_.weight), "an output's weight must be finite and at least 0");
 }
@@ -96,7 +99,8 @@ void Head::check_targets(const Batch& batch) const {
   if (built_in_ != nullptr) built_in_->check_targets(batch, options_.target, width());
 }
 
-void Head::apply_loss(std::span<const float> outputs, const Batch& batch, std::span<double> losses, std::span<float> gradient) const {
+void Head::apply_loss(std::span<const float> outputs, const Batch& batch, std::span<double> losses,
+                      std::span<float> gradient) const {
   losses_.resize(batch.size());
   std::ranges::fill(gradient, 0.0F);
   with_target(options_.target, batch,

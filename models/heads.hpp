@@ -23,7 +23,8 @@ class Head {
   void check_targets(const Batch& batch) const;
 
   /// Through `Loss::compute`: writes each sample's share of the network's loss, and its derivative by the outputs.
-  void apply_loss(std::span<const float> outputs, const Batch& batch, std::span<double> losses, std::span<float> gradient) const;
+  void apply_loss(std::span<const float> outputs, const Batch& batch, std::span<double> losses,
+                  std::span<float> gradient) const;
   /// The sum of those shares.
   [[nodiscard]] double summed_loss(std::span<const float> outputs, const Batch& batch, std::span<float> gradient) const;
   /// Its loss's, for a network that has this head's outputs at `own` of each sample's `all`.

@@ -56,9 +56,11 @@ bool LayerGraph::has_host_parts() const {
 
 void LayerGraph::require_built_in_parts() const {
   for (const Stage& stage : stages_)
-    require(!is_hosts(stage.layer.get()), "model.layers[{}] runs only on the CPU; for a GPU, write a CudaModel", stage.name);
+    require(!is_hosts(stage.layer.get()), "model.layers[{}] runs only on the CPU; for a GPU, write a CudaModel",
+            stage.name);
   for (const Head& head : heads_)
-    require(!is_hosts(head), "the loss \"{}\" runs only on the CPU; for a GPU, write a CudaModel", head.options().loss->name());
+    require(!is_hosts(head), "the loss \"{}\" runs only on the CPU; for a GPU, write a CudaModel",
+            head.options().loss->name());
 }
 
 std::map<std::string, std::vector<double>> LayerGraph::probe_host_parts(const Batch& batch) {

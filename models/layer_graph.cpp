@@ -37,7 +37,12 @@ LayerGraph::Value LayerGraph::add(const std::string& name, const LayerFactory& m
     const auto* built_in = dynamic_cast<const BuiltInLayer*>(layer.get());
     if (const auto usual = built_in != nullptr ? built_in->tunable() : std::nullopt)
       tunables_[fmt::format("model.layers[{}].p", name)] = *usual;
-    Value made = add_stage({Stage::Kind::layer, name, {in_layout(input, built.layout).index}, std::move(layer), element_count(input.shape)}, built, input.layout);
+    Value made = add_stage({Stage::Kind::layer,
+                            name,
+                            {in_layout(input, built.layout).index},
+                            std::move(layer),
+                            element_count(input.shape)},
+                           built, input.layout);
     architecture_.add_layer(name, *stages_.back().layer, built, input, made);
     return made;
   } catch (const InputError& error) {
@@ -105,7 +110,8 @@ void LayerGraph::freeze(const std::function<bool(const Tensor&)>& matches) {
 
 LayerGraph::Value LayerGraph::add_stage(Stage stage, const LayerSpec& built, Layout of_input) {
   require(!inputs_.empty(), "the model has no input");
-  for (const std::size_t source : stage.sources) require(source <= stages_.size(), "the model takes a value of another network");
+  for (const std::size_t source : stage.sources)
+    require(source <= stages_.size(), "the model takes a value of another network");
   const std::size_t offset = total_size(spec_.tensors);
   stage.output = built.output;
   stage.layout = built.layout == Layout::any ? of_input : built.layout;
@@ -117,15 +123,17 @@ LayerGraph::Value LayerGraph::add_stage(Stage stage, const LayerSpec& built, Lay
     spec_.tensors.push_back({fmt::format("{}.{}", stage.name, tensor.name), tensor.shape, tensor.trained});
   // Graphs of the same layers may differ in what each takes.
   if (stage.sources != std::vector{stages_.size()}) {
-    spec_.settings["branches"] += fmt::format("{}{}<{} ", stages_.size() + 1, stage.kind == Stage::Kind::input ? stage.name : "",
-                                              fmt::join(stage.sources, ","));
+    spec_.settings["branches"] +=
+        fmt::format("{}{}<{} ", stages_.size() + 1, stage.kind == Stage::Kind::input ? stage.name : "",
+                    fmt::join(stage.sources, ","));
   }
   stages_.push_back(std::move(stage));
   return {stages_.size(), built.output, stages_.back().layout};
 }
 
 LayerGraph::Value LayerGraph::in_layout(Value value, Layout wanted) {
-  if (wanted == Layout::any || wanted == std::exchange(value.layout, wanted) || graph::Value{value.shape}.has_one_layout())
+  if (wanted == Layout::any || wanted == std::exchange(value.layout, wanted) ||
+      graph::Value{value.shape}.has_one_layout())
     return value;
   return add_stage({Stage::Kind::relayout, "relayout", {value.index}}, {.output = value.shape, .layout = wanted}, {});
 }
@@ -134,14 +142,17 @@ ModelSpec LayerGraph::spec() const {
   ModelSpec spec = spec_;
   for (const Stage& stage : stages_) {
     // Of the built-in layers, only a batch norm has statistics.
-    const bool normalizes = stage.statistics.size() > 0 && dynamic_cast<const BuiltInLayer*>(stage.layer.get()) != nullptr;
-    if (normalizes && !stage.is_frozen && graph::Value{stage.output}.channels() == stage.input_size) spec.smallest_portion = 2;
+    const bool normalizes =
+        stage.statistics.size() > 0 && dynamic_cast<const BuiltInLayer*>(stage.layer.get()) != nullptr;
+    if (normalizes && !stage.is_frozen && graph::Value{stage.output}.channels() == stage.input_size)
+      spec.smallest_portion = 2;
   }
   return spec;
 }
 
 std::pair<std::string, std::size_t> LayerGraph::widest_layer() const {
-  const auto widest = std::ranges::max_element(stages_, {}, [](const Stage& stage) { return element_count(stage.output); });
+  const auto widest =
+      std::ranges::max_element(stages_, {}, [](const Stage& stage) { return element_count(stage.output); });
   if (widest == stages_.end()) return {};
   return {widest->name, element_count(widest->output)};
 }
@@ -154,7 +165,8 @@ void LayerGraph::initialize(std::span<float> weights, Random& random) const {
 
 void LayerGraph::update_state(std::span<float> weights, std::span<const double> statistics) const {
   for (const Stage& stage : stages_) {
-    if (stage.layer && !stage.is_frozen) stage.layer->update_state(stage.weights.of(weights), stage.statistics.of(statistics));
+    if (stage.layer && !stage.is_frozen)
+      stage.layer->update_state(stage.weights.of(weights), stage.statistics.of(statistics));
   }
 }
 

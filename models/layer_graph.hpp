@@ -65,8 +65,8 @@ class LayerGraph : public Model, public Network {
   [[nodiscard]] std::size_t portions_at_once(std::size_t samples) const;
   /// For the portions under one node of the summation tree, whose samples make up the batch. It gives the bits that a
   /// call for each would add up to. `complete` may be null.
-  double gradient_of_portions(Pass& pass, std::span<const Range> portions, const Random* random, std::span<float> gradient,
-                              const std::function<void(std::size_t)>* complete);
+  double gradient_of_portions(Pass& pass, std::span<const Range> portions, const Random* random,
+                              std::span<float> gradient, const std::function<void(std::size_t)>* complete);
 
   /// The name of the layer with the most outputs for a sample, and their number.
   [[nodiscard]] std::pair<std::string, std::size_t> widest_layer() const;
@@ -140,7 +140,8 @@ class LayerGraph : public Model, public Network {
   Value add_stage(Stage stage, const LayerSpec& built, Layout of_input);
   Value in_layout(Value value, Layout wanted);
   /// Returns its value in the graph.
-  std::size_t add_to_graph(std::size_t stage, bool training, std::vector<std::size_t> sources, graph::Graph& graph) const;
+  std::size_t add_to_graph(std::size_t stage, bool training, std::vector<std::size_t> sources,
+                           graph::Graph& graph) const;
 
   Compiled& compiled_for(GraphPurpose purpose, const Pass& pass);
   const graph::Executable& run(GraphPurpose::Results results, Pass& pass, graph::Bindings bindings);

@@ -20,7 +20,8 @@ graph::ValueId add_column(const std::string& name, const Schema& schema, graph::
   const auto column = std::ranges::find(schema, name, &Column::name);
   if (column == schema.end() || column->type == ColumnType::keys)
     reject("an output needs the column \"{}\", but the data has {}", name, to_text(schema));
-  return graph.input(name, {{element_count(column->shape)}, column->type == ColumnType::dense ? graph::Type::float32 : graph::Type::int64});
+  return graph.input(name, {{element_count(column->shape)},
+                            column->type == ColumnType::dense ? graph::Type::float32 : graph::Type::int64});
 }
 
 /// Returns each sample's loss.
@@ -54,14 +55,18 @@ graph::Graph LayerGraph::graph_for(GraphPurpose purpose, const Schema& schema) c
   graph.weights = stages_.empty() ? 0 : stages_.back().weights.end;
   graph.statistics = spec_.statistics;
   const bool has_auxiliaries = purpose.training && purpose.results == Results::losses;
-  std::vector values = {graph.input(inputs_[0].name, {.shape = inputs_[0].shape, .wants_gradient = wants_input_gradient_})};
+  std::vector values = {
+      graph.input(inputs_[0].name, {.shape = inputs_[0].shape, .wants_gradient = wants_input_gradient_})};
   for (std::size_t i = 0; i < stages_.size(); ++i) {
     std::vector<graph::ValueId> sources;
     for (const std::size_t source : stages_[i].sources) sources.push_back(values[source]);
-    values.push_back(stages_[i].is_auxiliary && !has_auxiliaries ? 0 : add_to_graph(i, purpose.training, std::move(sources), graph));
+    values.push_back(stages_[i].is_auxiliary && !purpose.training
+                         ? 0
+                         : add_to_graph(i, purpose.training, std::move(sources), graph));
   }
   for (const Head& head : heads_) {
-    if (purpose.results != Results::losses && !head.options().auxiliary) graph.results.push_back(values.at(head.value()));
+    if (purpose.results != Results::losses && !head.options().auxiliary)
+      graph.results.push_back(values.at(head.value()));
   }
   for (const Head& head : heads_) {
     if (purpose.results != Results::outputs && (has_auxiliaries || !head.options().auxiliary))
@@ -70,7 +75,8 @@ graph::Graph LayerGraph::graph_for(GraphPurpose purpose, const Schema& schema) c
   return graph;
 }
 
-std::size_t LayerGraph::add_to_graph(std::size_t stage, bool training, std::vector<std::size_t> sources, graph::Graph& graph) const {
+std::size_t LayerGraph::add_to_graph(std::size_t stage, bool training, std::vector<std::size_t> sources,
+                                     graph::Graph& graph) const {
   const Stage& own = stages_[stage];
   if (own.kind == Stage::Kind::relayout) return sources[0];
   if (own.kind == Stage::Kind::input) return graph.input(own.name, {own.output});
@@ -81,12 +87,14 @@ std::size_t LayerGraph::add_to_graph(std::size_t stage, bool training, std::vect
     }
     return graph.add(op::Concat{}, std::move(sources))[0];
   }
-  LayerSite site{graph, sources[0], training && !own.is_frozen, own.is_frozen, own.weights.begin, own.statistics.begin, stage, own.layout,
-                 fmt::format("model.layers[{}].p", own.name)};
+  LayerSite site{graph,         sources[0],        training && !own.is_frozen,
+                 own.is_frozen, own.weights.begin, own.statistics.begin,
+                 stage,         own.layout,        fmt::format("model.layers[{}].p", own.name)};
   if (const auto* built_in = dynamic_cast<const BuiltInLayer*>(own.layer.get())) {
     built_in->add_to(site);
   } else {
-    const graph::Value statistics{{own.statistics.size()}, graph::Type::float64, false, own.layout, graph::Place::statistics, own.statistics.begin};
+    const graph::Value statistics{{own.statistics.size()},  graph::Type::float64, false, own.layout,
+                                  graph::Place::statistics, own.statistics.begin};
     site.apply(op::HostLayer{{own.layer.get(), site.training, stage}, own.output, own.layout, statistics},
                {site.parameter({own.weights.size()}, own.weights.size() > 0)});
   }
@@ -101,9 +109,11 @@ LayerGraph::Compiled& LayerGraph::compiled_for(GraphPurpose purpose, const Pass&
   if (found != compiled_.end()) return *found;
   check_input(pass.batch);
   const bool rounds = pass.precision == Precision::bf16 && cpu::has_bf16();
-  graph::Graph graph = graph::lower(graph_for(purpose, schema), {.differentiates = purpose.results == Results::losses, .bf16 = rounds ? cpu::bf16_rule : nullptr});
+  graph::Graph graph = graph::lower(graph_for(purpose, schema), {.differentiates = purpose.results == Results::losses,
+                                                                 .bf16 = rounds ? cpu::bf16_rule : nullptr});
   std::vector<std::string> columns = graph.inputs;
-  return compiled_.emplace_back(Compiled{purpose, pass.precision, schema, std::move(columns), cpu::compile(std::move(graph))});
+  return compiled_.emplace_back(
+      Compiled{purpose, pass.precision, schema, std::move(columns), cpu::compile(std::move(graph))});
 }
 
 const graph::Executable& LayerGraph::run(Results results, Pass& pass, graph::Bindings bindings) {
@@ -181,7 +191,8 @@ double LayerGraph::gradient(Pass& pass, std::span<float> gradient) {
   return gradient_of_portions(pass, {&all, 1}, &pass.random, gradient, nullptr);
 }
 
-double LayerGraph::gradient_in_stages(Pass& pass, std::span<float> gradient, const std::function<void(std::size_t)>& complete) {
+double LayerGraph::gradient_in_stages(Pass& pass, std::span<float> gradient,
+                                      const std::function<void(std::size_t)>& complete) {
   const Range all{0, pass.batch.size()};
   return gradient_of_portions(pass, {&all, 1}, &pass.random, gradient, &complete);
 }
@@ -192,10 +203,14 @@ double LayerGraph::gradient_of_portions(Pass& pass, std::span<const Range> porti
     std::ranges::fill(gradient, 0.0F);
     return 0;
   }
-  const graph::Executable& ran = run(Results::losses, pass, {.pass = pass, .portions = portions, .random = random, .gradient = gradient.data(), .complete = complete});
-  const auto losses = static_cast<std::size_t>(std::ranges::count_if(heads_, [&](const Head& head) { return pass.training || !head.options().auxiliary; }));
+  const graph::Executable& ran =
+      run(Results::losses, pass,
+          {.pass = pass, .portions = portions, .random = random, .gradient = gradient.data(), .complete = complete});
+  const auto losses = static_cast<std::size_t>(
+      std::ranges::count_if(heads_, [&](const Head& head) { return pass.training || !head.options().auxiliary; }));
   if (wants_input_gradient_) input_gradient_ = static_cast<const float*>(ran.result(losses));
-  return sum_along_tree(portions.size(), [&](std::size_t portion) { return sum_of_losses(ran, {0, losses}, portions[portion]); });
+  return sum_along_tree(portions.size(),
+                        [&](std::size_t portion) { return sum_of_losses(ran, {0, losses}, portions[portion]); });
 }
 
 std::size_t LayerGraph::portions_at_once(std::size_t samples) const {

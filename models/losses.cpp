@@ -83,8 +83,9 @@ void BuiltInLoss::compute(std::span<const float> outputs, const Batch& batch, st
   const std::size_t width = outputs.size() / batch.size();
   check_targets(batch, "target", width);
   for (std::size_t sample = 0; sample < batch.size(); ++sample) {
-    losses[sample] = formula::loss_of_sample(formula(), sample, outputs.subspan(sample * width, width),
-                                             [&](std::size_t i) { return targets[i]; }, gradient.subspan(sample * width, width));
+    losses[sample] = formula::loss_of_sample(
+        formula(), sample, outputs.subspan(sample * width, width), [&](std::size_t i) { return targets[i]; },
+        gradient.subspan(sample * width, width));
   }
 }
 

@@ -9,7 +9,8 @@ namespace troupe {
 /// A column of targets as numbers, whether it is dense or integer, with the samples' weights.
 class Targets {
  public:
-  explicit Targets(const Batch& batch, std::string_view name = "target") : samples_(batch.size()), weights_(batch.sample_weights()) {
+  explicit Targets(const Batch& batch, std::string_view name = "target")
+      : samples_(batch.size()), weights_(batch.sample_weights()) {
     const Column* column = batch.find(name);
     if (column != nullptr && column->type == ColumnType::integer) {
       integers_ = batch.integers(name);

@@ -14,7 +14,9 @@ class CardRunner final : public ModelRunner {
  public:
   CardRunner(Card& card, std::size_t size, std::size_t cards) : card_(card), size_(size), cards_(cards) {}
 
-  double score(Pass& pass, const Operands& operands) override { return card_.score(pass, *operands.fed.staged, operands.weights); }
+  double score(Pass& pass, const Operands& operands) override {
+    return card_.score(pass, *operands.fed.staged, operands.weights);
+  }
 
   void compute_gradient(Pass& pass, const Operands& operands, Term& term) override {
     term.gradient = Floats::on_cards(size_, cards_);
@@ -46,8 +48,8 @@ class CardUpdate final : public PendingUpdate {
     }
     const auto rule = std::dynamic_pointer_cast<const BuiltInRule>(node.checked.rule_with(step_.hyperparameters));
     for (const ParameterGroup& group : node.checked.groups) {
-      on_cards_.formulas.push_back(
-          rule->formula(step_.lr * group.lr_scale, group.weight_decay.value_or(step_.weight_decay), step_.update_count));
+      on_cards_.formulas.push_back(rule->formula(step_.lr * group.lr_scale,
+                                                 group.weight_decay.value_or(step_.weight_decay), step_.update_count));
     }
   }
 
@@ -59,7 +61,8 @@ class CardUpdate final : public PendingUpdate {
       return UpdateTask{.on_trainers = [this](std::uint32_t card) { begin(card); }, .queues_the_step = true};
     }
     if (std::ranges::all_of(outcomes_, &std::optional<CardOutcome>::has_value)) return std::nullopt;
-    return UpdateTask{.on_trainers = [this, stop](std::uint32_t card) { poll(card, stop); }, .kind = TaskKind::prefetch};
+    return UpdateTask{.on_trainers = [this, stop](std::uint32_t card) { poll(card, stop); },
+                      .kind = TaskKind::prefetch};
   }
 
  private:
@@ -109,13 +112,16 @@ class GpuDevice final : public Device {
 
   [[nodiscard]] Traits traits() const override { return {.only_queues_work = true, .runs_ahead = runs_ahead_}; }
   // cuBLAS and cuDNN would sum several portions in another order.
-  [[nodiscard]] std::uint64_t portions_at_once(const Node& /*node*/, std::uint64_t /*samples*/) const override { return 1; }
+  [[nodiscard]] std::uint64_t portions_at_once(const Node& /*node*/, std::uint64_t /*samples*/) const override {
+    return 1;
+  }
 
   [[nodiscard]] std::unique_ptr<ModelRunner> make_runner(const Node& node, std::uint32_t trainer) const override {
     return std::make_unique<CardRunner>(*cards_[trainer], node.checked.size, cards_.size());
   }
 
-  [[nodiscard]] std::shared_ptr<PendingUpdate> make_update(const Node& node, Step step, Averaged gradient, ModelState before) const override {
+  [[nodiscard]] std::shared_ptr<PendingUpdate> make_update(const Node& node, Step step, Averaged gradient,
+                                                           ModelState before) const override {
     return std::make_shared<CardUpdate>(node, cards_, std::move(step), std::move(gradient), std::move(before));
   }
 
@@ -123,7 +129,9 @@ class GpuDevice final : public Device {
   [[nodiscard]] std::shared_ptr<StagedBatch> stage(std::uint32_t trainer, const Batch& batch) const override {
     return cards_[trainer]->stage(batch);
   }
-  void add(std::uint32_t trainer, const Floats& sum, const Floats& gradient) const override { cards_[trainer]->add(sum, gradient); }
+  void add(std::uint32_t trainer, const Floats& sum, const Floats& gradient) const override {
+    cards_[trainer]->add(sum, gradient);
+  }
 
   void download(const Node& node, std::uint32_t trainer, Term& term) const override {
     if (term.gradient.is_on_host()) return;

@@ -27,9 +27,11 @@ class CpuRunner final : public ModelRunner {
     pass.weights = operands.weights.span();
     pass.statistics = term.training.sums;
     if (operands.portions.size() > 1) {
-      term.training.loss = dynamic_cast<LayerGraph&>(*model).gradient_of_portions(pass, operands.portions, operands.random.data(), gradient, operands.complete);
+      term.training.loss = dynamic_cast<LayerGraph&>(*model).gradient_of_portions(
+          pass, operands.portions, operands.random.data(), gradient, operands.complete);
     } else {
-      term.training.loss = operands.complete != nullptr ? model->gradient_in_stages(pass, gradient, *operands.complete) : model->gradient(pass, gradient);
+      term.training.loss = operands.complete != nullptr ? model->gradient_in_stages(pass, gradient, *operands.complete)
+                                                        : model->gradient(pass, gradient);
     }
   }
 
@@ -71,12 +73,15 @@ class CpuDevice final : public Device {
     return std::make_unique<CpuRunner>(node);
   }
 
-  [[nodiscard]] std::shared_ptr<PendingUpdate> make_update(const Node& node, Step step, Averaged gradient, ModelState before) const override {
+  [[nodiscard]] std::shared_ptr<PendingUpdate> make_update(const Node& node, Step step, Averaged gradient,
+                                                           ModelState before) const override {
     return std::make_shared<HostUpdate>(node, std::move(step), std::move(gradient), std::move(before));
   }
 
   [[nodiscard]] Floats take(const Floats& vector) const override { return vector; }
-  [[nodiscard]] std::shared_ptr<StagedBatch> stage(std::uint32_t /*trainer*/, const Batch& /*batch*/) const override { return nullptr; }
+  [[nodiscard]] std::shared_ptr<StagedBatch> stage(std::uint32_t /*trainer*/, const Batch& /*batch*/) const override {
+    return nullptr;
+  }
   void add(std::uint32_t /*trainer*/, const Floats& sum, const Floats& gradient) const override {
     troupe::add(sum.data(), gradient.data(), sum.span());
   }

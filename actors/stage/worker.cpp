@@ -25,7 +25,9 @@ void Worker::push(Item item) {
 
 void Worker::wake() {
   // Without the lock, this could come between its look at the tiles and its sleep.
-  { const std::scoped_lock lock(mutex_); }
+  {
+    const std::scoped_lock lock(mutex_);
+  }
   signal_.notify_one();
 }
 
@@ -73,6 +75,8 @@ void Worker::wait_for_work(std::unique_lock<std::mutex>& lock) {
   constexpr std::chrono::microseconds wakeful_wait{1000};
   const auto has_work = [this] { return quitting_ || !urgent_.empty() || !prefetches_.empty(); };
   if (tiles_ == nullptr) return signal_.wait(lock, has_work);
+  if (has_work()) return;
+  ++tiles_->helpers;
   while (!has_work()) {
     has_news_ = false;
     lock.unlock();
@@ -88,6 +92,7 @@ void Worker::wait_for_work(std::unique_lock<std::mutex>& lock) {
     if (!has_work() && !tiles_->has_tiles()) signal_.wait(lock);
     --tiles_->sleepers;
   }
+  --tiles_->helpers;
 }
 
 void Worker::serve(std::uint64_t generation) {

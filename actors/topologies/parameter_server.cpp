@@ -18,8 +18,8 @@ void wire_parameter_server(const Spawner& spawner) {
     const ActorId trainer{Role::trainer, i};
     const ActorId feeder = spawner.spawn({Role::feeder, i}, make_feeder, spawner.feeder_threads(i), trainer);
     working.push_back(feeder);
-    working.push_back(
-        spawner.spawn(trainer, make_shard_trainer, WorkerId{ThreadRole::trainer, i}, feeder, spawner.feeder_threads(i).front()));
+    working.push_back(spawner.spawn(trainer, make_shard_trainer, WorkerId{ThreadRole::trainer, i}, feeder,
+                                    spawner.feeder_threads(i).front()));
   }
   working.push_back(spawner.spawn({Role::shard}, make_server, working));
   spawner.spawn_listeners({ThreadRole::listener, static_cast<std::uint32_t>(spawner.node->checked.listeners.size())});

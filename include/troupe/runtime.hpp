@@ -47,7 +47,7 @@ struct RuntimeOptions {
   /// Trainers, each with a thread, for every run. Unset: one for each core or card in this process's share.
   std::optional<std::uint32_t> trainers{};
   /// Threads for reading data, for every run. With none, feeders use the trainers' threads between steps.
-  /// Unset: one for each card.
+  /// Unset: none on the CPU; with GPUs, the cores that drive no card, and at least one for each card.
   std::optional<std::uint32_t> feeders{};
   /// Unset: what a launcher says, or else the whole machine.
   std::optional<MachineShare> share{};

@@ -21,6 +21,11 @@ const op::Filters* filters_of(const graph::Node& node) {
   return std::visit(find, node.operation);
 }
 
+template <class... Ops>
+bool is_one_of(const graph::Node& node) {
+  return (node.is<Ops>() || ...);
+}
+
 bool suits_onednn(const graph::Node& node) {
   const op::Filters* filters = filters_of(node);
   return node.is<op::Product>() || node.is<op::OuterProducts>() || (filters != nullptr && filters->groups == 1);
@@ -60,7 +65,8 @@ class CpuExecutable final : public graph::Executable {
   void run(const graph::Bindings& bindings) override {
     for (std::size_t i = 0; i < rooms_.size(); ++i) {
       const graph::Buffer& buffer = graph_.buffers[i];
-      buffers_[i] = rooms_[i].bytes(buffer.per_sample ? buffer.bytes * bindings.samples() : stride_of(buffer) * bindings.portions.size());
+      buffers_[i] = rooms_[i].bytes(buffer.per_sample ? buffer.bytes * bindings.samples()
+                                                      : stride_of(buffer) * bindings.portions.size());
     }
     for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
       if (bindings.pass.stop.stop_requested()) throw Error("the run is ending");
@@ -82,26 +88,24 @@ class CpuExecutable final : public graph::Executable {
  private:
   static std::size_t stride_of(const graph::Buffer& buffer) { return round_up(buffer.bytes, 64); }
 
-  [[nodiscard]] Operand operand(graph::ValueId id, const graph::Bindings& bindings, Range samples, std::size_t portion) const {
+  [[nodiscard]] Operand operand(graph::ValueId id, const graph::Bindings& bindings, Range samples,
+                                std::size_t portion) const {
     const graph::Value& value = graph_.values[id];
     const auto at = [&](const void* first, std::size_t skipped) {
       auto* bytes = static_cast<std::byte*>(const_cast<void*>(first));
       if (!value.per_sample) return Operand{bytes + skipped, sizes_[id], value.type};
-      return Operand{bytes + (samples.begin * sizes_[id] * graph::bytes_of(value.type)), samples.size() * sizes_[id], value.type};
+      return Operand{bytes + (samples.begin * sizes_[id] * graph::bytes_of(value.type)), samples.size() * sizes_[id],
+                     value.type};
     };
     switch (value.place) {
-      case Place::buffer:
-        return at(buffers_[value.offset], portion * stride_of(graph_.buffers[value.offset]));
-      case Place::input:
-        return at(bindings.inputs[value.offset], 0);
-      case Place::weights:
-        return at(bindings.weights + value.offset, 0);
-      case Place::gradient:
-        return at(bindings.gradient + value.offset, 0);
-      case Place::statistics:
-        break;
+      case Place::buffer: return at(buffers_[value.offset], portion * stride_of(graph_.buffers[value.offset]));
+      case Place::input: return at(bindings.inputs[value.offset], 0);
+      case Place::weights: return at(bindings.weights + value.offset, 0);
+      case Place::gradient: return at(bindings.gradient + value.offset, 0);
+      case Place::statistics: break;
     }
-    return bindings.statistics == nullptr ? Operand{} : at(bindings.statistics + (portion * graph_.statistics) + value.offset, 0);
+    return bindings.statistics == nullptr ? Operand{}
+                                          : at(bindings.statistics + (portion * graph_.statistics) + value.offset, 0);
   }
 
   void bind(const graph::Node& node, const graph::Bindings& bindings, Range samples, std::size_t portion) {
@@ -114,7 +118,8 @@ class CpuExecutable final : public graph::Executable {
     const graph::Node& node = graph_.nodes[index];
     const std::span<const Operand> all(operands_);
     const Range whole{0, samples};
-    kernels_[index].run({bindings.pass, samples, samples == bindings.samples() ? bindings.portions : std::span(&whole, 1),
+    kernels_[index].run({bindings.pass, samples,
+                         samples == bindings.samples() ? bindings.portions : std::span(&whole, 1),
                          bindings.random[portion], all.first(node.inputs.size()),
                          all.subspan(node.inputs.size(), node.outputs.size()), workspace_});
   }
@@ -185,9 +190,10 @@ graph::Bf16 bf16_rule(const graph::Graph& graph, const graph::Node& node) {
     return has_bf16() && suits_onednn(node) && gains ? Bf16::always : Bf16::never;
   }
   if (suits_onednn(node)) return has_bf16() ? Bf16::always : Bf16::never;
-  const bool takes_only_floats = node.is<op::Transpose>() || node.is<op::LocalResponse>() || node.is<op::LocalResponseGradient>() ||
-                                 node.is<op::Loss>() || node.is<op::HostLayer>() || node.is<op::HostLayerGradient>() || node.is<op::HostLoss>();
-  return takes_only_floats ? Bf16::never : Bf16::if_its_input_is;
+  const bool takes_both =
+      is_one_of<op::Slice, op::Concat, op::Add, op::Activation, op::ActivationGradient, op::Dropout, op::ColumnSums,
+                op::MaxPool, op::MaxPoolGradient, op::Means, op::BatchNorm, op::BatchNormGradient>(node);
+  return takes_both ? Bf16::if_its_input_is : Bf16::never;
 }
 
 std::unique_ptr<graph::Executable> compile(graph::Graph graph, FloatProducts products) {

@@ -47,7 +47,8 @@ Kernel kernel_for(const op::Transpose& op, const Signature& values) {
   std::size_t rows = values.in[0].channels();
   std::size_t columns = values.in[0].size() / rows;
   if (op.to == Layout::channels_first) std::swap(rows, columns);
-  return {[=](const Call& call) { transpose_each(call.samples, rows, columns, call.in[0].as(), call.out[0].as()); }, true};
+  return {[=](const Call& call) { transpose_each(call.samples, rows, columns, call.in[0].as(), call.out[0].as()); },
+          true};
 }
 
 Kernel kernel_for(const op::Slice& op, const Signature& values) {
@@ -79,7 +80,8 @@ Kernel kernel_for(const op::Add& /*op*/, const Signature& values) {
 
 Kernel kernel_for(const op::Activation& op, const Signature& /*values*/) {
   return elementwise([function = op.function.index()](const Call& call, std::size_t first, std::size_t count) {
-    vector_code().finish(1, count, {nullptr, function}, call.in[0].numbers() + first, 0, call.out[0].numbers() + first, 0);
+    vector_code().finish(1, count, {nullptr, function}, call.in[0].numbers() + first, 0, call.out[0].numbers() + first,
+                         0);
   });
 }
 

@@ -36,9 +36,11 @@ Factor patches_in_place(const graph::Window& window, std::size_t samples, const 
   const std::size_t out_width = window.out_width();
   const std::size_t terms = window.channels * window.taps();
   float* padded = workspace.transformed.floats(samples * size);
-  auto* columns = reinterpret_cast<std::size_t*>(workspace.offsets.bytes((terms + (samples * out_height * out_width)) * sizeof(std::size_t)));
+  auto* columns = reinterpret_cast<std::size_t*>(
+      workspace.offsets.bytes((terms + (samples * out_height * out_width)) * sizeof(std::size_t)));
   for (std::size_t i = 0; i < terms; ++i)
-    columns[i] = (i % window.taps() / window.kernel * row) + (i % window.kernel * window.channels) + (i / window.taps());
+    columns[i] =
+        (i % window.taps() / window.kernel * row) + (i % window.kernel * window.channels) + (i / window.taps());
   tiles_of_rows(samples, size).for_each([&](Range own) {
     std::fill_n(padded + (own.begin * size), own.size() * size, 0.0F);
     std::size_t* corner = columns + terms + (own.begin * out_height * out_width);
@@ -46,7 +48,8 @@ Factor patches_in_place(const graph::Window& window, std::size_t samples, const 
       vector_code().finish(window.height, width, {}, images + (sample * window.height * width), width,
                            padded + (sample * size) + (window.padding * (row + window.channels)), row);
       for (std::size_t y = 0; y < out_height; ++y) {
-        for (std::size_t x = 0; x < out_width; ++x) *corner++ = (sample * size) + (((y * row) + (x * window.channels)) * window.stride);
+        for (std::size_t x = 0; x < out_width; ++x)
+          *corner++ = (sample * size) + (((y * row) + (x * window.channels)) * window.stride);
       }
     }
   });
@@ -55,8 +58,13 @@ Factor patches_in_place(const graph::Window& window, std::size_t samples, const 
 
 void convolve_in_place(const op::Filters& filters, const Call& call, Epilogue epilogue) {
   const std::size_t depth = call.in[1].size / filters.out;
-  multiply({call.out[0].size / filters.out, filters.out, depth, patches_in_place(filters.window, call.samples, call.in[0].as(), call.workspace),
-            {{call.in[1].as(), depth}, true}, {call.out[0].as(), filters.out}, epilogue});
+  multiply({call.out[0].size / filters.out,
+            filters.out,
+            depth,
+            patches_in_place(filters.window, call.samples, call.in[0].as(), call.workspace),
+            {{call.in[1].as(), depth}, true},
+            {call.out[0].as(), filters.out},
+            epilogue});
 }
 
 void sum_slopes_in_place(const op::Filters& filters, const Call& call) {
@@ -64,7 +72,12 @@ void sum_slopes_in_place(const op::Filters& filters, const Call& call) {
   Factor transposed = patches_in_place(filters.window, call.samples, call.in[1].as(), call.workspace);
   std::swap(transposed.row_offsets, transposed.column_offsets);
   float* by_term = call.workspace.filters.floats(call.out[0].size);
-  multiply_in_parts({terms, filters.out, call.in[0].size / filters.out, transposed, {{call.in[0].as(), filters.out}}, {by_term, filters.out}},
+  multiply_in_parts({terms,
+                     filters.out,
+                     call.in[0].size / filters.out,
+                     transposed,
+                     {{call.in[0].as(), filters.out}},
+                     {by_term, filters.out}},
                     call.workspace.partial_sums);
   transpose_each(1, terms, filters.out, by_term, call.out[0].as());
 }
@@ -84,20 +97,21 @@ void convolve_patches(const op::Filters& filters, const Call& call, Epilogue epi
     float* by_tap = call.workspace.filters.floats(call.in[1].size);
     transpose_each(filters.out, filters.channels(), filters.window.taps(), std::exchange(weights, by_tap), by_tap);
   }
-  const auto product_of = [&](std::size_t group) {
-    return Product{call.out[0].size / filters.out,
-                   outs,
-                   depth,
-                   patches_in(filters, patches, call.in[0].as() + (group * filters.channels())),
-                   {{weights + (group * outs * depth), depth}, true},
-                   {call.out[0].as() + (group * outs), filters.out},
-                   epilogue.from(group * outs)};
-  };
-  const ProductTiles tiles(product_of(0), false, divide_up(enough_tiles, filters.groups));
+  const Product first = skipping_zeros({call.out[0].size / filters.out,
+                                        outs,
+                                        depth,
+                                        patches_in(filters, patches, call.in[0].as()),
+                                        {{weights, depth}, true},
+                                        {call.out[0].as(), filters.out}},
+                                       call.in[0].span());
+  const ProductTiles tiles(first, false, divide_up(enough_tiles, filters.groups));
   for_each_group_and_tile(filters.groups, tiles, [&](std::size_t group, std::size_t index) {
-    const Product product = product_of(group);
+    Product product = first;
+    product.left.matrix.first += group * filters.channels();
+    product.right.matrix.first += group * outs * depth;
+    product.epilogue = epilogue.from(group * outs);
     const ProductTile tile = tiles[index];
-    multiply_tile(product, tile, product.result.at(tile.rows.begin, tile.columns.begin));
+    multiply_tile(product, tile, product.result.at(tile.rows.begin, (group * outs) + tile.columns.begin));
   });
 }
 
@@ -105,20 +119,26 @@ void sum_slopes_of_patches(const op::Filters& filters, const Call& call) {
   const Patches patches = patches_of(filters);
   const std::size_t outs = filters.out / filters.groups;
   const std::size_t columns = filters.channels() * filters.window.taps();
-  const auto product_of = [&](std::size_t group) {
-    return Product{outs, columns, call.in[0].size / filters.out, {{call.in[0].as() + (group * outs), filters.out}, true},
-                   patches_in(filters, patches, call.in[1].as() + (group * filters.channels()))};
-  };
-  const ProductTiles tiles(product_of(0), true, divide_up(enough_tiles, filters.groups));
+  const Product first = skipping_zeros({outs,
+                                        columns,
+                                        call.in[0].size / filters.out,
+                                        {{call.in[0].as(), filters.out}, true},
+                                        patches_in(filters, patches, call.in[1].as())},
+                                       call.in[0].span());
+  const ProductTiles tiles(first, true, divide_up(enough_tiles, filters.groups));
   float* by_tap = filters.window.kernel > 1 ? call.workspace.filters.floats(call.out[0].size) : call.out[0].as();
   const PartialSums sums({by_tap, call.out[0].size}, tiles.parts(), call.workspace.partial_sums);
   for_each_group_and_tile(filters.groups, tiles, [&](std::size_t group, std::size_t index) {
     const ProductTile tile = tiles[index];
     const Strided<float> all{sums[tiles.part_of(index)], columns};
-    multiply_tile(product_of(group), tile, all.at((group * outs) + tile.rows.begin, tile.columns.begin));
+    Product product = first;
+    product.left.matrix.first += group * outs;
+    product.right.matrix.first += group * filters.channels();
+    multiply_tile(product, tile, all.at((group * outs) + tile.rows.begin, tile.columns.begin));
   });
   sums.add_up();
-  if (filters.window.kernel > 1) transpose_each(filters.out, filters.window.taps(), filters.channels(), by_tap, call.out[0].as());
+  if (filters.window.kernel > 1)
+    transpose_each(filters.out, filters.window.taps(), filters.channels(), by_tap, call.out[0].as());
 }
 
 /// Patches overlap, so a tile has some channels of whole images to itself, and adds their patches' slopes to them.
@@ -142,6 +162,8 @@ void scatter_slopes_of_patches(const op::Filters& filters, const Call& call) {
     }
   });
 
+  const bool skips_zeros =
+      skipping_zeros({call.samples * pixels, channels.step() * taps, outs}, call.in[0].span()).skips_zeros;
   const std::size_t blocks = filters.groups * channels.count();
   for_each_tile(samples.count() * blocks, [&](std::size_t index) {
     const Range own = samples[index / blocks];
@@ -149,16 +171,22 @@ void scatter_slopes_of_patches(const op::Filters& filters, const Call& call) {
     const Range taken = channels[index % channels.count()];
     Patches patches = all;
     patches.channels = taken.size();
-    float* images = call.out[0].as() + (own.begin * all.height * all.width * all.all_channels) + (group * all.channels) + taken.begin;
+    float* images = call.out[0].as() + (own.begin * all.height * all.width * all.all_channels) +
+                    (group * all.channels) + taken.begin;
     if (taken.size() == all.all_channels) {
       std::fill_n(images, own.size() * all.height * all.width * all.all_channels, 0.0F);
     } else {
       for (std::size_t pixel = 0; pixel < own.size() * all.height * all.width; ++pixel)
         std::fill_n(images + (pixel * all.all_channels), taken.size(), 0.0F);
     }
-    const Product product{own.size() * pixels, taken.size() * taps, outs,
+    const Product product{own.size() * pixels,
+                          taken.size() * taps,
+                          outs,
                           {{call.in[0].as() + (own.begin * pixels * filters.out) + (group * outs), filters.out}},
-                          {{arranged + (group * outs * depth) + (taken.begin * taps), depth}}};
+                          {{arranged + (group * outs * depth) + (taken.begin * taps), depth}},
+                          {},
+                          {},
+                          skips_zeros};
     const Tiling rows(product.rows, 3 * block_rows, 6);
     const Tiling columns(product.columns, block_columns, block_columns / 4);
     const std::size_t stride = columns.step() + most_lanes;
@@ -187,9 +215,11 @@ Kernel kernel_for(const op::Convolution& op, const Signature& /*values*/) {
 Kernel kernel_for(const op::ConvolutionInputGradient& op, const Signature& values) {
   const op::Filters filters = op.filters;
   if (filters.is_depthwise()) return depthwise_kernel(op);
-  if (is_pointwise(filters) && filters.groups == 1) return kernel_for(op::Product{false}, {{{{filters.out}}}, {{{filters.channels()}}}});
+  if (is_pointwise(filters) && filters.groups == 1)
+    return kernel_for(op::Product{false}, {{{{filters.out}}}, {{{filters.channels()}}}});
   return {[filters, is_sparse = values.in[0].is_mostly_zeros](const Call& call) {
-    (!is_sparse && suits_winograd(filters, call.samples) ? winograd_input_gradient : scatter_slopes_of_patches)(filters, call);
+    (!is_sparse && suits_winograd(filters, call.samples) ? winograd_input_gradient : scatter_slopes_of_patches)(filters,
+                                                                                                                call);
   }};
 }
 
@@ -197,7 +227,8 @@ Kernel kernel_for(const op::ConvolutionFilterGradient& op, const Signature& valu
   if (op.filters.is_depthwise()) return depthwise_kernel(op);
   return {[filters = op.filters, is_sparse = values.in[0].is_mostly_zeros](const Call& call) {
     if (has_few_channels(filters)) return sum_slopes_in_place(filters, call);
-    (!is_sparse && suits_winograd(filters, call.samples) ? winograd_filter_gradient : sum_slopes_of_patches)(filters, call);
+    (!is_sparse && suits_winograd(filters, call.samples) ? winograd_filter_gradient : sum_slopes_of_patches)(filters,
+                                                                                                             call);
   }};
 }
 

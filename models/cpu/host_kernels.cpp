@@ -5,7 +5,8 @@
 namespace troupe::cpu {
 namespace {
 
-LayerPass layer_pass(const op::HostCall& layer, const Call& call, std::span<const Operand> in, std::span<const Operand> out) {
+LayerPass layer_pass(const op::HostCall& layer, const Call& call, std::span<const Operand> in,
+                     std::span<const Operand> out) {
   return {.samples = call.samples,
           .training = layer.training,
           .weights = in[1].span(),
@@ -24,8 +25,9 @@ Kernel kernel_for(const op::HostLayer& op, const Signature& /*values*/) {
 
 Kernel kernel_for(const op::HostLayerGradient& op, const Signature& /*values*/) {
   return {[op](const Call& call) {
-    op.call.layer->backward(layer_pass(op.call, call, call.in.subspan(1), call.in.subspan(3)),
-                            {call.in[0].span(), op.wants_input ? call.out[0].span() : std::span<float>(), call.out[1].span()});
+    op.call.layer->backward(
+        layer_pass(op.call, call, call.in.subspan(1), call.in.subspan(3)),
+        {call.in[0].span(), op.wants_input ? call.out[0].span() : std::span<float>(), call.out[1].span()});
   }};
 }
 

@@ -14,9 +14,13 @@ struct Operand {
   graph::Type type = graph::Type::float32;
 
   template <class Number = float>
-  [[nodiscard]] Number* as() const { return reinterpret_cast<Number*>(data); }
+  [[nodiscard]] Number* as() const {
+    return reinterpret_cast<Number*>(data);
+  }
   template <class Number = float>
-  [[nodiscard]] std::span<Number> span() const { return {as<Number>(), size}; }
+  [[nodiscard]] std::span<Number> span() const {
+    return {as<Number>(), size};
+  }
   [[nodiscard]] Numbers numbers() const { return {data, type == graph::Type::bfloat16}; }
 };
 

@@ -11,7 +11,8 @@ Kernel kernel_for(const op::Loss& op, const Signature& values) {
     Tiling(call.samples, numbers_in_a_tile / 4 / width).for_each([&](Range samples) {
       for (std::size_t sample = samples.begin; sample < samples.end; ++sample) {
         const std::span<float> slopes = call.out[1].span().subspan(sample * width, width);
-        const float loss = formula::loss_of_sample(op.formula, sample, {call.in[0].as() + (sample * width), width}, target, slopes);
+        const float loss =
+            formula::loss_of_sample(op.formula, sample, {call.in[0].as() + (sample * width), width}, target, slopes);
         const float weight = op.weight * (call.in.size() > 2 ? call.in[2].as()[sample] : 1);
         call.out[0].as<double>()[sample] = double{weight} * loss;
         for (float& slope : slopes) slope *= weight;

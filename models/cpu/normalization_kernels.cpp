@@ -18,7 +18,9 @@ class RowTiles {
   void for_each(const Body& body) const {
     for_each_tile(tiles_.count(), [&](std::size_t tile) {
       const std::size_t first = tiles_[tile].begin * all_.channels;
-      body(NormRows{tiles_[tile].size(), all_.channels, all_.input + first, all_.other + first, all_.output + first, all_.coefficients, all_.relu}, tile);
+      body(NormRows{tiles_[tile].size(), all_.channels, all_.input + first, all_.other + first, all_.output + first,
+                    all_.coefficients, all_.relu},
+           tile);
     });
   }
 
@@ -64,14 +66,16 @@ Kernel kernel_for(const op::ColumnSums& op, const Signature& /*values*/) {
     const RowTiles rows({call.in[0].size / columns, columns, call.in[0].numbers()});
     const Strided<float> sums = rows.sum(vector_code().sum_columns, 1, call.workspace.partial_sums);
     if (rows.tiles().count() == 1) return void(std::copy_n(sums.first, columns, call.out[0].as()));
-    for (std::size_t column = 0; column < columns; ++column) call.out[0].as()[column] = static_cast<float>(rows.total(sums, column));
+    for (std::size_t column = 0; column < columns; ++column)
+      call.out[0].as()[column] = static_cast<float>(rows.total(sums, column));
   }};
 }
 
 Kernel kernel_for(const op::BatchNorm& op, const Signature& values) {
   return {[op, channels = values.in[0].channels()](const Call& call) {
     const RowTiles rows({call.in[0].size / channels, channels, call.in[0].numbers(),
-                         call.in.size() > 4 ? call.in[4].numbers() : Numbers(), call.out[0].numbers(), call.out[1].as(), op.relu});
+                         call.in.size() > 4 ? call.in[4].numbers() : Numbers(), call.out[0].numbers(), call.out[1].as(),
+                         op.relu});
     const std::span<double> sums = op.training ? call.out[2].span<double>() : std::span<double>();
     if (op.training) collect_statistics(rows, channels, sums, call.workspace.partial_sums);
     const float* running = call.in[3].as();
@@ -88,14 +92,16 @@ Kernel kernel_for(const op::BatchNorm& op, const Signature& values) {
 Kernel kernel_for(const op::BatchNormGradient& op, const Signature& values) {
   return {[op, channels = values.in[0].channels()](const Call& call) {
     const std::size_t count = call.in[0].size / channels;
-    const RowTiles rows({count, channels, call.in[1].numbers(), call.in[0].numbers(), call.out[0].numbers(), call.in[2].as(), op.relu});
+    const RowTiles rows(
+        {count, channels, call.in[1].numbers(), call.in[0].numbers(), call.out[0].numbers(), call.in[2].as(), op.relu});
     const Strided<float> sums = rows.sum(vector_code().sum_slopes, 2, call.workspace.partial_sums);
     const formula::Coefficients coefficients(call.in[2].as(), channels);
     float* terms = call.workspace.filters.floats(2 * channels);
     for (std::size_t i = 0; i < channels; ++i) {
       const double sum = rows.total(sums, i);
-      const auto found = formula::NormalizationGradient::of(sum, rows.total(sums, channels + i), coefficients.inverse_deviation[i],
-                                                            coefficients.scale[i], op.training ? 1 / static_cast<double>(count) : 0);
+      const auto found =
+          formula::NormalizationGradient::of(sum, rows.total(sums, channels + i), coefficients.inverse_deviation[i],
+                                             coefficients.scale[i], op.training ? 1 / static_cast<double>(count) : 0);
       call.out[1].as()[i] = found.by_gain;
       call.out[2].as()[i] = static_cast<float>(sum);
       terms[i] = found.slope;

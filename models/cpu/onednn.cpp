@@ -47,7 +47,8 @@ struct Primitive {
 
   void run(const dnnl::engine& engine, std::initializer_list<const void*> data) const {
     const SingleThreaded single;
-    std::unordered_map<int, memory> bound = {{DNNL_ARG_SCRATCHPAD, {scratch, engine, Scratch::own().right.bytes(scratch.get_size())}}};
+    std::unordered_map<int, memory> bound = {
+        {DNNL_ARG_SCRATCHPAD, {scratch, engine, Scratch::own().right.bytes(scratch.get_size())}}};
     for (std::size_t i = 0; i < data.size(); ++i)
       bound[arguments[i].name] = {arguments[i].layout, engine, const_cast<void*>(data.begin()[i])};
     primitive.execute(dnnl::stream(engine), bound);
@@ -89,17 +90,22 @@ struct Matrix {
   bool transposed;
 
   [[nodiscard]] memory::desc layout(Range rows, Range columns) const {
-    return {{dim(rows.size()), dim(columns.size())}, type_of(numbers), transposed ? memory::dims{1, dim(stride)} : memory::dims{dim(stride), 1}};
+    return {{dim(rows.size()), dim(columns.size())},
+            type_of(numbers),
+            transposed ? memory::dims{1, dim(stride)} : memory::dims{dim(stride), 1}};
   }
   [[nodiscard]] void* at(Range rows, Range columns) const {
-    return (numbers + (transposed ? (columns.begin * stride) + rows.begin : (rows.begin * stride) + columns.begin)).data;
+    return (numbers + (transposed ? (columns.begin * stride) + rows.begin : (rows.begin * stride) + columns.begin))
+        .data;
   }
 };
 
 /// Only the sizes and the epilogue of `product` count.
 void multiply_matrices(Plans<Primitive>& plans, const Product& product, Matrix left, Matrix right, Numbers result) {
   const ProductTiles tiles(product);
-  const auto key_of = [](const ProductTile& tile) { return std::array{tile.rows.size(), tile.columns.size(), tile.depth.size()}; };
+  const auto key_of = [](const ProductTile& tile) {
+    return std::array{tile.rows.size(), tile.columns.size(), tile.depth.size()};
+  };
   plans.forget_if_many();
   for (std::size_t index = 0; index < tiles.count(); ++index) {
     const ProductTile tile = tiles[index];
@@ -107,7 +113,8 @@ void multiply_matrices(Plans<Primitive>& plans, const Product& product, Matrix l
       const memory::desc a = left.layout(tile.rows, tile.depth);
       const memory::desc b = right.layout(tile.depth, tile.columns);
       const memory::desc sums({dim(tile.rows.size()), dim(tile.columns.size())}, f32, Tag::ab);
-      return Primitive(onednn::choose<dnnl::matmul>(plans.engine, a, b, sums), {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, sums}});
+      return Primitive(onednn::choose<dnnl::matmul>(plans.engine, a, b, sums),
+                       {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, sums}});
     });
   }
   for_each_tile(tiles.count(), [&](std::size_t index) {
@@ -145,38 +152,50 @@ ConvolutionPlan plan_convolution(const dnnl::engine& engine, const op::Filters& 
   const memory::dims padding(2, dim(window.padding));
   constexpr auto direct = dnnl::algorithm::convolution_direct;
   const auto reorder = [&](const memory::desc& from, const memory::desc& to) {
-    return Primitive(dnnl::reorder::primitive_desc(engine, from, engine, to, onednn::with_own_scratch()), {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
+    return Primitive(dnnl::reorder::primitive_desc(engine, from, engine, to, onednn::with_own_scratch()),
+                     {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
   };
 
-  const auto forward = onednn::choose<dnnl::convolution_forward>(engine, dnnl::prop_kind::forward_training, direct, input, any, output_sums, stride, padding, padding);
+  const auto forward = onednn::choose<dnnl::convolution_forward>(engine, dnnl::prop_kind::forward_training, direct,
+                                                                 input, any, output_sums, stride, padding, padding);
   if (direction == Direction::output) {
     const memory::desc own = forward.weights_desc();
-    return {{forward, {{DNNL_ARG_SRC, input}, {DNNL_ARG_WEIGHTS, own}, {DNNL_ARG_DST, output_sums}}}, reorder(plain, own), own.get_size()};
+    return {{forward, {{DNNL_ARG_SRC, input}, {DNNL_ARG_WEIGHTS, own}, {DNNL_ARG_DST, output_sums}}},
+            reorder(plain, own),
+            own.get_size()};
   }
   if (direction == Direction::input) {
-    const auto chosen = onednn::choose_backward<dnnl::convolution_backward_data>(engine, forward, direct, input_sums, any, output, stride, padding, padding);
+    const auto chosen = onednn::choose_backward<dnnl::convolution_backward_data>(engine, forward, direct, input_sums,
+                                                                                 any, output, stride, padding, padding);
     const memory::desc own = chosen.weights_desc();
-    return {{chosen, {{DNNL_ARG_DIFF_DST, output}, {DNNL_ARG_WEIGHTS, own}, {DNNL_ARG_DIFF_SRC, input_sums}}}, reorder(plain, own), own.get_size()};
+    return {{chosen, {{DNNL_ARG_DIFF_DST, output}, {DNNL_ARG_WEIGHTS, own}, {DNNL_ARG_DIFF_SRC, input_sums}}},
+            reorder(plain, own),
+            own.get_size()};
   }
   const auto chosen = onednn::choose_backward<dnnl::convolution_backward_weights>(
       engine, forward, direct, input, memory::desc(filter_shape, f32, Tag::any), output, stride, padding, padding);
   const memory::desc own = chosen.diff_weights_desc();
-  return {{chosen, {{DNNL_ARG_DIFF_DST, output}, {DNNL_ARG_SRC, input}, {DNNL_ARG_DIFF_WEIGHTS, own}}}, reorder(own, plain), own.get_size()};
+  return {{chosen, {{DNNL_ARG_DIFF_DST, output}, {DNNL_ARG_SRC, input}, {DNNL_ARG_DIFF_WEIGHTS, own}}},
+          reorder(own, plain),
+          own.get_size()};
 }
 
 /// Calls `prepared(plan)` for each of the tiles' one or two sizes.
 template <class Prepared>
-void prepare_convolutions(Plans<ConvolutionPlan>& plans, const op::Filters& filters, Direction direction, const Call& call,
-                          const Tiling& tiles, const Prepared& prepared) {
+void prepare_convolutions(Plans<ConvolutionPlan>& plans, const op::Filters& filters, Direction direction,
+                          const Call& call, const Tiling& tiles, const Prepared& prepared) {
   plans.forget_if_many();
   for (const std::size_t tile : {std::size_t{0}, tiles.count() - 1}) {
     const std::size_t samples = tiles[tile].size();
-    prepared(plans.prepare({samples}, [&] { return plan_convolution(plans.engine, filters, direction, samples, type_of(call.in[0].numbers())); }));
+    prepared(plans.prepare({samples}, [&] {
+      return plan_convolution(plans.engine, filters, direction, samples, type_of(call.in[0].numbers()));
+    }));
     if (tiles[tiles.count() - 1].size() == samples) break;
   }
 }
 
-Kernel convolving_kernel(const op::Filters& filters, Direction direction, const formula::Activation& activation, std::size_t channels) {
+Kernel convolving_kernel(const op::Filters& filters, Direction direction, const formula::Activation& activation,
+                         std::size_t channels) {
   return {[=, plans = std::make_shared<Plans<ConvolutionPlan>>()](const Call& call) {
     const std::size_t in_size = call.in[0].size / call.samples;
     const std::size_t out_size = call.out[0].size / call.samples;
@@ -187,7 +206,8 @@ Kernel convolving_kernel(const op::Filters& filters, Direction direction, const 
     tiles.for_each([&](Range own) {
       const ConvolutionPlan& plan = (*plans)[{own.size()}];
       float* sums = Scratch::own().sums.floats(own.size() * out_size);
-      plan.convolve.run(plans->engine, {(call.in[0].numbers() + (own.begin * in_size)).data, plan.filters.data(), sums});
+      plan.convolve.run(plans->engine,
+                        {(call.in[0].numbers() + (own.begin * in_size)).data, plan.filters.data(), sums});
       vector_code().finish(own.size() * out_size / channels, channels, call.epilogue(activation), sums, channels,
                            call.out[0].numbers() + (own.begin * out_size), channels);
     });
@@ -199,14 +219,16 @@ Kernel filter_gradient_kernel(const op::Filters& filters) {
     const std::size_t slope_size = call.in[0].size / call.samples;
     const std::size_t in_size = call.in[1].size / call.samples;
     // Each tile writes all of the filters, so it needs many pixels.
-    const Tiling tiles(call.samples, std::max(divide_up(call.samples, enough_tiles), divide_up(256 * filters.out, slope_size)));
+    const Tiling tiles(call.samples,
+                       std::max(divide_up(call.samples, enough_tiles), divide_up(256 * filters.out, slope_size)));
     prepare_convolutions(*plans, filters, Direction::filters, call, tiles, [](ConvolutionPlan&) {});
     const PartialSums sums(call.out[0].span(), tiles.count(), call.workspace.partial_sums);
     for_each_tile(tiles.count(), [&](std::size_t tile) {
       const Range own = tiles[tile];
       const ConvolutionPlan& plan = (*plans)[{own.size()}];
       std::byte* slopes = Scratch::own().sums.bytes(plan.filter_bytes);
-      plan.convolve.run(plans->engine, {(call.in[0].numbers() + (own.begin * slope_size)).data, (call.in[1].numbers() + (own.begin * in_size)).data, slopes});
+      plan.convolve.run(plans->engine, {(call.in[0].numbers() + (own.begin * slope_size)).data,
+                                        (call.in[1].numbers() + (own.begin * in_size)).data, slopes});
       plan.reorder.run(plans->engine, {slopes, sums[tile]});
     });
     sums.add_up();
@@ -220,14 +242,20 @@ Kernel onednn_kernel(const graph::Operation& operation, const Signature& values)
     return convolving_kernel(op->filters, Direction::output, op->activation, op->filters.out);
   if (const auto* op = std::get_if<op::ConvolutionInputGradient>(&operation))
     return convolving_kernel(op->filters, Direction::input, {}, op->filters.channels());
-  if (const auto* op = std::get_if<op::ConvolutionFilterGradient>(&operation)) return filter_gradient_kernel(op->filters);
+  if (const auto* op = std::get_if<op::ConvolutionFilterGradient>(&operation))
+    return filter_gradient_kernel(op->filters);
   const auto plans = std::make_shared<Plans<Primitive>>();
   const std::size_t width = values.in[0].shape.back();
   const std::size_t columns = values.out[0].shape.back();
   if (const auto* found = std::get_if<op::Product>(&operation)) {
     return {[=, op = *found](const Call& call) {
-      multiply_matrices(*plans, {.rows = call.in[0].size / width, .columns = columns, .depth = width, .epilogue = call.epilogue(op.activation)},
-                        {call.in[0].numbers(), width, false}, {call.in[1].numbers(), op.transposed ? width : columns, op.transposed}, call.out[0].numbers());
+      multiply_matrices(*plans,
+                        {.rows = call.in[0].size / width,
+                         .columns = columns,
+                         .depth = width,
+                         .epilogue = call.epilogue(op.activation)},
+                        {call.in[0].numbers(), width, false},
+                        {call.in[1].numbers(), op.transposed ? width : columns, op.transposed}, call.out[0].numbers());
     }};
   }
   return {[=](const Call& call) {

@@ -7,14 +7,20 @@ namespace troupe::cpu {
 namespace {
 
 Product outer_products(const Call& call, std::size_t rows, std::size_t columns) {
-  return {rows, columns, call.in[0].size / rows, {{call.in[0].as(), rows}, true}, {{call.in[1].as(), columns}}, {call.out[0].as(), columns}};
+  return skipping_zeros({rows,
+                         columns,
+                         call.in[0].size / rows,
+                         {{call.in[0].as(), rows}, true},
+                         {{call.in[1].as(), columns}},
+                         {call.out[0].as(), columns}},
+                        call.in[0].span());
 }
 
 /// Each tile adds up its portions while it is in the cache, so the gradient is written once for all of them.
 void sum_portions(const Product& product, std::span<const Range> portions) {
   if (portions.size() == 1) return multiply(product);
   const Tiling rows(product.rows, 2 * block_rows, 6);
-  const Tiling columns(product.columns, block_columns / 2, block_columns / 4);
+  const Tiling columns(product.columns, product.skips_zeros ? block_columns : block_columns / 2, block_columns / 4);
   for_each_tile(rows.count() * columns.count(), [&](std::size_t index) {
     ProductTile tile{rows[index / columns.count()], columns[index % columns.count()], {}};
     const std::size_t width = tile.columns.size();
@@ -36,13 +42,14 @@ void sum_portions(const Product& product, std::span<const Range> portions) {
 
 Kernel kernel_for(const op::Product& op, const Signature& values) {
   const auto run = [op, depth = values.in[0].shape.back(), columns = values.out[0].shape.back()](const Call& call) {
-    multiply({call.in[0].size / depth,
-              columns,
-              depth,
-              {{call.in[0].as(), depth}},
-              {{call.in[1].as(), op.transposed ? depth : columns}, op.transposed},
-              {call.out[0].as(), columns},
-              call.epilogue(op.activation)});
+    multiply(skipping_zeros({call.in[0].size / depth,
+                             columns,
+                             depth,
+                             {{call.in[0].as(), depth}},
+                             {{call.in[1].as(), op.transposed ? depth : columns}, op.transposed},
+                             {call.out[0].as(), columns},
+                             call.epilogue(op.activation)},
+                            call.in[0].span()));
   };
   return {run, true};
 }
@@ -52,7 +59,8 @@ Kernel kernel_for(const op::OuterProducts& /*op*/, const Signature& values) {
   const std::size_t columns = values.out[0].shape[1];
   if (values.in[0].size() == rows && rows * columns >= 2 * numbers_in_a_tile)
     return {[=](const Call& call) { sum_portions(outer_products(call, rows, columns), call.portions); }, true};
-  return {[=](const Call& call) { multiply_in_parts(outer_products(call, rows, columns), call.workspace.partial_sums); }};
+  return {
+      [=](const Call& call) { multiply_in_parts(outer_products(call, rows, columns), call.workspace.partial_sums); }};
 }
 
 }  // namespace troupe::cpu

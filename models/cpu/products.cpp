@@ -7,25 +7,41 @@ namespace {
 constexpr std::size_t widest_panel = 64;
 constexpr std::size_t tallest_tile = 3 * block_rows;
 
+/// A tile that skips zeros lists its rows' non-zeros once. It may be wider if its result is written once, or is small.
+std::size_t widest_tile(const Product& product) {
+  if (!product.skips_zeros) return block_columns;
+  const std::size_t rows = product.depth <= vector_code().sparse_depth ? 1 : std::min(product.rows, tallest_tile);
+  return std::clamp(block_columns * block_columns / rows, block_columns, 4 * block_columns);
+}
+
+/// Where a part of a right factor that is not made of patches lies.
+Upcoming stored_part(const Factor& right, Range depth, Range columns) {
+  if (right.transposed) return {right.matrix.at(columns.begin, depth.begin), columns.size(), depth.size()};
+  return {right.matrix.at(depth.begin, columns.begin), depth.size(), columns.size()};
+}
+
+float* room_for_right(Scratch& scratch) { return scratch.right.floats(block_depth * (block_columns + most_lanes)); }
+
 Panels right_block(const Factor& right, Range depth, Range columns, const VectorCode& code, Scratch& scratch) {
-  float* room = scratch.right.floats(block_depth * (block_columns + most_lanes));
+  float* room = room_for_right(scratch);
   if (right.patches != nullptr) {
     const std::size_t stride = round_up(columns.size(), code.panel) + most_lanes;
     code.gather_patches(*right.patches, right.matrix.first, depth, columns, {room, stride});
     return {room, stride, code.panel};
   }
+  const Strided<const float> corner = stored_part(right, depth, columns).rows;
   // Short rows of whole panels are as good as packed.
-  if (!right.transposed && right.matrix.stride <= widest_panel && columns.size() % code.panel == 0)
-    return {right.matrix.at(depth.begin, columns.begin).first, right.matrix.stride, code.panel};
-  const Strided<const float> corner =
-      right.transposed ? right.matrix.at(columns.begin, depth.begin) : right.matrix.at(depth.begin, columns.begin);
-  code.pack(depth.size(), columns.size(), corner, right.transposed, room);
+  if (!right.transposed && corner.stride <= widest_panel && columns.size() % code.panel == 0)
+    return {corner.first, corner.stride, code.panel};
+  code.pack(depth.size(), columns.size(), corner, right.transposed, code.panel, room);
   return {room, code.panel, depth.size() * code.panel};
 }
 
 LeftBlock left_block(const Factor& left, Range rows, Range depth, const VectorCode& code, Scratch& scratch) {
-  if (left.row_offsets != nullptr) return {left.matrix.first, 0, 0, left.row_offsets + rows.begin, left.column_offsets + depth.begin};
-  if (!left.transposed && left.patches == nullptr) return {left.matrix.at(rows.begin, depth.begin).first, left.matrix.stride};
+  if (left.row_offsets != nullptr)
+    return {left.matrix.first, 0, 0, left.row_offsets + rows.begin, left.column_offsets + depth.begin};
+  if (!left.transposed && left.patches == nullptr)
+    return {left.matrix.at(rows.begin, depth.begin).first, left.matrix.stride};
   const Strided<float> room{scratch.left.floats(block_rows * (block_depth + most_lanes)),
                             round_up(depth.size(), most_lanes) + most_lanes};
   if (left.transposed) {
@@ -35,6 +51,97 @@ LeftBlock left_block(const Factor& left, Range rows, Range depth, const VectorCo
   }
   return {room.first, room.stride};
 }
+
+Range shifted(Range part, Range whole) { return {whole.begin + part.begin, whole.begin + part.end}; }
+
+class TileOfProduct {
+ public:
+  TileOfProduct(const Product& product, const ProductTile& tile, Strided<float> to, Addends addends)
+      : product_(product), tile_(tile), to_(to), addends_(addends), bands_(tile.rows.size(), block_rows, 6) {}
+
+  void multiply_all() const {
+    const Tiling depths(tile_.depth.size(), block_depth, most_lanes);
+    for (std::size_t k = 0; k < depths.count(); ++k) {
+      const Range depth = shifted(depths[k], tile_.depth);
+      const Panels right = right_block(product_.right, depth, tile_.columns, code_, scratch_);
+      for (std::size_t band = 0; band < bands_.count(); ++band) {
+        Block block = block_of(bands_[band], {0, tile_.columns.size()}, depth, right);
+        block.left = left_block(product_.left, shifted(bands_[band], tile_.rows), depth, code_, scratch_);
+        code_.multiply(block);
+        activate_if_complete(block, depth);
+      }
+    }
+  }
+
+  void multiply_non_zeros() const {
+    const Tiling depths(tile_.depth.size(), code_.sparse_depth, most_lanes);
+    const std::size_t room = (tile_.rows.size() * code_.sparse_depth) + most_lanes;
+    const NonZeros lists{
+        scratch_.non_zeros.floats(room), reinterpret_cast<std::int32_t*>(scratch_.places.floats(room)),
+        reinterpret_cast<std::size_t*>(scratch_.begins.bytes((tile_.rows.size() + 1) * sizeof(std::size_t)))};
+    lists.begins[0] = 0;
+    const std::size_t width = code_.sparse_columns;
+    const auto columns_from = [&](std::size_t first) {
+      return Range{first, std::min(first + width, tile_.columns.size())};
+    };
+    const Factor& right = product_.right;
+    float* panel = room_for_right(scratch_);
+    for (std::size_t k = 0; k < depths.count(); ++k) {
+      const Range depth = shifted(depths[k], tile_.depth);
+      for (std::size_t band = 0; band < bands_.count(); ++band) {
+        const LeftBlock left = left_block(product_.left, shifted(bands_[band], tile_.rows), depth, code_, scratch_);
+        code_.list_non_zeros(bands_[band].size(), depth.size(), {left.first, left.row_stride},
+                             {lists.values, lists.places, lists.begins + bands_[band].begin});
+      }
+      for (std::size_t first = 0; first < tile_.columns.size(); first += width) {
+        const Range columns = shifted(columns_from(first), tile_.columns);
+        Upcoming next;
+        if (right.patches != nullptr) {
+          code_.gather_patches(*right.patches, right.matrix.first, depth, columns, {panel, width});
+        } else {
+          code_.pack(depth.size(), columns.size(), stored_part(right, depth, columns).rows, right.transposed, width,
+                     panel);
+          const bool is_last = columns.end == tile_.columns.end;
+          if (!is_last || k + 1 < depths.count())
+            next = stored_part(right, shifted(depths[is_last ? k + 1 : k], tile_.depth),
+                               shifted(columns_from(is_last ? 0 : first + width), tile_.columns));
+        }
+        const Block block = block_of({0, tile_.rows.size()}, columns_from(first), depth, {panel, width});
+        code_.multiply_non_zeros(block, lists, next);
+        activate_if_complete(block, depth);
+      }
+    }
+  }
+
+ private:
+  /// The rows and columns count from the tile's corner.
+  [[nodiscard]] Block block_of(Range rows, Range columns, Range depth, Panels right) const {
+    Block block{rows.size(), columns.size(), depth.size(), {}, right, to_.at(rows.begin, columns.begin)};
+    block.start = depth.begin > tile_.depth.begin
+                      ? block.result.to_read()
+                      : Strided<const float>{product_.epilogue.from(tile_.columns.begin + columns.begin).bias, 0};
+    if (depth.end < tile_.depth.end) return block;
+    if (addends_.chosen != 0)
+      block.addends = {addends_.first.at(rows.begin, columns.begin), addends_.chosen, addends_.step};
+    block.relu = product_.epilogue.activation == index_of<formula::Relu>;
+    return block;
+  }
+
+  void activate_if_complete(const Block& block, Range depth) const {
+    const std::size_t activation = product_.epilogue.activation;
+    if (depth.end < tile_.depth.end || block.relu || activation == index_of<formula::Identity>) return;
+    code_.finish(block.rows, block.columns, {nullptr, activation}, block.result.first, to_.stride, block.result.first,
+                 to_.stride);
+  }
+
+  const VectorCode& code_ = vector_code();
+  Scratch& scratch_ = Scratch::own();
+  const Product& product_;
+  ProductTile tile_;
+  Strided<float> to_;
+  Addends addends_;
+  Tiling bands_;
+};
 
 /// For so few rows, copying the right factor would take longer than the sums. This uses no scratch.
 void multiply_few_rows(const Product& product) {
@@ -52,12 +159,17 @@ void multiply_few_rows(const Product& product) {
 }  // namespace
 
 ProductTiles::ProductTiles(const Product& product, bool splits_depth, std::size_t wanted)
-    : rows_(product.rows, tallest_tile, 6), columns_(product.columns, block_columns, widest_panel), depth_(product.depth, product.depth) {
+    : rows_(product.rows, tallest_tile, 6),
+      columns_(product.columns, widest_tile(product), widest_panel),
+      depth_(product.depth, product.depth) {
   constexpr std::size_t shortest_depth = 512;
+  // Each tile lists its rows' non-zeros anew, which is only worth it with help. No bit depends on this choice.
+  if (product.skips_zeros && !splits_depth && !TilePool::has_helpers()) return;
   while (count() < wanted && rows_.step() * columns_.step() * depth_.step() >= 2 * terms_in_a_tile) {
     if (splits_depth && depth_.step() >= 2 * shortest_depth) {
       depth_ = {product.depth, divide_up(depth_.step(), 2)};
-    } else if (columns_.step() > widest_panel && 2 * columns_.step() > rows_.step()) {
+    } else if (columns_.step() > widest_panel && 2 * columns_.step() > rows_.step() &&
+               (!product.skips_zeros || rows_.step() < 2 * block_rows)) {
       columns_ = {product.columns, round_up(columns_.step() / 2, widest_panel), widest_panel};
     } else if (rows_.step() >= block_rows) {
       rows_ = {product.rows, divide_up(rows_.step(), 2), 6};
@@ -68,33 +180,30 @@ ProductTiles::ProductTiles(const Product& product, bool splits_depth, std::size_
 }
 
 void multiply_tile(const Product& product, const ProductTile& tile, Strided<float> to, Addends addends) {
+  const TileOfProduct own(product, tile, to, addends);
+  product.skips_zeros ? own.multiply_non_zeros() : own.multiply_all();
+}
+
+Product skipping_zeros(Product product, std::span<const float> left) {
   const VectorCode& code = vector_code();
-  Scratch& scratch = Scratch::own();
-  constexpr std::size_t most_non_zeros = (block_rows * block_depth) + most_lanes;
-  Block block{.columns = tile.columns.size(),
-              .non_zeros = scratch.non_zeros.floats(most_non_zeros),
-              .places = reinterpret_cast<std::uint32_t*>(scratch.places.floats(most_non_zeros))};
-  const Epilogue epilogue = product.epilogue.from(tile.columns.begin);
-  const Tiling depths(tile.depth.size(), block_depth, most_lanes);
-  const Tiling bands(tile.rows.size(), block_rows, 6);
-  for (std::size_t k = 0; k < depths.count(); ++k) {
-    const Range depth{tile.depth.begin + depths[k].begin, tile.depth.begin + depths[k].end};
-    block.depth = depth.size();
-    block.right = right_block(product.right, depth, tile.columns, code, scratch);
-    const bool is_last = k + 1 == depths.count();
-    block.relu = is_last && epilogue.activation == index_of<formula::Relu>;
-    for (std::size_t band = 0; band < bands.count(); ++band) {
-      const Range rows = bands[band];
-      block.rows = rows.size();
-      block.left = left_block(product.left, {tile.rows.begin + rows.begin, tile.rows.begin + rows.end}, depth, code, scratch);
-      block.result = to.at(rows.begin, 0);
-      block.start = k > 0 ? block.result.to_read() : Strided<const float>{epilogue.bias, 0};
-      if (is_last && addends.chosen != 0) block.addends = {addends.first.at(rows.begin, 0), addends.chosen, addends.step};
-      code.multiply(block);
-      if (is_last && !block.relu && epilogue.activation != index_of<formula::Identity>)
-        code.finish(block.rows, block.columns, {nullptr, epilogue.activation}, block.result.first, to.stride, block.result.first, to.stride);
-    }
-  }
+  if (product.rows < 8 || product.depth < 16 || product.columns < code.sparse_columns / 2 ||
+      product.left.row_offsets != nullptr)
+    return product;
+  constexpr std::size_t run = 64;
+  std::size_t seen = 0;
+  std::size_t zeros = 0;
+  for (std::size_t first = 0; first + run <= left.size(); first += std::max(run, (left.size() / 32) | 1U), seen += run)
+    zeros += code.count_zeros(run, &left[first]);
+  // In shares of the dense product's time: the terms, each list's start and end, and making the lists.
+  const auto share = [](std::size_t part, std::size_t whole) {
+    return static_cast<double>(part) / static_cast<double>(whole);
+  };
+  const double per_term = product.columns < code.sparse_columns ? 2.2 : 1.25;
+  product.skips_zeros = zeros > 0 && (per_term * share(seen - zeros, seen)) +
+                                             share(6, std::min(product.depth, code.sparse_depth)) +
+                                             share(code.sparse_columns / 5, std::min(product.columns, block_columns)) <
+                                         1;
+  return product;
 }
 
 void multiply(const Product& product) {
@@ -112,7 +221,8 @@ void multiply_in_parts(const Product& product, Room& partial_sums) {
   const PartialSums sums({product.result.first, product.rows * product.columns}, tiles.parts(), partial_sums);
   for_each_tile(tiles.count(), [&](std::size_t index) {
     const ProductTile tile = tiles[index];
-    multiply_tile(product, tile, Strided<float>{sums[tiles.part_of(index)], product.columns}.at(tile.rows.begin, tile.columns.begin));
+    multiply_tile(product, tile,
+                  Strided<float>{sums[tiles.part_of(index)], product.columns}.at(tile.rows.begin, tile.columns.begin));
   });
   sums.add_up();
 }

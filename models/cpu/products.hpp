@@ -24,11 +24,16 @@ struct Product {
   Factor right{};
   Strided<float> result{};
   Epilogue epilogue{};
+  /// Of the left factor. It changes the speed, and no bit of a finite result.
+  bool skips_zeros = false;
 };
+
+/// The product, which skips zeros if a sample of the values that its left factor is made of says that this is quicker.
+Product skipping_zeros(Product product, std::span<const float> left);
 
 struct ProductTile {
   Range rows;
-  /// At most `block_columns`.
+  /// At most `block_columns`, unless it skips zeros.
   Range columns;
   Range depth;
 };
@@ -53,7 +58,8 @@ class ProductTiles {
   Tiling depth_;
 };
 
-/// Writes one tile, with the addends added, to `to`, and not to the product's result. It uses all of the thread's scratch but `sums`.
+/// Writes one tile, with the addends added, to `to`, and not to the product's result. It uses all of the thread's
+/// scratch but `sums`.
 void multiply_tile(const Product& product, const ProductTile& tile, Strided<float> to, Addends addends = {});
 void multiply(const Product& product);
 /// For a small result of long sums, whose rows follow one another. It has no epilogue.

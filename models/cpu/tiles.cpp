@@ -11,7 +11,8 @@ void PartialSums::add_up() const {
   if (parts_ == 1) return;
   Tiling(total_.size(), std::max<std::size_t>(numbers_in_a_tile / parts_, 1024), most_lanes).for_each([&](Range own) {
     float* sum = &total_[own.begin];
-    for (std::size_t part = 1; part < parts_; ++part) vector_code().add(own.size(), sum, (*this)[part] + own.begin, sum);
+    for (std::size_t part = 1; part < parts_; ++part)
+      vector_code().add(own.size(), sum, (*this)[part] + own.begin, sum);
   });
 }
 
@@ -24,7 +25,8 @@ void transpose_each(std::size_t count, std::size_t rows, std::size_t columns, co
     for (std::size_t i = own.begin; i < own.end; ++i) {
       const std::size_t matrix = i / bands.count() * size;
       const Range band = bands[i % bands.count()];
-      code.transpose(rows, band.size(), {from + matrix + band.begin, columns}, {to + matrix + (band.begin * rows), rows});
+      code.transpose(rows, band.size(), {from + matrix + band.begin, columns},
+                     {to + matrix + (band.begin * rows), rows});
     }
   });
 }

@@ -22,7 +22,8 @@ constexpr std::size_t enough_tiles = 8;
 class Tiling {
  public:
   Tiling(std::size_t size, std::size_t most, std::size_t unit = 1)
-      : size_(size), step_(size == 0 ? 1 : round_up(divide_up(size, divide_up(size, std::max<std::size_t>(most, 1))), unit)) {}
+      : size_(size),
+        step_(size == 0 ? 1 : round_up(divide_up(size, divide_up(size, std::max<std::size_t>(most, 1))), unit)) {}
 
   [[nodiscard]] std::size_t count() const { return divide_up(size_, step_); }
   [[nodiscard]] std::size_t step() const { return step_; }
@@ -66,6 +67,7 @@ struct Scratch {
   Room right;
   Room non_zeros;
   Room places;
+  Room begins;
   Room sums;
 
   /// The calling thread's.
@@ -78,7 +80,9 @@ class PartialSums {
   PartialSums(std::span<float> total, std::size_t parts, Room& room)
       : total_(total), parts_(parts), others_(room.floats((parts - 1) * total.size())) {}
 
-  float* operator[](std::size_t part) const { return part == 0 ? total_.data() : others_ + ((part - 1) * total_.size()); }
+  float* operator[](std::size_t part) const {
+    return part == 0 ? total_.data() : others_ + ((part - 1) * total_.size());
+  }
   void add_up() const;
 
  private:

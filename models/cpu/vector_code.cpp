@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "troupe/error.hpp"
 
@@ -35,15 +36,21 @@ namespace {
 #include "models/cpu/vector/normalization-inl.hpp"
 #include "models/cpu/vector/packing-inl.hpp"
 #include "models/cpu/vector/products-inl.hpp"
+#include "models/cpu/vector/non_zeros-inl.hpp"
 #include "models/cpu/vector/windows-inl.hpp"
 #include "models/cpu/vector/winograd-inl.hpp"
 // clang-format on
 
 const VectorCode* table() {
   static constexpr VectorCode code{.panel = panel,
+                                   .sparse_columns = sparse_columns,
+                                   .sparse_depth = sparse_depth,
                                    .transpose = transpose,
                                    .pack = pack,
                                    .multiply = multiply,
+                                   .count_zeros = count_zeros,
+                                   .list_non_zeros = list_non_zeros,
+                                   .multiply_non_zeros = multiply_non_zeros,
                                    .multiply_row = multiply_row,
                                    .finish = finish,
                                    .activation_gradient = activation_gradient,

@@ -33,7 +33,9 @@ struct Strided {
   Float* first = nullptr;
   std::size_t stride = 0;
 
-  [[nodiscard]] Strided at(std::size_t row, std::size_t column) const { return {first + (row * stride) + column, stride}; }
+  [[nodiscard]] Strided at(std::size_t row, std::size_t column) const {
+    return {first + (row * stride) + column, stride};
+  }
   [[nodiscard]] Strided<const Float> to_read() const { return {first, stride}; }
 };
 
@@ -42,7 +44,7 @@ constexpr std::size_t index_of = formula::Activation(Function()).index();
 
 /// The widest vector has so many floats. Scratch rows are longer by that, so that a last store may run over.
 constexpr std::size_t most_lanes = 16;
-/// The most rows, columns and terms of a `Block`.
+/// The rows, columns and terms of a `Block` that fits a core's cache.
 constexpr std::size_t block_rows = 96;
 constexpr std::size_t block_columns = 256;
 constexpr std::size_t block_depth = 192;
@@ -89,9 +91,22 @@ struct Block {
   /// These two follow the sums.
   Addends addends{};
   bool relu = false;
-  /// Room for `block_rows * block_depth` non-zeros and a vector. With it, a left factor's zeros are skipped if it has many.
-  float* non_zeros = nullptr;
-  std::uint32_t* places = nullptr;
+};
+
+/// The non-zeros of a left factor's rows, each with the place of the right factor's row that it multiplies.
+struct NonZeros {
+  /// Both have room for a vector more than there can be.
+  float* values = nullptr;
+  std::int32_t* places = nullptr;
+  /// Where each row's begin, and where the last one's end.
+  std::size_t* begins = nullptr;
+};
+
+/// Rows of memory that will be read soon.
+struct Upcoming {
+  Strided<const float> rows{};
+  std::size_t count = 0;
+  std::size_t width = 0;
 };
 
 /// What follows a sum: a bias for each column, unless it is null, and then an activation.
@@ -100,7 +115,9 @@ struct Epilogue {
   /// An index into formula::Activation.
   std::size_t activation = 0;
 
-  [[nodiscard]] Epilogue from(std::size_t column) const { return {bias == nullptr ? nullptr : bias + column, activation}; }
+  [[nodiscard]] Epilogue from(std::size_t column) const {
+    return {bias == nullptr ? nullptr : bias + column, activation};
+  }
   [[nodiscard]] bool is_empty() const { return bias == nullptr && activation == 0; }
 };
 
@@ -181,13 +198,23 @@ struct WinogradSquares {
 struct VectorCode {
   /// The columns in one of `Panels`. It divides 64.
   std::size_t panel;
+  /// The most columns and terms of a block whose zeros are skipped. Its right factor fits the nearest cache.
+  std::size_t sparse_columns;
+  std::size_t sparse_depth;
 
   void (*transpose)(std::size_t rows, std::size_t columns, Strided<const float> from, Strided<float> to);
-  /// Copies a matrix, which may be stored transposed, into panels of `depth * panel` floats.
-  void (*pack)(std::size_t depth, std::size_t columns, Strided<const float> from, bool transposed, float* panels);
+  /// Copies a matrix, which may be stored transposed, into panels of so many columns.
+  void (*pack)(std::size_t depth, std::size_t columns, Strided<const float> from, bool transposed, std::size_t width,
+               float* panels);
   void (*multiply)(const Block& block);
+  std::size_t (*count_zeros)(std::size_t count, const float* values);
+  /// `begins[0]` says where to go on. NaN is a non-zero.
+  void (*list_non_zeros)(std::size_t rows, std::size_t depth, Strided<const float> left, NonZeros to);
+  /// As `multiply`, with the same bits. The right factor is one panel of `sparse_columns`.
+  void (*multiply_non_zeros)(const Block& block, NonZeros left, Upcoming upcoming);
   /// One row times a matrix that is stored transposed.
-  void (*multiply_row)(std::size_t columns, std::size_t depth, const float* row, Strided<const float> right, float* result);
+  void (*multiply_row)(std::size_t columns, std::size_t depth, const float* row, Strided<const float> right,
+                       float* result);
 
   /// Over rows of `columns` numbers. It may change their type, and `to` may be `from`.
   void (*finish)(std::size_t rows, std::size_t columns, Epilogue epilogue, Numbers from, std::size_t from_stride,
@@ -213,7 +240,7 @@ struct VectorCode {
   void (*route_to_winners)(const WindowRow& row, const std::int32_t* winners);
   /// A depthwise convolution, whose filters are [tap, channel].
   void (*weigh_taps)(const WindowRow& row, const float* filters, Epilogue epilogue);
-  /// Adds to the slopes of such filters. The row is the slope of the output.
+  /// Adds to the slopes of such filters. The row is the slope of the output, and of the image's type.
   void (*add_tap_slopes)(const WindowRow& row, float* slopes);
 
   /// Writes part of the matrix, of at most `block_columns`, to scratch rows.

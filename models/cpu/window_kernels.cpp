@@ -26,7 +26,8 @@ class WindowTables {
   void visit(Range rows, Numbers from, Numbers to, const Body& body) const {
     for (std::size_t row = rows.begin; row < rows.end; ++row) {
       const std::size_t image = row / down_.destinations() * source_size_;
-      body(WindowRow{down_.of(row % down_.destinations()), across_, channels_, from + image, to + (row * row_size())}, image, row * row_size());
+      body(WindowRow{down_.of(row % down_.destinations()), across_, channels_, from + image, to + (row * row_size())},
+           image, row * row_size());
     }
   }
 
@@ -67,7 +68,8 @@ Kernel weighing_kernel(const graph::Window& window, bool is_backward, const form
     float* by_tap = call.workspace.filters.floats(call.in[1].size);
     transpose_each(1, window.channels, window.taps(), call.in[1].as(), by_tap);
     const Epilogue epilogue = call.epilogue(activation);
-    tables.for_each_row(call, [&](const WindowRow& row, std::size_t, std::size_t) { code.weigh_taps(row, by_tap, epilogue); });
+    tables.for_each_row(
+        call, [&](const WindowRow& row, std::size_t, std::size_t) { code.weigh_taps(row, by_tap, epilogue); });
   };
   return {run, true};
 }
@@ -131,9 +133,10 @@ Kernel depthwise_kernel(const op::ConvolutionFilterGradient& op) {
     const PartialSums sums(by_tap, parts.count(), call.workspace.partial_sums);
     for_each_tile(parts.count(), [&](std::size_t part) {
       std::fill_n(sums[part], by_tap.size(), 0.0F);
-      tables.visit(parts[part], call.in[1].numbers(), call.in[0].numbers(), [&](const WindowRow& row, std::size_t, std::size_t) {
-        code.add_tap_slopes({row.down, columns, row.channels, row.image, row.row}, sums[part]);
-      });
+      tables.visit(parts[part], call.in[1].numbers(), call.in[0].numbers(),
+                   [&](const WindowRow& row, std::size_t, std::size_t) {
+                     code.add_tap_slopes({row.down, columns, row.channels, row.image, row.row}, sums[part]);
+                   });
     });
     sums.add_up();
     transpose_each(1, window.taps(), window.channels, by_tap.data(), call.out[0].as());

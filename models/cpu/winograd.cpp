@@ -62,7 +62,8 @@ struct Squares {
     static constexpr std::array<float, block_columns> nothing{};
     const VectorCode& code = vector_code();
     for (std::size_t i = 0; i < squares.size(); ++i) {
-      code.winograd(kind, {cells(squares.begin + i, taken.begin, const_cast<float*>(nothing.data())).data(), to.row(i).data(), taken.size()});
+      code.winograd(kind, {cells(squares.begin + i, taken.begin, const_cast<float*>(nothing.data())).data(),
+                           to.row(i).data(), taken.size()});
     }
   }
 };
@@ -97,12 +98,16 @@ class TransformedFilters {
       for (std::size_t top = 0; top < depth_; top += most_rows) {
         const std::size_t rows = std::min(most_rows, depth_ - top);
         for (std::size_t row = 0; is_backward && row < rows; ++row)
-          code.transpose(width, filter_taps, {weights + ((top + row) * filter_size) + (column * filter_taps), filter_taps}, {taps + (row * row_size), panel_});
+          code.transpose(width, filter_taps,
+                         {weights + ((top + row) * filter_size) + (column * filter_taps), filter_taps},
+                         {taps + (row * row_size), panel_});
         if (!is_backward)
-          code.transpose(width, rows * filter_taps, {weights + (column * filter_size) + (top * filter_taps), filter_size}, {taps, panel_});
+          code.transpose(width, rows * filter_taps,
+                         {weights + (column * filter_size) + (top * filter_taps), filter_size}, {taps, panel_});
         Cells from{};
         Cells to{};
-        for (std::size_t tap = 0; tap < filter_taps; ++tap) from[tap] = taps + ((is_backward ? filter_taps - 1 - tap : tap) * panel_);
+        for (std::size_t tap = 0; tap < filter_taps; ++tap)
+          from[tap] = taps + ((is_backward ? filter_taps - 1 - tap : tap) * panel_);
         for (std::size_t plane = 0; plane < planes; ++plane) to[plane] = corner(plane, top, column);
         code.winograd(Winograd::filters, {from.data(), to.data(), panel_, rows, row_size, panel_});
       }
@@ -127,7 +132,8 @@ class TransformedFilters {
 void convolve(const Squares& input, const Squares& output, std::size_t samples, const TransformedFilters& filters,
               Epilogue epilogue) {
   // Large filters do not stay in the cache, and so must serve more squares each time that they are read.
-  const Tiling squares(samples * input.down * input.across, input.channels * output.channels > 128 * 128 ? block_rows : 24, 6);
+  const Tiling squares(samples * input.down * input.across,
+                       input.channels * output.channels > 128 * 128 ? block_rows : 24, 6);
   const Tiling columns(output.channels, block_columns / 2, block_columns / 4);
   const Tiling depths(input.channels, block_depth, most_lanes);
   for_each_tile(squares.count() * columns.count(), [&](std::size_t index) {
@@ -140,8 +146,13 @@ void convolve(const Squares& input, const Squares& output, std::size_t samples, 
     for (std::size_t k = 0; k < depths.count(); ++k) {
       input.transform(Winograd::input, own, depths[k], inputs);
       for (std::size_t plane = 0; plane < planes; ++plane) {
-        code.multiply({own.size(), outs.size(), depths[k].size(), {inputs[plane].first, inputs.stride},
-                       filters.at(plane, depths[k].begin, outs.begin), sums[plane], k > 0 ? sums[plane].to_read() : Strided<const float>()});
+        code.multiply({own.size(),
+                       outs.size(),
+                       depths[k].size(),
+                       {inputs[plane].first, inputs.stride},
+                       filters.at(plane, depths[k].begin, outs.begin),
+                       sums[plane],
+                       k > 0 ? sums[plane].to_read() : Strided<const float>()});
       }
     }
     float* unused = scratch.right.floats(block_columns);
@@ -159,7 +170,8 @@ void convolve(const Squares& input, const Squares& output, std::size_t samples, 
 bool suits_winograd(const op::Filters& filters, std::size_t samples) {
   const graph::Window& window = filters.window;
   if (window.kernel != 3 || window.stride != 1 || window.padding > 2 || filters.groups > 1) return false;
-  const std::size_t squares = divide_up(window.out_height(), winograd_outputs) * divide_up(window.out_width(), winograd_outputs);
+  const std::size_t squares =
+      divide_up(window.out_height(), winograd_outputs) * divide_up(window.out_width(), winograd_outputs);
   return std::min(filters.channels(), filters.out) >= 16 && samples * squares >= 24 &&
          squares * planes < window.out_height() * window.out_width() * filter_taps;
 }
@@ -171,8 +183,9 @@ void winograd_output(const op::Filters& filters, const Call& call, Epilogue epil
 
 void winograd_input_gradient(const op::Filters& filters, const Call& call) {
   const graph::Window& window = filters.window;
-  const auto [slope, result] = squares_of({filters.out, window.out_height(), window.out_width(), 3, 1, 2 - window.padding},
-                                          window.channels, call.in[0].as(), call.out[0].as());
+  const auto [slope, result] =
+      squares_of({filters.out, window.out_height(), window.out_width(), 3, 1, 2 - window.padding}, window.channels,
+                 call.in[0].as(), call.out[0].as());
   convolve(slope, result, call.samples, {filters, call.in[1].as(), true, call.workspace.transformed}, {});
 }
 
@@ -201,15 +214,21 @@ void winograd_filter_gradient(const op::Filters& filters, const Call& call) {
       both.first.transform(Winograd::input, own, columns, inputs);
       both.second.transform(Winograd::output_slope, own, rows, slopes);
       for (std::size_t plane = 0; plane < planes; ++plane) {
-        code.multiply({rows.size(), columns.size(), own.size(), {slopes[plane].first, 1, slopes.stride},
-                       {inputs[plane].first, inputs.stride, code.panel}, sums[plane], run > 0 ? sums[plane].to_read() : Strided<const float>()});
+        code.multiply({rows.size(),
+                       columns.size(),
+                       own.size(),
+                       {slopes[plane].first, 1, slopes.stride},
+                       {inputs[plane].first, inputs.stride, code.panel},
+                       sums[plane],
+                       run > 0 ? sums[plane].to_read() : Strided<const float>()});
       }
     }
     Cells taps{};
     for (std::size_t tap = 0; tap < filter_taps; ++tap) taps[tap] = inputs.first + (tap * side);
     for (std::size_t row = 0; row < rows.size(); ++row) {
       code.winograd(Winograd::filter_slope, {sums.row(row).data(), taps.data(), columns.size()});
-      float* filter = totals[index / blocks] + ((((rows.begin + row) * filters.channels()) + columns.begin) * filter_taps);
+      float* filter =
+          totals[index / blocks] + ((((rows.begin + row) * filters.channels()) + columns.begin) * filter_taps);
       code.transpose(filter_taps, columns.size(), {inputs.first, side}, {filter, filter_taps});
     }
   });

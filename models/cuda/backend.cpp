@@ -35,34 +35,32 @@ class CudaExecutable final : public graph::Executable {
     const std::size_t samples = context_.most_samples();
     for (const graph::Value& value : graph_.values) {
       const std::size_t size = value.size() * (value.per_sample ? samples : 1);
-      require(size <= std::numeric_limits<std::int32_t>::max(),
-              "a layer on a GPU must have fewer than 2^31 weights, and inputs and outputs in a portion, but one has {}; "
-              "portions are smaller with more topology.portions",
-              size);
+      require(
+          size <= std::numeric_limits<std::int32_t>::max(),
+          "a layer on a GPU must have fewer than 2^31 weights, and inputs and outputs in a portion, but one has {}; "
+          "portions are smaller with more topology.portions",
+          size);
     }
     capacity_ = 0;
     buffers_.clear();
-    for (const graph::Buffer& buffer : graph_.buffers) buffers_.push_back(allocate(buffer.bytes * (buffer.per_sample ? samples : 1)));
+    for (const graph::Buffer& buffer : graph_.buffers)
+      buffers_.push_back(allocate(buffer.bytes * (buffer.per_sample ? samples : 1)));
     capacity_ = samples;
   }
 
   [[nodiscard]] Operand operand(graph::ValueId id, const graph::Bindings& bindings) const {
     const graph::Value& value = graph_.values[id];
-    return {&value, const_cast<void*>(address(value, bindings)), value.size() * (value.per_sample ? bindings.samples() : 1)};
+    return {&value, const_cast<void*>(address(value, bindings)),
+            value.size() * (value.per_sample ? bindings.samples() : 1)};
   }
 
   [[nodiscard]] const void* address(const graph::Value& value, const graph::Bindings& bindings) const {
     switch (value.place) {
-      case graph::Place::buffer:
-        return buffers_[value.offset].get();
-      case graph::Place::input:
-        return bindings.inputs[value.offset];
-      case graph::Place::weights:
-        return bindings.weights + value.offset;
-      case graph::Place::gradient:
-        return bindings.gradient + value.offset;
-      case graph::Place::statistics:
-        break;
+      case graph::Place::buffer: return buffers_[value.offset].get();
+      case graph::Place::input: return bindings.inputs[value.offset];
+      case graph::Place::weights: return bindings.weights + value.offset;
+      case graph::Place::gradient: return bindings.gradient + value.offset;
+      case graph::Place::statistics: break;
     }
     return bindings.statistics + value.offset;
   }

@@ -28,8 +28,10 @@ struct OwnCoefficients {
   Packet<float, P::lanes> mean{}, scale{}, shift{};
 };
 
-__device__ void set_coefficients(const NormRows& rows, const NormParameters& of, unsigned column, formula::Normalization moments) {
-  formula::Coefficients<float>(rows.coefficients, rows.table.columns).set(column, moments, of.eps, of.gain[column], of.bias[column]);
+__device__ void set_coefficients(const NormRows& rows, const NormParameters& of, unsigned column,
+                                 formula::Normalization moments) {
+  formula::Coefficients<float>(rows.coefficients, rows.table.columns)
+      .set(column, moments, of.eps, of.gain[column], of.bias[column]);
 }
 
 __global__ void use_running_statistics(unsigned count, NormRows rows, NormParameters of) {
@@ -76,7 +78,9 @@ struct Apply {
   static constexpr unsigned sum_count = 0;
 
   __device__ void begin(unsigned column) { own.fetch(rows, column); }
-  __device__ Pair<P> load(unsigned i) const { return {P::load(rows.input.data, i), addend == nullptr ? P{} : P::load(addend, i)}; }
+  __device__ Pair<P> load(unsigned i) const {
+    return {P::load(rows.input.data, i), addend == nullptr ? P{} : P::load(addend, i)};
+  }
   __device__ void use(const Pair<P>& pair, unsigned i, ThreadSums<P>& /*sums*/) const {
     P result{};
     for (unsigned lane = 0; lane < P::lanes; ++lane) {
@@ -123,8 +127,9 @@ struct MeasureBackward : Backward<P> {
     const Table table = this->rows.table;
     const NormGradients& to = this->gradients;
     const formula::Coefficients<float> all(this->rows.coefficients, table.columns);
-    const auto found = formula::NormalizationGradient::of(totals[0], totals[1], all.inverse_deviation[column], all.scale[column],
-                                                          to.training ? 1 / static_cast<double>(table.rows) : 0);
+    const auto found =
+        formula::NormalizationGradient::of(totals[0], totals[1], all.inverse_deviation[column], all.scale[column],
+                                           to.training ? 1 / static_cast<double>(table.rows) : 0);
     to.terms[column] = found.slope;
     to.terms[table.columns + column] = found.offset;
     to.gain[column] = found.by_gain;
@@ -156,7 +161,8 @@ struct ApplyBackward : Backward<P> {
 }  // namespace
 
 void normalize(Queue queue, const NormRows& rows, const NormParameters& parameters, Numbers addend, Numbers output) {
-  if (parameters.statistics == nullptr) launch(use_running_statistics, rows.table.columns, queue.stream, rows, parameters);
+  if (parameters.statistics == nullptr)
+    launch(use_running_statistics, rows.table.columns, queue.stream, rows, parameters);
   with_packet(rows.input, rows.table.columns, [&]<class P>(P) {
     if (parameters.statistics != nullptr) sweep(queue, rows.table, Measure<P>{rows, parameters});
     sweep(queue, rows.table, Apply<P>{rows, addend.data, output.data});

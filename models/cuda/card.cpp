@@ -266,8 +266,7 @@ class CudaCardMaker final : public CardMaker {
 
   [[nodiscard]] std::shared_ptr<Card> make(std::shared_ptr<const CardJob> job, std::uint32_t ordinal,
                                            std::size_t index) const override {
-    require(job->network || job->is_cuda_model,
-            "the model runs only on the CPU; for a GPU, derive it from CudaModel");
+    require(job->network || job->is_cuda_model, "the model runs only on the CPU; for a GPU, derive it from CudaModel");
     return std::make_shared<CudaCard>(std::move(job), static_cast<int>(ordinal), index);
   }
 };

@@ -99,7 +99,8 @@ void sweep(Queue queue, Table table, const Work& work) {
   const std::size_t rows_in_a_block = threads.y * (Work::sum_count > 0 ? 8 : 4);
   const std::size_t bands = std::max<std::size_t>(std::min(table.rows / rows_in_a_block, most_blocks / strips), 1);
   auto* partial = reinterpret_cast<Totals*>(queue.scratch);
-  launch_grid(sweep_kernel<Work>, dim3(static_cast<unsigned>(strips), static_cast<unsigned>(bands)), threads, queue.stream, work, table.rows, packets, partial);
+  launch_grid(sweep_kernel<Work>, dim3(static_cast<unsigned>(strips), static_cast<unsigned>(bands)), threads,
+              queue.stream, work, table.rows, packets, partial);
   if constexpr (Work::sum_count > 0) {
     if (bands == 1) return;
     launch_grid(finish_kernel<Work>, static_cast<unsigned>(divide_up(table.columns, finishing_columns)),

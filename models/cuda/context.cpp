@@ -14,6 +14,8 @@ void Context::prepare(std::size_t samples) {
 
 Products& Context::products() { return products_ ? *products_ : products_.emplace(stream_, precision_); }
 
-Convolutions& Context::convolutions() { return convolutions_ ? *convolutions_ : convolutions_.emplace(stream_, precision_); }
+Convolutions& Context::convolutions() {
+  return convolutions_ ? *convolutions_ : convolutions_.emplace(stream_, precision_);
+}
 
 }  // namespace troupe::gpu

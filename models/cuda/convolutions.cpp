@@ -137,13 +137,11 @@ constexpr std::array vocabularies = {
                CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA}};
 
 /// cuDNN infers the groups from the filters' having fewer channels than the input.
-Descriptor describe(const Vocabulary& names, const op::Filters& layer, std::size_t samples,
-                    Precision precision) {
+Descriptor describe(const Vocabulary& names, const op::Filters& layer, std::size_t samples, Precision precision) {
   const graph::Window& window = layer.window;
   return Descriptor(names.operation)
       .set(names.input, images(operand_ids[0], precision, samples, window.channels, window.height, window.width))
-      .set(names.filters,
-           images(operand_ids[1], precision, layer.out, layer.channels(), window.kernel, window.kernel))
+      .set(names.filters, images(operand_ids[1], precision, layer.out, layer.channels(), window.kernel, window.kernel))
       .set(names.output, images(operand_ids[2], precision, samples, layer.out, window.out_height(), window.out_width()))
       .set(names.sliding, sliding(window))
       .set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F)
@@ -172,8 +170,7 @@ Convolutions::Convolutions(cudaStream_t stream, Precision precision) : precision
   check_cudnn(cudnnSetStream(handle, stream), "to start");
 }
 
-Convolutions::Plan Convolutions::make_plan(Wanted wanted, const op::Filters& layer,
-                                           std::size_t samples) const {
+Convolutions::Plan Convolutions::make_plan(Wanted wanted, const op::Filters& layer, std::size_t samples) const {
   constexpr std::size_t most_candidates = 128;
   const Descriptor graph =
       Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
@@ -208,7 +205,8 @@ Convolutions::Plan Convolutions::make_plan(Wanted wanted, const op::Filters& lay
                                     .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle_.get())
                                     .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidate)
                                     .finalized();
-        const auto bytes = static_cast<std::size_t>(plan.get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, std::vector{wide(0)}).at(0));
+        const auto bytes = static_cast<std::size_t>(
+            plan.get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, std::vector{wide(0)}).at(0));
         if (!least || bytes < least->workspace_bytes) least = {plan.shared(), bytes};
       });
       if (least && least->workspace_bytes <= modest_bytes) return *least;
@@ -220,8 +218,8 @@ Convolutions::Plan Convolutions::make_plan(Wanted wanted, const op::Filters& lay
       layer.window.channels, layer.out, layer.window.kernel, layer.groups, last_failure));
 }
 
-void Convolutions::run(Wanted wanted, const op::Filters& layer, std::size_t samples,
-                       const Operands& operands, const MemoryPool& workspaces) {
+void Convolutions::run(Wanted wanted, const op::Filters& layer, std::size_t samples, const Operands& operands,
+                       const MemoryPool& workspaces) {
   const auto [channels, height, width, kernel, stride, padding, ceil_mode] = layer.window;
   const std::array key = {static_cast<std::size_t>(wanted),
                           samples,

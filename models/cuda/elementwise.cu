@@ -64,7 +64,8 @@ __global__ void activate_kernel(unsigned packets, unsigned columns, std::size_t 
 }
 
 template <class P>
-__global__ void activate_backward_kernel(unsigned packets, std::size_t function, const void* output, const void* by_output, void* by_input) {
+__global__ void activate_backward_kernel(unsigned packets, std::size_t function, const void* output,
+                                         const void* by_output, void* by_input) {
   const unsigned i = thread_index();
   if (i >= packets) return;
   const P outputs = P::load(output, i);
@@ -85,7 +86,9 @@ struct SumColumns {
   __device__ void use(const P& values, unsigned /*i*/, ThreadSums<P>& sums) const {
     for (unsigned lane = 0; lane < P::lanes; ++lane) sums[0][lane] += values[lane];
   }
-  __device__ void finish(unsigned column, const Totals& totals) const { result[column] = static_cast<float>(totals[0]); }
+  __device__ void finish(unsigned column, const Totals& totals) const {
+    result[column] = static_cast<float>(totals[0]);
+  }
 
   const void* input;
   float* result;
@@ -116,8 +119,8 @@ void add(Queue queue, Table table, Numbers left, Numbers right, Numbers sum) {
   });
 }
 
-void drop(Queue queue, std::size_t size, formula::Dropout dropout, const Random* random, std::size_t key,
-          Numbers from, Numbers to) {
+void drop(Queue queue, std::size_t size, formula::Dropout dropout, const Random* random, std::size_t key, Numbers from,
+          Numbers to) {
   with_packet(from, size, [&]<class P>(P) {
     launch(drop_kernel<P>, size / P::lanes, queue.stream, dropout, random, key, from.data, to.data);
   });
@@ -131,9 +134,11 @@ void activate(Queue queue, Table table, formula::Activation function, const floa
   });
 }
 
-void activate_backward(Queue queue, std::size_t size, formula::Activation function, Numbers output, Numbers by_output, Numbers by_input) {
+void activate_backward(Queue queue, std::size_t size, formula::Activation function, Numbers output, Numbers by_output,
+                       Numbers by_input) {
   with_packet(by_output, size, [&]<class P>(P) {
-    launch(activate_backward_kernel<P>, size / P::lanes, queue.stream, function.index(), output.data, by_output.data, by_input.data);
+    launch(activate_backward_kernel<P>, size / P::lanes, queue.stream, function.index(), output.data, by_output.data,
+           by_input.data);
   });
 }
 

@@ -12,7 +12,9 @@ struct Operand {
   std::size_t size = 0;
 
   template <class Number = float>
-  [[nodiscard]] Number* as() const { return static_cast<Number*>(data); }
+  [[nodiscard]] Number* as() const {
+    return static_cast<Number*>(data);
+  }
   // NOLINTNEXTLINE(*-explicit-*): launchers take only this view
   operator Numbers() const { return {data, value->type == graph::Type::bfloat16}; }
   [[nodiscard]] Table rows_of(std::size_t columns) const { return {size / columns, columns}; }

@@ -42,12 +42,13 @@ struct Band {
 /// It may change the type.
 void copy_band(Queue queue, Table size, Band from, Band to);
 void add(Queue queue, Table table, Numbers left, Numbers right, Numbers sum);
-void drop(Queue queue, std::size_t size, formula::Dropout dropout, const Random* random, std::size_t key,
-          Numbers from, Numbers to);
+void drop(Queue queue, std::size_t size, formula::Dropout dropout, const Random* random, std::size_t key, Numbers from,
+          Numbers to);
 
 /// Adds the bias, if there is one, to each row first. `output` may be `input`.
 void activate(Queue queue, Table table, formula::Activation function, const float* bias, Numbers input, Numbers output);
-void activate_backward(Queue queue, std::size_t size, formula::Activation function, Numbers output, Numbers by_output, Numbers by_input);
+void activate_backward(Queue queue, std::size_t size, formula::Activation function, Numbers output, Numbers by_output,
+                       Numbers by_input);
 void sum_columns(Queue queue, Table table, Numbers input, float* sums);
 
 /// What both directions of a batch norm have.
@@ -97,8 +98,10 @@ struct Windows {
 };
 
 /// An input must be above `floor` to win.
-void take_maxima(Queue queue, const Windows& windows, float floor, Numbers input, Numbers output, std::int32_t* winners);
-void route_to_winners(Queue queue, const Windows& windows, Numbers by_output, const std::int32_t* winners, Numbers by_input);
+void take_maxima(Queue queue, const Windows& windows, float floor, Numbers input, Numbers output,
+                 std::int32_t* winners);
+void route_to_winners(Queue queue, const Windows& windows, Numbers by_output, const std::int32_t* winners,
+                      Numbers by_input);
 void take_means(Queue queue, const Windows& windows, bool is_backward, Numbers from, Numbers to);
 
 void respond(Queue queue, std::size_t size, formula::LocalResponse layer, Numbers input, Numbers output);

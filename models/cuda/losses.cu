@@ -22,12 +22,8 @@ __device__ Number sum_over_warp(Number value) {
 }
 
 struct Sample {
-  __device__ float output(unsigned i) const {
-    return pass.outputs[(index * width) + i];
-  }
-  __device__ void set_derivative(unsigned i, float value) const {
-    pass.gradient[(index * width) + i] = value * weight;
-  }
+  __device__ float output(unsigned i) const { return pass.outputs[(index * width) + i]; }
+  __device__ void set_derivative(unsigned i, float value) const { pass.gradient[(index * width) + i] = value * weight; }
   __device__ double target(unsigned i) const {
     return pass.dense_targets != nullptr ? pass.dense_targets[i] : static_cast<double>(pass.integer_targets[i]);
   }
@@ -70,7 +66,7 @@ __global__ void loss_kernel(std::size_t threads, LossPass pass) {
   if (thread >= threads) return;
   const auto index = static_cast<unsigned>(thread / warp_threads);
   const Sample sample{pass, index, static_cast<unsigned>(pass.table.columns), threadIdx.x % warp_threads,
-                              pass.scale * (pass.weights == nullptr ? 1 : pass.weights[index])};
+                      pass.scale * (pass.weights == nullptr ? 1 : pass.weights[index])};
   const float loss = loss_of(Formula(), sample);
   if (sample.lane == 0) pass.losses[index] = double{sample.weight} * loss;
 }
@@ -85,7 +81,9 @@ __global__ void total_kernel(unsigned count, const double* losses, double* total
 }  // namespace
 
 void apply_loss(Queue queue, formula::Loss loss, const LossPass& pass) {
-  const auto launch_for = [&]<class Formula>(Formula) { launch(loss_kernel<Formula>, pass.table.rows * warp_threads, queue.stream, pass); };
+  const auto launch_for = [&]<class Formula>(Formula) {
+    launch(loss_kernel<Formula>, pass.table.rows * warp_threads, queue.stream, pass);
+  };
   std::visit(launch_for, loss);
 }
 

@@ -11,7 +11,8 @@ namespace {
 
 class CudaNetwork final : public CudaModel {
  public:
-  CudaNetwork(std::shared_ptr<const CardJob> job, cudaStream_t stream) : job_(std::move(job)), context_(stream, job_->precision) {}
+  CudaNetwork(std::shared_ptr<const CardJob> job, cudaStream_t stream)
+      : job_(std::move(job)), context_(stream, job_->precision) {}
 
   [[nodiscard]] ModelSpec spec() const override { return job_->spec; }
 
@@ -31,7 +32,8 @@ class CudaNetwork final : public CudaModel {
     const Memory all = context_.pool().take(context_.most_samples() * width * sizeof(float));
     for (std::size_t i = 0, first = 0; i < outputs.size(); ++i) {
       const std::size_t own = ran.graph.values[outputs[i]].size();
-      copy_band(context_.queue(), {samples, own}, {{const_cast<void*>(ran.executable->result(i))}, own}, {{all.get()}, width, first});
+      copy_band(context_.queue(), {samples, own}, {{const_cast<void*>(ran.executable->result(i))}, own},
+                {{all.get()}, width, first});
       first += own;
     }
     pass.outputs = {as<float>(all), samples * width};
@@ -43,8 +45,8 @@ class CudaNetwork final : public CudaModel {
     for (const graph::Node& node : forward_->nodes) {
       const auto* norm = std::get_if<op::BatchNorm>(&node.operation);
       if (norm == nullptr || !norm->training) continue;
-      blend_statistics(stream, forward_->values[node.inputs[0]].channels(), norm->options.momentum, &statistics[norm->offset],
-                       &weights[forward_->values[node.inputs[3]].offset]);
+      blend_statistics(stream, forward_->values[node.inputs[0]].channels(), norm->options.momentum,
+                       &statistics[norm->offset], &weights[forward_->values[node.inputs[3]].offset]);
     }
   }
 
@@ -60,7 +62,8 @@ class CudaNetwork final : public CudaModel {
     for (const Compiled& each : compiled_) {
       if (each.purpose == purpose && each.schema == schema) return each;
     }
-    const graph::Graph graph = job_->network->lowered(purpose, schema, job_->precision == Precision::bf16 ? bf16_rule : nullptr);
+    const graph::Graph graph =
+        job_->network->lowered(purpose, schema, job_->precision == Precision::bf16 ? bf16_rule : nullptr);
     return compiled_.emplace_back(Compiled{purpose, schema, graph, compile(graph, context_)});
   }
 
@@ -69,15 +72,24 @@ class CudaNetwork final : public CudaModel {
     const Compiled& compiled = compiled_for({results, pass.host.training}, pass.host.batch.schema());
     std::vector<const void*> columns;
     for (const std::string& name : compiled.graph.inputs)
-      columns.push_back(pass.dense.contains(name) ? static_cast<const void*>(pass.dense.at(name).data()) : pass.integers.at(name).data());
+      columns.push_back(pass.dense.contains(name) ? static_cast<const void*>(pass.dense.at(name).data())
+                                                  : pass.integers.at(name).data());
     const Range all{0, pass.host.batch.size()};
-    compiled.executable->run({pass.host, {&all, 1}, pass.random, columns, pass.weights.data(), gradient, pass.statistics.data(), &pass.gradient_ready});
+    compiled.executable->run({pass.host,
+                              {&all, 1},
+                              pass.random,
+                              columns,
+                              pass.weights.data(),
+                              gradient,
+                              pass.statistics.data(),
+                              &pass.gradient_ready});
     return compiled;
   }
 
   void add_losses(const Compiled& ran, std::size_t first, const CudaPass& pass) const {
     for (std::size_t i = first; i < ran.graph.results.size(); ++i)
-      add_to_total(context_.queue(), pass.host.batch.size(), static_cast<const double*>(ran.executable->result(i)), pass.loss);
+      add_to_total(context_.queue(), pass.host.batch.size(), static_cast<const double*>(ran.executable->result(i)),
+                   pass.loss);
   }
 
   std::shared_ptr<const CardJob> job_;

@@ -9,7 +9,10 @@ namespace {
 template <class P>
 struct Pixel {
   __device__ Pixel(const Windows& all, bool backward, unsigned index)
-      : windows(all), is_backward(backward), packets(static_cast<unsigned>(all.channels / P::lanes)), packet(index % packets) {
+      : windows(all),
+        is_backward(backward),
+        packets(static_cast<unsigned>(all.channels / P::lanes)),
+        packet(index % packets) {
     const auto width = static_cast<unsigned>(backward ? all.across.cells : all.across.windows);
     const auto height = static_cast<unsigned>(backward ? all.down.cells : all.down.windows);
     x = index / packets % width;
@@ -30,7 +33,8 @@ struct Pixel {
       for (std::size_t column = columns.begin; column < columns.end; ++column) {
         const std::size_t tap = is_backward ? (down.tap(row, y) * across.kernel) + across.tap(column, x)
                                             : (down.tap(y, row) * across.kernel) + across.tap(x, column);
-        visit(static_cast<unsigned>(((((top + row) * width) + column) * packets) + packet), static_cast<std::int32_t>(tap),
+        visit(static_cast<unsigned>(((((top + row) * width) + column) * packets) + packet),
+              static_cast<std::int32_t>(tap),
               down.share(is_backward ? row : y) * across.share(is_backward ? column : x));
       }
     }
@@ -56,7 +60,8 @@ __device__ void store_floats(const std::array<float, P::lanes>& values, void* pa
 }
 
 template <class P>
-__global__ void maxima_kernel(unsigned count, Windows windows, float floor, const void* input, void* output, std::int32_t* winners) {
+__global__ void maxima_kernel(unsigned count, Windows windows, float floor, const void* input, void* output,
+                              std::int32_t* winners) {
   const unsigned i = thread_index();
   if (i >= count) return;
   std::array<float, P::lanes> best{};
@@ -78,7 +83,8 @@ __global__ void maxima_kernel(unsigned count, Windows windows, float floor, cons
 }
 
 template <class P>
-__global__ void route_kernel(unsigned count, Windows windows, const void* by_output, const std::int32_t* winners, void* by_input) {
+__global__ void route_kernel(unsigned count, Windows windows, const void* by_output, const std::int32_t* winners,
+                             void* by_input) {
   const unsigned i = thread_index();
   if (i >= count) return;
   std::array<float, P::lanes> sums{};
@@ -109,21 +115,26 @@ std::size_t numbers_written(const Windows& windows, bool is_backward) {
 
 }  // namespace
 
-void take_maxima(Queue queue, const Windows& windows, float floor, Numbers input, Numbers output, std::int32_t* winners) {
+void take_maxima(Queue queue, const Windows& windows, float floor, Numbers input, Numbers output,
+                 std::int32_t* winners) {
   with_packet(input, windows.channels, [&]<class P>(P) {
-    launch(maxima_kernel<P>, numbers_written(windows, false) / P::lanes, queue.stream, windows, floor, input.data, output.data, winners);
+    launch(maxima_kernel<P>, numbers_written(windows, false) / P::lanes, queue.stream, windows, floor, input.data,
+           output.data, winners);
   });
 }
 
-void route_to_winners(Queue queue, const Windows& windows, Numbers by_output, const std::int32_t* winners, Numbers by_input) {
+void route_to_winners(Queue queue, const Windows& windows, Numbers by_output, const std::int32_t* winners,
+                      Numbers by_input) {
   with_packet(by_output, windows.channels, [&]<class P>(P) {
-    launch(route_kernel<P>, numbers_written(windows, true) / P::lanes, queue.stream, windows, by_output.data, winners, by_input.data);
+    launch(route_kernel<P>, numbers_written(windows, true) / P::lanes, queue.stream, windows, by_output.data, winners,
+           by_input.data);
   });
 }
 
 void take_means(Queue queue, const Windows& windows, bool is_backward, Numbers from, Numbers to) {
   with_packet(from, windows.channels, [&]<class P>(P) {
-    launch(means_kernel<P>, numbers_written(windows, is_backward) / P::lanes, queue.stream, windows, is_backward, from.data, to.data);
+    launch(means_kernel<P>, numbers_written(windows, is_backward) / P::lanes, queue.stream, windows, is_backward,
+           from.data, to.data);
   });
 }
 

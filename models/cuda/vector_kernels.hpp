@@ -66,7 +66,8 @@ struct StepLaunch {
 void measure(cudaStream_t stream, const StepLaunch& step, double most_norm, double* squares, float* scale);
 /// The first launch of a step also carries the untrained pieces over.
 void apply_step(cudaStream_t stream, const StepLaunch& step, std::int32_t group, bool is_first, formula::Step rule);
-void blend_statistics(cudaStream_t stream, std::size_t channels, double momentum, const double* statistics, float* running);
+void blend_statistics(cudaStream_t stream, std::size_t channels, double momentum, const double* statistics,
+                      float* running);
 void check_finite(cudaStream_t stream, std::span<const float> values, StepNews* news);
 
 }  // namespace troupe::gpu

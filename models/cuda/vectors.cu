@@ -124,12 +124,14 @@ void measure(cudaStream_t stream, const StepLaunch& step, double most_norm, doub
 
 void apply_step(cudaStream_t stream, const StepLaunch& step, std::int32_t group, bool is_first, formula::Step rule) {
   const auto launch_for = [&]<class Formula>(const Formula& chosen) {
-    launch_grid(step_kernel<Formula>, static_cast<unsigned>(step.pieces.size()), step_threads, stream, step, group, is_first, chosen);
+    launch_grid(step_kernel<Formula>, static_cast<unsigned>(step.pieces.size()), step_threads, stream, step, group,
+                is_first, chosen);
   };
   std::visit(launch_for, rule);
 }
 
-void blend_statistics(cudaStream_t stream, std::size_t channels, double momentum, const double* statistics, float* running) {
+void blend_statistics(cudaStream_t stream, std::size_t channels, double momentum, const double* statistics,
+                      float* running) {
   launch(blend_kernel, channels, stream, momentum, statistics, running);
 }
 

@@ -6,7 +6,8 @@
 namespace troupe {
 
 void op::expect_shape(const char* operation, const Value& value, const Shape& shape) {
-  if (value.shape != shape) reject("{}: it needs the shape {}, not {}", operation, to_text(shape), to_text(value.shape));
+  if (value.shape != shape)
+    reject("{}: it needs the shape {}, not {}", operation, to_text(shape), to_text(value.shape));
 }
 
 namespace graph {

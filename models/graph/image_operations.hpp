@@ -66,9 +66,7 @@ struct LocalResponse {
   static constexpr Layout layout = Layout::channels_last;
 
   [[nodiscard]] static Outputs outputs(Inputs in) { return {like(in[0])}; }
-  void differentiate(auto& d) const {
-    d.give(0, LocalResponseGradient{formula}, {d.slope(), d.input(0), d.output(0)});
-  }
+  void differentiate(auto& d) const { d.give(0, LocalResponseGradient{formula}, {d.slope(), d.input(0), d.output(0)}); }
 };
 
 /// (slope, x, coefficients) -> the slopes of (x, gain, bias)

@@ -31,8 +31,9 @@ class BatchNorm final : public BuiltInLayer {
   }
 
   void add_to(LayerSite& site) const override {
-    site.apply(op::BatchNorm{options_, site.training, site.statistics},
-               {site.parameter({channels_}), site.parameter({channels_}), site.parameter({(2 * channels_) + 1}, false)});
+    site.apply(
+        op::BatchNorm{options_, site.training, site.statistics},
+        {site.parameter({channels_}), site.parameter({channels_}), site.parameter({(2 * channels_) + 1}, false)});
   }
 
   void initialize(std::span<float> weights, Random& /*random*/) const override {

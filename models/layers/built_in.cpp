@@ -29,7 +29,8 @@ const float* BuiltInLayer::run_alone(const LayerPass& pass, const LayerGradients
   if (!executable) {
     const Layout layout = spec_.layout == Layout::any ? Layout::channels_first : spec_.layout;
     graph::Graph graph;
-    LayerSite site{graph, graph.input("input", {.shape = input_, .layout = layout, .wants_gradient = true}), pass.training};
+    LayerSite site{graph, graph.input("input", {.shape = input_, .layout = layout, .wants_gradient = true}),
+                   pass.training};
     add_to(site);
     if (differentiates) {
       graph.add(op::Seed{}, {graph.input("slope", {.shape = spec_.output, .layout = layout}), site.input});
@@ -40,13 +41,14 @@ const float* BuiltInLayer::run_alone(const LayerPass& pass, const LayerGradients
   }
   const Batch no_batch;
   const Range samples{0, pass.samples};
-  executable->run({.pass = {.weights = pass.weights, .batch = no_batch},
-                   .portions = {&samples, 1},
-                   .random = &pass.random,
-                   .inputs = std::array<const void*, 2>{pass.input.data(), differentiates ? gradients->output.data() : nullptr},
-                   .weights = pass.weights.data(),
-                   .gradient = differentiates ? gradients->weights.data() : nullptr,
-                   .statistics = pass.statistics.data()});
+  executable->run(
+      {.pass = {.weights = pass.weights, .batch = no_batch},
+       .portions = {&samples, 1},
+       .random = &pass.random,
+       .inputs = std::array<const void*, 2>{pass.input.data(), differentiates ? gradients->output.data() : nullptr},
+       .weights = pass.weights.data(),
+       .gradient = differentiates ? gradients->weights.data() : nullptr,
+       .statistics = pass.statistics.data()});
   return static_cast<const float*>(executable->result(0));
 }
 

@@ -74,7 +74,8 @@ class BuiltInLoss : public Loss {
  public:
   [[nodiscard]] virtual formula::Loss formula() const = 0;
   /// Throws InputError if a value in that column is out of range, which a kernel could not report.
-  virtual void check_targets(const Batch& /*batch*/, std::string_view /*column*/, std::size_t /*outputs_per_sample*/) const {}
+  virtual void check_targets(const Batch& /*batch*/, std::string_view /*column*/,
+                             std::size_t /*outputs_per_sample*/) const {}
 
   void compute(std::span<const float> outputs, const Batch& batch, std::span<float> losses,
                std::span<float> gradient) const final;

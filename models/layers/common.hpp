@@ -23,7 +23,7 @@ inline void initialize_by_fan_in(std::span<float> weights, std::size_t fan_in, R
 }
 
 inline graph::Window window_over(std::string_view layer, const Shape& input, std::size_t kernel, std::size_t stride,
-                          std::size_t padding) {
+                                 std::size_t padding) {
   require(input.size() == 3, "{}: it needs samples of [channels, height, width], not {}", layer, to_text(input));
   require(kernel > 0 && stride > 0, "{}: its kernel and stride must be above 0", layer);
   require(padding <= 1U << 16U, "{}: its padding must be at most 65536", layer);

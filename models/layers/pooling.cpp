@@ -79,7 +79,9 @@ class AdaptiveAvgPool2d final : public BuiltInLayer {
 
 class ChannelMeans final : public BuiltInLayer {
  public:
-  LayerSpec declare(const Shape& /*input*/) override { return {.description = "channel_means", .layout = Layout::channels_last}; }
+  LayerSpec declare(const Shape& /*input*/) override {
+    return {.description = "channel_means", .layout = Layout::channels_last};
+  }
   [[nodiscard]] LayerSettings settings() const override { return {"channel_means"}; }
   void add_to(LayerSite& site) const override {
     const graph::Value input = site.graph.values[site.input];

@@ -209,13 +209,15 @@ class Bias final : public Layer {
   }
 
   void forward(const LayerPass& pass) override {
-    for (std::size_t i = 0; i < pass.input.size(); ++i) pass.output[i] = pass.input[i] + pass.weights[i % pass.weights.size()];
+    for (std::size_t i = 0; i < pass.input.size(); ++i)
+      pass.output[i] = pass.input[i] + pass.weights[i % pass.weights.size()];
   }
 
   void backward(const LayerPass& pass, const LayerGradients& gradients) override {
     std::ranges::copy(gradients.output, gradients.input.begin());
     std::ranges::fill(gradients.weights, 0.0F);
-    for (std::size_t i = 0; i < pass.input.size(); ++i) gradients.weights[i % pass.weights.size()] += gradients.output[i];
+    for (std::size_t i = 0; i < pass.input.size(); ++i)
+      gradients.weights[i % pass.weights.size()] += gradients.output[i];
   }
 };
 

@@ -111,7 +111,12 @@ class DeepWalk final : public Model {
     gather(tables.front(), length, nodes_);
     gather(tables.back(), contexts, contexts_);
     scores_.resize(shares_.size());
-    cpu::multiply({length, contexts, width, {{nodes_.data(), width}}, {{contexts_.data(), width}, true}, {scores_.data(), contexts}});
+    cpu::multiply({length,
+                   contexts,
+                   width,
+                   {{nodes_.data(), width}},
+                   {{contexts_.data(), width}, true},
+                   {scores_.data(), contexts}});
 
     // With m = sign * score, the loss is log(1 + exp(-m)), in a form that cannot overflow.
     scores_ *= signs_;
@@ -120,9 +125,15 @@ class DeepWalk final : public Model {
     scores_ = -weight * shares_ * (0.5F - (scores_.sign() * (1 - small_) / (2 + (2 * small_))));
 
     change_.resize(contexts * width);
-    cpu::multiply({length, width, contexts, {{scores_.data(), contexts}}, {{contexts_.data(), width}}, {change_.data(), width}});
+    cpu::multiply(
+        {length, width, contexts, {{scores_.data(), contexts}}, {{contexts_.data(), width}}, {change_.data(), width}});
     scatter(tables.front(), length);
-    cpu::multiply({contexts, width, length, {{scores_.data(), contexts}, true}, {{nodes_.data(), width}}, {change_.data(), width}});
+    cpu::multiply({contexts,
+                   width,
+                   length,
+                   {{scores_.data(), contexts}, true},
+                   {{nodes_.data(), width}},
+                   {change_.data(), width}});
     scatter(tables.back(), contexts);
     return weight * loss;
   }

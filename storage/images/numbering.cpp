@@ -16,7 +16,7 @@ namespace {
 
 using Names = std::vector<std::string>;
 
-bool is_number(const std::string& label) { return number_in_label(label).has_value(); }
+bool is_numeric_label(const std::string& label) { return number_in_label(label).has_value(); }
 
 bool is_class_number(double number) { return number >= 0 && number < 0x1p53 && number == std::floor(number); }
 
@@ -91,7 +91,7 @@ Numbering Numbering::of(const ImageListing& listing, const ImageOptions& options
   const bool has_folders = listing.labels == ImageListing::Labels::folders;
   const Names& folders = options.classes.empty() ? listing.class_folders : options.classes;
   // Two names are the numbers 0 and 1, whichever comes first. More would get an order that means nothing.
-  const bool is_pair = has_folders && folders.size() == 2 && std::ranges::none_of(folders, is_number);
+  const bool is_pair = has_folders && folders.size() == 2 && std::ranges::none_of(folders, is_numeric_label);
   if (!options.regression || is_pair) return {.classes = has_folders ? folders : Names()};
   const Numbering plain{.is_regression = true};
   return use == ImageUse::training && options.standardize_label ? standardized(plain.targets(listing)) : plain;
@@ -130,7 +130,7 @@ std::vector<double> Numbering::targets(const ImageListing& listing) const {
   std::map<std::string, double> of_folder;
   for (const std::string& name : listing.class_folders) {
     const auto found = std::ranges::find(classes, name);
-    require(is_regression ? is_number(name) : found != classes.end(), "{}: {}", (listing.folder / name).string(),
+    require(is_regression ? is_numeric_label(name) : found != classes.end(), "{}: {}", (listing.folder / name).string(),
             is_regression ? "in a regression, as under mse, a folder's name must be the number to learn"
                           : "the training data has no class of that name");
     of_folder[name] = is_regression ? number_in_label(name).value_or(0) : static_cast<double>(found - classes.begin());

@@ -27,7 +27,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view magic = "TROUPERW";
-constexpr std::uint64_t format_version = 1;
+constexpr std::uint64_t rows_version = 1;
 constexpr std::string_view name_prefix = "step-";
 
 /// One with no records ends the file.
@@ -76,7 +76,7 @@ class RowInput {
 };
 
 /// It covers the file's name, so that one shard's file cannot pass for another's.
-std::uint64_t checksum(const fs::path& file, const RowBlock& block) {
+std::uint64_t rows_checksum(const fs::path& file, const RowBlock& block) {
   return Hash()
       .add(file.filename().native())
       .add(std::array{block.map, block.stride})
@@ -95,7 +95,7 @@ std::optional<RowBlock> read_block(RowInput& input, const fs::path& file, std::s
     input.refuse("the file is damaged: a block's header makes no sense");
   RowBlock block{header.map, header.stride, Floats::allocate(header.records * header.stride)};
   input.read(block.records.data(), block.records.span().size_bytes());
-  if (checksum(file, block) != header.checksum) input.refuse("the file is damaged: a checksum does not match");
+  if (rows_checksum(file, block) != header.checksum) input.refuse("the file is damaged: a checksum does not match");
   return block;
 }
 
@@ -104,8 +104,8 @@ RowSource read_file(LocalRowFile file, std::vector<bool> wanted_maps) {
     if (!input) {
       if (!std::ranges::equal(input.emplace(file).read_one<std::array<char, magic.size()>>(), magic))
         input->refuse("it is not a file of Troupe's rows");
-      if (const auto version = input->read_one<std::uint64_t>(); version != format_version)
-        input->refuse(fmt::format("it has row format {}, and this Troupe reads format {}", version, format_version));
+      if (const auto version = input->read_one<std::uint64_t>(); version != rows_version)
+        input->refuse(fmt::format("it has row format {}, and this Troupe reads format {}", version, rows_version));
     }
     std::optional<RowBlock> block = read_block(*input, file.path, wanted_maps.size());
     while (block && !wanted_maps[block->map]) block = read_block(*input, file.path, wanted_maps.size());
@@ -140,9 +140,9 @@ RowFile write_rows(const fs::path& file, const RowSource& source, std::vector<st
   fs::create_directories(file.parent_path());
   AtomicFile output(file);
   output.write(magic);
-  output.write_one(format_version);
+  output.write_one(rows_version);
   while (const std::optional<RowBlock> block = source()) {
-    output.write_one(BlockHeader{block->map, block->stride, block->size(), checksum(file, *block)});
+    output.write_one(BlockHeader{block->map, block->stride, block->size(), rows_checksum(file, *block)});
     output.write(block->records.span());
   }
   output.write_one(BlockHeader{});
@@ -208,7 +208,7 @@ void check_manifest(const SavedTables& saved) {
 
 std::string manifest_text(const SavedTables& saved, const fs::path& holder) {
   nlohmann::json json = saved;
-  json["version"] = format_version;
+  json["version"] = rows_version;
   json["folder"] = fs::relative(saved.folder, fs::absolute(holder).parent_path()).string();
   return json.dump();
 }
@@ -216,8 +216,8 @@ std::string manifest_text(const SavedTables& saved, const fs::path& holder) {
 SavedTables parse_manifest(const std::string& text, const fs::path& holder) {
   try {
     const auto json = nlohmann::json::parse(text);
-    require(json.at("version") == format_version, "it has format {}, and this Troupe reads format {}",
-            json.at("version").get<std::uint64_t>(), format_version);
+    require(json.at("version") == rows_version, "it has format {}, and this Troupe reads format {}",
+            json.at("version").get<std::uint64_t>(), rows_version);
     auto saved = json.get<SavedTables>();
     check_manifest(saved);
     saved.folder = fs::weakly_canonical(fs::canonical(holder).parent_path() / saved.folder);

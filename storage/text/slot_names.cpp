@@ -15,7 +15,7 @@ constexpr std::size_t most_undeclared = 4096;
 bool is_digit(unsigned char letter) { return std::isdigit(letter) != 0; }
 
 /// In lower case, without punctuation.
-std::string folded(std::string_view name) {
+std::string folded_slot(std::string_view name) {
   std::string plain;
   for (const char letter : name) {
     const auto code = static_cast<unsigned char>(letter);
@@ -121,9 +121,9 @@ void SlotCensus::add(const SlotWord& word, const Line& line) {
     const std::string_view whole(std::min(word.name.data(), word.value.data()),
                                  word.name.size() + 1 + word.value.size());
     found = undeclared_.emplace(word.name, Undeclared{line.place(), quoted_word(whole)}).first;
-    const std::string own = folded(word.name);
+    const std::string own = folded_slot(word.name);
     for (std::size_t slot = 0; slot < options_.slots.size(); ++slot) {
-      const std::string declared = folded(options_.slots[slot].name);
+      const std::string declared = folded_slot(options_.slots[slot].name);
       if (!is_input(slot)) continue;
       found->second.stands_for.push_back(slot);
       if (own == declared) found->second.but_for_case = slot;
@@ -159,7 +159,7 @@ void SlotCensus::check(const std::filesystem::path& path, const Notes& model) co
     const std::size_t replaced = other.stands_for.empty() ? none : other.stands_for.front();
     std::size_t meant = trained_with ? other.but_for_case.value_or(replaced) : none;
     for (const std::size_t slot : other.stands_for) {
-      if (is_near(folded(name), folded(options_.slots[slot].name))) meant = slot;
+      if (is_near(folded_slot(name), folded_slot(options_.slots[slot].name))) meant = slot;
     }
     if (meant != none) {
       reject("{}: the slot of {} is not declared; did you mean \"{}\"? If not, list it in data.ignore", other.place,

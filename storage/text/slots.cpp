@@ -189,7 +189,7 @@ bool parse_slot_values(const fs::path& path, const SlotOptions& options, const N
   return value_first.value_or(false);
 }
 
-Json keys_of(SlotFormat format, const SlotOptions& options) {
+Json format_keys(SlotFormat format, const SlotOptions& options) {
   Json keys = {{"format", format == SlotFormat::multislot ? "multislot" : "slot_values"},
                {"slots", Json::array()},
                {"dense", Json::object()},
@@ -209,7 +209,7 @@ Json keys_of(SlotFormat format, const SlotOptions& options) {
 Data read_slots(const fs::path& path, SlotFormat format, const SlotOptions& options, const Notes& model) {
   const SlotOptions used = options_for(options, model);
   SlotWriter writer(used, model);
-  Json keys = keys_of(format, used);
+  Json keys = format_keys(format, used);
   Reading reading;
   std::shared_ptr<SlotCensus> census;
   if (format == SlotFormat::multislot) {

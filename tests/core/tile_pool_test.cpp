@@ -27,7 +27,8 @@ TEST(TilePool, RunsEachTileOnceAlsoInsideAnother) {
   in_a_pool([] {
     for (std::size_t tiles = 0; tiles < 300; ++tiles) {
       std::vector<int> runs(3 * tiles);
-      for_each_tile(tiles, [&](std::size_t outer) { for_each_tile(3, [&](std::size_t inner) { ++runs[(3 * outer) + inner]; }); });
+      for_each_tile(
+          tiles, [&](std::size_t outer) { for_each_tile(3, [&](std::size_t inner) { ++runs[(3 * outer) + inner]; }); });
       ASSERT_THAT(runs, testing::Each(1));
     }
   });

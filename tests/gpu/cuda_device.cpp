@@ -11,7 +11,9 @@ class Gpu final : public DeviceUnderTest {
  public:
   explicit Gpu(Precision precision) : precision_(precision), context_(stream_.get(), precision) {}
 
-  [[nodiscard]] graph::Bf16Rule bf16() const override { return precision_ == Precision::bf16 ? gpu::bf16_rule : nullptr; }
+  [[nodiscard]] graph::Bf16Rule bf16() const override {
+    return precision_ == Precision::bf16 ? gpu::bf16_rule : nullptr;
+  }
   std::unique_ptr<graph::Executable> compile(graph::Graph graph) override {
     // Otherwise the buffers would be as large as for the largest graph so far, and hide a step past their end.
     context_ = {stream_.get(), precision_};
@@ -34,11 +36,15 @@ class Gpu final : public DeviceUnderTest {
 };
 
 DeviceChoice choice(const char* name, Precision precision) {
-  return {name, [=]() -> std::unique_ptr<DeviceUnderTest> { return cuda_cards() == 0 ? nullptr : std::make_unique<Gpu>(precision); }};
+  return {name, [=]() -> std::unique_ptr<DeviceUnderTest> {
+            return cuda_cards() == 0 ? nullptr : std::make_unique<Gpu>(precision);
+          }};
 }
 
 }  // namespace
 
-std::vector<DeviceChoice> devices_under_test() { return {choice("cuda", Precision::float32), choice("cuda_bf16", Precision::bf16)}; }
+std::vector<DeviceChoice> devices_under_test() {
+  return {choice("cuda", Precision::float32), choice("cuda_bf16", Precision::bf16)};
+}
 
 }  // namespace troupe::test

@@ -55,12 +55,23 @@ using GpuNetwork = WithGpu;
 
 // Without ReLUs and maxima, whose choices rounding would change.
 TEST_F(GpuNetwork, HasEachSmoothLayer) {
-  const std::vector layers = {conv2d({16, 3, 1, 1}), batch_norm(), tanh(), dropout(0.1), conv2d({.out = 8, .kernel = 3, .groups = 2}),
-                              local_response_norm({5, 2}), avg_pool2d({3, 2, 1}), sigmoid(), adaptive_avg_pool2d(2), flatten(), linear(5)};
+  const std::vector layers = {conv2d({16, 3, 1, 1}),
+                              batch_norm(),
+                              tanh(),
+                              dropout(0.1),
+                              conv2d({.out = 8, .kernel = 3, .groups = 2}),
+                              local_response_norm({5, 2}),
+                              avg_pool2d({3, 2, 1}),
+                              sigmoid(),
+                              adaptive_avg_pool2d(2),
+                              flatten(),
+                              linear(5)};
   expect_as_on_the_cpu(job_for(sequential({3, 9, 8}, layers, cross_entropy()), {3, 9, 8}, {}, 12, 5));
 }
 
-TEST_F(GpuNetwork, HasGraphSage) { expect_as_on_the_cpu(job_for(graph_sage({4, 9}, {.classes = 3, .width = 8}), {4, 9}, {}, 12, 3), {2e-4, 0.01, 0.1}); }
+TEST_F(GpuNetwork, HasGraphSage) {
+  expect_as_on_the_cpu(job_for(graph_sage({4, 9}, {.classes = 3, .width = 8}), {4, 9}, {}, 12, 3), {2e-4, 0.01, 0.1});
+}
 
 TEST_F(GpuNetwork, TakesAChangedDropout) {
   Job job = job_for(sequential({6}, {linear(9), dropout(0.1), linear(3)}, cross_entropy()), {6}, {}, 12, 3);

@@ -65,11 +65,16 @@ class WithExtra final : public CudaModel {
 };
 
 Result run_with_extra(const std::function<void(int)>& extra) {
-  return run_on_gpu({.model = [&] { return std::make_unique<WithExtra>(extra); }, .train = numbered(100), .epochs = 1, .batch = 1, .optimizer = Sgd{.lr = 1}});
+  return run_on_gpu({.model = [&] { return std::make_unique<WithExtra>(extra); },
+                     .train = numbered(100),
+                     .epochs = 1,
+                     .batch = 1,
+                     .optimizer = Sgd{.lr = 1}});
 }
 
 TEST_F(OwnCudaModel, FailsTheRunWithItsOwnCudaError) {
-  EXPECT_THAT(run_with_extra([](int) { cudaSetDevice(99); }).stop.detail, HasSubstr("the model's kernels: invalid device ordinal"));
+  EXPECT_THAT(run_with_extra([](int) { cudaSetDevice(99); }).stop.detail,
+              HasSubstr("the model's kernels: invalid device ordinal"));
 }
 
 TEST_F(OwnCudaModel, GoesOnWhenAnotherThreadSpoilsARecording) {

@@ -30,7 +30,9 @@ struct Place {
         channel(index / pixels % channels),
         pixel(index % pixels) {}
 
-  [[nodiscard]] std::size_t with_channel(std::size_t other) const { return (((sample * channels) + other) * pixels) + pixel; }
+  [[nodiscard]] std::size_t with_channel(std::size_t other) const {
+    return (((sample * channels) + other) * pixels) + pixel;
+  }
 
   std::size_t channels, pixels, sample, channel, pixel;
 };
@@ -41,7 +43,8 @@ void for_each_under(const graph::Window& window, std::size_t out_width, std::siz
   for (std::size_t tap = 0; tap < window.kernel * window.kernel; ++tap) {
     const std::size_t y = (out_pixel / out_width * window.stride) + (tap / window.kernel);
     const std::size_t x = (out_pixel % out_width * window.stride) + (tap % window.kernel);
-    if (y >= window.padding && y < window.height + window.padding && x >= window.padding && x < window.width + window.padding)
+    if (y >= window.padding && y < window.height + window.padding && x >= window.padding &&
+        x < window.width + window.padding)
       visit(((y - window.padding) * window.width) + x - window.padding, tap);
   }
 }
@@ -52,9 +55,12 @@ double share_of(const graph::Axis& axis, std::size_t window, std::size_t cell) {
     if (window == 0) return cell == 0 ? 1 : 0;
     return cell == 0 ? 0 : 1 / static_cast<double>(axis.cells - 1);
   }
-  const auto place = [&](std::size_t edge) { return static_cast<double>(edge * axis.cells) / static_cast<double>(axis.windows); };
+  const auto place = [&](std::size_t edge) {
+    return static_cast<double>(edge * axis.cells) / static_cast<double>(axis.windows);
+  };
   const bool slides = axis.kind == graph::Axis::Kind::sliding;
-  const double begin = slides ? static_cast<double>(window * axis.stride) - static_cast<double>(axis.padding) : std::floor(place(window));
+  const double begin = slides ? static_cast<double>(window * axis.stride) - static_cast<double>(axis.padding)
+                              : std::floor(place(window));
   const double end = slides ? begin + static_cast<double>(axis.kernel) : std::ceil(place(window + 1));
   return static_cast<double>(cell) >= begin && static_cast<double>(cell) < end ? 1 / (end - begin) : 0;
 }
@@ -74,7 +80,8 @@ double element(const op::Activation& op, const Operands& in, std::size_t i) {
 
 double element(const op::Dropout& op, const Operands& in, std::size_t i) {
   const Place at(in.value(0), i);
-  const std::size_t draw = op.layout == Layout::channels_first ? i : (((at.sample * at.pixels) + at.pixel) * at.channels) + at.channel;
+  const std::size_t draw =
+      op.layout == Layout::channels_first ? i : (((at.sample * at.pixels) + at.pixel) * at.channels) + at.channel;
   return in.arguments.random.fork(op.key).after(draw).uniform() < op.probability ? 0 : in[0][i] / (1 - op.probability);
 }
 
@@ -122,7 +129,8 @@ double element(const op::MaxPool& op, const Operands& in, std::size_t i) {
     seen.emplace_back(in[0][image + pixel], earlier.empty() ? INFINITY : earlier[image + pixel]);
   });
   std::ranges::sort(seen, std::greater());
-  in.output(0).margins.push_back(seen.size() == 1 ? seen[0].second : std::min(seen[0].second, seen[0].first - seen[1].first));
+  in.output(0).margins.push_back(seen.size() == 1 ? seen[0].second
+                                                  : std::min(seen[0].second, seen[0].first - seen[1].first));
   return seen[0].first;
 }
 
@@ -186,7 +194,8 @@ double element(const op::Loss& op, const Operands& in, std::size_t sample) {
       sum += std::pow(x - in[1][i], 2);
     }
   }
-  const double loss = std::holds_alternative<formula::CrossEntropy>(op.formula) ? std::log(sum) : sum / static_cast<double>(width);
+  const double loss =
+      std::holds_alternative<formula::CrossEntropy>(op.formula) ? std::log(sum) : sum / static_cast<double>(width);
   return op.weight * (in.node.inputs.size() > 2 ? in[2][sample] : 1) * loss;
 }
 
@@ -198,7 +207,8 @@ std::vector<Exact> evaluate(const graph::Graph& graph, const Arguments& argument
     const graph::Value& value = graph.values[id];
     if (value.place == graph::Place::input) all[id].values = arguments.inputs.at(value.offset);
     if (value.place == graph::Place::weights)
-      std::ranges::copy(std::span(arguments.weights).subspan(value.offset, value.size()), std::back_inserter(all[id].values));
+      std::ranges::copy(std::span(arguments.weights).subspan(value.offset, value.size()),
+                        std::back_inserter(all[id].values));
   }
   for (const graph::Node& node : graph.nodes) {
     if (node.is<op::Seed>()) continue;

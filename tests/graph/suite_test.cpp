@@ -20,7 +20,9 @@ struct Outcome {
   std::vector<double> statistics;
 };
 
-double length_of(std::span<const double> values) { return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0)); }
+double length_of(std::span<const double> values) {
+  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+}
 
 /// As a share of the expected length. It is NaN if any number is.
 double relative_error(std::vector<double> found, std::span<const double> expected) {
@@ -44,7 +46,8 @@ std::vector<double> download_as(DeviceUnderTest& device, const void* from, std::
 
 Outcome run_on(DeviceUnderTest& device, const Example& example, bool optimizes = true) {
   const Arguments& arguments = example.arguments;
-  const graph::Graph lowered = graph::lower(example.graph, {.differentiates = true, .bf16 = device.bf16(), .optimizes = optimizes});
+  const graph::Graph lowered =
+      graph::lower(example.graph, {.differentiates = true, .bf16 = device.bf16(), .optimizes = optimizes});
   std::vector<std::shared_ptr<void>> held(lowered.inputs.size());
   std::vector<const void*> inputs(held.size());
   for (const graph::Value& value : example.graph.values) {
@@ -61,10 +64,17 @@ Outcome run_on(DeviceUnderTest& device, const Example& example, bool optimizes =
   const Batch no_batch;
   // First on fewer samples, in case a run leaves something behind or its buffers do not grow.
   for (const Range samples : {Range{0, 1}, Range{0, arguments.samples}}) {
-    executable->run({{.weights = {}, .batch = no_batch}, {&samples, 1}, static_cast<const Random*>(random.get()), inputs,
-                     static_cast<const float*>(weights.get()), static_cast<float*>(gradient.get()), static_cast<double*>(statistics.get())});
+    executable->run({{.weights = {}, .batch = no_batch},
+                     {&samples, 1},
+                     static_cast<const Random*>(random.get()),
+                     inputs,
+                     static_cast<const float*>(weights.get()),
+                     static_cast<float*>(gradient.get()),
+                     static_cast<double*>(statistics.get())});
   }
-  Outcome outcome{{}, download_as<float>(device, gradient.get(), lowered.weights), download_as<double>(device, statistics.get(), lowered.statistics)};
+  Outcome outcome{{},
+                  download_as<float>(device, gradient.get(), lowered.weights),
+                  download_as<double>(device, statistics.get(), lowered.statistics)};
   for (std::size_t i = 0; i < lowered.results.size(); ++i) {
     const graph::Value& value = lowered.values[lowered.results[i]];
     const auto download = value.type == graph::Type::float64 ? download_as<double> : download_as<float>;
@@ -82,7 +92,8 @@ std::vector<double> seed(Example& example, graph::ValueId output, const Exact& e
   const graph::ValueId slope = example.input(example.shape_of(output));
   example.graph.values[slope].wants_gradient = false;
   example.graph.add(op::Seed{}, {slope, output});
-  for (std::size_t i = 0; i < exact.margins.size(); ++i) example.arguments.inputs.back()[i] *= exact.margins[i] < margin ? 0 : 1;
+  for (std::size_t i = 0; i < exact.margins.size(); ++i)
+    example.arguments.inputs.back()[i] *= exact.margins[i] < margin ? 0 : 1;
   return example.arguments.inputs.back();
 }
 
@@ -98,7 +109,9 @@ void expect_as_the_reference(DeviceUnderTest& device, Example& example, graph::V
   const Outcome found = run_on(device, example);
   EXPECT_LT(relative_error(found.results[0], exact[output].values), tolerances.output);
 
-  const auto loss_of = [&](const std::vector<Exact>& all) { return std::inner_product(slope.begin(), slope.end(), all[output].values.begin(), 0.0); };
+  const auto loss_of = [&](const std::vector<Exact>& all) {
+    return std::inner_product(slope.begin(), slope.end(), all[output].values.begin(), 0.0);
+  };
   // Along a random direction, any wrong number shows. A gradient that should vanish is held to a share of the slope.
   const auto expect_slopes = [&](std::span<double> variables, std::span<const double> gradient) {
     constexpr double nudge = 1e-8;
@@ -159,8 +172,12 @@ TEST_P(EveryOperation, IsAsTheReference) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Graph, EveryOperation, testing::Combine(testing::ValuesIn(devices_under_test()), testing::ValuesIn(operation_cases())),
-                         [](const auto& each) { return std::get<0>(each.param).name + "_" + std::get<1>(each.param).name; });
+INSTANTIATE_TEST_SUITE_P(Graph, EveryOperation,
+                         testing::Combine(testing::ValuesIn(devices_under_test()),
+                                          testing::ValuesIn(operation_cases())),
+                         [](const auto& each) {
+                           return std::get<0>(each.param).name + "_" + std::get<1>(each.param).name;
+                         });
 
 class RandomGraphs : public OnADevice, public testing::WithParamInterface<DeviceChoice> {
   void SetUp() override { open(GetParam()); }
@@ -186,7 +203,8 @@ TEST_P(RandomGraphs, GiveTheSameWithThePassesOnAndOff) {
     const Outcome on = run_on(*device, example, true);
     const Outcome off = run_on(*device, example, false);
     const double tolerance = rounds ? 0.04 : 1e-5;
-    for (std::size_t i = 0; i < on.results.size(); ++i) EXPECT_LT(relative_error(on.results[i], off.results.at(i)), tolerance);
+    for (std::size_t i = 0; i < on.results.size(); ++i)
+      EXPECT_LT(relative_error(on.results[i], off.results.at(i)), tolerance);
     EXPECT_LT(relative_error(on.gradient, off.gradient), tolerance);
     EXPECT_LT(relative_error(on.statistics, off.statistics), tolerance);
   }
@@ -202,7 +220,8 @@ TEST_P(RandomGraphs, PassANanOn) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Graph, RandomGraphs, testing::ValuesIn(devices_under_test()), [](const auto& each) { return each.param.name; });
+INSTANTIATE_TEST_SUITE_P(Graph, RandomGraphs, testing::ValuesIn(devices_under_test()),
+                         [](const auto& each) { return each.param.name; });
 
 }  // namespace
 }  // namespace troupe::test

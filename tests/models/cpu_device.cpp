@@ -21,12 +21,16 @@ class Cpu final : public DeviceUnderTest {
   ~Cpu() override { hwy::SetSupportedTargetsForTest(0); }
 
   [[nodiscard]] graph::Bf16Rule bf16() const override { return rule_; }
-  std::unique_ptr<graph::Executable> compile(graph::Graph graph) override { return cpu::compile(std::move(graph), products_); }
+  std::unique_ptr<graph::Executable> compile(graph::Graph graph) override {
+    return cpu::compile(std::move(graph), products_);
+  }
   std::shared_ptr<void> upload(std::span<const std::byte> bytes) override {
     const auto copy = std::make_shared<std::vector<std::byte>>(bytes.begin(), bytes.end());
     return {copy, copy->data()};
   }
-  void download(const void* from, std::span<std::byte> to) override { std::copy_n(static_cast<const std::byte*>(from), to.size(), to.begin()); }
+  void download(const void* from, std::span<std::byte> to) override {
+    std::copy_n(static_cast<const std::byte*>(from), to.size(), to.begin());
+  }
 
  private:
   cpu::FloatProducts products_;
@@ -36,10 +40,11 @@ class Cpu final : public DeviceUnderTest {
 /// Every kernel that can take bf16 does, also where no product has given it any.
 graph::Bf16 wherever_possible(const graph::Graph& graph, const graph::Node& node) {
   const graph::Bf16 usual = cpu::bf16_rule(graph, node);
-  return usual == graph::Bf16::never || node.is<op::Convert>() || node.is<op::Zeros>() ? graph::Bf16::never : graph::Bf16::always;
+  return usual == graph::Bf16::never ? graph::Bf16::never : graph::Bf16::always;
 }
 
-DeviceChoice choice(const char* name, std::int64_t instructions, cpu::FloatProducts products = {}, graph::Bf16Rule rule = nullptr) {
+DeviceChoice choice(const char* name, std::int64_t instructions, cpu::FloatProducts products = {},
+                    graph::Bf16Rule rule = nullptr) {
   return {name, [=]() -> std::unique_ptr<DeviceUnderTest> {
             if (instructions != 0 && (hwy::SupportedTargets() & instructions) == 0) return nullptr;
             return std::make_unique<Cpu>(instructions, products, rule);

@@ -30,7 +30,8 @@ void activation_gradient(std::size_t size, std::size_t function, Numbers slopes,
   for_each_vector(size, [&](std::size_t i, std::size_t count) TROUPE_INLINED {
     const Vector slope = load(slopes, i, count);
     const Vector output = load(outputs, i, count);
-    if (function == index_of<formula::Relu>) return store(hn::IfThenZeroElse(output <= zeros(), slope), result, i, count);
+    if (function == index_of<formula::Relu>)
+      return store(hn::IfThenZeroElse(output <= zeros(), slope), result, i, count);
     const Vector factor = function == index_of<formula::Tanh> ? all(1) - (output * output) : output * (all(1) - output);
     store(slope * factor, result, i, count);
   });
@@ -42,6 +43,7 @@ void add(std::size_t size, Numbers left, Numbers right, Numbers sum) {
 }
 
 void scale(std::size_t size, Numbers values, const float* factors, Numbers result) {
-  for_each_vector(size, [&](std::size_t i, std::size_t count)
-                            TROUPE_INLINED { store(load(values, i, count) * load(factors + i, count), result, i, count); });
+  for_each_vector(size, [&](std::size_t i, std::size_t count) TROUPE_INLINED {
+    store(load(values, i, count) * load(factors + i, count), result, i, count);
+  });
 }

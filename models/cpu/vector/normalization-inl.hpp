@@ -10,6 +10,12 @@ HWY_INLINE void sum_rows(const NormRows& rows, float* totals, const Add& add) {
   for (std::size_t top = 0; top < rows.rows; top += rows_at_once) {
     const std::size_t bottom = std::min(top + rows_at_once, rows.rows);
     for_each_vector(channels, [&](std::size_t channel, std::size_t count) TROUPE_INLINED {
+      // The walk down each column hides from the processor that memory is read in order.
+      const std::size_t ahead = (bottom * channels) + (channel * rows_at_once);
+      for (std::size_t i = 0; i < rows_at_once * lanes; i += floats_in_a_line) {
+        __builtin_prefetch((rows.input + ahead + i).data);
+        if (rows.other.data != nullptr) __builtin_prefetch((rows.other + ahead + i).data);
+      }
       Vectors<2> sums = {zeros(), zeros()};
       for (std::size_t row = top; row < bottom; ++row) add(sums, (row * channels) + channel, channel, count);
       for (std::size_t kind = 0; kind < kinds; ++kind) {
@@ -22,8 +28,9 @@ HWY_INLINE void sum_rows(const NormRows& rows, float* totals, const Add& add) {
 
 void sum_columns(const NormRows& rows, float* totals) {
   const Numbers input = rows.input;
-  sum_rows<1>(rows, totals, [&](Vector* sums, std::size_t at, std::size_t, std::size_t count)
-                                TROUPE_INLINED { sums[0] = sums[0] + load(input, at, count); });
+  sum_rows<1>(rows, totals, [&](Vector* sums, std::size_t at, std::size_t, std::size_t count) TROUPE_INLINED {
+    sums[0] = sums[0] + load(input, at, count);
+  });
 }
 
 // Without the first row taken off, a large mean would drown the variance.

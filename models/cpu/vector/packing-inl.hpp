@@ -11,7 +11,8 @@ HWY_INLINE hn::Vec<Tag> load_quads(Tag tag, const float* from, std::size_t strid
     return hn::LoadU(tag, from);
   } else {
     constexpr hn::Half<Tag> half;
-    return hn::Combine(tag, load_quads(half, from + (hn::MaxLanes(half) * stride), stride), load_quads(half, from, stride));
+    return hn::Combine(tag, load_quads(half, from + (hn::MaxLanes(half) * stride), stride),
+                       load_quads(half, from, stride));
   }
 }
 
@@ -51,21 +52,23 @@ HWY_NOINLINE void transpose(std::size_t rows, std::size_t columns, Strided<const
   }
 }
 
-void pack(std::size_t depth, std::size_t columns, Strided<const float> from, bool transposed, float* panels) {
-  if (columns % panel != 0) std::fill_n(panels + (columns / panel * panel * depth), depth * panel, 0.0F);
-  if (transposed) {
-    for (std::size_t column = 0; column < columns; column += panel)
-      transpose(std::min(panel, columns - column), depth, from.at(column, 0), {panels + (column * depth), panel});
-    return;
-  }
+void pack(std::size_t depth, std::size_t columns, Strided<const float> from, bool transposed, std::size_t width,
+          float* panels) {
+  const std::size_t whole = columns / width * width;
+  if (whole < columns) std::fill_n(panels + (whole * depth), depth * width, 0.0F);
+  for (std::size_t column = 0; transposed && column < columns; column += width)
+    transpose(std::min(width, columns - column), depth, from.at(column, 0), {panels + (column * depth), width});
   // A few rows at a time, so that both sides are read and written in runs.
   constexpr std::size_t rows_at_once = 8;
-  for (std::size_t top = 0; top < depth; top += rows_at_once) {
+  for (std::size_t top = 0; !transposed && top < depth; top += rows_at_once) {
     const std::size_t bottom = std::min(top + rows_at_once, depth);
-    for_each_vector(columns, [&](std::size_t column, std::size_t count) TROUPE_INLINED {
-      float* to = panels + (column / panel * panel * depth) + (column % panel);
-      for (std::size_t k = top; k < bottom; ++k) store(load(from.first + (k * from.stride) + column, count), to + (k * panel));
-    });
+    for (std::size_t column = 0; column < columns; column += width) {
+      float* to = panels + (column * depth);
+      for_each_vector(std::min(width, columns - column), [&](std::size_t i, std::size_t count) TROUPE_INLINED {
+        for (std::size_t k = top; k < bottom; ++k)
+          store(load(from.at(k, column + i).first, count), to + (k * width) + i);
+      });
+    }
   }
 }
 
@@ -87,8 +90,9 @@ struct Runs {
       const std::size_t y = column / patches.channels / patches.kernel;
       const std::size_t x = column / patches.channels % patches.kernel;
       const std::size_t channel = column % patches.channels;
-      const Run run = by_tap[taps] = {y, x, (((y * patches.width) + x) * patches.all_channels) + channel,
-                                      column - columns.begin, std::min(patches.channels - channel, columns.end - column)};
+      const Run run =
+          by_tap[taps] = {y, x, (((y * patches.width) + x) * patches.all_channels) + channel, column - columns.begin,
+                          std::min(patches.channels - channel, columns.end - column)};
       if (long_runs > 0 && merged[long_runs - 1].offset + merged[long_runs - 1].length == run.offset) {
         merged[long_runs - 1].length += run.length;
       } else {
@@ -124,7 +128,8 @@ HWY_INLINE void for_each_run(Patches patches, Range rows, Range columns, Strided
     } else {
       for (const Run& run : std::span(runs.by_tap.data(), runs.taps)) {
         const bool is_inside = top + run.y < patches.height && left + run.x < patches.width;
-        is_inside ? inside(patch + run.column, corner + run.offset, run.length) : outside(patch + run.column, run.length);
+        is_inside ? inside(patch + run.column, corner + run.offset, run.length)
+                  : outside(patch + run.column, run.length);
       }
     }
     if (++out_x < patches.out_width) continue;
@@ -140,7 +145,8 @@ void gather_patches(const Patches& patches, const float* images, Range rows, Ran
   for_each_run(
       patches, rows, columns, to,
       [&](float* place, std::size_t offset, std::size_t length) TROUPE_INLINED {
-        for_each_vector(length, [&](std::size_t i, std::size_t count) TROUPE_INLINED { store(load(images + offset + i, count), place + i); });
+        for_each_vector(length, [&](std::size_t i, std::size_t count)
+                                    TROUPE_INLINED { store(load(images + offset + i, count), place + i); });
       },
       [](float* place, std::size_t length) TROUPE_INLINED {
         for (std::size_t i = 0; i < length; i += lanes) store(zeros(), place + i);

@@ -8,6 +8,7 @@ using Vector = hn::Vec<Floats>;
 constexpr Floats floats;
 constexpr Integers integers;
 constexpr std::size_t lanes = hn::MaxLanes(floats);
+constexpr std::size_t floats_in_a_line = 16;
 static_assert(lanes <= most_lanes);
 
 // After a lambda's parameters. A lambda does not inherit the instruction set of the function around it.
@@ -58,7 +59,8 @@ HWY_INLINE Vector load_bf16(const std::uint16_t* from) {
 HWY_INLINE void store_bf16(Vector values, std::uint16_t* to) {
   const auto bits = hn::BitCast(words, values);
   const auto rounded = bits + hn::Set(words, 0x7FFF) + hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-  const auto upper = hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(values)), hn::Set(words, 0x7FC0), hn::ShiftRight<16>(rounded));
+  const auto upper =
+      hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(values)), hn::Set(words, 0x7FC0), hn::ShiftRight<16>(rounded));
   hn::StoreU(hn::DemoteTo(halves, hn::BitCast(integers, upper)), halves, to);
 }
 
@@ -75,13 +77,30 @@ HWY_NOINLINE void narrow_some(const float* from, std::size_t count, std::uint16_
   std::memcpy(to, padded.data(), count * 2);
 }
 
+HWY_INLINE Vector load(const std::uint16_t* from, std::size_t count) {
+  if (count == lanes) return load_bf16(from);
+  std::array<float, lanes> widened;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+  widen_some(from, count, widened.data());
+  return load(widened.data());
+}
+
 HWY_INLINE Vector load(Numbers from, std::size_t at, std::size_t count) {
   if (HWY_LIKELY(!from.is_bf16)) return load(static_cast<const float*>(from.data) + at, count);
-  const auto* first = static_cast<const std::uint16_t*>(from.data) + at;
-  if (count == lanes) return load_bf16(first);
-  std::array<float, lanes> widened;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-  widen_some(first, count, widened.data());
-  return load(widened.data());
+  return load(static_cast<const std::uint16_t*>(from.data) + at, count);
+}
+
+/// Calls `body` with a pointer of the numbers' type, for a loop in which a branch for each load would count.
+template <class Body>
+HWY_INLINE void with_type(Numbers numbers, const Body& body) {
+  numbers.is_bf16 ? body(static_cast<const std::uint16_t*>(numbers.data))
+                  : body(static_cast<const float*>(numbers.data));
+}
+
+/// Keeps an address in one register. The compiler would give each load from it a base and an index, which is slower.
+template <class Number>
+HWY_INLINE const Number* settled(const Number* address) {
+  asm("" : "+r"(address));
+  return address;
 }
 
 HWY_INLINE void store(Vector values, Numbers to, std::size_t at, std::size_t count) {

@@ -72,7 +72,8 @@ HWY_NOINLINE void transform_vectors(const WinogradSquares& squares, std::size_t 
         Vectors<from> column;
         Vectors<to> result;
 #pragma GCC unroll 8
-        for (std::size_t y = 0; y < from; ++y) column[y] = load(own.from[(y * from) + x] + (repeat * own.from_step) + i);
+        for (std::size_t y = 0; y < from; ++y)
+          column[y] = load(own.from[(y * from) + x] + (repeat * own.from_step) + i);
         Transform::apply(column, result);
 #pragma GCC unroll 8
         for (std::size_t y = 0; y < to; ++y) half[(y * from) + x] = result[y];
@@ -115,16 +116,11 @@ void transform_squares(const WinogradSquares& squares) {
 
 void winograd(Winograd transform, const WinogradSquares& squares) {
   switch (transform) {
-    case Winograd::input:
-      return transform_squares<InputTransform>(squares);
-    case Winograd::filters:
-      return transform_squares<FilterTransform>(squares);
-    case Winograd::output_slope:
-      return transform_squares<OutputSlopeTransform>(squares);
-    case Winograd::filter_slope:
-      return transform_squares<FilterSlopeTransform>(squares);
-    case Winograd::output:
-      transform_squares<OutputTransform>(squares);
+    case Winograd::input: return transform_squares<InputTransform>(squares);
+    case Winograd::filters: return transform_squares<FilterTransform>(squares);
+    case Winograd::output_slope: return transform_squares<OutputSlopeTransform>(squares);
+    case Winograd::filter_slope: return transform_squares<FilterSlopeTransform>(squares);
+    case Winograd::output: transform_squares<OutputTransform>(squares);
   }
   for (std::size_t cell = 0; !squares.epilogue.is_empty() && cell < winograd_outputs * winograd_outputs; ++cell)
     finish(1, squares.count, squares.epilogue, squares.to[cell], 0, squares.to[cell], 0);

@@ -30,9 +30,13 @@ class Emulator : public testing::Test {
   Memory floats = allocate(10 * sizeof(float));
 };
 
-TEST_F(Emulator, StopsAtAnIndexPastTheEnd) { EXPECT_DEATH(run(one_too_far, 10, as<float>(floats)), "heap-buffer-overflow"); }
+TEST_F(Emulator, StopsAtAnIndexPastTheEnd) {
+  EXPECT_DEATH(run(one_too_far, 10, as<float>(floats)), "heap-buffer-overflow");
+}
 TEST_F(Emulator, StopsAtAMisalignedPacket) { EXPECT_DEATH(run(one_packet, 1, as<float>(floats) + 1), "misaligned"); }
-TEST_F(Emulator, StopsAtABarrierThatSomeThreadsMiss) { EXPECT_DEATH(run(leaves_early, 10), "wait for others that have ended"); }
+TEST_F(Emulator, StopsAtABarrierThatSomeThreadsMiss) {
+  EXPECT_DEATH(run(leaves_early, 10), "wait for others that have ended");
+}
 
 TEST_F(Emulator, DoesNoWorkThatNobodyWaitsFor) {
   launch(one_too_far, 5, stream.get(), as<float>(floats));

@@ -21,7 +21,8 @@ namespace {
 
 struct Array {
   [[nodiscard]] float get(std::int64_t i) const {
-    return is_bf16 ? static_cast<float>(static_cast<const __nv_bfloat16*>(data)[i]) : static_cast<const float*>(data)[i];
+    return is_bf16 ? static_cast<float>(static_cast<const __nv_bfloat16*>(data)[i])
+                   : static_cast<const float*>(data)[i];
   }
   void set(std::int64_t i, float value) const {
     if (is_bf16) static_cast<__nv_bfloat16*>(const_cast<void*>(data))[i] = __nv_bfloat16(value);
@@ -34,8 +35,12 @@ struct Array {
 
 /// Each value of an attribute is kept in eight bytes.
 struct Description {
-  [[nodiscard]] std::int64_t number(cudnnBackendAttributeName_t name, std::size_t i = 0) const { return attributes.at(name).at(i); }
-  [[nodiscard]] const Description& part(cudnnBackendAttributeName_t name) const { return *std::bit_cast<const Description*>(number(name)); }
+  [[nodiscard]] std::int64_t number(cudnnBackendAttributeName_t name, std::size_t i = 0) const {
+    return attributes.at(name).at(i);
+  }
+  [[nodiscard]] const Description& part(cudnnBackendAttributeName_t name) const {
+    return *std::bit_cast<const Description*>(number(name));
+  }
 
   cudnnBackendDescriptorType_t type;
   std::map<cudnnBackendAttributeName_t, std::vector<std::int64_t>> attributes{};
@@ -49,7 +54,8 @@ enum Candidate : std::uint8_t { not_repeatable, cannot_be_planned, needs_too_muc
 
 struct Images {
   Images(const Description& tensor, const Description& addresses)
-      : size(tensor.attributes.at(CUDNN_ATTR_TENSOR_DIMENSIONS)), stride(tensor.attributes.at(CUDNN_ATTR_TENSOR_STRIDES)) {
+      : size(tensor.attributes.at(CUDNN_ATTR_TENSOR_DIMENSIONS)),
+        stride(tensor.attributes.at(CUDNN_ATTR_TENSOR_STRIDES)) {
     const std::vector<std::int64_t>& ids = addresses.attributes.at(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
     const auto index = std::ranges::find(ids, tensor.number(CUDNN_ATTR_TENSOR_UNIQUE_ID)) - ids.begin();
     const std::int64_t address = addresses.number(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, index);
@@ -94,7 +100,8 @@ void convolve(const std::array<Images, 3>& all, std::size_t wanted, std::int64_t
       const std::array<std::int64_t, 3> step = {input.stride[1], filters.stride[1], 0};
       const std::size_t a = (wanted + 1) % 3;
       const std::size_t b = (wanted + 2) % 3;
-      for (std::int64_t c = 0; c < channels; ++c) first[wanted][c * step[wanted]] += first[a][c * step[a]] * first[b][c * step[b]];
+      for (std::int64_t c = 0; c < channels; ++c)
+        first[wanted][c * step[wanted]] += first[a][c * step[a]] * first[b][c * step[b]];
     }
   }
   for (std::int64_t j = 0; j < all.at(wanted).count(); ++j) all.at(wanted).values.set(j, values.at(wanted)[j]);
@@ -127,7 +134,8 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t on_a, cubla
                             const float* alpha, const void* a, cudaDataType a_type, int lda, const void* b,
                             cudaDataType b_type, int ldb, const float* beta, void* c, cudaDataType c_type, int ldc,
                             int /*compute*/, int /*algorithm*/) {
-  if (a_type != b_type || (a_type == CUDA_R_32F && c_type != a_type) || *alpha != 1 || *beta != 0) return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (a_type != b_type || (a_type == CUDA_R_32F && c_type != a_type) || *alpha != 1 || *beta != 0)
+    return CUBLAS_STATUS_NOT_SUPPORTED;
   const auto multiply = [=, left = Array{a, a_type == CUDA_R_16BF}, right = Array{b, b_type == CUDA_R_16BF}] {
     for (int column = 0; column < n; ++column) {
       for (int row = 0; row < m; ++row) {
@@ -170,9 +178,10 @@ cudnnStatus_t cudnnBackendDestroyDescriptor(void* descriptor) {
   return CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnBackendSetAttribute(void* descriptor, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
-                                       std::int64_t count, const void* values) {
-  const bool is_wide = type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_VOID_PTR || type == CUDNN_TYPE_HANDLE || type == CUDNN_TYPE_BACKEND_DESCRIPTOR;
+cudnnStatus_t cudnnBackendSetAttribute(void* descriptor, cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, std::int64_t count, const void* values) {
+  const bool is_wide = type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_VOID_PTR || type == CUDNN_TYPE_HANDLE ||
+                       type == CUDNN_TYPE_BACKEND_DESCRIPTOR;
   std::vector<std::int64_t>& kept = described(descriptor).attributes[name] = std::vector<std::int64_t>(count);
   std::memcpy(kept.data(), values, is_wide ? 8 * count : 4);
   return CUDNN_STATUS_SUCCESS;
@@ -181,23 +190,28 @@ cudnnStatus_t cudnnBackendSetAttribute(void* descriptor, cudnnBackendAttributeNa
 // The first mode of the heuristics fails.
 cudnnStatus_t cudnnBackendFinalize(void* descriptor) {
   const Description& own = described(descriptor);
-  const bool fails = (own.type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR && own.number(CUDNN_ATTR_ENGINEHEUR_MODE) == CUDNN_HEUR_MODE_A) ||
-                     (own.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR && own.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).candidate == cannot_be_planned);
+  const bool fails = (own.type == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR &&
+                      own.number(CUDNN_ATTR_ENGINEHEUR_MODE) == CUDNN_HEUR_MODE_A) ||
+                     (own.type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR &&
+                      own.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).candidate == cannot_be_planned);
   return fails ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
 }
 
-cudnnStatus_t cudnnBackendGetAttribute(void* descriptor, cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t /*type*/,
-                                       std::int64_t /*room*/, std::int64_t* count, void* values) {
+cudnnStatus_t cudnnBackendGetAttribute(void* descriptor, cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t /*type*/, std::int64_t /*room*/, std::int64_t* count,
+                                       void* values) {
   const Description& own = described(descriptor);
   auto* const* parts = static_cast<Description* const*>(values);
   *count = 1;
   if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS) {
     *count = candidates;
-    for (int i = 0; i < candidates; ++i) *parts[i] = {parts[i]->type, {}, i, &own.part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)};
+    for (int i = 0; i < candidates; ++i)
+      *parts[i] = {parts[i]->type, {}, i, &own.part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH)};
   } else if (name == CUDNN_ATTR_ENGINECFG_ENGINE) {
     parts[0]->candidate = own.candidate;
   } else if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE) {
-    *static_cast<cudnnBackendNumericalNote_t*>(values) = own.candidate == not_repeatable ? CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC : CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
+    *static_cast<cudnnBackendNumericalNote_t*>(values) =
+        own.candidate == not_repeatable ? CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC : CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
   } else {
     const bool needs_much = own.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG).candidate == needs_too_much;
     *static_cast<std::int64_t*>(values) = needs_much ? std::int64_t{1} << 36U : 1000;
@@ -216,13 +230,18 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, void* plan, void* addres
                  CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC},
       std::array{CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
                  CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC}};
-  const auto* own = std::ranges::find_if(names, [&](const auto& each) { return operation.attributes.contains(each[0]); });
+  const auto* own =
+      std::ranges::find_if(names, [&](const auto& each) { return operation.attributes.contains(each[0]); });
   const auto images = [&](std::size_t i) { return Images(operation.part(own->at(i)), described(addresses)); };
   const std::array all = {images(0), images(1), images(2)};
   const Description& sliding = operation.part(own->back());
-  if (configuration.candidate != good || !std::ranges::all_of(all, &Images::is_aligned)) return CUDNN_STATUS_NOT_SUPPORTED;
-  const auto run = [all, wanted = static_cast<std::size_t>(own - names.begin()), stride = sliding.number(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES),
-                    padding = sliding.number(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS)] { convolve(all, wanted, stride, padding); };
+  if (configuration.candidate != good || !std::ranges::all_of(all, &Images::is_aligned))
+    return CUDNN_STATUS_NOT_SUPPORTED;
+  const auto run = [all, wanted = static_cast<std::size_t>(own - names.begin()),
+                    stride = sliding.number(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES),
+                    padding = sliding.number(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS)] {
+    convolve(all, wanted, stride, padding);
+  };
   return enqueue(handle->stream, run) == cudaSuccess ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED;
 }
 

@@ -95,8 +95,13 @@ void finish_all_streams() {
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
 
 const char* cudaGetErrorString(cudaError_t status) {
-  constexpr std::array names = {"no error", "out of memory", "invalid configuration argument", "invalid device ordinal", "not ready",
-                                "not permitted when the stream is capturing", "the capture was invalidated"};
+  constexpr std::array names = {"no error",
+                                "out of memory",
+                                "invalid configuration argument",
+                                "invalid device ordinal",
+                                "not ready",
+                                "not permitted when the stream is capturing",
+                                "the capture was invalidated"};
   return names.at(status);
 }
 
@@ -105,7 +110,8 @@ cudaError_t cudaDriverGetVersion(int* version) {
   return cudaSuccess;
 }
 
-cudaError_t cudaGetDriverEntryPointByVersion(const char* /*name*/, void** function, unsigned /*version*/, int /*flags*/) {
+cudaError_t cudaGetDriverEntryPointByVersion(const char* /*name*/, void** function, unsigned /*version*/,
+                                             int /*flags*/) {
   *function = nullptr;
   return cudaSuccess;
 }
@@ -177,7 +183,9 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, int /
   const Lock lock(mutex);
   if (is_pageable(from)) {
     const auto* first = static_cast<const std::byte*>(from);
-    return enqueue(stream, [to, copy = std::vector(first, first + bytes)] { std::ranges::copy(copy, static_cast<std::byte*>(to)); });
+    return enqueue(stream, [to, copy = std::vector(first, first + bytes)] {
+      std::ranges::copy(copy, static_cast<std::byte*>(to));
+    });
   }
   const cudaError_t status = enqueue(stream, [=] { std::memcpy(to, from, bytes); });
   return status == cudaSuccess && is_pageable(to) ? cudaStreamSynchronize(stream) : status;

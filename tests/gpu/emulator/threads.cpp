@@ -64,7 +64,8 @@ class Block {
   }
 
  private:
-  /// A fiber runs threads until one of them waits. It never ends, so that the sanitizer's view of its stack stays right.
+  /// A fiber runs threads until one of them waits. It never ends, so that the sanitizer's view of its stack stays
+  /// right.
   fiber take_fiber() {
     if (spare_.empty()) {
       return {std::allocator_arg, boost::context::fixedsize_stack(64U << 10U), [this](fiber&& scheduler) -> fiber {
