@@ -34,7 +34,7 @@ class ModelRunner {
   /// Gives the term its gradient, loss and statistics. They may stay on the device until `download`.
   virtual void compute_gradient(Pass& pass, const Operands& operands, Term& term) = 0;
   /// After an exception, which may have left the model in no state to go on.
-  virtual void reset() {}
+  virtual void forget_model() {}
   virtual void close() = 0;
 };
 

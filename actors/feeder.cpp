@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <map>
 
 #include "actors/cast.hpp"
 #include "core/seeds.hpp"
@@ -48,7 +49,8 @@ class Feeder final : public Actor {
     std::size_t parts_left = parts;
     /// All threads' time, as their actor saw it.
     Seconds time{};
-    std::optional<TaskOutcome> failure{};
+    /// By part, so that the first is reported whichever thread was quickest.
+    std::map<std::size_t, TaskOutcome> failures{};
   };
 
   /// What one thread reads with.
@@ -103,15 +105,15 @@ class Feeder final : public Actor {
       const auto end_part = [this, reading, kind, began = stage().now(), generation = generation_] {
         reading->time += stage().now() - began;
         if (--reading->parts_left > 0) return;
-        reading->parts > 1 && !reading->failure ? join_parts(reading, kind) : finish(*reading, generation);
+        reading->parts > 1 && reading->failures.empty() ? join_parts(reading, kind) : finish(*reading, generation);
       };
       offload({.worker = workers_[part],
                .kind = kind,
                .step = portion.step,
                .work = work,
                .done = end_part,
-               .failed = [reading, end_part](const TaskOutcome& outcome) {
-                 reading->failure = outcome;
+               .failed = [reading, part, end_part](const TaskOutcome& outcome) {
+                 reading->failures[part] = outcome;
                  end_part();
                }});
     }
@@ -137,11 +139,11 @@ class Feeder final : public Actor {
 
   void finish(Reading& reading, std::uint64_t generation) {
     // A batch that was given up may since have been trained on elsewhere, and left its stream.
-    if (reading.failure && generation == generation_)
-      return tell({Role::member}, StopRequest{failure(reading.built.portion.step, *reading.failure)});
+    if (!reading.failures.empty() && generation == generation_)
+      return tell({Role::member}, StopRequest{failure(reading.built.portion.step, reading.failures.begin()->second)});
     building_ = false;
     last_time_ = reading.time;
-    if (!reading.failure) ready_.push_back(std::move(reading.built));
+    if (reading.failures.empty()) ready_.push_back(std::move(reading.built));
     serve();
   }
 

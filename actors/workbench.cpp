@@ -126,7 +126,7 @@ Term Workbench::contain(const Inputs& inputs, const Floats& weights, std::uint64
     return compute_with(inputs, weights, random_key);
   } catch (...) {
     if (!is_members_own_failure()) throw;
-    runner_->reset();
+    runner_->forget_model();
     const std::string message = current_exception_message();
     return {.portions = {inputs.portion, inputs.portion + inputs.count},
             .training = {.exception = message.empty() ? "an exception" : message}};

@@ -110,7 +110,8 @@ LayerGraph::Compiled& LayerGraph::compiled_for(GraphPurpose purpose, const Pass&
   check_input(pass.batch);
   const bool rounds = pass.precision == Precision::bf16 && cpu::has_bf16();
   graph::Graph graph = graph::lower(graph_for(purpose, schema), {.differentiates = purpose.results == Results::losses,
-                                                                 .bf16 = rounds ? cpu::bf16_rule : nullptr});
+                                                                 .bf16 = rounds ? cpu::bf16_rule : nullptr,
+                                                                 .chains = !rounds});
   std::vector<std::string> columns = graph.inputs;
   return compiled_.emplace_back(
       Compiled{purpose, pass.precision, schema, std::move(columns), cpu::compile(std::move(graph))});

@@ -35,8 +35,8 @@ class CpuRunner final : public ModelRunner {
     }
   }
 
-  void reset() override { replace_model(nullptr); }
-  void close() override { reset(); }
+  void forget_model() override { replace_model(nullptr); }
+  void close() override { forget_model(); }
 
  private:
   /// Made on first use. The caller's copy keeps it alive if the run ends without the call.

@@ -32,6 +32,11 @@ bool suits_onednn(const graph::Node& node) {
 }
 
 Kernel kernel_of(const graph::Graph& graph, const graph::Node& node, [[maybe_unused]] FloatProducts products) {
+  if (const auto* chain = std::get_if<graph::Chain>(&node.operation)) {
+    std::vector<Kernel> kernels;
+    for (const graph::Node& link : *chain->nodes) kernels.push_back(kernel_of(graph, link, FloatProducts::own));
+    return chain_kernel(graph, *chain->nodes, std::move(kernels));
+  }
   Signature values;
   for (const graph::ValueId id : node.inputs) values.in.push_back(graph.values[id]);
   for (const graph::ValueId id : node.outputs) values.out.push_back(graph.values[id]);
@@ -124,9 +129,9 @@ class CpuExecutable final : public graph::Executable {
                          all.subspan(node.inputs.size(), node.outputs.size()), workspace_});
   }
 
-  /// Calls `visit(output, total, offset)` for each output that is part of the flat gradient, and returns their size.
+  /// Calls `visit(output, total, offset)` for each output that is part of the flat gradient.
   template <class Visit>
-  std::size_t for_each_gradient(const graph::Node& node, const graph::Bindings& bindings, const Visit& visit) const {
+  void for_each_gradient(const graph::Node& node, const graph::Bindings& bindings, const Visit& visit) const {
     std::size_t offset = 0;
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const graph::Value& value = graph_.values[node.outputs[i]];
@@ -134,12 +139,12 @@ class CpuExecutable final : public graph::Executable {
       visit(i, std::span(bindings.gradient + value.offset, sizes_[node.outputs[i]]), offset);
       offset += sizes_[node.outputs[i]];
     }
-    return offset;
   }
 
   void run_each_portion(std::size_t index, const graph::Bindings& bindings) {
     const graph::Node& node = graph_.nodes[index];
-    const std::size_t size = for_each_gradient(node, bindings, [](std::size_t, std::span<float>, std::size_t) {});
+    std::size_t size = 0;
+    for_each_gradient(node, bindings, [&](std::size_t, std::span<float> total, std::size_t) { size += total.size(); });
     float* above = levels_.floats(std::bit_width(bindings.portions.size()) * size);
     const auto at = [&](std::size_t level, std::span<float> total, std::size_t offset) {
       return level == 0 ? total.data() : above + ((level - 1) * size) + offset;

@@ -95,7 +95,7 @@ Kernel kernel_for(const op::ActivationGradient& op, const Signature& /*values*/)
 Kernel kernel_for(const op::Dropout& op, const Signature& /*values*/) {
   const auto run = [op](const Call& call) {
     const formula::Dropout dropout = op.with(call.pass.hyperparameters);
-    const Random random = call.random.fork(op.key);
+    const Random random = op.key ? call.random.fork(*op.key) : call.random;
     constexpr std::size_t most = numbers_in_a_tile / 4;
     Tiling(call.out[0].size, most, most_lanes).for_each([&](Range own) {
       float* factors = Scratch::own().sums.floats(most);

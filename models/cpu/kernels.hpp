@@ -91,6 +91,9 @@ Kernel kernel_for(const op::BatchNorm& op, const Signature& values);
 Kernel kernel_for(const op::BatchNormGradient& op, const Signature& values);
 Kernel kernel_for(const op::LocalResponse& op, const Signature& values);
 Kernel kernel_for(const op::LocalResponseGradient& op, const Signature& values);
+// chain_kernel.cpp
+/// `kernels` are those of the chain's nodes.
+Kernel chain_kernel(const graph::Graph& graph, std::span<const graph::Node> nodes, std::vector<Kernel> kernels);
 // loss_kernels.cpp
 Kernel kernel_for(const op::Loss& op, const Signature& values);
 // host_kernels.cpp

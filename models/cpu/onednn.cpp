@@ -86,8 +86,8 @@ class Plans {
 /// A matrix, which a product may read as its transpose.
 struct Matrix {
   Numbers numbers;
-  std::size_t stride;
-  bool transposed;
+  std::size_t stride = 0;
+  bool transposed = false;
 
   [[nodiscard]] memory::desc layout(Range rows, Range columns) const {
     return {{dim(rows.size()), dim(columns.size())},

@@ -32,7 +32,11 @@ void sum_portions(const Product& product, std::span<const Range> portions) {
       tile.depth = portions[before];
       const bool is_last = before + 1 == portions.size();
       const Strided<float> level{levels + (static_cast<std::size_t>(std::countr_one(before)) * size), width};
-      multiply_tile(product, tile, is_last ? product.result.at(tile.rows.begin, tile.columns.begin) : level,
+      // Zero times infinity is skipped or not as the portion alone decides, so that its neighbours make no difference.
+      Product own = product;
+      own.depth = tile.depth.size();
+      own = skipping_zeros(own, {product.left.matrix.at(tile.depth.begin, 0).first, own.depth * product.rows});
+      multiply_tile(own, tile, is_last ? product.result.at(tile.rows.begin, tile.columns.begin) : level,
                     {{levels, width}, is_last ? before : before & ~(before + 1), size});
     }
   });

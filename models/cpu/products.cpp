@@ -185,6 +185,7 @@ void multiply_tile(const Product& product, const ProductTile& tile, Strided<floa
 }
 
 Product skipping_zeros(Product product, std::span<const float> left) {
+  product.skips_zeros = false;
   const VectorCode& code = vector_code();
   if (product.rows < 8 || product.depth < 16 || product.columns < code.sparse_columns / 2 ||
       product.left.row_offsets != nullptr)

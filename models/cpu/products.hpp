@@ -24,7 +24,7 @@ struct Product {
   Factor right{};
   Strided<float> result{};
   Epilogue epilogue{};
-  /// Of the left factor. It changes the speed, and no bit of a finite result.
+  /// Of the left factor. A tile's bits are the same either way, unless the right factor is not finite.
   bool skips_zeros = false;
 };
 

@@ -41,7 +41,9 @@ class Tiling {
 };
 
 inline Tiling tiles_of_numbers(std::size_t count) { return {count, numbers_in_a_tile, most_lanes}; }
-inline Tiling tiles_of_rows(std::size_t rows, std::size_t width) { return {rows, numbers_in_a_tile / width}; }
+inline Tiling tiles_of_rows(std::size_t rows, std::size_t width) {
+  return {rows, numbers_in_a_tile / std::max<std::size_t>(width, 1)};
+}
 
 /// Uninitialized memory that grows but never shrinks, so that a steady step allocates none.
 class Room {

@@ -133,7 +133,7 @@ void convolve(const Squares& input, const Squares& output, std::size_t samples, 
               Epilogue epilogue) {
   // Large filters do not stay in the cache, and so must serve more squares each time that they are read.
   const Tiling squares(samples * input.down * input.across,
-                       input.channels * output.channels > 128 * 128 ? block_rows : 24, 6);
+                       input.channels * output.channels > numbers_in_a_tile ? block_rows : 24, 6);
   const Tiling columns(output.channels, block_columns / 2, block_columns / 4);
   const Tiling depths(input.channels, block_depth, most_lanes);
   for_each_tile(squares.count() * columns.count(), [&](std::size_t index) {
@@ -169,7 +169,7 @@ void convolve(const Squares& input, const Squares& output, std::size_t samples, 
 
 bool suits_winograd(const op::Filters& filters, std::size_t samples) {
   const graph::Window& window = filters.window;
-  if (window.kernel != 3 || window.stride != 1 || window.padding > 2 || filters.groups > 1) return false;
+  if (window.kernel != 3 || window.stride != 1 || window.padding > 2 || filters.groups != 1) return false;
   const std::size_t squares =
       divide_up(window.out_height(), winograd_outputs) * divide_up(window.out_width(), winograd_outputs);
   return std::min(filters.channels(), filters.out) >= 16 && samples * squares >= 24 &&

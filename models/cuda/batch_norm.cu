@@ -21,7 +21,7 @@ struct OwnCoefficients {
     scale = packet_at<P>(all.scale, column);
     shift = packet_at<P>(all.shift, column);
   }
-  __device__ float normalized(const P& input, unsigned lane) const {
+  [[nodiscard]] __device__ float normalized(const P& input, unsigned lane) const {
     return formula::normalized(input[lane], mean[lane], scale[lane], shift[lane]);
   }
 
@@ -45,7 +45,7 @@ struct Measure {
   static constexpr unsigned sum_count = 2;
 
   __device__ void begin(unsigned /*column*/) {}
-  __device__ P load(unsigned i) const { return P::load(rows.input.data, i); }
+  [[nodiscard]] __device__ P load(unsigned i) const { return P::load(rows.input.data, i); }
   __device__ void use(const P& input, unsigned /*i*/, ThreadSums<P>& sums) const {
     for (unsigned lane = 0; lane < P::lanes; ++lane) {
       const ThreadSum<P> value = input[lane];
@@ -78,7 +78,7 @@ struct Apply {
   static constexpr unsigned sum_count = 0;
 
   __device__ void begin(unsigned column) { own.fetch(rows, column); }
-  __device__ Pair<P> load(unsigned i) const {
+  [[nodiscard]] __device__ Pair<P> load(unsigned i) const {
     return {P::load(rows.input.data, i), addend == nullptr ? P{} : P::load(addend, i)};
   }
   __device__ void use(const Pair<P>& pair, unsigned i, ThreadSums<P>& /*sums*/) const {
@@ -100,9 +100,11 @@ template <class P>
 struct Backward {
   using Packet = P;
 
-  __device__ Pair<P> load(unsigned i) const { return {P::load(rows.input.data, i), P::load(gradients.output.data, i)}; }
+  [[nodiscard]] __device__ Pair<P> load(unsigned i) const {
+    return {P::load(rows.input.data, i), P::load(gradients.output.data, i)};
+  }
   /// Before the ReLU, if there is one.
-  __device__ float gradient(const Pair<P>& pair, unsigned lane) const {
+  [[nodiscard]] __device__ float gradient(const Pair<P>& pair, unsigned lane) const {
     return rows.relu ? formula::Relu::chain(own.normalized(pair.input, lane), pair.other[lane]) : pair.other[lane];
   }
 

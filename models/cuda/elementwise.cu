@@ -82,7 +82,7 @@ struct SumColumns {
   static constexpr unsigned sum_count = 1;
 
   __device__ void begin(unsigned /*column*/) {}
-  __device__ P load(unsigned i) const { return P::load(input, i); }
+  [[nodiscard]] __device__ P load(unsigned i) const { return P::load(input, i); }
   __device__ void use(const P& values, unsigned /*i*/, ThreadSums<P>& sums) const {
     for (unsigned lane = 0; lane < P::lanes; ++lane) sums[0][lane] += values[lane];
   }

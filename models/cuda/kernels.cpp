@@ -54,7 +54,8 @@ void run(const op::ActivationGradient& op, const Call& call) {
 }
 
 void run(const op::Dropout& op, const Call& call) {
-  drop(call.queue, call.in[0].size, op.with(call.hyperparameters), call.random, op.key, call.in[0], call.out[0]);
+  drop(call.queue, call.in[0].size, op.with(call.hyperparameters), call.random, op.key.value(), call.in[0],
+       call.out[0]);
 }
 
 void run(const op::ColumnSums& op, const Call& call) {

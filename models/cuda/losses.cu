@@ -22,9 +22,9 @@ __device__ Number sum_over_warp(Number value) {
 }
 
 struct Sample {
-  __device__ float output(unsigned i) const { return pass.outputs[(index * width) + i]; }
+  [[nodiscard]] __device__ float output(unsigned i) const { return pass.outputs[(index * width) + i]; }
   __device__ void set_derivative(unsigned i, float value) const { pass.gradient[(index * width) + i] = value * weight; }
-  __device__ double target(unsigned i) const {
+  [[nodiscard]] __device__ double target(unsigned i) const {
     return pass.dense_targets != nullptr ? pass.dense_targets[i] : static_cast<double>(pass.integer_targets[i]);
   }
 

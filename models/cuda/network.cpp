@@ -71,6 +71,7 @@ class CudaNetwork final : public CudaModel {
   const Compiled& run(GraphPurpose::Results results, const CudaPass& pass, float* gradient) {
     const Compiled& compiled = compiled_for({results, pass.host.training}, pass.host.batch.schema());
     std::vector<const void*> columns;
+    columns.reserve(compiled.graph.inputs.size());
     for (const std::string& name : compiled.graph.inputs)
       columns.push_back(pass.dense.contains(name) ? static_cast<const void*>(pass.dense.at(name).data())
                                                   : pass.integers.at(name).data());

@@ -88,7 +88,7 @@ void zero_the_rest(Graph& graph, std::map<std::size_t, std::size_t> written) {
     if (offset > end) place_in_gradient(graph, graph.add(op::Zeros{fixed({offset - end})}, {})[0], end);
     end = offset + size;
   }
-  std::rotate(graph.nodes.begin(), graph.nodes.begin() + before, graph.nodes.end());
+  std::ranges::rotate(graph.nodes, graph.nodes.begin() + before);
 }
 
 }  // namespace

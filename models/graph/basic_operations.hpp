@@ -2,6 +2,8 @@
 
 // Operations that move numbers, or treat each by itself.
 
+#include <optional>
+
 #include "core/range.hpp"
 #include "models/graph/operation.hpp"
 
@@ -117,8 +119,8 @@ struct Dropout {
   double probability = 0;
   /// The hyperparameter that overrides the probability.
   std::string setting{};
-  /// What it forks a pass's random numbers by. It draws them in the order of the layout.
-  std::size_t key = 0;
+  /// What it forks a pass's random numbers by, unless they are its own already. It draws in the order of the layout.
+  std::optional<std::size_t> key{};
   Layout layout = Layout::channels_first;
   static constexpr bool in_place = true;
 

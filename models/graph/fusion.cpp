@@ -56,7 +56,46 @@ void apply_everywhere(Fusion fusion, Graph& graph) {
   std::erase_if(graph.nodes, [](const Node& node) { return node.inputs.empty() && node.outputs.empty(); });
 }
 
+/// A core's cache holds a few samples of so many floats. Each run of a convolution rearranges its filters anew.
+constexpr std::size_t most_in_a_chain = 1U << 16U;
+
+bool can_be_chained(const Node& node, bool is_first) {
+  const auto fits = [&]<class Op>(const Op& op) {
+    if constexpr (requires { op.filters; })
+      return is_first == std::is_same_v<Op, op::Convolution> &&
+             element_count(op.filters.shape()) <= most_in_a_chain / 2;
+    return is_first ? std::is_same_v<Op, op::MaxPoolGradient>
+                    : std::is_same_v<Op, op::MaxPool> || std::is_same_v<Op, op::ColumnSums>;
+  };
+  return std::visit(fits, node.operation);
+}
+
+Node chain_of(std::span<const Node> nodes) {
+  Node chain{Chain{std::make_shared<const std::vector<Node>>(nodes.begin(), nodes.end())}, nodes[0].inputs};
+  for (const Node& node : nodes.subspan(1)) {
+    chain.inputs.insert(chain.inputs.end(), node.inputs.begin() + 1, node.inputs.end());
+    chain.outputs.insert(chain.outputs.end(), node.outputs.begin(), node.outputs.end());
+  }
+  return chain;
+}
+
 }  // namespace
+
+void chain_nodes(Graph& graph) {
+  const std::vector<std::size_t> uses = graph.uses();
+  const std::vector<Node> all = std::exchange(graph.nodes, {});
+  for (std::span<const Node> rest = all; !rest.empty();) {
+    const ValueId passed = rest[0].outputs.at(0);
+    const std::span<const Node> users = rest.subspan(1, std::min(uses[passed], rest.size() - 1));
+    const bool chains = can_be_chained(rest[0], true) && graph.values[passed].size() <= most_in_a_chain &&
+                        users.size() == uses[passed] && std::ranges::all_of(users, [&](const Node& user) {
+                          return can_be_chained(user, false) && user.inputs[0] == passed;
+                        });
+    const std::size_t count = chains ? 1 + users.size() : 1;
+    graph.nodes.push_back(chains ? chain_of(rest.first(count)) : rest[0]);
+    rest = rest.subspan(count);
+  }
+}
 
 void fuse(Graph& graph) {
   // A pooling comes first: its gradient then needs no pass for the ReLU's.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <variant>
 
@@ -10,16 +11,27 @@
 
 namespace troupe::graph {
 
+struct Node;
+
+/// Neighbouring nodes that a CPU runs on a few samples at a time, so that the first one's output never leaves the
+/// cache. Only `chain_nodes` makes one. Its inputs and outputs are all of their others, in their order.
+struct Chain {
+  std::shared_ptr<const std::vector<Node>> nodes;
+
+  [[nodiscard]] static op::Outputs outputs(op::Inputs /*in*/) { return {}; }
+};
+
 using Operation =
     std::variant<op::Zeros, op::Convert, op::Reshape, op::Transpose, op::Slice, op::Concat, op::Add, op::Activation,
                  op::ActivationGradient, op::Dropout, op::ColumnSums, op::OuterProducts, op::Product, op::Convolution,
                  op::ConvolutionInputGradient, op::ConvolutionFilterGradient, op::MaxPool, op::MaxPoolGradient,
                  op::Means, op::LocalResponse, op::LocalResponseGradient, op::BatchNorm, op::BatchNormGradient,
-                 op::Loss, op::Seed, op::HostLayer, op::HostLayerGradient, op::HostLoss>;
+                 op::Loss, op::Seed, op::HostLayer, op::HostLayerGradient, op::HostLoss, Chain>;
 
-/// Lowering removes the others.
+/// Lowering removes reshapes and seeds, and a chain uses its nodes' kernels.
 template <class Op>
-constexpr bool has_kernels = !std::is_same_v<Op, op::Reshape> && !std::is_same_v<Op, op::Seed>;
+constexpr bool has_kernels =
+    !std::is_same_v<Op, op::Reshape> && !std::is_same_v<Op, op::Seed> && !std::is_same_v<Op, Chain>;
 
 struct Node {
   Operation operation;

@@ -12,6 +12,7 @@ Graph lower(Graph graph, const Lowering& lowering) {
   if (lowering.differentiates) differentiate(graph);
   prune(graph);
   if (lowering.bf16 != nullptr) assign_types(graph, lowering.bf16);
+  if (lowering.chains && lowering.optimizes) chain_nodes(graph);
   plan_buffers(graph, lowering.optimizes);
   mark_complete_gradients(graph);
   return graph;

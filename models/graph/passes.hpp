@@ -16,6 +16,8 @@ struct Lowering {
   bool differentiates = false;
   /// Null for float32 throughout.
   Bf16Rule bf16 = nullptr;
+  /// For the CPU, in float32.
+  bool chains = false;
   /// The layout that the caller reads the results in.
   Layout results = Layout::channels_first;
   /// Off, nothing is fused and no buffer is used twice, so that tests can compare.
@@ -34,6 +36,8 @@ void fuse(Graph& graph);
 void differentiate(Graph& graph);
 /// Removes the nodes that lead to no result, gradient or statistics.
 void prune(Graph& graph);
+/// Joins a small convolution and the max pooling after it into a Chain, and so too their gradients.
+void chain_nodes(Graph& graph);
 /// Keeps activations in bf16 between the nodes that work on it, and converts them for the others.
 void assign_types(Graph& graph, Bf16Rule bf16);
 /// Gives each computed value a buffer, which another may have had before it.

@@ -1,5 +1,8 @@
 #include "models/layers/built_in.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "models/cpu/backend.hpp"
 
 namespace troupe {
@@ -15,41 +18,51 @@ LayerSpec BuiltInLayer::build(const Shape& input) {
 }
 
 void BuiltInLayer::forward(const LayerPass& pass) {
-  std::copy_n(run_alone(pass, nullptr), pass.output.size(), pass.output.begin());
+  const auto* output = static_cast<const float*>(run_alone(Direction::forward, pass, {}).result(0));
+  if (output != pass.output.data()) std::copy_n(output, pass.output.size(), pass.output.begin());
 }
 
 void BuiltInLayer::backward(const LayerPass& pass, const LayerGradients& gradients) {
-  std::copy_n(run_alone(pass, &gradients), gradients.input.size(), gradients.input.begin());
+  if (gradients.input.empty()) return void(run_alone(Direction::to_weights, pass, gradients));
+  const auto* slope = static_cast<const float*>(run_alone(Direction::to_input_and_weights, pass, gradients).result(0));
+  if (slope != gradients.input.data()) std::copy_n(slope, gradients.input.size(), gradients.input.begin());
 }
 
-// The backward direction computes the forward one again, so that the two share no state.
-const float* BuiltInLayer::run_alone(const LayerPass& pass, const LayerGradients* gradients) {
-  const bool differentiates = gradients != nullptr;
-  std::unique_ptr<graph::Executable>& executable = alone_.at((pass.training ? 2 : 0) + (differentiates ? 1 : 0));
-  if (!executable) {
-    const Layout layout = spec_.layout == Layout::any ? Layout::channels_first : spec_.layout;
-    graph::Graph graph;
-    LayerSite site{graph, graph.input("input", {.shape = input_, .layout = layout, .wants_gradient = true}),
-                   pass.training};
-    add_to(site);
-    if (differentiates) {
-      graph.add(op::Seed{}, {graph.input("slope", {.shape = spec_.output, .layout = layout}), site.input});
-    } else {
-      graph.results = {site.input};
-    }
-    executable = cpu::compile(graph::lower(std::move(graph), {.differentiates = differentiates, .results = layout}));
+// Its numbers come in its own layout, so that needs no pass.
+graph::Graph BuiltInLayer::graph_alone(Direction direction, bool training) const {
+  graph::Graph graph;
+  LayerSite site{
+      graph, graph.input("input", {.shape = input_, .wants_gradient = direction == Direction::to_input_and_weights}),
+      training};
+  add_to(site);
+  if (direction == Direction::forward) {
+    graph.results = {site.input};
+  } else {
+    const graph::ValueId given_output = graph.input("output", {spec_.output});
+    graph.add(op::Seed{}, {graph.input("slope", {spec_.output}), site.input});
+    graph::differentiate(graph);
+    // The output is not computed again, since an activation may have overwritten its input with it.
+    for (graph::Node& node : graph.nodes) std::ranges::replace(node.inputs, site.input, given_output);
   }
+  graph::prune(graph);
+  graph::plan_buffers(graph, true);
+  return graph;
+}
+
+const graph::Executable& BuiltInLayer::run_alone(Direction direction, const LayerPass& pass,
+                                                 const LayerGradients& gradients) {
+  std::unique_ptr<graph::Executable>& executable = alone_[{direction, pass.training}];
+  if (!executable) executable = cpu::compile(graph_alone(direction, pass.training));
   const Batch no_batch;
   const Range samples{0, pass.samples};
-  executable->run(
-      {.pass = {.weights = pass.weights, .batch = no_batch},
-       .portions = {&samples, 1},
-       .random = &pass.random,
-       .inputs = std::array<const void*, 2>{pass.input.data(), differentiates ? gradients->output.data() : nullptr},
-       .weights = pass.weights.data(),
-       .gradient = differentiates ? gradients->weights.data() : nullptr,
-       .statistics = pass.statistics.data()});
-  return static_cast<const float*>(executable->result(0));
+  executable->run({.pass = {.weights = pass.weights, .batch = no_batch},
+                   .portions = {&samples, 1},
+                   .random = &pass.random,
+                   .inputs = std::array<const void*, 3>{pass.input.data(), pass.output.data(), gradients.output.data()},
+                   .weights = pass.weights.data(),
+                   .gradient = gradients.weights.data(),
+                   .statistics = pass.statistics.data()});
+  return *executable;
 }
 
 }  // namespace troupe

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <map>
 #include <memory>
 #include <utility>
 #include <variant>
@@ -28,7 +28,7 @@ struct LayerSite {
   std::size_t statistics = 0;
   /// For a dropout: what it forks a pass's random numbers by, the order in which it draws them, and the
   /// hyperparameter that changes it.
-  std::size_t key = 0;
+  std::optional<std::size_t> key{};
   Layout layout = Layout::channels_first;
   std::string setting{};
 
@@ -61,13 +61,15 @@ class BuiltInLayer : public Layer {
   void backward(const LayerPass& pass, const LayerGradients& gradients) final;
 
  private:
-  /// Returns the first result of a graph of this layer alone.
-  const float* run_alone(const LayerPass& pass, const LayerGradients* gradients);
+  enum class Direction : std::uint8_t { forward, to_weights, to_input_and_weights };
+
+  /// Of this layer alone. Its inputs are the layer's input, its output and the output's slope.
+  [[nodiscard]] graph::Graph graph_alone(Direction direction, bool training) const;
+  const graph::Executable& run_alone(Direction direction, const LayerPass& pass, const LayerGradients& gradients);
 
   Shape input_;
   LayerSpec spec_;
-  /// By whether it trains, and whether it differentiates.
-  std::array<std::unique_ptr<graph::Executable>, 4> alone_;
+  std::map<std::pair<Direction, bool>, std::unique_ptr<graph::Executable>> alone_;
 };
 
 class BuiltInLoss : public Loss {

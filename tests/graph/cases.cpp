@@ -219,6 +219,14 @@ const std::vector<OperationCase>& operation_cases() {
          return e.add(op::MaxPool{window_on(e.shape_of(y), 2, 2, 0)}, {e.add(op::Activation{formula::Relu()}, {y})});
        },
        5},
+      {"convolution_and_pooling_in_tiles",
+       [](Example& e) {
+         e.arguments.samples = e.between(18, 22);
+         const Shape image = {1, 34, 34};
+         const ValueId y = convolved(e, e.input(image), {window_on(image, 2, 1, 0), e.between(21, 32)});
+         return e.add(op::MaxPool{window_on(e.shape_of(y), 2, 3, 0)}, {y});
+       },
+       1},
       {"max_pool",
        [](Example& e) {
          auto [window, x] = any_pooling(e);

@@ -15,6 +15,7 @@ class DeviceUnderTest {
   virtual ~DeviceUnderTest() = default;
 
   [[nodiscard]] virtual graph::Bf16Rule bf16() const = 0;
+  [[nodiscard]] virtual bool chains() const { return false; }
   virtual std::unique_ptr<graph::Executable> compile(graph::Graph graph) = 0;
   /// In memory of exactly that size, so that a sanitizer sees any step past it.
   virtual std::shared_ptr<void> upload(std::span<const std::byte> bytes) = 0;

@@ -82,7 +82,9 @@ double element(const op::Dropout& op, const Operands& in, std::size_t i) {
   const Place at(in.value(0), i);
   const std::size_t draw =
       op.layout == Layout::channels_first ? i : (((at.sample * at.pixels) + at.pixel) * at.channels) + at.channel;
-  return in.arguments.random.fork(op.key).after(draw).uniform() < op.probability ? 0 : in[0][i] / (1 - op.probability);
+  return in.arguments.random.fork(op.key.value()).after(draw).uniform() < op.probability
+             ? 0
+             : in[0][i] / (1 - op.probability);
 }
 
 double element(const op::Concat& /*op*/, const Operands& in, std::size_t i) {

@@ -47,7 +47,8 @@ std::vector<double> download_as(DeviceUnderTest& device, const void* from, std::
 Outcome run_on(DeviceUnderTest& device, const Example& example, bool optimizes = true) {
   const Arguments& arguments = example.arguments;
   const graph::Graph lowered =
-      graph::lower(example.graph, {.differentiates = true, .bf16 = device.bf16(), .optimizes = optimizes});
+      graph::lower(example.graph,
+                   {.differentiates = true, .bf16 = device.bf16(), .chains = device.chains(), .optimizes = optimizes});
   std::vector<std::shared_ptr<void>> held(lowered.inputs.size());
   std::vector<const void*> inputs(held.size());
   for (const graph::Value& value : example.graph.values) {

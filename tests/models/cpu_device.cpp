@@ -21,6 +21,7 @@ class Cpu final : public DeviceUnderTest {
   ~Cpu() override { hwy::SetSupportedTargetsForTest(0); }
 
   [[nodiscard]] graph::Bf16Rule bf16() const override { return rule_; }
+  [[nodiscard]] bool chains() const override { return rule_ == nullptr && products_ == cpu::FloatProducts::own; }
   std::unique_ptr<graph::Executable> compile(graph::Graph graph) override {
     return cpu::compile(std::move(graph), products_);
   }

@@ -140,6 +140,45 @@ TEST(Tiles, GiveABatchOf12TheSameBitsOnAnyNumberOfThreadsAndNodes) {
     EXPECT_TRUE(std::ranges::equal(run(job, nodes).model.values(), alone.model.values())) << nodes.size() << " nodes";
 }
 
+TEST(Portions, TreatAnInfiniteActivationAlikeTogetherAndApart) {
+  const std::unique_ptr<Model> model = sequential({256}, {linear(256, false), relu()}, mse())();
+  // A sample's outputs are all above zero or, if its input is negative, all zero. Only the second portion has such.
+  const std::vector<float> weights(total_size(model->spec().tensors), 1);
+  const auto gradient_of = [&](Range samples, std::span<const Range> portions) {
+    Batch batch({{"input", ColumnType::dense, {256}}, {"target", ColumnType::dense, {256}}}, samples.size());
+    std::ranges::fill(batch.dense("target"), 0.0F);
+    for (std::size_t i = 0; i < samples.size(); ++i)
+      std::ranges::fill(batch.dense("input").subspan(i * 256, 256), samples.begin + i < 96 ? 1 : -INFINITY);
+    std::vector<float> gradient(weights.size());
+    Pass pass{.weights = weights, .batch = batch, .training = true};
+    dynamic_cast<LayerGraph&>(*model).gradient_of_portions(
+        pass, portions, std::array<Random, 2>{Random(), Random()}.data(), gradient, nullptr);
+    return gradient[0];
+  };
+  const float apart = gradient_of({0, 96}, std::array{Range{0, 96}}) + gradient_of({96, 128}, std::array{Range{0, 32}});
+  EXPECT_EQ(gradient_of({0, 128}, std::array{Range{0, 96}, Range{96, 128}}), apart);
+}
+
+TEST(ALayerAlone, MayApplyItsActivationInPlace) {
+  const std::unique_ptr<Layer> layer = tanh()();
+  layer->build({1});
+  std::array value = {2.0F};
+  const LayerPass pass{.samples = 1, .input = value, .output = value};
+  std::array<float, 1> slope{};
+  layer->forward(pass);
+  layer->backward(pass, {std::array{1.0F}, slope});
+  EXPECT_NEAR(slope[0], 1 / std::pow(std::cosh(2), 2), 1e-6);
+}
+
+TEST(ALayerAlone, DropsOutByThePassesOwnRandomNumbers) {
+  const std::unique_ptr<Layer> layer = dropout(0.5)();
+  layer->build({12});
+  std::vector<float> values(12, 1);
+  layer->forward({.samples = 1, .training = true, .input = values, .output = values, .random = Random(1)});
+  Random random(1);
+  for (const float value : values) EXPECT_EQ(value, random.uniform() < 0.5F ? 0 : 2);
+}
+
 TEST(MaxPooling, GivesTheGradientToTheFirstOfEqualsOrToANan) {
   const auto gradient_of = [](std::array<float, 4> square) {
     const std::unique_ptr<Layer> layer = max_pool2d({2})();

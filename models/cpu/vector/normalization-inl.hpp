@@ -71,11 +71,11 @@ struct Norm {
   }
 
   NormRows rows;
-  formula::Coefficients<const float> of;
+  formula::Coefficients<const float> of{rows.coefficients, rows.channels};
 };
 
 void sum_slopes(const NormRows& rows, float* totals) {
-  const Norm norm{rows, {rows.coefficients, rows.channels}};
+  const Norm norm{rows};
   sum_rows<2>(rows, totals, [&](Vector* sums, std::size_t at, std::size_t channel, std::size_t count) TROUPE_INLINED {
     const Vector centred = norm.centred(at, channel, count);
     const Vector slope = norm.slope(centred, at, channel, count);
@@ -85,7 +85,7 @@ void sum_slopes(const NormRows& rows, float* totals) {
 }
 
 void normalize(const NormRows& rows) {
-  const Norm norm{rows, {rows.coefficients, rows.channels}};
+  const Norm norm{rows};
   norm.write([&](std::size_t at, std::size_t channel, std::size_t count) TROUPE_INLINED {
     Vector output = norm.normalized(norm.centred(at, channel, count), channel, count);
     if (norm.rows.other.data != nullptr) output = output + load(norm.rows.other, at, count);
@@ -94,7 +94,7 @@ void normalize(const NormRows& rows) {
 }
 
 void normalize_backward(const NormRows& rows, const float* terms) {
-  const Norm norm{rows, {rows.coefficients, rows.channels}};
+  const Norm norm{rows};
   const float* offsets = terms + rows.channels;
   norm.write([&](std::size_t at, std::size_t channel, std::size_t count) TROUPE_INLINED {
     const Vector centred = norm.centred(at, channel, count);

@@ -118,7 +118,8 @@ HWY_NOINLINE void multiply_last_panel(const Block& block, const Strip& strip) {
   if (columns == 2 * lanes) return multiply_rows<2>(block, strip);
   with_padded_result<panel>(block, strip, [columns](const Block& padded, const Strip& own) TROUPE_INLINED {
     if (columns < lanes) return multiply_rows<1>(padded, own);
-    columns < 2 * lanes ? multiply_rows<2>(padded, own) : multiply_rows<panel_vectors>(padded, own);
+    if (columns < 2 * lanes) return multiply_rows<2>(padded, own);
+    multiply_rows<panel_vectors>(padded, own);
   });
 }
 
