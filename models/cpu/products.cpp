@@ -163,15 +163,16 @@ ProductTiles::ProductTiles(const Product& product, bool splits_depth, std::size_
       columns_(product.columns, widest_tile(product), widest_panel),
       depth_(product.depth, product.depth) {
   constexpr std::size_t shortest_depth = 512;
-  // Each tile lists its rows' non-zeros anew, which is only worth it with help. No bit depends on this choice.
-  if (product.skips_zeros && !splits_depth && !TilePool::has_helpers()) return;
+  // Each tile lists its rows' non-zeros anew, which is only worth it with help. The depth is cut first, so no bit
+  // depends on this choice.
+  const bool stays_whole = product.skips_zeros && !TilePool::has_helpers();
   while (count() < wanted && rows_.step() * columns_.step() * depth_.step() >= 2 * terms_in_a_tile) {
     if (splits_depth && depth_.step() >= 2 * shortest_depth) {
       depth_ = {product.depth, divide_up(depth_.step(), 2)};
-    } else if (columns_.step() > widest_panel && 2 * columns_.step() > rows_.step() &&
+    } else if (!stays_whole && columns_.step() > widest_panel && 2 * columns_.step() > rows_.step() &&
                (!product.skips_zeros || rows_.step() < 2 * block_rows)) {
       columns_ = {product.columns, round_up(columns_.step() / 2, widest_panel), widest_panel};
-    } else if (rows_.step() >= block_rows) {
+    } else if (!stays_whole && rows_.step() >= block_rows) {
       rows_ = {product.rows, divide_up(rows_.step(), 2), 6};
     } else {
       break;
