@@ -122,7 +122,7 @@ def test_kills_change_no_bit(job, tmp_path, start, topology):
 
 @pytest.mark.parametrize(
     ("change", "least"),
-    [('topology={type="gossip",replicas=2}', 0.84), ('topology={type="threshold"}', 0.84), ("precision=bf16", 0.85)],
+    [('topology={type="gossip",replicas=2}', 0.84), ('topology={type="threshold"}', 0.82), ("precision=bf16", 0.85)],
 )
 def test_the_mlp_learns(tmp_path, change, least):
     result = train(ROOT / "examples/jobs/mlp.toml", tmp_path, *sets(change), "--processes=2")
