@@ -75,9 +75,11 @@ HWY_NOINLINE void add_non_zeros(const Block& given, NonZeros left, Upcoming upco
     const Corner<1, vectors> corner{row, 1, 0};
     Vectors<vectors> sums;
     corner.start(sums, block);
-    for (std::size_t i = left.begins[row]; i < left.begins[row + 1]; ++i) {
+    // Each place is loaded a turn early, so that the row's loads need not wait for it.
+    std::size_t i = left.begins[row];
+    for (std::int32_t place = left.places[i]; i < left.begins[row + 1]; ++i) {
       const Vector factor = all(left.values[i]);
-      const float* terms = settled(block.right.first + left.places[i]);
+      const float* terms = settled(block.right.first + std::exchange(place, left.places[i + 1]));
 #pragma GCC unroll 16
       for (std::size_t v = 0; v < vectors; ++v) sums[v] = hn::MulAdd(factor, load(terms + (v * lanes)), sums[v]);
     }
