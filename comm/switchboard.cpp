@@ -50,7 +50,13 @@ void Switchboard::close_all() {
 }
 
 void Switchboard::dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience) {
-  if (ports_.contains(run))
+  // A second call would make the peer close the first.
+  const bool is_called =
+      std::ranges::any_of(dials_, [&](const Dial& dial) { return dial.run == run && dial.peer == peer; }) ||
+      std::ranges::any_of(connections_, [&](const Connection& connection) {
+        return connection.run == run && connection.peer == peer && (connection.dial || connection.phase == Phase::open);
+      });
+  if (ports_.contains(run) && !is_called)
     dials_.push_back({run, peer, std::move(endpoints), after(Clock::now(), patience), Clock::now()});
 }
 
@@ -173,7 +179,8 @@ void Switchboard::place_calls() {
 
 void Switchboard::retry(Dial dial, const std::string& cause) {
   const bool seeks_coordinator = dial.peer == coordinator_node;
-  if (!seeks_coordinator || Clock::now() >= dial.give_up_at || !news_.empty()) {
+  const bool may_be_reached = std::exchange(dial.was_welcomed, false) || seeks_coordinator;
+  if (!may_be_reached || Clock::now() >= dial.give_up_at || !news_.empty()) {
     std::string text = fmt::format("cannot reach {}: {}", dial.endpoints[0].text(),
                                    seeks_coordinator && !news_.empty() ? news_ : cause);
     if (!dial.refusal.empty()) text += ", and " + dial.refusal;
@@ -259,6 +266,7 @@ void Switchboard::answer_call(Connection& connection, const Greeting& call) {
 }
 
 void Switchboard::take_answer(Connection& connection, const Greeting& answer) {
+  connection.dial->was_welcomed = answer.answer == Greeting::Answer::welcome;
   admission_.check_answer(answer, connection.link.channel().socket());
   if (answer.answer == Greeting::Answer::refused) return give_up(connection, answer.text, LinkFailure::refused);
   if (answer.answer == Greeting::Answer::over)

@@ -40,6 +40,8 @@ class Switchboard {
     std::size_t tries = 0;
     /// The latest, while the search for the coordinator's port goes on.
     std::string refusal{};
+    /// The latest try was welcomed. If it failed all the same, the peer hung up before its user was checked.
+    bool was_welcomed = false;
 
     [[nodiscard]] const Endpoint& endpoint() const { return endpoints[tries % endpoints.size()]; }
   };

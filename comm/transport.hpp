@@ -61,7 +61,8 @@ class Transport {
   /// Hangs up all the run's links. Nodes that call later are told the reason.
   void close(std::uint64_t run, std::string reason);
 
-  /// Keeps trying the coordinator, which may not have started yet, until `patience` runs out. Other nodes get one try.
+  /// Keeps trying the coordinator, which may not have started yet, until `patience` runs out. Another node is called
+  /// again only if it answered. Does nothing if the peer is linked or being called.
   void dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience);
   /// Does nothing if there is no link.
   void send(std::uint64_t run, NodeId peer, Parcel parcel);
