@@ -1,4 +1,5 @@
 #include <bit>
+#include <bitset>
 
 #include "models/cpu/kernels.hpp"
 #include "models/cpu/products.hpp"
@@ -19,23 +20,35 @@ Product outer_products(const Call& call, std::size_t rows, std::size_t columns) 
 /// Each tile adds up its portions while it is in the cache, so the gradient is written once for all of them.
 void sum_portions(const Product& product, std::span<const Range> portions) {
   if (portions.size() == 1) return multiply(product);
-  const Tiling rows(product.rows, 2 * block_rows, 6);
-  const Tiling columns(product.columns, product.skips_zeros ? block_columns : block_columns / 2, block_columns / 4);
+  // Zero times infinity is skipped or not as the portion alone decides, so that its neighbours make no difference.
+  std::bitset<most_parts> skips_zeros;
+  for (std::size_t i = 0; i < portions.size(); ++i) {
+    Product own = product;
+    own.depth = portions[i].size();
+    skips_zeros[i] =
+        skipping_zeros(own, {product.left.matrix.at(portions[i].begin, 0).first, own.depth * own.rows}).skips_zeros;
+  }
+  // Short portions share a block, which adds them up in the nearest cache.
+  const std::size_t longest = std::ranges::max(portions, {}, &Range::size).size();
+  const std::size_t together = skips_zeros.any() ? 1 : std::bit_floor(std::max<std::size_t>(block_depth / longest, 1));
+  const std::size_t groups = divide_up(portions.size(), together);
+  const Tiling rows(product.rows, (groups == 1 ? 3 : 2) * block_rows, 6);
+  const Tiling columns(product.columns, skips_zeros.any() || groups == 1 ? block_columns : block_columns / 2,
+                       block_columns / 4);
   for_each_tile(rows.count() * columns.count(), [&](std::size_t index) {
     ProductTile tile{rows[index / columns.count()], columns[index % columns.count()], {}};
     const std::size_t width = tile.columns.size();
     const std::size_t size = tile.rows.size() * width;
-    // As in a binary counter, level i holds a sum of 2^i portions. A new one takes in the levels that it carries over,
+    // As in a binary counter, level i holds a sum of 2^i groups. A new one takes in the levels that it carries over,
     // and the last takes in all. That is the order of the summation tree.
-    float* levels = Scratch::own().sums.floats(std::bit_width(portions.size()) * size);
-    for (std::size_t before = 0; before < portions.size(); ++before) {
-      tile.depth = portions[before];
-      const bool is_last = before + 1 == portions.size();
-      const Strided<float> level{levels + (static_cast<std::size_t>(std::countr_one(before)) * size), width};
-      // Zero times infinity is skipped or not as the portion alone decides, so that its neighbours make no difference.
+    float* levels = Scratch::own().sums.floats(std::bit_width(groups) * size);
+    for (std::size_t before = 0; before < groups; ++before) {
       Product own = product;
-      own.depth = tile.depth.size();
-      own = skipping_zeros(own, {product.left.matrix.at(tile.depth.begin, 0).first, own.depth * product.rows});
+      own.parts = portions.subspan(before * together, std::min(together, portions.size() - (before * together)));
+      own.skips_zeros = skips_zeros[before * together];
+      tile.depth = {own.parts.front().begin, own.parts.back().end};
+      const bool is_last = before + 1 == groups;
+      const Strided<float> level{levels + (static_cast<std::size_t>(std::countr_one(before)) * size), width};
       multiply_tile(own, tile, is_last ? product.result.at(tile.rows.begin, tile.columns.begin) : level,
                     {{levels, width}, is_last ? before : before & ~(before + 1), size});
     }

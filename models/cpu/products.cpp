@@ -67,6 +67,8 @@ class TileOfProduct {
       for (std::size_t band = 0; band < bands_.count(); ++band) {
         Block block = block_of(bands_[band], {0, tile_.columns.size()}, depth, right);
         block.left = left_block(product_.left, shifted(bands_[band], tile_.rows), depth, code_, scratch_);
+        if (band + 1 == bands_.count() && k + 1 < depths.count() && product_.right.patches == nullptr)
+          block.upcoming = stored_part(product_.right, shifted(depths[k + 1], tile_.depth), tile_.columns);
         code_.multiply(block);
         activate_if_complete(block, depth);
       }
@@ -95,7 +97,7 @@ class TileOfProduct {
       }
       for (std::size_t first = 0; first < tile_.columns.size(); first += width) {
         const Range columns = shifted(columns_from(first), tile_.columns);
-        Upcoming next;
+        Block block = block_of({0, tile_.rows.size()}, columns_from(first), depth, {panel, width});
         if (right.patches != nullptr) {
           code_.gather_patches(*right.patches, right.matrix.first, depth, columns, {panel, width});
         } else {
@@ -103,11 +105,10 @@ class TileOfProduct {
                      panel);
           const bool is_last = columns.end == tile_.columns.end;
           if (!is_last || k + 1 < depths.count())
-            next = stored_part(right, shifted(depths[is_last ? k + 1 : k], tile_.depth),
-                               shifted(columns_from(is_last ? 0 : first + width), tile_.columns));
+            block.upcoming = stored_part(right, shifted(depths[is_last ? k + 1 : k], tile_.depth),
+                                         shifted(columns_from(is_last ? 0 : first + width), tile_.columns));
         }
-        const Block block = block_of({0, tile_.rows.size()}, columns_from(first), depth, {panel, width});
-        code_.multiply_non_zeros(block, lists, next);
+        code_.multiply_non_zeros(block, lists);
         activate_if_complete(block, depth);
       }
     }
@@ -120,6 +121,7 @@ class TileOfProduct {
     block.start = depth.begin > tile_.depth.begin
                       ? block.result.to_read()
                       : Strided<const float>{product_.epilogue.from(tile_.columns.begin + columns.begin).bias, 0};
+    block.parts = product_.parts;
     if (depth.end < tile_.depth.end) return block;
     if (addends_.chosen != 0)
       block.addends = {addends_.first.at(rows.begin, columns.begin), addends_.chosen, addends_.step};

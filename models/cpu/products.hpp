@@ -26,6 +26,8 @@ struct Product {
   Epilogue epilogue{};
   /// Of the left factor. A tile's bits are the same either way, unless the right factor is not finite.
   bool skips_zeros = false;
+  /// As for a `Block`. Several must fit one block's depth, and skip no zeros.
+  std::span<const Range> parts{};
 };
 
 /// The product, which skips zeros if a sample of the values that its left factor is made of says that this is quicker.

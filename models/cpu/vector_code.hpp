@@ -48,6 +48,7 @@ constexpr std::size_t most_lanes = 16;
 constexpr std::size_t block_rows = 96;
 constexpr std::size_t block_columns = 256;
 constexpr std::size_t block_depth = 192;
+constexpr std::size_t most_parts = 16;
 
 /// A product's right factor, in panels of `VectorCode::panel` columns. All of the last panel must be readable.
 struct Panels {
@@ -77,6 +78,13 @@ struct Addends {
   }
 };
 
+/// Rows of memory that will be read soon.
+struct Upcoming {
+  Strided<const float> rows{};
+  std::size_t count = 0;
+  std::size_t width = 0;
+};
+
 /// result = start + left * right, for sizes that fit a core's cache. Each sum is one chain of multiply-adds in the
 /// order of the depth, so its bits do not depend on how a product is cut into blocks.
 struct Block {
@@ -88,9 +96,13 @@ struct Block {
   Strided<float> result{};
   /// Null for zeros. It may be the result, or a bias with the stride 0.
   Strided<const float> start{};
+  /// If there are any, up to `most_parts`, each of these parts of the depth has sums of its own, which are added along
+  /// the summation tree. There is no start then.
+  std::span<const Range> parts{};
   /// These two follow the sums.
   Addends addends{};
   bool relu = false;
+  Upcoming upcoming{};
 };
 
 /// The non-zeros of a left factor's rows, each with the place of the right factor's row that it multiplies.
@@ -100,13 +112,6 @@ struct NonZeros {
   std::int32_t* places = nullptr;
   /// Where each row's begin, and where the last one's end.
   std::size_t* begins = nullptr;
-};
-
-/// Rows of memory that will be read soon.
-struct Upcoming {
-  Strided<const float> rows{};
-  std::size_t count = 0;
-  std::size_t width = 0;
 };
 
 /// What follows a sum: a bias for each column, unless it is null, and then an activation.
@@ -211,7 +216,7 @@ struct VectorCode {
   /// `begins[0]` says where to go on. NaN is a non-zero.
   void (*list_non_zeros)(std::size_t rows, std::size_t depth, Strided<const float> left, NonZeros to);
   /// As `multiply`, with the same bits. The right factor is one panel of `sparse_columns`.
-  void (*multiply_non_zeros)(const Block& block, NonZeros left, Upcoming upcoming);
+  void (*multiply_non_zeros)(const Block& block, NonZeros left);
   /// One row times a matrix that is stored transposed.
   void (*multiply_row)(std::size_t columns, std::size_t depth, const float* row, Strided<const float> right,
                        float* result);

@@ -61,14 +61,11 @@ void list_non_zeros(std::size_t rows, std::size_t depth, Strided<const float> le
 }
 
 template <std::size_t vectors>
-HWY_NOINLINE void add_non_zeros(const Block& given, NonZeros left, Upcoming upcoming) {
+HWY_NOINLINE void add_non_zeros(const Block& given, NonZeros left) {
   const Block block = given;
-  const std::size_t fetched_with_each = (upcoming.count / block.rows) + 1;
-  for (std::size_t row = 0, fetched = 0; row < block.rows; ++row) {
-    for (const std::size_t end = std::min(fetched + fetched_with_each, upcoming.count); fetched < end; ++fetched) {
-      for (std::size_t i = 0; i < upcoming.width; i += floats_in_a_line)
-        __builtin_prefetch(upcoming.rows.at(fetched, i).first, 0, 2);
-    }
+  Prefetcher prefetcher(block.upcoming, block.rows);
+  for (std::size_t row = 0; row < block.rows; ++row) {
+    prefetcher.turn();
     for (std::size_t i = 0; block.start.first != block.result.first && row + 4 < block.rows && i < vectors * lanes;
          i += floats_in_a_line)
       __builtin_prefetch(block.result.at(row + 4, i).first);
@@ -87,7 +84,7 @@ HWY_NOINLINE void add_non_zeros(const Block& given, NonZeros left, Upcoming upco
   }
 }
 
-void multiply_non_zeros(const Block& block, NonZeros left, Upcoming upcoming) {
+void multiply_non_zeros(const Block& block, NonZeros left) {
   auto* add_rows = add_non_zeros<sparse_vectors>;
   std::size_t width = sparse_columns;
   if (block.columns <= sparse_columns / 4) {
@@ -97,11 +94,11 @@ void multiply_non_zeros(const Block& block, NonZeros left, Upcoming upcoming) {
     add_rows = add_non_zeros<sparse_vectors / 2>;
     width /= 2;
   }
-  if (block.columns == width) return add_rows(block, left, upcoming);
+  if (block.columns == width) return add_rows(block, left);
   for (std::size_t row = 0; row < block.rows; row += strip_rows) {
     with_padded_result<sparse_columns>(block, {row, std::min(strip_rows, block.rows - row), 0, {}, nullptr},
                                        [&](const Block& padded, const Strip&) TROUPE_INLINED {
-                                         add_rows(padded, {left.values, left.places, left.begins + row}, {});
+                                         add_rows(padded, {left.values, left.places, left.begins + row});
                                        });
   }
 }

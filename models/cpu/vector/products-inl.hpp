@@ -88,8 +88,41 @@ HWY_NOINLINE void multiply_strip(const Block& block, const Strip& strip) {
   corner.end(sums, block);
 }
 
+/// As in a binary counter, level i holds a sum of 2^i parts. A new part takes in the levels that it carries over, and
+/// the last takes in all.
+template <std::size_t height, std::size_t vectors>
+HWY_NOINLINE void multiply_strip_in_parts(const Block& block, const Strip& strip) {
+  constexpr std::size_t count = height * vectors;
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): a level is written before it is read
+  alignas(64) std::array<float, std::bit_width(most_parts) * count * lanes> levels;
+  Vectors<count> sums;
+  const float* right = strip.right;
+  const std::size_t right_stride = block.right.row_stride;
+  for (std::size_t before = 0, k = 0;; ++before) {
+#pragma GCC unroll 32
+    for (std::size_t i = 0; i < count; ++i) sums[i] = zeros();
+    const std::size_t end = k + block.parts[before].size();
+    do {
+      add_term<height, vectors>(sums, strip, k, right);
+      right += right_stride;
+    } while (++k != end);
+    const bool is_last = before + 1 == block.parts.size();
+    for (std::size_t bits = is_last ? before : before & ~(before + 1); bits != 0; bits &= bits - 1) {
+      const float* level = &levels[static_cast<std::size_t>(std::countr_zero(bits)) * count * lanes];
+#pragma GCC unroll 32
+      for (std::size_t i = 0; i < count; ++i) sums[i] = load(level + (i * lanes)) + sums[i];
+    }
+    if (is_last) break;
+    float* level = &levels[static_cast<std::size_t>(std::countr_one(before)) * count * lanes];
+#pragma GCC unroll 32
+    for (std::size_t i = 0; i < count; ++i) store(sums[i], level + (i * lanes));
+  }
+  Corner<height, vectors>{strip.row, strip.rows, strip.column}.end(sums, block);
+}
+
 template <std::size_t vectors>
 HWY_INLINE void multiply_rows(const Block& block, const Strip& strip) {
+  if (block.parts.size() > 1) return multiply_strip_in_parts<strip_rows, vectors>(block, strip);
   strip.rows > 3 ? multiply_strip<strip_rows, vectors>(block, strip) : multiply_strip<3, vectors>(block, strip);
 }
 
@@ -102,7 +135,14 @@ HWY_INLINE void with_padded_result(const Block& block, Strip strip, const Multip
   alignas(64) std::array<float, strip_rows * width> wide{};
   if (block.start.first != nullptr)
     finish(strip.rows, columns, {}, block.start.at(row, column).first, block.start.stride, wide.data(), width);
-  multiply(Block{strip.rows, width, block.depth, block.left, block.right, {wide.data(), width}, {wide.data(), width}},
+  multiply(Block{strip.rows,
+                 width,
+                 block.depth,
+                 block.left,
+                 block.right,
+                 {wide.data(), width},
+                 {wide.data(), width},
+                 block.parts},
            strip);
   for (std::size_t bits = block.addends.chosen; bits != 0; bits &= bits - 1) {
     for (std::size_t i = 0; i < strip.rows; ++i)
@@ -123,7 +163,31 @@ HWY_NOINLINE void multiply_last_panel(const Block& block, const Strip& strip) {
   });
 }
 
+/// Asks for upcoming memory in so many equal turns, so that it arrives while the sums go on.
+class Prefetcher {
+ public:
+  Prefetcher(Upcoming upcoming, std::size_t turns)
+      : upcoming_(upcoming),
+        lines_in_a_turn_((upcoming.count * ((upcoming.width / floats_in_a_line) + 1) / turns) + 1) {}
+
+  HWY_INLINE void turn() {
+    for (std::size_t line = 0; line < lines_in_a_turn_ && row_ < upcoming_.count; ++line) {
+      __builtin_prefetch(upcoming_.rows.at(row_, column_).first, 0, 2);
+      if ((column_ += floats_in_a_line) < upcoming_.width) continue;
+      column_ = 0;
+      ++row_;
+    }
+  }
+
+ private:
+  Upcoming upcoming_;
+  std::size_t lines_in_a_turn_;
+  std::size_t row_ = 0;
+  std::size_t column_ = 0;
+};
+
 void multiply(const Block& block) {
+  Prefetcher prefetcher(block.upcoming, (block.rows / strip_rows * (block.columns / panel)) + 1);
   for (std::size_t row = 0; row < block.rows; row += strip_rows) {
     Strip strip{row, std::min(strip_rows, block.rows - row), 0, {}, block.right.first};
     for (std::size_t i = 0; i < strip_rows; ++i) {
@@ -131,8 +195,14 @@ void multiply(const Block& block) {
       strip.left[i] = block.left.first +
                       (block.left.row_offsets != nullptr ? block.left.row_offsets[own] : own * block.left.row_stride);
     }
-    for (; strip.column + panel <= block.columns; strip.column += panel, strip.right += block.right.panel_stride)
+    for (; strip.column + panel <= block.columns; strip.column += panel, strip.right += block.right.panel_stride) {
+      prefetcher.turn();
+      for (std::size_t i = 0; i < strip.rows && block.depth >= 64; ++i) {
+        for (std::size_t line = 0; line < panel; line += floats_in_a_line)
+          __builtin_prefetch(block.result.at(row + i, strip.column + line + panel).first, 1);
+      }
       multiply_rows<panel_vectors>(block, strip);
+    }
     if (strip.column < block.columns) multiply_last_panel(block, strip);
   }
 }
