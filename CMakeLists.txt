@@ -27,7 +27,7 @@ foreach(folder IN LISTS TROUPE_FOLDERS)
   add_subdirectory(${folder})
 endforeach()
 list(TRANSFORM TROUPE_FOLDERS PREPEND troupe_ OUTPUT_VARIABLE TROUPE_OBJECTS)
-list(APPEND TROUPE_OBJECTS troupe_arithmetic troupe_cpu)
+list(APPEND TROUPE_OBJECTS troupe_arithmetic troupe_cpu troupe_onnx)
 
 add_library(troupe SHARED)
 add_library(troupe::troupe ALIAS troupe)

@@ -43,7 +43,7 @@ void check_memory(const CheckedJob& checked) {
   require_room("data.train", numbers);
   if (const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get())) {
     const auto [layer, outputs] = network->widest_layer();
-    require_room(fmt::format("model.layers[{}]", layer), outputs);
+    require_room(key_of_layer(layer), outputs);
   }
 }
 
@@ -77,12 +77,15 @@ bool misses_labels(const CheckedJob& checked, const BoundedOutput& output) {
 void check_last_activations(const CheckedJob& checked) {
   for (const BoundedOutput& output : bounded_outputs(checked.spec.architecture)) {
     require(output.loss != "logistic" || output.activation == "tanh",
-            "model.layers[{}]: after a last {}, every answer would be the same class; remove it, since the loss "
+            "{}: after a last {}, every answer would be the same class; remove it, since the loss "
             "logistic applies a sigmoid itself",
-            output.layer, output.activation);
+            key_of_layer(output.layer), output.activation);
+    require(output.loss != "cross_entropy" || output.activation != "softmax",
+            "{}: it ends in a softmax, which the loss cross_entropy applies itself; export it without",
+            key_of_layer(output.layer));
     if (output.loss != "mse" || !misses_labels(checked, output)) continue;
     const bool is_standardized = Labels(checked.job.train->notes()).deviation != 1;
-    reject("model.layers[{}]: a last {} cannot reach the labels{}; remove it", output.layer, output.activation,
+    reject("{}: a last {} cannot reach the labels{}; remove it", key_of_layer(output.layer), output.activation,
            is_standardized ? ", which are standardized unless data.standardize_label is false" : "");
   }
 }
@@ -107,6 +110,7 @@ void check_numbers_as_classes(const CheckedJob& checked) {
 void check_feasibility(const CheckedJob& checked) {
   check_memory(checked);
   if (checked.job.steps == 0 || checked.begun_by_0_1) return;
+  if (const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get())) network->check_imports();
   check_portion_size(checked);
   check_last_activations(checked);
   check_numbers_as_classes(checked);

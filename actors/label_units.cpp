@@ -63,11 +63,13 @@ void scale_labels_as(const Notes& notes, Data& data) {
 void settle_label_units(CheckedJob& checked) {
   Job& job = checked.job;
   const auto loss = checked.spec.settings.find("loss");
-  const bool is_built_in = dynamic_cast<const LayerGraph*>(checked.model.get()) != nullptr;
-  if (!job.train || !is_built_in || loss == checked.spec.settings.end() || loss->second != "mse") return;
+  const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get());
+  if (!job.train || network == nullptr || loss == checked.spec.settings.end() || loss->second != "mse") return;
   const Notes saved = job.starting_notes.value_or(Notes());
   scale_labels_as(saved, job.train);
-  if (job.resume || !(saved.empty() || saved.contains(new_labels_note)) || job.train->is_local()) return;
+  if (job.resume || !(saved.empty() || saved.contains(new_labels_note)) || job.train->is_local() ||
+      network->ends_in_an_import())
+    return;
 
   const Data given = job.train;
   // A last activation says what range the labels have.

@@ -209,6 +209,7 @@ void prepare_for_model(CheckedJob& checked) {
   scale_labels_as(notes, job.validation);
   scale_labels_as(notes, job.test);
   if (job.train) checked.remarks = job.train->remarks();
+  if (job.train) std::ranges::copy(checked.spec.remarks, std::back_inserter(checked.remarks));
 }
 
 void check_starting_point(CheckedJob& checked) {

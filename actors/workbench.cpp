@@ -11,6 +11,7 @@
 #include "core/threads.hpp"
 #include "core/tree_sum.hpp"
 #include "core/vector_math.hpp"
+#include "models/class_outputs.hpp"
 #include "storage/checkpoint.hpp"
 
 namespace troupe {
@@ -18,16 +19,6 @@ namespace {
 
 /// Beyond this, more portions in one call save next to nothing.
 constexpr std::uint64_t most_portions_at_once = 16;
-
-double weight_of(const Batch& batch, Range samples) {
-  if (batch.sample_weights().empty()) return static_cast<double>(samples.size());
-  double sum = 0;
-  for (const float weight : samples.of(batch.sample_weights())) {
-    if (weight < 0) reject("a sample has the negative weight {}", weight);
-    sum += weight;
-  }
-  return sum;
-}
 
 }  // namespace
 
@@ -157,7 +148,9 @@ Term Workbench::compute_with(const Inputs& inputs, const Floats& weights, std::u
               .hyperparameters = inputs.hyperparameters,
               .rows = inputs.rows,
               .precision = checked.job.precision,
-              .weight = sum_along_tree(inputs.count, [&](std::size_t i) { return weight_of(batch, portions.at(i)); })};
+              .weight = sum_along_tree(inputs.count, [&](std::size_t i) {
+                return weight_of(checked.spec.class_outputs, batch, portions.at(i));
+              })};
     for (const std::string& policy : checked.spec.policies) pass.policy_weights[policy] = pass.weight;
     return pass;
   };
@@ -195,14 +188,22 @@ Tally Workbench::tally_scores(const Pass& pass, double loss) const {
   tally.weight = pass.weight;
   require(node_.checked.metrics.empty() || !pass.outputs.empty(),
           "the job has metrics, but the model's score() left pass.outputs empty");
-  for (const auto& metric : node_.checked.metrics) {
-    if (metric->needs_ranks()) {
-      tally.rankings[metric->name()] = Ranking(metric->to_rank(pass.outputs, pass.batch));
-      continue;
-    }
-    tally.sums.resize(tally.sums.size() + metric->sum_count());
-    metric->add(pass.outputs, pass.batch, std::span(tally.sums).last(metric->sum_count()));
+  const Metrics& metrics = node_.checked.metrics;
+  for (const auto& metric : metrics) {
+    if (metric->needs_ranks()) tally.rankings.try_emplace(metric->name());
+    tally.sums.resize(tally.sums.size() + (metric->needs_ranks() ? 0 : metric->sum_count()));
   }
+  const auto measure = [&](std::span<const float> outputs, const Batch& batch) {
+    for (std::span<double> rest = tally.sums; const auto& metric : metrics) {
+      if (metric->needs_ranks()) {
+        tally.rankings[metric->name()] = Ranking(metric->to_rank(outputs, batch));
+        continue;
+      }
+      metric->add(outputs, batch, rest.first(metric->sum_count()));
+      rest = rest.subspan(metric->sum_count());
+    }
+  };
+  with_counted_positions(node_.checked.spec.class_outputs, pass.outputs, pass.batch, measure);
   return tally;
 }
 

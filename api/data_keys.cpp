@@ -6,6 +6,7 @@
 #include "core/description.hpp"
 #include "storage/graphs/adjacency.hpp"
 #include "storage/scaled_labels.hpp"
+#include "storage/text/characters.hpp"
 #include "storage/text/libsvm.hpp"
 #include "storage/text/lines.hpp"
 #include "storage/text/records.hpp"
@@ -18,7 +19,7 @@ using Path = std::filesystem::path;
 
 Section::Names formats() {
   return {"csv",         "tsv",   "idx",   "npy",    "libsvm",  "rankings", "multislot",
-          "slot_values", "walks", "graph", "images", "cifar10", "cifar100"};
+          "slot_values", "walks", "graph", "images", "cifar10", "cifar100", "text"};
 }
 
 void allow_data_keys(const Section& data, Section::Names own) {
@@ -36,12 +37,48 @@ void read_splits(const Section& data, DataKeys& keys, const std::function<DataKe
 DataKeys read_arrays(const Section& data, Data (*read)(const Path&, const Path&)) {
   allow_data_keys(data, {"train", "validation", "test"});
   DataKeys keys{.inputs = [read](const Path& file, const Notes&) { return read(file, {}); }};
-  read_splits(data, keys, [&](const char* name) {
+  read_splits(data, keys, [&](const char* name) -> DataKeys::Split {
     const Section split = data.section(name);
     split.allow({"inputs", "labels"});
+    if (read == read_npy && split.has_table("inputs")) {
+      std::map<std::string, Path> files;
+      const Section inputs = split.section("inputs");
+      for (const std::string_view input : inputs.keys())
+        files[std::string(input)] = inputs.required<std::string>(input);
+      return [files, labels = split.required<std::string>("labels")](const Notes&) {
+        return read_npy_columns(files, labels);
+      };
+    }
     return [read, inputs = split.required<std::string>("inputs"),
             labels = split.required<std::string>("labels")](const Notes&) { return read(inputs, labels); };
   });
+  return keys;
+}
+
+DataKeys read_text_keys(const Section& data) {
+  allow_data_keys(data, {"train", "validation", "test", "context", "validation_share"});
+  TextOptions options{data.required<std::size_t>("context")};
+  read_size(data, "context", options.context, 1, widest_dense_column);
+  double share = 0;
+  data.read("validation_share", share);
+  if (share < 0 || share >= 1) data.refuse("validation_share", "must be at least 0 and below 1");
+  if (share > 0 && data.has("validation")) data.refuse("validation_share", "cannot stand beside data.validation");
+  for (const char* name : {"validation", "test"}) {
+    if (data.has(name)) options.other_files.emplace_back(data.required<std::string>(name));
+  }
+  const auto reader = [&](std::string_view name, Data TextData::* part) -> DataKeys::Split {
+    options.validation_share = name == "train" ? share : 0;
+    return [options, part, path = data.required<std::string>(name)](const Notes& notes) {
+      TextOptions own = options;
+      own.like = notes;
+      return read_text(path, own).*part;
+    };
+  };
+  DataKeys keys{.inputs = [context = options.context](const Path& file, const Notes& notes) {
+    return read_text_inputs(file, context, notes);
+  }};
+  read_splits(data, keys, [&](const char* name) { return reader(name, &TextData::samples); });
+  if (share > 0 && data.has("train")) keys.validation = reader("train", &TextData::held_out);
   return keys;
 }
 
@@ -204,6 +241,7 @@ DataKeys read_format(const Section& data, std::string_view loss, std::uint64_t s
   if (format == "csv" || format == "tsv") return read_csv_keys(data, loss, seed);
   if (format == "images" || format.starts_with("cifar")) return read_image_keys(data, format, loss);
   if (format == "idx" || format == "npy") return read_arrays(data, format == "idx" ? read_idx : read_npy);
+  if (format == "text") return read_text_keys(data);
   if (format == "walks") return read_walks(data);
   if (format == "graph") return read_neighbourhoods(data, binary_labels);
   if (format == "multislot" || format == "slot_values")

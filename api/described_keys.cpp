@@ -83,6 +83,7 @@ std::string_view family_of(std::string_view format) {
 
 /// Whether a model of plain numbers, which has no keys for them, may take another format.
 bool takes_other_format(std::string_view saved, std::string_view format, Purpose purpose) {
+  if (saved == "text") return purpose == Purpose::serving && format == "npy";
   if (!is_among(saved, {"idx", "npy", "libsvm"})) return false;
   // Both IDX and images have pixels from 0 to 1.
   return purpose == Purpose::training || family_of(saved) == family_of(format) ||
@@ -135,7 +136,7 @@ void fill_model_keys(toml::table& job, const ModelDescription& saved) {
   if (saved.architecture.empty()) return;
   toml::table& model = table_in(job, "model");
   Json keys = parse_json(saved.architecture);
-  const bool has_model = model.contains("layers") || model.contains("preset");
+  const bool has_model = model.contains("layers") || model.contains("preset") || model.contains("onnx");
   if (!keys.contains("preset")) {
     const auto loss = saved.settings.find("loss");
     if (has_model || loss == saved.settings.end() || !is_among(loss->second, {"cross_entropy", "logistic", "mse"}))

@@ -62,7 +62,7 @@ class NetworkOnCards final : public CardNetwork {
     return graph::lower(network().graph_for(purpose, schema),
                         {.differentiates = purpose.results == GraphPurpose::Results::losses, .bf16 = bf16});
   }
-  void check_targets(const Batch& batch, bool training) const override { network().check_targets(batch, training); }
+  void check_targets(const Batch& batch, bool training) const override { network().check_numbers(batch, training); }
 
  private:
   [[nodiscard]] const LayerGraph& network() const { return dynamic_cast<const LayerGraph&>(*model_); }

@@ -21,8 +21,14 @@ namespace {
 namespace fs = std::filesystem;
 
 void anchor_paths(toml::table& root, const fs::path& folder) {
-  for (const char* key : path_keys) {
-    if (auto* path = root.at_path(key).as_string()) path->get() = (folder / path->get()).string();
+  const auto anchor = [&](toml::value<std::string>* path) {
+    if (path != nullptr) path->get() = (folder / path->get()).string();
+  };
+  for (const std::string_view key : path_keys) {
+    anchor(root.at_path(key).as_string());
+    if (toml::table* files = key.ends_with(".inputs") ? root.at_path(key).as_table() : nullptr) {
+      for (auto&& [name, file] : *files) anchor(file.as_string());
+    }
   }
 }
 
@@ -42,6 +48,14 @@ void keep_bounded_labels(toml::table& root) {
     root["data"].as_table()->insert("standardize_label", false);
 }
 
+/// Whoever serves an ONNX file goes on giving it the table's own numbers, and takes its answers as they are.
+void keep_units_of_onnx(toml::table& root) {
+  const std::string format = root["data"]["format"].value_or("");
+  if (!root["model"]["onnx"] || (format != "csv" && format != "tsv")) return;
+  root["data"].as_table()->insert("standardize", false);
+  if (root["model"]["loss"] == "mse") root["data"].as_table()->insert("standardize_label", false);
+}
+
 Data read(const Data& own, const DataKeys::Split& split, const Notes& notes) {
   return own || !split ? own : split(notes);
 }
@@ -56,6 +70,7 @@ struct JobFile::Parsed {
     anchor_paths(root, fs::current_path());
     text = text_of(root);
     keep_bounded_labels(root);
+    keep_units_of_onnx(root);
     keys = read_job_keys(Section(&root));
   }
 
@@ -66,6 +81,7 @@ struct JobFile::Parsed {
     const std::optional<ModelDescription> description = ModelDescription::in(saved);
     if (description) fill_model_keys(root, *description);
     keep_bounded_labels(root);
+    keep_units_of_onnx(root);
     keys = read_job_keys(Section(&root), true);
     if (keys.model || !description || description->architecture.empty()) return;
     keys.model = [architecture = description->architecture](const Schema& schema) {
@@ -214,9 +230,9 @@ Data JobFile::read_inputs(const fs::path& file, const Notes& notes) const {
 ModelFactory JobFile::model(const Schema& schema) const {
   const JobKeys& keys = parsed_->keys;
   if (own_.model) return own_.model;
-  require(
-      keys.model != nullptr,
-      "there is no model: no job has [model] with layers or a preset, and no saved weights describe a built-in one");
+  require(keys.model != nullptr,
+          "there is no model: no job has [model] with layers, a preset or an ONNX file, and no saved weights describe "
+          "a built-in one");
   return keys.frozen.empty() ? keys.model(schema) : frozen(keys.model(schema), keys.frozen);
 }
 

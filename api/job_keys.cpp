@@ -184,8 +184,8 @@ JobKeys read_job_keys(const Section& root, bool has_saved_model) {
   const Section model = root.section("model");
   const Section data = root.section("data");
   // A host may bring the model, and so may saved weights.
-  if ((has_saved_model || model.has("init")) && !model.has("layers") && !model.has("preset")) {
-    model.allow({"layers", "preset", "loss", "init", "fresh", "frozen"});
+  if ((has_saved_model || model.has("init")) && !model.has("layers") && !model.has("preset") && !model.has("onnx")) {
+    model.allow({"layers", "preset", "onnx", "loss", "init", "fresh", "frozen"});
     model.read("frozen", keys.frozen);
   } else if (std::ranges::any_of(model.keys(), [](std::string_view key) { return key != "fresh"; })) {
     keys.model = read_model_keys(model, data);

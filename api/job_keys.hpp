@@ -26,11 +26,12 @@ struct DataKeys {
 };
 
 struct LayerKeys {
+  enum class Kind : std::uint8_t { layer, sum, concat, input };
+
   std::string name{};
-  /// Null for a sum or a concatenation.
+  Kind kind = Kind::layer;
   LayerFactory layer{};
-  bool is_sum = false;
-  /// 0 is the input, and i + 1 layer i.
+  /// 0 is the input or the ONNX file, and i + 1 entry i.
   std::vector<std::size_t> from{};
 };
 
@@ -55,7 +56,7 @@ struct JobKeys {
   bool progress = true;
 };
 
-/// The keys whose values are paths.
+/// The keys whose values are paths, or tables of paths.
 inline constexpr std::array path_keys = {"data.train.inputs",
                                          "data.train.labels",
                                          "data.validation.inputs",
@@ -68,14 +69,19 @@ inline constexpr std::array path_keys = {"data.train.inputs",
                                          "data.edges",
                                          "data.nodes",
                                          "data.split",
-                                         "model.init"};
+                                         "model.init",
+                                         "model.onnx"};
 
 /// With `has_saved_model`, [model] needs neither layers nor a preset.
 JobKeys read_job_keys(const Section& root, bool has_saved_model = false);
 Topology read_topology_keys(const Section& topology);
 std::map<std::uint64_t, Hyperparameters> read_changes(const Section& changes);
 std::vector<LayerKeys> read_layer_keys(const Section& model);
-ModelFactory network_of(std::vector<LayerKeys> layers, Shape input, std::shared_ptr<const Loss> loss);
+/// With an ONNX layer, the others follow it.
+ModelFactory network_of(std::vector<LayerKeys> layers, Schema schema, std::shared_ptr<const Loss> loss,
+                        LayerFactory onnx = nullptr);
+/// Throws InputError if the data has no such column of numbers.
+Shape shape_of_column(const Schema& schema, const std::string& name = "input");
 DataKeys read_image_keys(const Section& data, std::string_view format, std::string_view loss);
 CsvLayout read_csv_layout(const Section& data);
 DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t seed);

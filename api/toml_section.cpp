@@ -134,6 +134,11 @@ void Section::convert(const toml::node& node, std::string_view key, std::uint32_
   value = static_cast<std::uint32_t>(wide);
 }
 
+void Section::convert(const toml::node& node, std::string_view key, std::int64_t& value) const {
+  if (!node.is_integer()) refuse_type(node, key, "a whole number");
+  value = node.as_integer()->get();
+}
+
 void Section::convert(const toml::node& node, std::string_view key, std::string& value) const {
   if (!node.is_string()) refuse_type(node, key, "text in quotes");
   value = node.as_string()->get();

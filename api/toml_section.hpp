@@ -62,6 +62,7 @@ class Section {
   void convert(const toml::node& node, std::string_view key, double& value) const;
   void convert(const toml::node& node, std::string_view key, std::uint64_t& value) const;
   void convert(const toml::node& node, std::string_view key, std::uint32_t& value) const;
+  void convert(const toml::node& node, std::string_view key, std::int64_t& value) const;
   void convert(const toml::node& node, std::string_view key, std::string& value) const;
   void convert(const toml::node& node, std::string_view key, std::variant<std::int64_t, std::string>& value) const;
 

@@ -28,6 +28,8 @@ class Setup:
     scratch: Path
     paddle_python: str | None
     blogcatalog: Path | None
+    text: Path | None
+    banking77: Path | None
 
 
 @dataclass(frozen=True)

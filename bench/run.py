@@ -10,6 +10,7 @@ from pathlib import Path
 import dense
 import exchange
 import population
+import sequences
 import sparse
 from harness import PEERS, ROOT, TROUPE, Setup, output_of, print_heading
 
@@ -36,6 +37,9 @@ WORKLOADS: dict[str, Callable[[Setup], str | None]] = {
     "mlp-tcp": dense.compare_mlp_over_tcp,
     "cnn": dense.compare_cnn,
     "cnn-bf16": dense.compare_cnn_in_bf16,
+    "gpt": sequences.compare_gpt,
+    "onnx": sequences.compare_fine_tuning,
+    "serving": sequences.compare_serving,
     "exchange": exchange.compare,
     "ctr": sparse.compare_ctr,
     "deepwalk": sparse.compare_deepwalk,
@@ -47,11 +51,11 @@ WORKLOADS: dict[str, Callable[[Setup], str | None]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
-    parser.add_argument(
-        "--python", required=True, help="an interpreter with torch, torchvision, scikit-learn, gensim and ray[tune]"
-    )
+    parser.add_argument("--python", required=True, help="an interpreter with the peers that docs/performance.md lists")
     parser.add_argument("--paddle-python", help="one with paddlepaddle 3.0.0 and scikit-learn, to add that peer to ctr")
     parser.add_argument("--blogcatalog", type=Path, help="the folder of its edges.csv and group-edges.csv")
+    parser.add_argument("--text", type=Path, help="Tiny Shakespeare's input.txt, for gpt")
+    parser.add_argument("--banking77", type=Path, help="the folder of its train.csv and test.csv, for onnx")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
@@ -61,7 +65,13 @@ def main() -> None:
     for name in arguments.workloads:
         with tempfile.TemporaryDirectory() as scratch:
             setup = Setup(
-                arguments.python, arguments.rounds, Path(scratch), arguments.paddle_python, arguments.blogcatalog
+                arguments.python,
+                arguments.rounds,
+                Path(scratch),
+                arguments.paddle_python,
+                arguments.blogcatalog,
+                arguments.text,
+                arguments.banking77,
             )
             if why_not := WORKLOADS[name](setup):
                 print(f"| {name} | | not run: {why_not} | | | |", flush=True)

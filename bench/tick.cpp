@@ -1,5 +1,6 @@
 // Times the ticks of examples/game.hpp, with and without training, and counts their allocations and locks.
-// It does the same for a network's steady gradient, and fails if there are any. Usage: bench_tick [TICKS]
+// It counts those of a network's steady gradient and of a Predictor's calls too, and fails if there are any.
+// Usage: bench_tick [TICKS]
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -69,6 +70,32 @@ std::uint64_t in_a_steady_gradient(const troupe::ModelFactory& make, const troup
   return forbidden;
 }
 
+/// Returns the allocations and locks of a predictor's first calls on a new thread, also after a swap.
+std::uint64_t in_predictions(const troupe::ModelFactory& make) {
+  const std::unique_ptr<troupe::Model> model = make();
+  std::size_t size = 0;
+  for (const troupe::Tensor& tensor : model->spec().tensors) size += troupe::element_count(tensor.shape);
+  std::vector<float> values(size);
+  troupe::Random random(1);
+  model->initialize(values, random);
+  troupe::Predictor predictor(make, {model->spec().tensors, values});
+  const std::size_t width =
+      troupe::Predictor(make, predictor.weights()).outputs(troupe::Batch(predictor.columns(), 1)).size();
+  std::uint64_t forbidden = 0;
+  for (const std::size_t samples : {3, 1, 9, 40, 7, 300}) {
+    troupe::Batch batch(predictor.columns(), samples);
+    for (float& value : batch.dense("input")) value = static_cast<float>(random.below(2));
+    std::vector<float> outputs(samples * width);
+    std::jthread([&] {
+      const std::uint64_t before = heap_calls + locks;
+      predictor.outputs(batch, outputs);
+      forbidden += heap_calls + locks - before;
+    }).join();
+    if (samples == 9) predictor.swap_in({model->spec().tensors, values});
+  }
+  return forbidden;
+}
+
 }  // namespace
 
 // These stand in for the C library's, in all of the process.
@@ -101,6 +128,14 @@ int main(int count, char** arguments) {
       in_a_steady_gradient(troupe::preset("resnet18", image, 2, troupe::cross_entropy()), image) +
       in_a_steady_gradient(troupe::preset("cifar10", image, 2, troupe::cross_entropy()), image);
   std::cout << "\nAllocations and locks in steady gradients: " << in_gradients << '\n';
+  using namespace troupe;
+  const std::uint64_t in_calls =
+      in_predictions(sequential({128}, {linear(256), relu(), linear(256), relu(), linear(10)}, cross_entropy())) +
+      in_predictions(preset("resnet18", image, 2, cross_entropy())) +
+      in_predictions(preset("cifar10", image, 2, cross_entropy())) +
+      in_predictions(gpt({.tokens = 9, .context = 30, .depth = 1, .width = 32})) +
+      in_predictions(sequential({6}, {embedding({9, 8}), lstm({16}), mean_position()}, mse()));
+  std::cout << "Allocations and locks in predictions: " << in_calls << '\n';
   // Starting a run does both, so zeros here would mean that nothing was being counted.
-  return forbidden + in_gradients == 0 && heap_calls > 0 && locks > 0 ? 0 : 1;
+  return forbidden + in_gradients + in_calls == 0 && heap_calls > 0 && locks > 0 ? 0 : 1;
 }

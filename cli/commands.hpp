@@ -40,6 +40,8 @@ struct Arguments {
   std::string table;
   bool raw_outputs = false;
   bool json = false;
+  std::string prompt;
+  GenerateOptions sampling;
 };
 
 int train(Arguments arguments);
@@ -51,6 +53,7 @@ int certs(const Arguments& arguments);
 int eval(const Arguments& arguments);
 int predict(const Arguments& arguments);
 int export_model(const Arguments& arguments);
+int generate_text(const Arguments& arguments);
 int inspect(const Arguments& arguments);
 int watch(const Arguments& arguments);
 int report(const Arguments& arguments);
@@ -60,6 +63,9 @@ std::map<std::string, std::string> security_variables(const RuntimeOptions& opti
 
 /// The same, which of so many processes are servers, and a new name for the launch.
 std::map<std::string, std::string> launch_variables(const Arguments& arguments, std::size_t processes);
+
+/// In lower case, with its dot. A last ".gz" is passed over.
+std::string extension_of(const std::filesystem::path& file);
 
 /// Prints a line on standard error.
 void say(std::string_view line);

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include <locale>
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
@@ -53,17 +52,28 @@ Json of_folder(const fs::path& folder) {
   return of_weights(load_weights(folder));
 }
 
+Json of_onnx(const fs::path& file) {
+  const Weights weights = load_onnx(file);
+  const ModelSpec spec = JobFile::parse("").for_weights(weights).model({})()->spec();
+  Json json = description("ONNX model", spec.tensors);
+  json["remarks"] = spec.remarks;
+  return json;
+}
+
 Json of_path(const fs::path& path, const std::vector<std::string>& overrides) {
   if (fs::is_directory(path)) return of_folder(path);
-  std::string extension = path.extension();
-  for (char& letter : extension) letter = std::tolower(letter, std::locale::classic());
+  const std::string extension = extension_of(path);
+  if (extension == ".onnx") return of_onnx(path);
   if (extension == ".ckpt") return of_checkpoint(Checkpoint::load(path));
   if (extension != ".toml") return of_weights(load_weights(path));
   const Job job = JobFile::load(path, overrides).job(".");
   Settings settings = describe(job);
   if (job.epochs) settings["epochs"] = fmt::to_string(*job.epochs);
   if (job.steps) settings["steps"] = fmt::to_string(*job.steps);
-  return description("job", job.model()->spec().tensors, settings);
+  const ModelSpec spec = job.model()->spec();
+  Json json = description("job", spec.tensors, settings);
+  if (!spec.remarks.empty()) json["remarks"] = spec.remarks;
+  return json;
 }
 
 /// A line for each node of the network, and for each other part.
@@ -71,7 +81,11 @@ void print_description(Json described) {
   const Json::json_pointer nodes("/model/architecture/network/nodes");
   if (described.contains(nodes)) {
     fmt::print("\n");
-    for (const Json& node : described[nodes]) fmt::print("  {}\n", node.dump());
+    for (Json& node : described[nodes]) {
+      // An ONNX graph is packed, and says nothing to people.
+      if (node.is_object()) node.erase("graph");
+      fmt::print("  {}\n", node.dump());
+    }
     described["model"]["architecture"].erase("network");
   }
   fmt::print("\n");
@@ -90,6 +104,8 @@ void print_for_people(const Json& json) {
     fmt::print("  {:<28} a table of {} rows of {}\n", table["name"].get<std::string>(),
                table["rows"].get<std::uint64_t>(), table["width"].get<std::size_t>());
   }
+  if (json.contains("remarks"))
+    fmt::print("\n  {}\n", fmt::join(json["remarks"].get<std::vector<std::string>>(), "\n  "));
   if (json.contains("description")) print_description(json["description"]);
   if (!json["settings"].empty()) fmt::print("\n");
   for (const auto& [key, value] : json["settings"].get<Settings>()) fmt::print("  {:<28} {}\n", key, value);

@@ -16,7 +16,7 @@ CLI::Option* add_job(CLI::App& command, Arguments& arguments, const std::string&
 }
 
 void add_weights(CLI::App& command, Arguments& arguments) {
-  command.add_option("--weights", arguments.weights, "A safetensors file, a checkpoint, or a run's folder")
+  command.add_option("--weights", arguments.weights, "A safetensors or ONNX file, a checkpoint, or a run's folder")
       ->required()
       ->type_name("FILE");
 }
@@ -203,14 +203,32 @@ void add_model_commands(CLI::App& app, Arguments& arguments, int& status) {
   predicting.add_flag("--raw", arguments.raw_outputs, "Print the last layer's outputs as they are");
   predicting.callback([&] { status = predict(arguments); });
 
+  CLI::App& generating = *app.add_subcommand("generate", "Print a prompt and what a model of text samples after it");
+  add_weights(generating, arguments);
+  generating.add_option("--prompt", arguments.prompt, "The text to go on from")->type_name("TEXT");
+  generating.add_option("--length", arguments.sampling.length, "The characters to sample (default: 200)")
+      ->check(CLI::Range(0, 100'000'000).description(""))
+      ->type_name("N");
+  generating
+      .add_option("--temperature", arguments.sampling.temperature,
+                  "Lower is less varied, and 0 takes the likeliest (default: 1)")
+      ->type_name("X");
+  generating.add_option("--seed", arguments.sampling.seed, "Another seed gives another text (default: 0)")
+      ->type_name("N");
+  generating.callback([&] { status = generate_text(arguments); });
+
   CLI::App& exporting =
-      *app.add_subcommand("export", "Write weights and their tables as one safetensors file, for other programs");
+      *app.add_subcommand("export", "Write a model as one ONNX or safetensors file, for other programs");
+  add_job(exporting, arguments, "A job file, to write ONNX from weights that do not describe their model");
   add_weights(exporting, arguments);
-  exporting.add_option("--out", arguments.out, "The file to write")->required()->type_name("FILE");
+  exporting.add_option("--out", arguments.out, "The file to write: NAME.onnx or NAME.safetensors")
+      ->required()
+      ->type_name("FILE");
   exporting.add_option("--word2vec", arguments.table, "Write only this table, as word2vec's text")->type_name("TABLE");
   exporting.callback([&] { status = export_model(arguments); });
 
-  CLI::App& inspecting = *app.add_subcommand("inspect", "Describe a job file, weights, a checkpoint or a run's folder");
+  CLI::App& inspecting =
+      *app.add_subcommand("inspect", "Describe a job file, weights, an ONNX file, a checkpoint or a run's folder");
   inspecting.add_option("path", arguments.input, "What to describe")->required()->type_name("PATH");
   inspecting.add_option("--set", arguments.overrides, "Change a key of a job; may be repeated")
       ->type_name("KEY=VALUE")

@@ -1,12 +1,14 @@
-foreach(example cart_pole first game host_loop online own_model sparse_models)
+foreach(example cart_pole first game host_loop online own_model sentences sparse_models)
   troupe_program(example_${example} ${example}.cpp)
 endforeach()
 
-foreach(example cart_pole first game host_loop own_model)
+foreach(example cart_pole first game host_loop own_model sentences)
   add_test(NAME example.${example} COMMAND example_${example})
   set_tests_properties(example.${example} PROPERTIES TIMEOUT 300)
 endforeach()
 set_tests_properties(example.first PROPERTIES PASS_REGULAR_EXPRESSION "accuracy (0\\.9[7-9]|1\n)")
+set_tests_properties(example.sentences PROPERTIES
+  PASS_REGULAR_EXPRESSION "the best gets (9[0-9]|100) of 100 others right\nthe small mice are chased by the cat")
 set_tests_properties(example.own_model PROPERTIES PASS_REGULAR_EXPRESSION "slope 3, offset -2\n")
 
 troupe_program(example_from_c from_c.c)

@@ -2,6 +2,10 @@ file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp g
 list(FILTER sources EXCLUDE REGEX "rules.cpp$")
 troupe_folder(models OPTIMIZE 2 SOURCES ${sources} JOINS .+graph+layers+presets USES troupe_core)
 
+file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS onnx/*.cpp)
+troupe_folder(onnx OPTIMIZE 1 SOURCES ${sources} USES troupe_core OpenSSL::Crypto ZLIB::ZLIB)
+target_include_directories(troupe_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+
 # These have loops of their own, which the compiler vectorizes.
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *rules.cpp policies/*.cpp population/*.cpp sparse/*.cpp)
 troupe_folder(arithmetic OPTIMIZE 3 SOURCES ${sources} JOINS .+policies+population+sparse

@@ -1,10 +1,12 @@
 #include "models/architecture.hpp"
 
 #include <algorithm>
+#include <locale>
 #include <set>
 
 #include "core/check.hpp"
 #include "models/layers/common.hpp"
+#include "models/onnx/layer.hpp"
 #include "models/saved_json.hpp"
 
 namespace troupe {
@@ -30,8 +32,11 @@ class AbsentLoss final : public Loss {
   std::string name_;
 };
 
-std::shared_ptr<const Loss> loss_named(const std::string& name) {
-  for (const auto& loss : {cross_entropy(), logistic(), mse()}) {
+std::shared_ptr<const Loss> loss_of_output(const Json& output) {
+  const std::string name = output.at("loss");
+  const CrossEntropyOptions options{output.value("ignore_label", CrossEntropyOptions().ignore_label),
+                                    output.value("class_axis", "last") == "last" ? ClassAxis::last : ClassAxis::first};
+  for (const auto& loss : {cross_entropy(options), logistic(), mse()}) {
     if (loss->name() == name) return loss;
   }
   return std::make_shared<AbsentLoss>(name);
@@ -54,11 +59,24 @@ LayerFactory layer_of(const Json& node) {
     return local_response_norm({size("size"), number("alpha"), number("beta"), number("k")});
   if (type == "batch_norm") return batch_norm({number("momentum"), number("eps")});
   if (type == "dropout") return dropout(number("p"));
-  const std::map<std::string, LayerFactory> plain = {{"relu", relu()},
-                                                     {"tanh", tanh()},
-                                                     {"sigmoid", sigmoid()},
-                                                     {"flatten", flatten()},
-                                                     {"channel_means", channel_means()}};
+  if (type == "gelu") return gelu(is_on("approximate"));
+  if (type == "embedding")
+    return embedding(
+        {size("tokens"), size("width"), node.contains("padding") ? std::optional(size("padding")) : std::nullopt});
+  if (type == "position_embedding") return position_embedding(size("length"));
+  if (type == "layer_norm") return layer_norm({number("eps"), is_on("bias")});
+  if (type == "rms_norm") return rms_norm(number("eps"));
+  if (type == "attention")
+    return attention({size("heads"), is_on("causal"), is_on("bias"), number("dropout"), size("padding")});
+  if (type == "packed_attention") return packed_attention({size("heads"), is_on("causal"), false, number("dropout")});
+  if (type == "lstm" || type == "gru")
+    return (type == "lstm" ? lstm : gru)(
+        {size("width"), size("layers"), is_on("bidirectional"), is_on("last"), size("padding")});
+  if (type == "mean_position") return mean_position(size("padding"));
+  if (type == "onnx") return saved_onnx_layer(node.at("graph"));
+  const std::map<std::string, LayerFactory> plain = {
+      {"relu", relu()},       {"silu", silu()},       {"first_position", first_position()}, {"tanh", tanh()},
+      {"sigmoid", sigmoid()}, {"flatten", flatten()}, {"channel_means", channel_means()}};
   require(type != "custom",
           "the saved model's layer \"{}\" is a host's own, so only a program that has it can use the model",
           node.value("name", ""));
@@ -66,16 +84,26 @@ LayerFactory layer_of(const Json& node) {
   return plain.at(type);
 }
 
-Network::Value add_saved_node(Network& graph, const Json& node, const std::vector<Network::Value>& values) {
+/// Null for a node that is no layer.
+LayerFactory saved_layer(const Json& node) {
+  if (is_among(node.at("type").get<std::string>(), {"input", "sum", "concat"})) return nullptr;
+  return node.contains("tied") ? tied(node["tied"], layer_of(node)) : layer_of(node);
+}
+
+Network::Value add_saved_node(Network& graph, const Json& node, const LayerFactory& layer,
+                              const std::vector<Network::Value>& values) {
   if (node.at("type") == "input") return graph.input(node.at("column"), node.at("shape").get<Shape>());
   std::vector<Network::Value> taken;
   for (const Json& from : node.at("from")) taken.push_back(values.at(from));
   if (node.at("type") == "sum") return graph.sum(taken.at(0), taken.at(1));
   if (node.at("type") == "concat") return graph.concat(taken);
-  return graph.add(node.at("name"), layer_of(node), taken.at(0));
+  const Network::Value first = taken.at(0);
+  return graph.add(node.at("name"), layer, first, {taken.begin() + 1, taken.end()});
 }
 
 }  // namespace
+
+std::string key_of_layer(const std::string& name) { return name.empty() ? "model.onnx" : "model.layers[" + name + "]"; }
 
 void ArchitectureWriter::add_node(std::string node, const Network::Value& made) {
   node_of_[made.index] = nodes_.size();
@@ -87,12 +115,16 @@ void ArchitectureWriter::add_input(const std::string& column, const Network::Val
 }
 
 void ArchitectureWriter::add_layer(const std::string& name, const Layer& layer, const LayerSpec& built,
-                                   const Network::Value& input, const Network::Value& made) {
-  Json node = {{"type", "custom"}, {"name", name}, {"from", Json::array({node_of_.at(input.index)})}};
+                                   const std::string& tied_to, const std::vector<Network::Value>& inputs,
+                                   const Network::Value& made) {
+  Json node = {{"type", "custom"}, {"name", name}};
+  for (const Network::Value& input : inputs) node["from"].push_back(node_of_.at(input.index));
+  if (!tied_to.empty()) node["tied"] = tied_to;
   if (const auto* built_in = dynamic_cast<const BuiltInLayer*>(&layer)) {
     const LayerSettings settings = built_in->settings();
     node["type"] = settings.type;
-    for (const auto& [key, value] : settings.keys) node[key] = std::visit([](auto each) { return Json(each); }, value);
+    for (const auto& [key, value] : settings.keys)
+      node[key] = std::visit([](const auto& each) { return Json(each); }, value);
   } else {
     node["description"] = built.description;
   }
@@ -106,12 +138,17 @@ void ArchitectureWriter::add_join(const char* type, const std::vector<Network::V
   add_node(to_line(node), made);
 }
 
-void ArchitectureWriter::add_output(const Network::Value& value, const OutputOptions& options) {
-  outputs_.push_back(to_line({{"from", node_of_.at(value.index)},
-                              {"loss", options.loss->name()},
-                              {"target", options.target},
-                              {"weight", options.weight},
-                              {"auxiliary", options.auxiliary}}));
+void ArchitectureWriter::add_output(const Network::Value& value, const OutputOptions& options,
+                                    const std::optional<ClassOutputs>& classes) {
+  Json output = {{"from", node_of_.at(value.index)},
+                 {"loss", options.loss->name()},
+                 {"target", options.target},
+                 {"weight", options.weight},
+                 {"auxiliary", options.auxiliary}};
+  if (classes && !classes->are_last) output["class_axis"] = "first";
+  if (classes && classes->ignored != ClassOutputs().ignored)
+    output["ignore_label"] = static_cast<std::int64_t>(classes->ignored);
+  outputs_.push_back(to_line(output));
 }
 
 std::string ArchitectureWriter::text() const {
@@ -128,13 +165,16 @@ ModelFactory network_from(const std::string& architecture, const Schema& schema)
     }
     return parsed;
   });
-  return network([saved](Network& graph) {
+  std::vector<LayerFactory> layers;
+  unless_damaged([&] { std::ranges::transform(saved->at("nodes"), std::back_inserter(layers), saved_layer); });
+  return network([saved, layers](Network& graph) {
     unless_damaged([&] {
       std::vector<Network::Value> values;
-      for (const Json& node : saved->at("nodes")) values.push_back(add_saved_node(graph, node, values));
+      for (const Json& node : saved->at("nodes"))
+        values.push_back(add_saved_node(graph, node, layers[values.size()], values));
       for (const Json& output : saved->at("outputs")) {
         graph.output(values.at(output.at("from")),
-                     {loss_named(output.at("loss")), output.at("target"), output.at("weight"), output.at("auxiliary")});
+                     {loss_of_output(output), output.at("target"), output.at("weight"), output.at("auxiliary")});
       }
     });
   });
@@ -157,10 +197,13 @@ FreeEnds free_ends(const std::string& architecture, const MixingLayers& layers) 
         kept = kept || has_kept.at(from);
       }
       const auto layer = std::ranges::find(layers, node.value("name", ""), &MixingLayers::value_type::first);
-      const bool mixes = layer != layers.end();
-      if (mixes && input && !layer->second) free.inputs = false;
+      // An ONNX file's tensors do not say which layer is its first or its last.
+      const bool is_imported = node.at("type") == "onnx";
+      const bool mixes = layer != layers.end() || is_imported;
+      const bool is_fresh = !is_imported && mixes && layer->second;
+      if (mixes && input && !is_fresh) free.inputs = false;
       has_input.push_back(input && !mixes);
-      has_kept.push_back(mixes ? !layer->second : kept);
+      has_kept.push_back(mixes ? !is_fresh : kept);
     }
     for (const Json& output : saved.at("outputs")) {
       if (output.at("auxiliary") == false && has_kept.at(output.at("from"))) free.labels = false;
@@ -182,6 +225,10 @@ std::vector<BoundedOutput> bounded_outputs(const std::string& architecture) {
     while (keeps_range.contains(node->at("type"))) node = source_of(node->at("from")[0]);
     if (activations.contains(node->at("type")))
       bounded.push_back({node->at("name"), node->at("type"), output["loss"], output["target"]});
+    std::string last = node->value("last_operator", "");
+    if (!last.empty()) last[0] = std::tolower(last[0], std::locale::classic());
+    if (activations.contains(last) || last == "softmax")
+      bounded.push_back({node->at("name"), last, output["loss"], output["target"]});
   }
   return bounded;
 }

@@ -11,15 +11,19 @@
 
 namespace troupe {
 
+/// For errors: "model.layers[NAME]", or "model.onnx" for the layer without a name.
+std::string key_of_layer(const std::string& name);
+
 /// Writes down the calls that a network is built with.
 class ArchitectureWriter {
  public:
   void add_input(const std::string& column, const Network::Value& made);
-  void add_layer(const std::string& name, const Layer& layer, const LayerSpec& built, const Network::Value& input,
-                 const Network::Value& made);
+  void add_layer(const std::string& name, const Layer& layer, const LayerSpec& built, const std::string& tied_to,
+                 const std::vector<Network::Value>& inputs, const Network::Value& made);
   /// A sum or a concatenation.
   void add_join(const char* type, const std::vector<Network::Value>& parts, const Network::Value& made);
-  void add_output(const Network::Value& value, const OutputOptions& options);
+  void add_output(const Network::Value& value, const OutputOptions& options,
+                  const std::optional<ClassOutputs>& classes);
 
   /// For `ModelSpec::architecture`.
   [[nodiscard]] std::string text() const;
@@ -52,7 +56,7 @@ FreeEnds free_ends(const std::string& architecture, const MixingLayers& layers);
 /// An output that comes straight from an activation, and so has a limited range.
 struct BoundedOutput {
   std::string layer;
-  /// "relu", "sigmoid" or "tanh"
+  /// "relu", "sigmoid", "tanh" or "softmax"
   std::string activation;
   std::string loss;
   std::string target;

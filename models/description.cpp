@@ -6,6 +6,7 @@
 
 #include "core/check.hpp"
 #include "core/description.hpp"
+#include "models/architecture.hpp"
 #include "models/saved_json.hpp"
 
 namespace troupe {
@@ -64,10 +65,10 @@ class NetworkComparison {
 
   static void compare_nodes(const Json& ours, const Json& saved) {
     const std::string name = ours.value("name", saved.value("name", ""));
-    const std::string layer = name.empty() ? "model.layers" : fmt::format("model.layers[{}]", name);
+    const std::string layer = name.empty() && ours.at("type") != "onnx" ? "model.layers" : key_of_layer(name);
     for (const auto& [key, value] : ours.items()) {
-      if (is_among(key, {"name", "momentum"})) continue;
-      const Json& other = saved.at(key);
+      if (is_among(key, {"name", "momentum", "dropout", "graph", "last_operator"})) continue;
+      const Json other = saved.value(key, Json());
       if (key == "from") {
         if (value.size() != other.size())
           contradict(layer + ".from", fmt::format("{} layers", value.size()), fmt::to_string(other.size()));
@@ -99,6 +100,9 @@ void compare_networks(const Json& ours, const Json& saved) {
   NetworkComparison comparison(ours, saved);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     require_same_loss(outputs[i].at("loss"), others[i].at("loss"));
+    const auto axis_of = [](const Json& output) { return output.value("class_axis", "last"); };
+    if (outputs[i]["loss"] == others[i]["loss"] && axis_of(outputs[i]) != axis_of(others[i]))
+      contradict("model.class_axis", axis_of(outputs[i]), axis_of(others[i]));
     comparison.compare(outputs[i].at("from"), others[i].at("from"), [](const Json&) { return false; });
   }
 }

@@ -181,6 +181,9 @@ struct CrossEntropy {
   TROUPE_ANYWHERE static float loss(float right_logit, float highest, float total) {
     return std::log(total) + (highest - right_logit);
   }
+
+  /// A target that counts for nothing.
+  double ignored = -100;
 };
 
 struct Logistic {
@@ -204,7 +207,9 @@ template <class Target>
 float loss_of_sample(const Loss& loss, std::size_t sample, std::span<const float> outputs, const Target& target,
                      std::span<float> slopes) {
   const std::size_t width = outputs.size();
-  if (std::holds_alternative<CrossEntropy>(loss)) {
+  if (const auto* softmax = std::get_if<CrossEntropy>(&loss)) {
+    std::ranges::fill(slopes, 0.0F);
+    if (target(sample) == softmax->ignored) return 0;
     const auto right = static_cast<std::size_t>(target(sample));
     const float highest = std::ranges::max(outputs);
     float total = 0;

@@ -6,7 +6,8 @@
 
 #include "core/check.hpp"
 #include "core/text.hpp"
-#include "models/layers/built_in.hpp"
+#include "models/class_outputs.hpp"
+#include "models/losses.hpp"
 
 namespace troupe {
 namespace {
@@ -37,8 +38,15 @@ void with_target(const std::string& target, const Batch& batch, const Use& use) 
 
 class HeadsMetric final : public Metric {
  public:
-  HeadsMetric(std::shared_ptr<const Metric> metric, std::string target, Range own, bool is_alone)
-      : metric_(std::move(metric)), target_(std::move(target)), own_(own), is_alone_(is_alone) {}
+  HeadsMetric(std::shared_ptr<const Metric> metric, std::string target, Range own, bool is_alone,
+              std::optional<ClassOutputs> classes)
+      : metric_(std::move(metric)),
+        target_(std::move(target)),
+        own_(own),
+        is_alone_(is_alone),
+        classes_(std::move(classes)) {
+    if (classes_) classes_->target = "target";
+  }
 
   [[nodiscard]] std::string name() const override {
     return is_alone_ ? metric_->name() : target_ + "." + metric_->name();
@@ -47,8 +55,7 @@ class HeadsMetric final : public Metric {
   [[nodiscard]] std::size_t sum_count() const override { return metric_->sum_count(); }
   [[nodiscard]] double value(std::span<const double> sums) const override { return metric_->value(sums); }
   void add(std::span<const float> outputs, const Batch& batch, std::span<double> sums) const override {
-    with_target(target_, batch,
-                [&](const Batch& own) { metric_->add(outputs_at(own_, outputs, batch.size()), own, sums); });
+    with_own(outputs, batch, [&](std::span<const float> scores, const Batch& own) { metric_->add(scores, own, sums); });
   }
   [[nodiscard]] bool needs_ranks() const override { return metric_->needs_ranks(); }
   [[nodiscard]] double value_of_ranks(std::span<const RankedOutput> ranked) const override {
@@ -56,16 +63,25 @@ class HeadsMetric final : public Metric {
   }
   [[nodiscard]] std::vector<RankedOutput> to_rank(std::span<const float> outputs, const Batch& batch) const override {
     std::vector<RankedOutput> ranked;
-    with_target(target_, batch,
-                [&](const Batch& own) { ranked = metric_->to_rank(outputs_at(own_, outputs, batch.size()), own); });
+    with_own(outputs, batch,
+             [&](std::span<const float> scores, const Batch& own) { ranked = metric_->to_rank(scores, own); });
     return ranked;
   }
 
  private:
+  void with_own(std::span<const float> outputs, const Batch& batch,
+                const std::function<void(std::span<const float>, const Batch&)>& use) const {
+    with_target(target_, batch, [&](const Batch& own) {
+      if (is_alone_) return with_counted_positions(classes_, outputs, own, use);
+      with_counted_positions(classes_, outputs_at(own_, outputs, batch.size()), own, use);
+    });
+  }
+
   std::shared_ptr<const Metric> metric_;
   std::string target_;
   Range own_;
   bool is_alone_;
+  std::optional<ClassOutputs> classes_;
 };
 
 }  // namespace
@@ -77,12 +93,20 @@ std::vector<float> outputs_at(Range own, std::span<const float> outputs, std::si
   return part;
 }
 
-Head::Head(Network::Value value, OutputOptions options)
+Head::Head(Network::Value value, OutputOptions options, ClassAxis usual)
     : value_(std::move(value)),
       options_(std::move(options)),
       built_in_(dynamic_cast<const BuiltInLoss*>(options_.loss.get())) {
   require(options_.loss != nullptr, "the model has no loss");
   require(options_.weight >= 0 && std::isfinite(options_.weight), "an output's weight must be finite and at least 0");
+  std::optional<CrossEntropyOptions> own = built_in_ != nullptr ? built_in_->class_options() : std::nullopt;
+  if (!own) return;
+  if (own->class_axis == ClassAxis::usual) own->class_axis = usual;
+  classes_ = class_outputs_of(value_.shape, *own);
+  classes_->target = options_.target;
+  own->class_axis = classes_->are_last ? ClassAxis::last : ClassAxis::first;
+  options_.loss = cross_entropy(*own);
+  built_in_ = dynamic_cast<const BuiltInLoss*>(options_.loss.get());
 }
 
 std::string Head::description() const {
@@ -91,12 +115,12 @@ std::string Head::description() const {
                                            : fmt::format("{} times {} of {}", weight, loss->name(), target);
 }
 
-void Head::check(const Schema& schema) const {
-  options_.loss->check(value_.shape, options_.target == "target" ? schema : schema_for(options_.target, schema));
+void Head::check(const Shape& output, const Schema& schema) const {
+  options_.loss->check(output, options_.target == "target" ? schema : schema_for(options_.target, schema));
 }
 
 void Head::check_targets(const Batch& batch) const {
-  if (built_in_ != nullptr) built_in_->check_targets(batch, options_.target, width());
+  if (built_in_ != nullptr) built_in_->check_targets(batch, options_.target, classes_ ? classes_->classes : 0);
 }
 
 void Head::apply_loss(std::span<const float> outputs, const Batch& batch, std::span<double> losses,
@@ -106,7 +130,7 @@ void Head::apply_loss(std::span<const float> outputs, const Batch& batch, std::s
   with_target(options_.target, batch,
               [&](const Batch& own) { options_.loss->compute(outputs, own, losses_, gradient); });
   const std::span<const float> weights = batch.sample_weights();
-  const std::size_t each = width();
+  const std::size_t each = outputs.size() / std::max<std::size_t>(batch.size(), 1);
   for (std::size_t sample = 0; sample < losses_.size(); ++sample) {
     const float weight = static_cast<float>(options_.weight) * (weights.empty() ? 1 : weights[sample]);
     losses[sample] = double{weight} * losses_[sample];
@@ -123,7 +147,8 @@ double Head::summed_loss(std::span<const float> outputs, const Batch& batch, std
 Metrics Head::metrics(Range own, std::size_t all) const {
   Metrics metrics = options_.loss->metrics();
   if (own.size() == all && options_.target == "target") return metrics;
-  for (auto& metric : metrics) metric = std::make_shared<HeadsMetric>(metric, options_.target, own, own.size() == all);
+  for (auto& metric : metrics)
+    metric = std::make_shared<HeadsMetric>(metric, options_.target, own, own.size() == all, classes_);
   return metrics;
 }
 

@@ -10,13 +10,17 @@ class BuiltInLoss;
 /// One of a network's outputs, and its loss.
 class Head {
  public:
-  Head(Network::Value value, OutputOptions options);
+  /// `usual` is where the network has its classes, if it knows.
+  Head(Network::Value value, OutputOptions options, ClassAxis usual);
 
   [[nodiscard]] std::size_t value() const { return value_.index; }
   [[nodiscard]] std::size_t width() const { return element_count(value_.shape); }
   [[nodiscard]] const OutputOptions& options() const { return options_; }
   [[nodiscard]] std::string description() const;
-  void check(const Schema& schema) const;
+  [[nodiscard]] const Shape& shape() const { return value_.shape; }
+  /// Only for a cross entropy.
+  [[nodiscard]] const std::optional<ClassOutputs>& classes() const { return classes_; }
+  void check(const Shape& output, const Schema& schema) const;
   /// Null for a host's loss.
   [[nodiscard]] const BuiltInLoss* built_in() const { return built_in_; }
   /// Throws InputError if a built-in loss's targets are out of range.
@@ -34,6 +38,7 @@ class Head {
   Network::Value value_;
   OutputOptions options_;
   const BuiltInLoss* built_in_;
+  std::optional<ClassOutputs> classes_;
   /// Room for `Loss::compute`. A head is used by one thread.
   mutable std::vector<float> losses_;
 };

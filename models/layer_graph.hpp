@@ -13,6 +13,11 @@ namespace troupe {
 namespace graph {
 struct Graph;
 }
+namespace cpu {
+class FixedWeights;
+struct Scratch;
+}  // namespace cpu
+class OnnxLayer;
 
 /// What a network's graph is to compute, and so what its results are.
 struct GraphPurpose {
@@ -42,7 +47,8 @@ class LayerGraph : public Model, public Network {
 
   [[nodiscard]] Value input() const { return {.shape = inputs_.at(0).shape}; }
   Value input(const std::string& column, const Shape& shape) final;
-  Value add(const std::string& name, const LayerFactory& make_layer, Value input) final;
+  using Network::add;
+  Value add(const std::string& name, const LayerFactory& make_layer, Value input, std::vector<Value> others) final;
   Value sum(const Value& left, Value right) final;
   Value concat(std::vector<Value> parts) final;
   void output(Value value, OutputOptions options) final;
@@ -53,8 +59,8 @@ class LayerGraph : public Model, public Network {
   [[nodiscard]] bool has_output() const { return output_width_ > 0; }
   /// The forward graph, whose inputs are columns of such batches.
   [[nodiscard]] graph::Graph graph_for(GraphPurpose purpose, const Schema& schema) const;
-  /// Throws InputError if a target is out of range, which a kernel could not report.
-  void check_targets(const Batch& batch, bool training) const;
+  /// Throws InputError if a target or an integer input is out of range, which a kernel could not report.
+  void check_numbers(const Batch& batch, bool training) const;
   /// The layers' settings that a pass's hyperparameters can override.
   [[nodiscard]] Hyperparameters tunables() const { return tunables_; }
   /// Of what `predict` gave, summed over the batch.
@@ -68,6 +74,21 @@ class LayerGraph : public Model, public Network {
   double gradient_of_portions(Pass& pass, std::span<const Range> portions, const Random* random,
                               std::span<float> gradient, const std::function<void(std::size_t)>* complete);
 
+  [[nodiscard]] const Schema& inputs() const { return inputs_; }
+  /// How many outputs each sample of the batch has.
+  std::size_t output_width(const Pass& pass);
+  /// As `predict`, for weights that never change. It takes at most `samples_to_serve` samples at a time, so that its
+  /// memory stays as it is after a call on so many.
+  void serve(Pass& pass, cpu::FixedWeights& weights, cpu::Scratch& scratch, std::span<float> outputs);
+  [[nodiscard]] std::size_t samples_to_serve() const;
+
+  /// The layers that come from ONNX files.
+  [[nodiscard]] std::vector<const OnnxLayer*> imported_layers() const;
+  /// Throws InputError if training one of them might train another model than was exported.
+  void check_imports() const;
+  /// Whether its output is one of them, which must then go on answering in the units that it has.
+  [[nodiscard]] bool ends_in_an_import() const;
+  [[nodiscard]] bool is_one_layer() const { return stages_.size() == inputs_.size(); }
   /// The name of the layer with the most outputs for a sample, and their number.
   [[nodiscard]] std::pair<std::string, std::size_t> widest_layer() const;
   /// Whether any layer or loss is not a built-in one.
@@ -126,27 +147,43 @@ class LayerGraph : public Model, public Network {
     bool is_frozen = false;
     /// No output but an auxiliary one depends on it.
     bool is_auxiliary = true;
+    /// Its weights are an earlier stage's.
+    bool is_tied = false;
   };
 
   struct Compiled {
     GraphPurpose purpose;
     Precision precision;
-    Schema schema;
-    /// The graph's inputs.
-    std::vector<std::string> columns;
+    bool has_weights;
+    /// The graph's inputs, as the batch had them. One that the model makes itself may have no name.
+    Schema columns;
+    /// For one sample.
+    std::vector<std::size_t> result_sizes;
     std::unique_ptr<graph::Executable> executable;
   };
 
   Value add_stage(Stage stage, const LayerSpec& built, Layout of_input);
   Value in_layout(Value value, Layout wanted);
+  /// Takes the tensors out of `built`, and returns the earlier stage that has them.
+  const Stage& tie(const std::string& earlier, const Layer& layer, LayerSpec& built) const;
+  void note_import(const OnnxLayer& layer, const Stage& stage);
+  [[nodiscard]] const OnnxLayer* import_at(std::size_t value) const;
+  /// Whether a batch's sequences or images may have another size than the network was built for.
+  [[nodiscard]] bool takes_any_length() const;
+  std::size_t add_input(const Column& declared, const Schema& schema, graph::Graph& graph) const;
+  void check_whole_numbers(const Batch& batch) const;
   /// Returns its value in the graph.
-  std::size_t add_to_graph(std::size_t stage, bool training, std::vector<std::size_t> sources,
+  std::size_t add_to_graph(std::size_t stage, bool training, std::vector<std::size_t> sources, const Schema& schema,
                            graph::Graph& graph) const;
 
   Compiled& compiled_for(GraphPurpose purpose, const Pass& pass);
-  const graph::Executable& run(GraphPurpose::Results results, Pass& pass, graph::Bindings bindings);
-  /// Returns the number of the outputs.
-  std::size_t copy_outputs(const graph::Executable& ran, Pass& pass) const;
+  /// On the samples from `first` on.
+  const Compiled& run(GraphPurpose::Results results, Pass& pass, graph::Bindings bindings, std::size_t first = 0);
+  /// Of the outputs that are not auxiliary, which are the first results.
+  [[nodiscard]] std::size_t width_of(const Compiled& compiled) const;
+  void copy_outputs(const Compiled& ran, std::span<float> outputs) const;
+  /// Of some results, which are losses, over some samples.
+  static double sum_of_losses(const Compiled& ran, Range results, Range samples);
 
   Schema inputs_;
   std::shared_ptr<const Loss> loss_;
@@ -154,7 +191,13 @@ class LayerGraph : public Model, public Network {
   ArchitectureWriter architecture_;
   std::vector<Stage> stages_;
   std::vector<Head> heads_;
+  /// Of the heads that are not auxiliary.
+  std::size_t outputs_ = 0;
   std::size_t output_width_ = 0;
+  /// Of each sample: the numbers that a forward pass takes and computes.
+  std::size_t activations_ = 0;
+  /// The inputs that an ONNX file takes as integers.
+  std::vector<std::string> whole_inputs_;
   Hyperparameters tunables_;
   bool wants_input_gradient_ = false;
 

@@ -5,11 +5,14 @@
 #include <numeric>
 
 #include "core/check.hpp"
+#include "core/tensors.hpp"
 #include "core/text.hpp"
 #include "core/tree_sum.hpp"
 #include "models/cpu/backend.hpp"
+#include "models/cpu/serving.hpp"
 #include "models/layer_graph.hpp"
 #include "models/layers/built_in.hpp"
+#include "models/losses.hpp"
 
 namespace troupe {
 namespace {
@@ -32,37 +35,46 @@ graph::ValueId add_loss(const Head& head, graph::ValueId outputs, const Schema& 
   } else {
     std::vector taken = {outputs, add_column(head.options().target, schema, graph)};
     if (std::ranges::count(schema, "weight", &Column::name) > 0) taken.push_back(add_column("weight", schema, graph));
-    made = graph.add(op::Loss{head.built_in()->formula(), static_cast<float>(head.options().weight)}, taken);
+    op::Loss loss{head.built_in()->formula(), static_cast<float>(head.options().weight)};
+    if (const auto& classes = head.classes()) {
+      loss.positions = graph.values[outputs].size() / classes->classes;
+      loss.layout = classes->are_last ? Layout::channels_first : Layout::channels_last;
+    }
+    made = graph.add(loss, taken);
   }
   graph.add(op::Seed{}, {made[1], outputs});
   return made[0];
 }
 
-/// Of some results, which are losses, over some samples.
-double sum_of_losses(const graph::Executable& ran, Range results, Range samples) {
-  double sum = 0;
-  for (std::size_t i = results.begin; i < results.end; ++i) {
-    const auto* losses = static_cast<const double*>(ran.result(i));
-    sum += std::accumulate(losses + samples.begin, losses + samples.end, 0.0);
-  }
-  return sum;
-}
+/// Serving takes so many samples at once that their activations are at most these numbers.
+constexpr std::size_t activations_to_serve = std::size_t{1} << 22U;
+/// A model that serves sequences of every length forgets the oldest graphs.
+constexpr std::size_t most_compiled = 256;
 
 }  // namespace
 
+std::size_t LayerGraph::add_input(const Column& declared, const Schema& schema, graph::Graph& graph) const {
+  graph::Value value{.shape = declared.shape, .wants_gradient = wants_input_gradient_ && graph.inputs.empty()};
+  const auto given = std::ranges::find(schema, declared.name, &Column::name);
+  if (given == schema.end()) return graph.input(declared.name, value);
+  if (given->shape.size() == value.shape.size() && takes_any_length()) value.shape = given->shape;
+  if (given->type != ColumnType::integer) return graph.input(declared.name, value);
+  value.type = graph::Type::int64;
+  return graph.add(op::Convert{}, {graph.input(declared.name, value)})[0];
+}
+
 graph::Graph LayerGraph::graph_for(GraphPurpose purpose, const Schema& schema) const {
   graph::Graph graph;
-  graph.weights = stages_.empty() ? 0 : stages_.back().weights.end;
+  graph.weights = total_size(spec_.tensors);
   graph.statistics = spec_.statistics;
   const bool has_auxiliaries = purpose.training && purpose.results == Results::losses;
-  std::vector values = {
-      graph.input(inputs_[0].name, {.shape = inputs_[0].shape, .wants_gradient = wants_input_gradient_})};
+  std::vector values = {add_input(inputs_[0], schema, graph)};
   for (std::size_t i = 0; i < stages_.size(); ++i) {
     std::vector<graph::ValueId> sources;
     for (const std::size_t source : stages_[i].sources) sources.push_back(values[source]);
     values.push_back(stages_[i].is_auxiliary && !purpose.training
                          ? 0
-                         : add_to_graph(i, purpose.training, std::move(sources), graph));
+                         : add_to_graph(i, purpose.training, std::move(sources), schema, graph));
   }
   for (const Head& head : heads_) {
     if (purpose.results != Results::losses && !head.options().auxiliary)
@@ -76,10 +88,10 @@ graph::Graph LayerGraph::graph_for(GraphPurpose purpose, const Schema& schema) c
 }
 
 std::size_t LayerGraph::add_to_graph(std::size_t stage, bool training, std::vector<std::size_t> sources,
-                                     graph::Graph& graph) const {
+                                     const Schema& schema, graph::Graph& graph) const {
   const Stage& own = stages_[stage];
   if (own.kind == Stage::Kind::relayout) return sources[0];
-  if (own.kind == Stage::Kind::input) return graph.input(own.name, {own.output});
+  if (own.kind == Stage::Kind::input) return add_input({own.name, ColumnType::dense, own.output}, schema, graph);
   if (own.kind == Stage::Kind::sum) return graph.add(op::Add{}, std::move(sources))[0];
   if (own.kind == Stage::Kind::concat) {
     for (graph::ValueId& part : sources) {
@@ -87,9 +99,17 @@ std::size_t LayerGraph::add_to_graph(std::size_t stage, bool training, std::vect
     }
     return graph.add(op::Concat{}, std::move(sources))[0];
   }
-  LayerSite site{graph,         sources[0],        training && !own.is_frozen,
-                 own.is_frozen, own.weights.begin, own.statistics.begin,
-                 stage,         own.layout,        fmt::format("model.layers[{}].p", own.name)};
+  LayerSite site{graph,
+                 sources[0],
+                 training && !own.is_frozen,
+                 own.is_frozen,
+                 own.weights.begin,
+                 own.statistics.begin,
+                 stage,
+                 own.layout,
+                 fmt::format("model.layers[{}].p", own.name),
+                 {sources.begin() + 1, sources.end()},
+                 own.tensors.of(std::span(spec_.tensors))};
   if (const auto* built_in = dynamic_cast<const BuiltInLayer*>(own.layer.get())) {
     built_in->add_to(site);
   } else {
@@ -102,29 +122,45 @@ std::size_t LayerGraph::add_to_graph(std::size_t stage, bool training, std::vect
 }
 
 LayerGraph::Compiled& LayerGraph::compiled_for(GraphPurpose purpose, const Pass& pass) {
-  const Schema& schema = pass.batch.schema();
+  const Batch& batch = pass.batch;
+  const bool has_weights = purpose.results != Results::outputs && batch.find("weight") != nullptr;
+  const auto is_as_before = [&](const Column& column) {
+    const Column* given = batch.find(column.name);
+    return given == nullptr ? column.name.empty() : given->type == column.type && given->shape == column.shape;
+  };
   const auto found = std::ranges::find_if(compiled_, [&](const Compiled& each) {
-    return each.purpose == purpose && each.precision == pass.precision && each.schema == schema;
+    return each.purpose == purpose && each.precision == pass.precision && each.has_weights == has_weights &&
+           std::ranges::all_of(each.columns, is_as_before);
   });
   if (found != compiled_.end()) return *found;
-  check_input(pass.batch);
+  check_input(batch);
   const bool rounds = pass.precision == Precision::bf16 && cpu::has_bf16();
-  graph::Graph graph = graph::lower(graph_for(purpose, schema), {.differentiates = purpose.results == Results::losses,
-                                                                 .bf16 = rounds ? cpu::bf16_rule : nullptr,
-                                                                 .chains = !rounds});
-  std::vector<std::string> columns = graph.inputs;
-  return compiled_.emplace_back(
-      Compiled{purpose, pass.precision, schema, std::move(columns), cpu::compile(std::move(graph))});
+  graph::Graph graph =
+      graph::lower(graph_for(purpose, batch.schema()), {.differentiates = purpose.results == Results::losses,
+                                                        .bf16 = rounds ? cpu::bf16_rule : nullptr,
+                                                        .chains = !rounds});
+  Compiled compiled{purpose, pass.precision, has_weights, {}, {}, {}};
+  for (const std::string& name : graph.inputs)
+    compiled.columns.push_back(batch.find(name) != nullptr ? *batch.find(name) : Column());
+  for (const graph::ValueId id : graph.results) compiled.result_sizes.push_back(graph.values[id].size());
+  compiled.executable = cpu::compile(std::move(graph));
+  if (compiled_.size() == most_compiled) compiled_.erase(compiled_.begin());
+  return compiled_.emplace_back(std::move(compiled));
 }
 
-const graph::Executable& LayerGraph::run(Results results, Pass& pass, graph::Bindings bindings) {
+const LayerGraph::Compiled& LayerGraph::run(Results results, Pass& pass, graph::Bindings bindings, std::size_t first) {
   const Compiled& compiled = compiled_for({results, pass.training}, pass);
   const Batch& batch = pass.batch;
-  if (results != Results::outputs) check_targets(batch, pass.training && results == Results::losses);
-  columns_.assign(1, input_of(pass).data());
-  for (const std::string& name : std::span(compiled.columns).subspan(1)) {
-    const bool is_dense = batch.find(name)->type == ColumnType::dense;
-    columns_.push_back(is_dense ? static_cast<const void*>(batch.dense(name).data()) : batch.integers(name).data());
+  if (results != Results::outputs) check_numbers(batch, pass.training && results == Results::losses);
+  if (results == Results::outputs && first == 0) check_whole_numbers(batch);
+  columns_.clear();
+  for (const auto& [name, type, shape, classes] : compiled.columns) {
+    const std::size_t skipped = first * element_count(shape);
+    if (type == ColumnType::integer) {
+      columns_.push_back(batch.integers(name).data() + skipped);
+    } else {
+      columns_.push_back((columns_.empty() ? input_of(pass) : batch.dense(name)).data() + skipped);
+    }
   }
   const std::size_t count = pass.training ? spec_.statistics : 0;
   statistics_.assign(bindings.portions.size() * count, 0);
@@ -142,37 +178,71 @@ const graph::Executable& LayerGraph::run(Results results, Pass& pass, graph::Bin
       },
       [&](std::size_t level) { std::ranges::transform(row(level), row(level + 1), row(level).begin(), std::plus()); });
   std::copy_n(statistics_.begin(), std::min(count, pass.statistics.size()), pass.statistics.begin());
-  return *compiled.executable;
+  return compiled;
 }
 
-std::size_t LayerGraph::copy_outputs(const graph::Executable& ran, Pass& pass) const {
-  pass.outputs.resize(pass.batch.size() * output_width_);
-  std::size_t count = 0;
-  std::size_t place = 0;
-  for (const Head& head : heads_) {
-    if (head.options().auxiliary) continue;
-    const auto* values = static_cast<const float*>(ran.result(count++));
-    const std::size_t width = head.width();
-    for (std::size_t sample = 0; sample < pass.batch.size(); ++sample)
-      std::copy_n(values + (sample * width), width, &pass.outputs[(sample * output_width_) + place]);
-    place += width;
+std::size_t LayerGraph::width_of(const Compiled& compiled) const {
+  const std::span sizes = std::span(compiled.result_sizes).first(outputs_);
+  return std::accumulate(sizes.begin(), sizes.end(), std::size_t{0});
+}
+
+std::size_t LayerGraph::output_width(const Pass& pass) {
+  return width_of(compiled_for({Results::outputs, pass.training}, pass));
+}
+
+void LayerGraph::copy_outputs(const Compiled& ran, std::span<float> outputs) const {
+  const std::size_t all = width_of(ran);
+  for (std::size_t i = 0, place = 0; i < outputs_; place += ran.result_sizes[i++]) {
+    const auto* values = static_cast<const float*>(ran.executable->result(i));
+    const std::size_t width = ran.result_sizes[i];
+    for (std::size_t sample = 0; sample < outputs.size() / all; ++sample)
+      std::copy_n(values + (sample * width), width, &outputs[(sample * all) + place]);
   }
-  return count;
+}
+
+double LayerGraph::sum_of_losses(const Compiled& ran, Range results, Range samples) {
+  double sum = 0;
+  for (std::size_t i = results.begin; i < results.end; ++i) {
+    const auto* losses = static_cast<const double*>(ran.executable->result(i));
+    sum += std::accumulate(losses + (samples.begin * ran.result_sizes[i]), losses + (samples.end * ran.result_sizes[i]),
+                           0.0);
+  }
+  return sum;
 }
 
 void LayerGraph::predict(Pass& pass) {
   const Range all{0, pass.batch.size()};
   if (all.size() == 0) return pass.outputs.clear();
-  copy_outputs(run(Results::outputs, pass, {pass, {&all, 1}, &pass.random}), pass);
+  const Compiled& ran = run(Results::outputs, pass, {pass, {&all, 1}, &pass.random});
+  pass.outputs.resize(all.size() * width_of(ran));
+  copy_outputs(ran, pass.outputs);
+}
+
+std::size_t LayerGraph::samples_to_serve() const {
+  return std::clamp<std::size_t>(activations_to_serve / activations_, 1, 256);
+}
+
+void LayerGraph::serve(Pass& pass, cpu::FixedWeights& weights, cpu::Scratch& scratch, std::span<float> outputs) {
+  const std::size_t all = pass.batch.size();
+  const std::size_t width = output_width(pass);
+  require(outputs.size() == all * width, "there is room for {} outputs, but there are {}", outputs.size(), all * width);
+  const cpu::Serving serving{weights, scratch};
+  for (std::size_t first = 0, most = samples_to_serve(); first < all; first += most) {
+    const Range own{0, std::min(most, all - first)};
+    copy_outputs(run(Results::outputs, pass,
+                     {.pass = pass, .portions = {&own, 1}, .random = &pass.random, .serving = &serving}, first),
+                 outputs.subspan(first * width, own.size() * width));
+  }
 }
 
 double LayerGraph::score(Pass& pass) {
   const Range all{0, pass.batch.size()};
   pass.outputs.clear();
   if (all.size() == 0) return 0;
-  const graph::Executable& ran = run(Results::scores, pass, {pass, {&all, 1}, &pass.random});
-  const std::size_t outputs = copy_outputs(ran, pass);
-  return sum_of_losses(ran, {outputs, 2 * outputs}, all);
+  const Compiled& ran = run(Results::scores, pass, {pass, {&all, 1}, &pass.random});
+  pass.outputs.resize(all.size() * width_of(ran));
+  copy_outputs(ran, pass.outputs);
+  return sum_of_losses(ran, {outputs_, 2 * outputs_}, all);
 }
 
 double LayerGraph::loss_of(std::span<const float> outputs, const Batch& batch) const {
@@ -180,8 +250,8 @@ double LayerGraph::loss_of(std::span<const float> outputs, const Batch& batch) c
   Range own;
   for (const Head& head : heads_) {
     if (head.options().auxiliary) continue;
-    own = {own.end, own.end + head.width()};
-    std::vector<float> unused_gradient(batch.size() * head.width());
+    own = {own.end, own.end + (outputs_ == 1 && batch.size() > 0 ? outputs.size() / batch.size() : head.width())};
+    std::vector<float> unused_gradient(batch.size() * own.size());
     loss += head.summed_loss(outputs_at(own, outputs, batch.size()), batch, unused_gradient);
   }
   return loss;
@@ -204,12 +274,12 @@ double LayerGraph::gradient_of_portions(Pass& pass, std::span<const Range> porti
     std::ranges::fill(gradient, 0.0F);
     return 0;
   }
-  const graph::Executable& ran =
+  const Compiled& ran =
       run(Results::losses, pass,
           {.pass = pass, .portions = portions, .random = random, .gradient = gradient.data(), .complete = complete});
   const auto losses = static_cast<std::size_t>(
       std::ranges::count_if(heads_, [&](const Head& head) { return pass.training || !head.options().auxiliary; }));
-  if (wants_input_gradient_) input_gradient_ = static_cast<const float*>(ran.result(losses));
+  if (wants_input_gradient_) input_gradient_ = static_cast<const float*>(ran.executable->result(losses));
   return sum_along_tree(portions.size(),
                         [&](std::size_t portion) { return sum_of_losses(ran, {0, losses}, portions[portion]); });
 }
@@ -219,11 +289,9 @@ std::size_t LayerGraph::portions_at_once(std::size_t samples) const {
   if (samples < 4 || has_host_parts() || wants_input_gradient_) return 1;
   std::size_t matrices = 0;
   for (const Tensor& tensor : spec_.tensors) matrices += tensor.shape.size() == 2 ? element_count(tensor.shape) : 0;
-  std::size_t activations = element_count(inputs_[0].shape);
-  for (const Stage& stage : stages_) activations += element_count(stage.output);
   // The activations may take as much room as the weights and their gradient do, or as a core's cache has.
   constexpr std::size_t cached = std::size_t{1} << 16U;
-  return std::bit_floor(std::max<std::size_t>(((2 * matrices) + cached) / (samples * activations), 1));
+  return std::bit_floor(std::max<std::size_t>(((2 * matrices) + cached) / (samples * activations_), 1));
 }
 
 }  // namespace troupe

@@ -119,14 +119,23 @@ Data arrays(Array inputs, Array targets) {
   return arrays(std::move(columns));
 }
 
-Data read_array_files(std::string_view format, ArrayReader read, const std::filesystem::path& inputs,
-                      const std::filesystem::path& labels) {
+Data read_array_files(std::string_view format, ArrayReader read,
+                      const std::map<std::string, std::filesystem::path>& inputs, const std::filesystem::path& labels) {
+  require(!inputs.empty(), "{}: there are no inputs", format);
+  const std::string first = inputs.begin()->second;
   std::map<std::string, Array> columns;
-  const std::size_t samples = sample_count(columns["input"] = read_finite(read, inputs, ArrayRole::inputs));
+  for (const auto& [name, file] : inputs) {
+    require(name != "target" || labels.empty(), "{}: an input cannot be named \"target\"", file.string());
+    const std::size_t own =
+        sample_count(columns[inputs.size() == 1 ? "input" : name] = read_finite(read, file, ArrayRole::inputs));
+    const std::size_t before = sample_count(columns.begin()->second);
+    require(own == before, "{} has {}, but {} has {}", first, counted(before, "sample"), file.string(), own);
+  }
   if (!labels.empty()) {
+    const std::size_t samples = sample_count(columns.begin()->second);
     const std::size_t labelled = sample_count(columns["target"] = read_finite(read, labels, ArrayRole::labels));
-    require(samples == labelled, "{} has {}, but {} has {}", inputs.string(), counted(samples, "sample"),
-            labels.string(), counted(labelled, "label"));
+    require(samples == labelled, "{} has {}, but {} has {}", first, counted(samples, "sample"), labels.string(),
+            counted(labelled, "label"));
   }
   return std::make_shared<Arrays>(std::move(columns), Notes{{data_note, fmt::format(R"({{"format":"{}"}})", format)}});
 }

@@ -9,8 +9,9 @@ namespace troupe {
 
 using ArrayReader = Array (*)(const std::filesystem::path&, ArrayRole);
 
-/// The data in a file of inputs and, unless its path is empty, a file of as many labels. All numbers must be finite.
-Data read_array_files(std::string_view format, ArrayReader read, const std::filesystem::path& inputs,
-                      const std::filesystem::path& labels);
+/// The data in a file for each input and, unless its path is empty, a file of as many labels. All numbers must be
+/// finite.
+Data read_array_files(std::string_view format, ArrayReader read,
+                      const std::map<std::string, std::filesystem::path>& inputs, const std::filesystem::path& labels);
 
 }  // namespace troupe

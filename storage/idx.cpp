@@ -32,7 +32,7 @@ Array read_idx_array(const std::filesystem::path& path, ArrayRole role) {
 }  // namespace
 
 Data read_idx(const std::filesystem::path& inputs, const std::filesystem::path& labels) {
-  return read_array_files("idx", read_idx_array, inputs, labels);
+  return read_array_files("idx", read_idx_array, {{"input", inputs}}, labels);
 }
 
 }  // namespace troupe

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "core/check.hpp"
 #include "storage/arrays.hpp"
 
 namespace troupe {
@@ -101,6 +102,19 @@ Array read_npy_array(const std::filesystem::path& path, ArrayRole role) {
 }  // namespace
 
 Data read_npy(const std::filesystem::path& inputs, const std::filesystem::path& labels) {
+  if (!is_directory(inputs)) return read_npy_columns({{"input", inputs}}, labels);
+  std::map<std::string, std::filesystem::path> files;
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(inputs)) {
+    const std::filesystem::path& file = entry.path();
+    std::error_code absent;
+    if (file.extension() == ".npy" && !file.filename().string().starts_with('.') && !equivalent(file, labels, absent))
+      files[file.stem()] = file;
+  }
+  require(!files.empty(), "{}: the folder has no .npy files", inputs.string());
+  return read_npy_columns(files, labels);
+}
+
+Data read_npy_columns(const std::map<std::string, std::filesystem::path>& inputs, const std::filesystem::path& labels) {
   return read_array_files("npy", read_npy_array, inputs, labels);
 }
 

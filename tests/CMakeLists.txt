@@ -12,7 +12,7 @@ troupe_warnings(troupe_shared_tests)
 troupe_unity_build(troupe_shared_tests)
 
 # Every operation against a plain reference. Each program that links it names its own devices.
-add_library(troupe_graph_suite OBJECT graph/cases.cpp graph/reference.cpp graph/suite_test.cpp)
+add_library(troupe_graph_suite OBJECT graph/cases.cpp graph/reference.cpp graph/sequence_cases.cpp graph/sequence_reference.cpp graph/suite_test.cpp)
 target_link_libraries(troupe_graph_suite PUBLIC troupe_core GTest::gmock_main)
 target_compile_options(troupe_graph_suite PRIVATE -O1)
 troupe_warnings(troupe_graph_suite)
@@ -25,6 +25,7 @@ list(FILTER unit_tests EXCLUDE REGEX "/torch_test.cpp$")
 add_executable(troupe_tests ${unit_tests})
 target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests troupe_graph_suite rapidcheck)
 set_source_files_properties(simulation/simulation_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
+target_compile_definitions(troupe_tests PRIVATE TROUPE_EXPORTED="${CMAKE_CURRENT_SOURCE_DIR}/system/exported")
 troupe_warnings(troupe_tests)
 troupe_unity_build(troupe_tests)
 gtest_discover_tests(troupe_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES

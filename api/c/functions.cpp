@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 
@@ -98,13 +99,17 @@ Result result_of(const troupe_run* run, double seconds = 0) {
   return std::move(*result);
 }
 
-Shape input_shape_of(const Weights& weights) {
-  if (const auto description = ModelDescription::in(weights.notes())) {
-    const auto input = std::ranges::find(description->columns, "input", &Column::name);
-    if (input != description->columns.end()) return input->shape;
+Schema columns_of(const Weights& weights, const troupe_shape* input) {
+  Schema columns = ModelDescription::in(weights.notes()).value_or(ModelDescription()).columns;
+  std::erase_if(columns, [](const Column& column) { return column.name == "target" || column.name == "weight"; });
+  if (std::ranges::count(columns, ColumnType::keys, &Column::type) > 0) columns.clear();
+  if (columns.empty()) {
+    require(input != nullptr || weights.notes().contains("csv"),
+            "`input` is null, and the weights do not say what shape it has");
+    columns = {{"input", ColumnType::dense, {input != nullptr ? 0 : csv::Coding::from(weights.notes()).width()}}};
   }
-  require(weights.notes().contains("csv"), "`input` is null, and the weights do not say what shape it has");
-  return {csv::Coding::from(weights.notes()).width()};
+  for (Column& column : columns) column.shape = input != nullptr ? c::shape_of(*input) : column.shape;
+  return columns;
 }
 
 troupe_run start(Runtime& runtime, const troupe_job& job) {
@@ -214,6 +219,14 @@ troupe_status troupe_weights_save(const troupe_weights* weights, const char* fil
   return guarded([&] { save_weights(given(weights, "weights")->weights, given(file, "file")); });
 }
 
+troupe_status troupe_weights_load_onnx(const char* file, troupe_weights** weights) {
+  return create(weights, [&] { return new troupe_weights{load_onnx(given(file, "file"))}; });
+}
+
+troupe_status troupe_weights_export_onnx(const troupe_weights* weights, const char* file) {
+  return guarded([&] { export_onnx(given(weights, "weights")->weights, given(file, "file")); });
+}
+
 troupe_status troupe_weights_step(const troupe_weights* weights, uint64_t* step) {
   return guarded([&] { *given(step, "step") = given(weights, "weights")->weights.step(); });
 }
@@ -233,10 +246,10 @@ troupe_status troupe_predictor_create(const troupe_job* job, const troupe_weight
                                       troupe_predictor** predictor) {
   return create(predictor, [&] {
     const Weights& served = given(weights, "weights")->weights;
-    const Schema schema = {
-        {"input", ColumnType::dense, input != nullptr ? c::shape_of(*input) : input_shape_of(served)}};
+    const Schema schema = columns_of(served, input);
     const JobFile file = job != nullptr ? job->file.with(job->own) : JobFile::parse("");
-    return new troupe_predictor{Predictor(file.for_weights(served).model(schema), served), schema};
+    const Predictor made(file.for_weights(served).model(schema), served);
+    return new troupe_predictor{made, made.columns().empty() ? schema : made.columns()};
   });
 }
 
@@ -248,8 +261,19 @@ troupe_status troupe_predict(const troupe_predictor* predictor, const float* inp
                              size_t output_count) {
   return guarded([&] {
     Batch batch(given(predictor, "predictor")->schema, samples);
-    const std::span<float> column = batch.dense("input");
-    std::copy_n(given(inputs, "inputs"), column.size(), column.begin());
+    for (const float* next = given(inputs, "inputs"); const Column& column : batch.schema()) {
+      const std::span<const float> own(next, samples * element_count(column.shape));
+      next += own.size();
+      if (column.type == ColumnType::dense) {
+        std::ranges::copy(own, batch.dense(column.name).begin());
+        continue;
+      }
+      std::ranges::transform(own, batch.integers(column.name).begin(), [&](float number) {
+        require(std::abs(number) < 0x1p24F && number == std::floor(number),
+                "the input \"{}\" needs whole numbers, not {}", column.name, number);
+        return static_cast<std::int64_t>(number);
+      });
+    }
     const std::vector<float> result = predictor->predictor.outputs(batch);
     require(result.size() == output_count, "`output_count` is {}, but there are {}", output_count, result.size());
     std::ranges::copy(result, given(outputs, "outputs"));

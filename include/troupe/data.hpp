@@ -79,6 +79,11 @@ TROUPE_API Data read_idx(const std::filesystem::path& inputs, const std::filesys
 /// Both readers throw InputError for a number that is not finite as a float.
 TROUPE_API Data read_npy(const std::filesystem::path& inputs, const std::filesystem::path& labels = {});
 
+/// For a model with several inputs: a file for each column. A single one becomes the column "input". A folder, in place
+/// of a path above, stands for its files NAME.npy.
+TROUPE_API Data read_npy_columns(const std::map<std::string, std::filesystem::path>& inputs,
+                                 const std::filesystem::path& labels = {});
+
 // The readers of text take a file, plain or gzipped, or a folder of them. They parse it once, into memory or, past
 // 256 MiB, into a temporary file. A bad line is an InputError with the file and the line's number.
 // Without labels, a blank line is an empty sample, so that each answer stays on its input's line.

@@ -109,7 +109,13 @@ TROUPE_API LayerFactory dropout(double probability = 0.5);
 TROUPE_API LayerFactory relu();
 TROUPE_API LayerFactory tanh();
 TROUPE_API LayerFactory sigmoid();
+/// The exact GELU, or its approximation with tanh.
+TROUPE_API LayerFactory gelu(bool approximate = false);
+TROUPE_API LayerFactory silu();
 TROUPE_API LayerFactory flatten();
+
+/// That built-in layer, with the tensors of an earlier one in place of its own. They must have the same shapes.
+TROUPE_API LayerFactory tied(std::string earlier_layer, LayerFactory layer);
 
 /// A model that passes the column "input", of the given shape, through the layers and into the loss.
 TROUPE_API ModelFactory sequential(Shape input, std::vector<LayerFactory> layers, std::shared_ptr<const Loss> loss);

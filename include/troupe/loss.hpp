@@ -25,8 +25,24 @@ class TROUPE_API Loss {
   [[nodiscard]] virtual Metrics metrics() const { return {}; }
 };
 
-/// Softmax over the outputs; the target is a class, counted from 0. Reports accuracy.
+/// Which dimension of a sample's outputs has the classes, if there are several.
+enum class ClassAxis : std::uint8_t {
+  /// Last for a sequence, and first for an image.
+  usual,
+  first,
+  last,
+};
+
+struct CrossEntropyOptions {
+  /// Such a label counts for nothing.
+  std::int64_t ignore_label = -100;
+  ClassAxis class_axis = ClassAxis::usual;
+};
+
+/// Softmax over the outputs; the target is a class, counted from 0. Reports accuracy. For outputs of a sequence or an
+/// image, each position has a target, and the loss is the mean over those of the batch that are not ignored.
 TROUPE_API std::shared_ptr<const Loss> cross_entropy();
+TROUPE_API std::shared_ptr<const Loss> cross_entropy(CrossEntropyOptions options);
 /// Outputs are logits, and each has a target in 0..1. Reports accuracy and auc.
 TROUPE_API std::shared_ptr<const Loss> logistic();
 /// The mean of the outputs' squared errors.

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -31,6 +32,17 @@ enum class Precision : std::uint8_t {
   bf16,
 };
 
+/// How a classifier's outputs line up with its labels. A sample may have many labels: one for each position of a
+/// sequence or an image. Metrics then see each position as a sample.
+struct ClassOutputs {
+  std::size_t classes = 0;
+  /// Each position's scores lie together. Otherwise each class's do, as in an image.
+  bool are_last = true;
+  /// A position with this label is left out of the loss and the metrics.
+  double ignored = -100;
+  std::string target = "target";
+};
+
 struct ModelSpec {
   std::vector<Tensor> tensors{};
   Metrics metrics{};
@@ -51,6 +63,10 @@ struct ModelSpec {
   std::string architecture{};
   /// The fewest samples that a portion can learn from: 2 with a batch norm over one value for each channel.
   std::size_t smallest_portion = 1;
+  /// With it, a sample weighs only the share of its labels that are not ignored.
+  std::optional<ClassOutputs> class_outputs{};
+  /// Lines that a run logs at its start, such as what was made of an ONNX file.
+  std::vector<std::string> remarks{};
 };
 
 /// The rows that a batch needs of one table.

@@ -33,10 +33,14 @@ class TROUPE_API Network {
 
   virtual ~Network() = default;
 
-  /// A dense column.
+  /// A dense or integer column.
   virtual Value input(const std::string& column, const Shape& shape) = 0;
   /// The name goes before those of the layer's tensors.
-  virtual Value add(const std::string& name, const LayerFactory& layer, Value input) = 0;
+  Value add(const std::string& name, const LayerFactory& layer, Value input) {
+    return add(name, layer, std::move(input), {});
+  }
+  /// For a layer that takes further inputs, such as an attention's memory.
+  virtual Value add(const std::string& name, const LayerFactory& layer, Value input, std::vector<Value> others) = 0;
   virtual Value sum(const Value& left, Value right) = 0;
   /// Along the first dimension: the channels of images.
   virtual Value concat(std::vector<Value> parts) = 0;

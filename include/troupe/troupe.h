@@ -136,6 +136,9 @@ void troupe_run_free(troupe_run* run);
 
 troupe_status troupe_weights_load(const char* file, troupe_weights** weights);
 troupe_status troupe_weights_save(const troupe_weights* weights, const char* file);
+/* These two read and write ONNX files. To train one, name it in a job's model.onnx. */
+troupe_status troupe_weights_load_onnx(const char* file, troupe_weights** weights);
+troupe_status troupe_weights_export_onnx(const troupe_weights* weights, const char* file);
 troupe_status troupe_weights_step(const troupe_weights* weights, uint64_t* step);
 /* The values last as long as the handle. */
 troupe_status troupe_weights_tensor(const troupe_weights* weights, const char* name, const float** values,
@@ -147,7 +150,9 @@ void troupe_weights_free(troupe_weights* weights);
 troupe_status troupe_predictor_create(const troupe_job* job, const troupe_weights* weights, const troupe_shape* input,
                                       troupe_predictor** predictor);
 troupe_status troupe_predictor_swap_in(troupe_predictor* predictor, const troupe_weights* weights);
-/* Inputs and outputs are the model's own, with no CSV coding. `output_count` is that of all the samples together. */
+/* Inputs and outputs are the model's own, with no CSV coding. `output_count` is that of all the samples together.
+ * For a model with several inputs, `inputs` has all samples of the first, then of the second, and so on. They then all
+ * have the shape `input`, if the predictor was given one. */
 troupe_status troupe_predict(const troupe_predictor* predictor, const float* inputs, size_t samples, float* outputs,
                              size_t output_count);
 /* Gives a line with the answer to each row of CSV text. Release it with free(). `layout` is null, or TOML with a job's

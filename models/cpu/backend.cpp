@@ -21,11 +21,6 @@ const op::Filters* filters_of(const graph::Node& node) {
   return std::visit(find, node.operation);
 }
 
-template <class... Ops>
-bool is_one_of(const graph::Node& node) {
-  return (node.is<Ops>() || ...);
-}
-
 bool suits_onednn(const graph::Node& node) {
   const op::Filters* filters = filters_of(node);
   return node.is<op::Product>() || node.is<op::OuterProducts>() || (filters != nullptr && filters->groups == 1);
@@ -68,6 +63,9 @@ class CpuExecutable final : public graph::Executable {
   }
 
   void run(const graph::Bindings& bindings) override {
+    const std::unique_ptr<Scratch, void (*)(Scratch*)> lent(
+        bindings.serving != nullptr ? &bindings.serving->scratch : nullptr, [](Scratch*) { Scratch::lend(nullptr); });
+    if (lent) Scratch::lend(lent.get());
     for (std::size_t i = 0; i < rooms_.size(); ++i) {
       const graph::Buffer& buffer = graph_.buffers[i];
       buffers_[i] = rooms_[i].bytes(buffer.per_sample ? buffer.bytes * bindings.samples()
@@ -107,6 +105,7 @@ class CpuExecutable final : public graph::Executable {
       case Place::input: return at(bindings.inputs[value.offset], 0);
       case Place::weights: return at(bindings.weights + value.offset, 0);
       case Place::gradient: return at(bindings.gradient + value.offset, 0);
+      case Place::constants: return at(graph_.constants.data() + value.offset, 0);
       case Place::statistics: break;
     }
     return bindings.statistics == nullptr ? Operand{}
@@ -123,10 +122,12 @@ class CpuExecutable final : public graph::Executable {
     const graph::Node& node = graph_.nodes[index];
     const std::span<const Operand> all(operands_);
     const Range whole{0, samples};
-    kernels_[index].run({bindings.pass, samples,
-                         samples == bindings.samples() ? bindings.portions : std::span(&whole, 1),
-                         bindings.random[portion], all.first(node.inputs.size()),
-                         all.subspan(node.inputs.size(), node.outputs.size()), workspace_});
+    const bool has_fixed_weights =
+        bindings.serving != nullptr && node.inputs.size() > 1 && graph_.values[node.inputs[1]].place == Place::weights;
+    kernels_[index].run(
+        {bindings.pass, samples, samples == bindings.samples() ? bindings.portions : std::span(&whole, 1),
+         bindings.random[portion], all.first(node.inputs.size()), all.subspan(node.inputs.size(), node.outputs.size()),
+         workspace_, has_fixed_weights ? &bindings.serving->weights : nullptr});
   }
 
   /// Calls `visit(output, total, offset)` for each output that is part of the flat gradient.
@@ -187,6 +188,7 @@ bool has_bf16() { return false; }
 
 graph::Bf16 bf16_rule(const graph::Graph& graph, const graph::Node& node) {
   using graph::Bf16;
+  if (node.inputs.empty() || !graph.values[node.inputs[0]].per_sample) return Bf16::never;
   const op::Filters* filters = filters_of(node);
   if (filters != nullptr && filters->is_depthwise()) return Bf16::if_its_input_is;
   if (filters != nullptr) {
@@ -196,8 +198,8 @@ graph::Bf16 bf16_rule(const graph::Graph& graph, const graph::Node& node) {
   }
   if (suits_onednn(node)) return has_bf16() ? Bf16::always : Bf16::never;
   const bool takes_both =
-      is_one_of<op::Slice, op::Concat, op::Add, op::Activation, op::ActivationGradient, op::Dropout, op::ColumnSums,
-                op::MaxPool, op::MaxPoolGradient, op::Means, op::BatchNorm, op::BatchNormGradient>(node);
+      node.is<op::Slice, op::Concat, op::Add, op::Activation, op::ActivationGradient, op::Dropout, op::ColumnSums,
+              op::MaxPool, op::MaxPoolGradient, op::Means, op::BatchNorm, op::BatchNormGradient>();
   return takes_both ? Bf16::if_its_input_is : Bf16::never;
 }
 

@@ -15,14 +15,13 @@ Kernel elementwise(Body body) {
   return {run, true};
 }
 
-/// Copies some channels of each pixel.
-void copy_channels(const Operand& from, std::size_t from_channels, Range taken, const Operand& to,
-                   std::size_t to_channels, std::size_t place) {
+void copy_columns(const Operand& from, std::size_t from_width, Range taken, const Operand& to, std::size_t to_width,
+                  std::size_t place) {
   const std::size_t bytes = graph::bytes_of(from.type);
-  tiles_of_rows(from.size / from_channels, taken.size()).for_each([&](Range pixels) {
-    for (std::size_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
-      std::memcpy(to.data + (((pixel * to_channels) + place) * bytes),
-                  from.data + (((pixel * from_channels) + taken.begin) * bytes), taken.size() * bytes);
+  tiles_of_rows(from.size / from_width, taken.size()).for_each([&](Range rows) {
+    for (std::size_t row = rows.begin; row < rows.end; ++row) {
+      std::memcpy(to.data + (((row * to_width) + place) * bytes),
+                  from.data + (((row * from_width) + taken.begin) * bytes), taken.size() * bytes);
     }
   });
 }
@@ -36,6 +35,12 @@ Kernel kernel_for(const op::Zeros& /*op*/, const Signature& /*values*/) {
 }
 
 Kernel kernel_for(const op::Convert& /*op*/, const Signature& values) {
+  if (values.in[0].type == graph::Type::int64) {
+    return elementwise([](const Call& call, std::size_t first, std::size_t count) {
+      std::ranges::transform(call.in[0].span<std::int64_t>().subspan(first, count), call.out[0].as() + first,
+                             [](std::int64_t number) { return static_cast<float>(number); });
+    });
+  }
   Kernel kernel = elementwise([](const Call& call, std::size_t first, std::size_t count) {
     vector_code().finish(1, count, {}, call.in[0].numbers() + first, 0, call.out[0].numbers() + first, 0);
   });
@@ -52,19 +57,19 @@ Kernel kernel_for(const op::Transpose& op, const Signature& values) {
 }
 
 Kernel kernel_for(const op::Slice& op, const Signature& values) {
-  const auto run = [taken = op.channels, all = values.in[0].channels()](const Call& call) {
-    copy_channels(call.in[0], all, taken, call.out[0], taken.size(), 0);
+  const auto run = [taken = op.columns, all = values.in[0].size() / op.rows](const Call& call) {
+    copy_columns(call.in[0], all, taken, call.out[0], taken.size(), 0);
   };
   return {run, true};
 }
 
-Kernel kernel_for(const op::Concat& /*op*/, const Signature& values) {
-  const std::size_t all = values.out[0].channels();
+Kernel kernel_for(const op::Concat& op, const Signature& values) {
+  const std::size_t all = values.out[0].size() / op.rows(values.out[0]);
   const auto run = [all](const Call& call) {
     for (std::size_t place = 0; const Operand& part : call.in) {
-      const std::size_t channels = part.size / (call.out[0].size / all);
-      copy_channels(part, channels, {0, channels}, call.out[0], all, place);
-      place += channels;
+      const std::size_t columns = part.size / (call.out[0].size / all);
+      copy_columns(part, columns, {0, columns}, call.out[0], all, place);
+      place += columns;
     }
   };
   return {run, true};
@@ -89,6 +94,36 @@ Kernel kernel_for(const op::ActivationGradient& op, const Signature& /*values*/)
   return elementwise([function = op.function.index()](const Call& call, std::size_t first, std::size_t count) {
     vector_code().activation_gradient(count, function, call.in[0].numbers() + first, call.in[1].numbers() + first,
                                       call.out[0].numbers() + first);
+  });
+}
+
+Kernel kernel_for(const op::Unary& op, const Signature& /*values*/) {
+  return elementwise([op](const Call& call, std::size_t first, std::size_t count) {
+    vector_code().apply_unary(op.function, count, call.in[0].as() + first, nullptr, call.out[0].as() + first);
+  });
+}
+
+Kernel kernel_for(const op::UnaryGradient& op, const Signature& /*values*/) {
+  return elementwise([op](const Call& call, std::size_t first, std::size_t count) {
+    vector_code().apply_unary(op.function, count, call.in[1].as() + first, call.in[0].as() + first,
+                              call.out[0].as() + first);
+  });
+}
+
+Kernel kernel_for(const op::Binary& op, const Signature& /*values*/) {
+  return elementwise([op](const Call& call, std::size_t first, std::size_t count) {
+    const float* x = call.in[0].as() + first;
+    const float* y = call.in[1].as() + first;
+    float* result = call.out[0].as() + first;
+    if (op.function.kind == formula::Binary::Kind::multiply) return vector_code().scale(count, x, y, result);
+    for (std::size_t i = 0; i < count; ++i) result[i] = op.function.value(x[i], y[i]);
+  });
+}
+
+Kernel kernel_for(const op::BinaryGradient& op, const Signature& /*values*/) {
+  return elementwise([op](const Call& call, std::size_t first, std::size_t count) {
+    for (std::size_t i = first; i < first + count; ++i)
+      call.out[0].as()[i] = op.function.chain(call.in[0].as()[i], call.in[1].as()[i], call.in[2].as()[i], op.by_x);
   });
 }
 

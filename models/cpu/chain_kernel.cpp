@@ -9,13 +9,6 @@
 namespace troupe::cpu {
 namespace {
 
-/// Apart from the Scratch, which the nodes' kernels use.
-struct ChainScratch {
-  Workspace workspace;
-  Room passed;
-  Room sums;
-};
-
 class ChainKernel {
  public:
   ChainKernel(const graph::Graph& graph, std::span<const graph::Node> nodes, std::vector<Kernel> kernels)
@@ -39,11 +32,10 @@ class ChainKernel {
     const std::span totals(call.workspace.filters.floats(sums_size_), sums_size_);
     const PartialSums sums(totals, tiles.count(), call.workspace.partial_sums);
     for_each_tile(tiles.count(), [&](std::size_t tile) {
-      thread_local ChainScratch scratch;
-      float* of_a_run = scratch.sums.floats(sums_size_);
+      float* of_a_run = Scratch::own().chain.sums.floats(sums_size_);
       for (std::size_t run = tiles[tile].begin; run < tiles[tile].end; ++run) {
         const bool is_first = run == tiles[tile].begin;
-        run_links(call, runs[run], is_first ? sums[tile] : of_a_run, scratch);
+        run_links(call, runs[run], is_first ? sums[tile] : of_a_run);
         if (!is_first) vector_code().add(sums_size_, sums[tile], of_a_run, sums[tile]);
       }
     });
@@ -65,7 +57,8 @@ class ChainKernel {
     std::vector<bool> out{};
   };
 
-  void run_links(const Call& call, Range samples, float* sums, ChainScratch& scratch) const {
+  void run_links(const Call& call, Range samples, float* sums) const {
+    auto& scratch = Scratch::own().chain;
     const auto own_part = [&](const Operand& all) {
       const std::size_t each = all.size / call.samples;
       return Operand{all.data + (samples.begin * each * graph::bytes_of(all.type)), samples.size() * each, all.type};
@@ -94,7 +87,8 @@ class ChainKernel {
                        call.random,
                        std::span(in).first(inputs),
                        std::span(out).first(outputs),
-                       scratch.workspace});
+                       scratch.workspace,
+                       is_first ? call.fixed : nullptr});
     }
   }
 

@@ -92,16 +92,22 @@ void convolve_patches(const op::Filters& filters, const Call& call, Epilogue epi
   const Patches patches = patches_of(filters);
   const std::size_t outs = filters.out / filters.groups;
   const std::size_t depth = filters.channels() * filters.window.taps();
-  const float* weights = call.in[1].as();
-  if (filters.window.kernel > 1) {
-    float* by_tap = call.workspace.filters.floats(call.in[1].size);
-    transpose_each(filters.out, filters.channels(), filters.window.taps(), std::exchange(weights, by_tap), by_tap);
-  }
+  const auto by_tap = [&]() -> Factor {
+    if (filters.window.kernel == 1) return {{call.in[1].as(), depth}, true};
+    float* copy = call.workspace.filters.floats(call.in[1].size);
+    transpose_each(filters.out, filters.channels(), filters.window.taps(), call.in[1].as(), copy);
+    return {{copy, depth}, true};
+  };
+  const auto pack = [&](Room& room) { packed(by_tap(), depth, outs, room); };
+  const Factor weights =
+      call.fixed != nullptr && filters.groups == 1
+          ? packed_in(call.fixed->copy_of(call.in[1].span(), FixedWeights::Form::packed_transpose, pack), depth)
+          : by_tap();
   const Product first = skipping_zeros({call.out[0].size / filters.out,
                                         outs,
                                         depth,
                                         patches_in(filters, patches, call.in[0].as()),
-                                        {{weights, depth}, true},
+                                        weights,
                                         {call.out[0].as(), filters.out}},
                                        call.in[0].span());
   const ProductTiles tiles(first, false, divide_up(enough_tiles, filters.groups));

@@ -2,7 +2,7 @@
 
 // The CPU's kernel for each operation. A kernel is made once for a node, and then runs on any number of samples.
 
-#include "models/cpu/tiles.hpp"
+#include "models/cpu/serving.hpp"
 #include "models/graph/graph.hpp"
 
 namespace troupe::cpu {
@@ -24,14 +24,6 @@ struct Operand {
   [[nodiscard]] Numbers numbers() const { return {data, type == graph::Type::bfloat16}; }
 };
 
-/// What all tiles of a call may share while it runs.
-struct Workspace {
-  Room filters;
-  Room transformed;
-  Room offsets;
-  Room partial_sums;
-};
-
 struct Call {
   const Pass& pass;
   std::size_t samples;
@@ -42,6 +34,8 @@ struct Call {
   std::span<const Operand> in;
   std::span<const Operand> out;
   Workspace& workspace;
+  /// Null unless the second input is a tensor of weights that never change.
+  FixedWeights* fixed = nullptr;
 
   /// For an operation whose third input is a bias, if it has one.
   [[nodiscard]] Epilogue epilogue(const formula::Activation& activation) const {
@@ -71,7 +65,27 @@ Kernel kernel_for(const op::Add& op, const Signature& values);
 Kernel kernel_for(const op::Activation& op, const Signature& values);
 Kernel kernel_for(const op::ActivationGradient& op, const Signature& values);
 Kernel kernel_for(const op::Dropout& op, const Signature& values);
+Kernel kernel_for(const op::Unary& op, const Signature& values);
+Kernel kernel_for(const op::UnaryGradient& op, const Signature& values);
+Kernel kernel_for(const op::Binary& op, const Signature& values);
+Kernel kernel_for(const op::BinaryGradient& op, const Signature& values);
+// indexing_kernels.cpp
+Kernel kernel_for(const op::Rearrange& op, const Signature& values);
+Kernel kernel_for(const op::Accumulate& op, const Signature& values);
+Kernel kernel_for(const op::Lookup& op, const Signature& values);
+Kernel kernel_for(const op::LookupGradient& op, const Signature& values);
+// row_kernels.cpp
+Kernel kernel_for(const op::LayerNorm& op, const Signature& values);
+Kernel kernel_for(const op::LayerNormGradient& op, const Signature& values);
+Kernel kernel_for(const op::Softmax& op, const Signature& values);
+Kernel kernel_for(const op::SoftmaxGradient& op, const Signature& values);
+Kernel kernel_for(const op::Recurrence& op, const Signature& values);
+Kernel kernel_for(const op::RecurrenceGradient& op, const Signature& values);
+// attention_kernels.cpp
+Kernel kernel_for(const op::Attention& op, const Signature& values);
+Kernel kernel_for(const op::AttentionGradient& op, const Signature& values);
 // product_kernels.cpp
+Kernel kernel_for(const op::MatrixProducts& op, const Signature& values);
 Kernel kernel_for(const op::Product& op, const Signature& values);
 Kernel kernel_for(const op::OuterProducts& op, const Signature& values);
 // convolution_kernels.cpp

@@ -59,14 +59,39 @@ void sum_portions(const Product& product, std::span<const Range> portions) {
 
 Kernel kernel_for(const op::Product& op, const Signature& values) {
   const auto run = [op, depth = values.in[0].shape.back(), columns = values.out[0].shape.back()](const Call& call) {
-    multiply(skipping_zeros({call.in[0].size / depth,
-                             columns,
-                             depth,
-                             {{call.in[0].as(), depth}},
-                             {{call.in[1].as(), op.transposed ? depth : columns}, op.transposed},
-                             {call.out[0].as(), columns},
-                             call.epilogue(op.activation)},
-                            call.in[0].span()));
+    Product product = skipping_zeros({call.in[0].size / depth,
+                                      columns,
+                                      depth,
+                                      {{call.in[0].as(), depth}},
+                                      {{call.in[1].as(), op.transposed ? depth : columns}, op.transposed},
+                                      {call.out[0].as(), columns},
+                                      call.epilogue(op.activation)},
+                                     call.in[0].span());
+    if (call.fixed != nullptr) {
+      // It is made even if this call does not use it, so that no later one has to.
+      const float* panels = call.fixed->copy_of(
+          call.in[1].span(), op.transposed ? FixedWeights::Form::packed_transpose : FixedWeights::Form::packed,
+          [&](Room& room) { packed(product.right, depth, columns, room); });
+      if (packs_right_factor(product)) product.right = packed_in(panels, depth);
+    }
+    multiply(product);
+  };
+  return {run, true};
+}
+
+Kernel kernel_for(const op::MatrixProducts& op, const Signature& values) {
+  const auto run = [op, rows = values.out[0].shape[1], columns = values.out[0].shape[2],
+                    depth = values.in[0].shape[op.transposes_x ? 1 : 2]](const Call& call) {
+    Tiling(call.out[0].size / rows / columns, terms_in_a_tile / (rows * columns * depth)).for_each([&](Range own) {
+      for (std::size_t i = own.begin; i < own.end; ++i) {
+        multiply({rows,
+                  columns,
+                  depth,
+                  {{call.in[0].as() + (i * rows * depth), op.transposes_x ? rows : depth}, op.transposes_x},
+                  {{call.in[1].as() + (i * columns * depth), op.transposes_y ? depth : columns}, op.transposes_y},
+                  {call.out[0].as() + (i * rows * columns), columns}});
+      }
+    });
   };
   return {run, true};
 }

@@ -16,6 +16,9 @@ std::size_t widest_tile(const Product& product) {
 
 /// Where a part of a right factor that is not made of patches lies.
 Upcoming stored_part(const Factor& right, Range depth, Range columns) {
+  if (const std::size_t panel = vector_code().panel; right.is_packed)
+    return {right.matrix.at(columns.begin / panel, depth.begin * panel), divide_up(columns.size(), panel),
+            depth.size() * panel};
   if (right.transposed) return {right.matrix.at(columns.begin, depth.begin), columns.size(), depth.size()};
   return {right.matrix.at(depth.begin, columns.begin), depth.size(), columns.size()};
 }
@@ -23,6 +26,9 @@ Upcoming stored_part(const Factor& right, Range depth, Range columns) {
 float* room_for_right(Scratch& scratch) { return scratch.right.floats(block_depth * (block_columns + most_lanes)); }
 
 Panels right_block(const Factor& right, Range depth, Range columns, const VectorCode& code, Scratch& scratch) {
+  if (right.is_packed)
+    return {right.matrix.at(columns.begin / code.panel, depth.begin * code.panel).first, code.panel,
+            right.matrix.stride};
   float* room = room_for_right(scratch);
   if (right.patches != nullptr) {
     const std::size_t stride = round_up(columns.size(), code.panel) + most_lanes;
@@ -145,6 +151,11 @@ class TileOfProduct {
   Tiling bands_;
 };
 
+bool has_few_rows(const Product& product) {
+  return product.rows < 4 && product.right.transposed && !product.left.transposed &&
+         product.left.row_offsets == nullptr;
+}
+
 /// For so few rows, copying the right factor would take longer than the sums. This uses no scratch.
 void multiply_few_rows(const Product& product) {
   const VectorCode& code = vector_code();
@@ -159,6 +170,20 @@ void multiply_few_rows(const Product& product) {
 }
 
 }  // namespace
+
+Factor packed(const Factor& right, std::size_t depth, std::size_t columns, Room& room) {
+  const VectorCode& code = vector_code();
+  float* panels = room.floats(depth * round_up(columns, code.panel));
+  Tiling(columns, 4 * numbers_in_a_tile / depth, widest_panel).for_each([&](Range own) {
+    code.pack(depth, own.size(), stored_part(right, {0, depth}, own).rows, right.transposed, code.panel,
+              panels + (own.begin * depth));
+  });
+  return packed_in(panels, depth);
+}
+
+Factor packed_in(const float* panels, std::size_t depth) {
+  return {.matrix = {panels, depth * vector_code().panel}, .is_packed = true};
+}
 
 ProductTiles::ProductTiles(const Product& product, bool splits_depth, std::size_t wanted)
     : rows_(product.rows, tallest_tile, 6),
@@ -191,7 +216,7 @@ Product skipping_zeros(Product product, std::span<const float> left) {
   product.skips_zeros = false;
   const VectorCode& code = vector_code();
   if (product.rows < 8 || product.depth < 16 || product.columns < code.sparse_columns / 2 ||
-      product.left.row_offsets != nullptr)
+      product.left.row_offsets != nullptr || product.right.is_packed)
     return product;
   constexpr std::size_t run = 64;
   std::size_t seen = 0;
@@ -210,9 +235,10 @@ Product skipping_zeros(Product product, std::span<const float> left) {
   return product;
 }
 
+bool packs_right_factor(const Product& product) { return !product.skips_zeros && !has_few_rows(product); }
+
 void multiply(const Product& product) {
-  if (product.rows < 4 && product.right.transposed && !product.left.transposed && product.left.row_offsets == nullptr)
-    return multiply_few_rows(product);
+  if (has_few_rows(product)) return multiply_few_rows(product);
   const ProductTiles tiles(product);
   for_each_tile(tiles.count(), [&](std::size_t index) {
     const ProductTile tile = tiles[index];

@@ -13,7 +13,14 @@ struct Factor {
   /// For a left factor: if they are set, each number lies at the sum of its row's offset and its column's.
   const std::size_t* row_offsets = nullptr;
   const std::size_t* column_offsets = nullptr;
+  /// For a right factor: `matrix` has panels of the whole depth, which lie its stride apart.
+  bool is_packed = false;
 };
+
+/// A copy of a right factor in the order in which products read it, for one that serves many. They skip no zeros.
+Factor packed(const Factor& right, std::size_t depth, std::size_t columns, Room& room);
+/// The same, of what `packed` has written before.
+Factor packed_in(const float* panels, std::size_t depth);
 
 /// result (rows x columns) = left (rows x depth) * right (depth x columns), and then the epilogue
 struct Product {
@@ -63,6 +70,8 @@ class ProductTiles {
 /// Writes one tile, with the addends added, to `to`, and not to the product's result. It uses all of the thread's
 /// scratch but `sums`.
 void multiply_tile(const Product& product, const ProductTile& tile, Strided<float> to, Addends addends = {});
+/// Whether `multiply` would copy the right factor into panels.
+bool packs_right_factor(const Product& product);
 void multiply(const Product& product);
 /// For a small result of long sums, whose rows follow one another. It has no epilogue.
 void multiply_in_parts(const Product& product, Room& partial_sums);

@@ -2,9 +2,22 @@
 
 namespace troupe::cpu {
 
+namespace {
+
+thread_local Scratch* lent_scratch = nullptr;
+
+}  // namespace
+
 Scratch& Scratch::own() {
+  if (lent_scratch != nullptr) return *lent_scratch;
   thread_local Scratch scratch;
   return scratch;
+}
+
+void Scratch::lend(Scratch* scratch) { lent_scratch = scratch; }
+
+void Scratch::reserve() {
+  for (Room* room : {&left, &right, &non_zeros, &places, &begins, &sums}) room->floats(std::size_t{5} << 18U);
 }
 
 void PartialSums::add_up() const {

@@ -63,6 +63,14 @@ class Room {
   Floats memory_;
 };
 
+/// What all tiles of a call may share while it runs.
+struct Workspace {
+  Room filters;
+  Room transformed;
+  Room offsets;
+  Room partial_sums;
+};
+
 /// What a tile may use while it runs.
 struct Scratch {
   Room left;
@@ -72,8 +80,19 @@ struct Scratch {
   Room begins;
   Room sums;
 
+  /// A chain's tile has these, since its nodes' kernels use the others.
+  struct {
+    Workspace workspace;
+    Room passed;
+    Room sums;
+  } chain;
+
   /// The calling thread's.
   static Scratch& own();
+  /// Makes this the calling thread's, or with null its usual one again.
+  static void lend(Scratch* scratch);
+  /// Makes room for the largest tile of a product or a convolution. It costs only the pages that come to be used.
+  void reserve();
 };
 
 /// A sum whose parts different tiles compute. They are added in their order.

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <limits>
 #include <numbers>
 #include <utility>
 
@@ -33,6 +34,8 @@ namespace {
 // clang-format off
 #include "models/cpu/vector/vectors-inl.hpp"
 #include "models/cpu/vector/elementwise-inl.hpp"
+#include "models/cpu/vector/functions-inl.hpp"
+#include "models/cpu/vector/rows-inl.hpp"
 #include "models/cpu/vector/normalization-inl.hpp"
 #include "models/cpu/vector/packing-inl.hpp"
 #include "models/cpu/vector/products-inl.hpp"
@@ -42,7 +45,8 @@ namespace {
 // clang-format on
 
 const VectorCode* table() {
-  static constexpr VectorCode code{.panel = panel,
+  static constexpr VectorCode code{.lanes = lanes,
+                                   .panel = panel,
                                    .sparse_columns = sparse_columns,
                                    .sparse_depth = sparse_depth,
                                    .transpose = transpose,
@@ -56,6 +60,15 @@ const VectorCode* table() {
                                    .activation_gradient = activation_gradient,
                                    .add = add,
                                    .scale = scale,
+                                   .apply_unary = apply_unary,
+                                   .step_cells = step_cells,
+                                   .dot = dot,
+                                   .exponentiate = exponentiate,
+                                   .softmax_backward = softmax_backward,
+                                   .attend = attend,
+                                   .attend_backward = attend_backward,
+                                   .normalize_rows = normalize_rows,
+                                   .normalize_rows_backward = normalize_rows_backward,
                                    .sum_columns = sum_columns,
                                    .sum_moments = sum_moments,
                                    .sum_slopes = sum_slopes,

@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "core/range.hpp"
-#include "models/formulas.hpp"
+#include "models/cells.hpp"
+#include "models/functions.hpp"
 
 namespace troupe::cpu {
 
@@ -183,6 +184,40 @@ struct NormRows {
   bool relu = false;
 };
 
+/// The rows of a layer norm.
+struct LayerRows {
+  std::size_t count = 0;
+  std::size_t width = 0;
+  bool centers = true;
+  float eps = 0;
+  const float* input = nullptr;
+  /// Either may be null.
+  const float* gain = nullptr;
+  const float* bias = nullptr;
+  float* moments = nullptr;
+  /// In the backward direction, the input's slope.
+  float* output = nullptr;
+};
+
+/// Of a softmax: its highest input, and the total of e^(input - highest).
+struct Odds {
+  float highest;
+  float total;
+};
+
+/// One query's products with the keys, in whole vectors. Those that it does not see become zeros.
+struct ScoreRow {
+  float* scores = nullptr;
+  std::size_t size = 0;
+  std::size_t seen = 0;
+  float scale = 1;
+  /// May be null.
+  const float* mask = nullptr;
+  float* moments = nullptr;
+  /// Of a dropout, or null.
+  const float* factors = nullptr;
+};
+
 /// The transforms of Winograd's convolution with 3 x 3 filters and outputs in squares of `winograd_outputs`.
 enum class Winograd : std::uint8_t { input, filters, output, output_slope, filter_slope };
 constexpr std::size_t winograd_outputs = 2;
@@ -201,6 +236,7 @@ struct WinogradSquares {
 };
 
 struct VectorCode {
+  std::size_t lanes;
   /// The columns in one of `Panels`. It divides 64.
   std::size_t panel;
   /// The most columns and terms of a block whose zeros are skipped. Its right factor fits the nearest cache.
@@ -227,6 +263,22 @@ struct VectorCode {
   void (*activation_gradient)(std::size_t count, std::size_t activation, Numbers slope, Numbers output, Numbers result);
   void (*add)(std::size_t count, Numbers left, Numbers right, Numbers sum);
   void (*scale)(std::size_t count, Numbers values, const float* factors, Numbers result);
+  /// The function or, unless `slope` is null, its derivative times that.
+  void (*apply_unary)(formula::Unary function, std::size_t count, const float* input, const float* slope,
+                      float* result);
+  void (*step_cells)(const formula::CellStep& step, Range samples, bool is_backward);
+
+  float (*dot)(std::size_t count, const float* left, const float* right);
+  /// Writes e^(input - highest) for one row.
+  Odds (*exponentiate)(std::size_t count, const float* row, float* odds);
+  void (*softmax_backward)(std::size_t count, const float* slope, const float* output, float* result);
+  /// Leaves e^(score - highest) after the dropout, and writes the moments.
+  void (*attend)(const ScoreRow& row);
+  /// Leaves each key's share of the output, and turns the slopes of those shares into the slopes of the products.
+  void (*attend_backward)(const ScoreRow& row, float mean_slope, float* slopes);
+  void (*normalize_rows)(const LayerRows& rows);
+  /// `sums` gets two rows: the slopes of the gain and of the bias.
+  void (*normalize_rows_backward)(const LayerRows& rows, const float* slopes, float* sums);
 
   /// Writes a row: the input's sums.
   void (*sum_columns)(const NormRows& rows, float* sums);

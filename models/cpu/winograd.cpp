@@ -80,10 +80,25 @@ std::pair<Squares, Squares> squares_of(const graph::Window& window, std::size_t 
 class TransformedFilters {
  public:
   /// For the input's gradient, inputs and outputs change places and the taps are reversed.
-  TransformedFilters(const op::Filters& filters, const float* weights, bool is_backward, Room& room)
-      : panel_(vector_code().panel), depth_(is_backward ? filters.out : filters.channels()) {
+  TransformedFilters(const op::Filters& filters, const Call& call, bool is_backward)
+      : panel_(vector_code().panel),
+        depth_(is_backward ? filters.out : filters.channels()),
+        plane_size_((depth_ * round_up(is_backward ? filters.channels() : filters.out, panel_)) | most_lanes) {
+    const auto write_to = [&](Room& room) { write(filters, call.in[1].as(), is_backward, room); };
+    if (call.fixed == nullptr || is_backward) {
+      write_to(call.workspace.transformed);
+    } else {
+      first_ = const_cast<float*>(call.fixed->copy_of(call.in[1].span(), FixedWeights::Form::winograd, write_to));
+    }
+  }
+
+  [[nodiscard]] Panels at(std::size_t plane, std::size_t row, std::size_t column) const {
+    return {corner(plane, row, column), panel_, depth_ * panel_};
+  }
+
+ private:
+  void write(const op::Filters& filters, const float* weights, bool is_backward, Room& room) {
     const std::size_t columns = is_backward ? filters.channels() : filters.out;
-    plane_size_ = (depth_ * round_up(columns, panel_)) | most_lanes;
     first_ = room.floats(planes * plane_size_);
     const VectorCode& code = vector_code();
     const std::size_t filter_size = filters.channels() * filter_taps;
@@ -114,18 +129,13 @@ class TransformedFilters {
     });
   }
 
-  [[nodiscard]] Panels at(std::size_t plane, std::size_t row, std::size_t column) const {
-    return {corner(plane, row, column), panel_, depth_ * panel_};
-  }
-
- private:
   [[nodiscard]] float* corner(std::size_t plane, std::size_t row, std::size_t column) const {
     return first_ + (plane * plane_size_) + (column * depth_) + (row * panel_);
   }
 
   std::size_t panel_;
   std::size_t depth_;
-  std::size_t plane_size_ = 0;
+  std::size_t plane_size_;
   float* first_ = nullptr;
 };
 
@@ -178,7 +188,7 @@ bool suits_winograd(const op::Filters& filters, std::size_t samples) {
 
 void winograd_output(const op::Filters& filters, const Call& call, Epilogue epilogue) {
   const auto [input, output] = squares_of(filters.window, filters.out, call.in[0].as(), call.out[0].as());
-  convolve(input, output, call.samples, {filters, call.in[1].as(), false, call.workspace.transformed}, epilogue);
+  convolve(input, output, call.samples, {filters, call, false}, epilogue);
 }
 
 void winograd_input_gradient(const op::Filters& filters, const Call& call) {
@@ -186,7 +196,7 @@ void winograd_input_gradient(const op::Filters& filters, const Call& call) {
   const auto [slope, result] =
       squares_of({filters.out, window.out_height(), window.out_width(), 3, 1, 2 - window.padding}, window.channels,
                  call.in[0].as(), call.out[0].as());
-  convolve(slope, result, call.samples, {filters, call.in[1].as(), true, call.workspace.transformed}, {});
+  convolve(slope, result, call.samples, {filters, call, true}, {});
 }
 
 void winograd_filter_gradient(const op::Filters& filters, const Call& call) {

@@ -10,7 +10,12 @@ namespace {
 
 class CudaExecutable final : public graph::Executable {
  public:
-  CudaExecutable(graph::Graph graph, Context& context) : graph_(std::move(graph)), context_(context) {}
+  CudaExecutable(graph::Graph graph, Context& context) : graph_(std::move(graph)), context_(context) {
+    if (graph_.constants.empty()) return;
+    const std::span bytes = std::as_bytes(std::span(graph_.constants));
+    copy((constants_ = allocate(bytes.size())).get(), bytes.data(), bytes.size(), context.queue().stream);
+    wait_on_host(context.queue().stream);
+  }
 
   void run(const graph::Bindings& bindings) override {
     context_.prepare(bindings.samples());
@@ -60,6 +65,7 @@ class CudaExecutable final : public graph::Executable {
       case graph::Place::input: return bindings.inputs[value.offset];
       case graph::Place::weights: return bindings.weights + value.offset;
       case graph::Place::gradient: return bindings.gradient + value.offset;
+      case graph::Place::constants: return as<float>(constants_) + value.offset;
       case graph::Place::statistics: break;
     }
     return bindings.statistics + value.offset;
@@ -70,14 +76,23 @@ class CudaExecutable final : public graph::Executable {
   /// In samples.
   std::size_t capacity_ = 0;
   std::vector<Memory> buffers_;
+  Memory constants_;
   std::vector<const void*> results_;
 };
 
 }  // namespace
 
-graph::Bf16 bf16_rule(const graph::Graph& /*graph*/, const graph::Node& node) {
-  if (node.is<op::Loss>() || node.is<op::Convert>() || node.is<op::Zeros>()) return graph::Bf16::never;
-  return graph::Bf16::always;
+graph::Bf16 bf16_rule(const graph::Graph& graph, const graph::Node& node) {
+  if (node.inputs.empty() || !graph.values[node.inputs[0]].per_sample) return graph::Bf16::never;
+  // These may be on their way to an embedding, whose indices must stay whole.
+  if (node.is<op::Concat>() && graph.values[node.outputs[0]].layout == Layout::channels_first)
+    return graph::Bf16::if_its_input_is;
+  const bool takes_bf16 =
+      node.is<op::Transpose, op::Slice, op::Concat, op::Add, op::Activation, op::ActivationGradient, op::Dropout,
+              op::ColumnSums, op::OuterProducts, op::Product, op::Convolution, op::ConvolutionInputGradient,
+              op::ConvolutionFilterGradient, op::MaxPool, op::MaxPoolGradient, op::Means, op::LocalResponse,
+              op::LocalResponseGradient, op::BatchNorm, op::BatchNormGradient>();
+  return takes_bf16 ? graph::Bf16::always : graph::Bf16::never;
 }
 
 std::unique_ptr<graph::Executable> compile(graph::Graph graph, Context& context) {

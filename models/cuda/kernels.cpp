@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include "models/cuda/sequence_kernels.hpp"
 #include "troupe/error.hpp"
 
 namespace troupe::gpu {
@@ -11,12 +12,16 @@ namespace {
 
 using Wanted = Convolutions::Wanted;
 
-void run(const op::Zeros& /*op*/, const Call& call) {
+void clear_output(const Call& call) {
   check(cudaMemsetAsync(call.out[0].data, 0, call.out[0].size * sizeof(float), call.queue.stream),
         "to clear a gradient");
 }
 
+void run(const op::Zeros& /*op*/, const Call& call) { clear_output(call); }
+
 void run(const op::Convert& /*op*/, const Call& call) {
+  if (call.in[0].value->type == graph::Type::int64)
+    return convert_integers(call.queue, call.in[0].size, call.in[0].as<std::int64_t>(), call.out[0].as());
   transpose(call.queue, 1, {1, call.in[0].size}, call.in[0], call.out[0]);
 }
 
@@ -27,14 +32,15 @@ void run(const op::Transpose& op, const Call& call) {
 }
 
 void run(const op::Slice& op, const Call& call) {
-  copy_band(call.queue, call.out[0].rows_of(op.channels.size()),
-            {call.in[0], call.in[0].value->channels(), op.channels.begin}, {call.out[0], op.channels.size()});
+  copy_band(call.queue, call.out[0].rows_of(op.columns.size()),
+            {call.in[0], call.in[0].value->size() / op.rows, op.columns.begin}, {call.out[0], op.columns.size()});
 }
 
-void run(const op::Concat& /*op*/, const Call& call) {
+void run(const op::Concat& op, const Call& call) {
+  const std::size_t rows = op.rows(*call.out[0].value);
   for (std::size_t first = 0; const Operand& part : call.in) {
-    const std::size_t own = part.value->channels();
-    copy_band(call.queue, part.rows_of(own), {part, own}, {call.out[0], call.out[0].value->channels(), first});
+    const std::size_t own = part.value->size() / rows;
+    copy_band(call.queue, part.rows_of(own), {part, own}, {call.out[0], call.out[0].value->size() / rows, first});
     first += own;
   }
 }
@@ -153,10 +159,173 @@ void run(const op::BatchNormGradient& op, const Call& call) {
                      {op.training, call.in[0], call.out[0], call.out[1].as(), call.out[2].as(), as<float>(terms)});
 }
 
+void run(const op::Unary& op, const Call& call) {
+  apply_unary(call.queue, call.out[0].size, op.function, call.in[0].as(), nullptr, call.out[0].as());
+}
+
+void run(const op::UnaryGradient& op, const Call& call) {
+  apply_unary(call.queue, call.out[0].size, op.function, call.in[1].as(), call.in[0].as(), call.out[0].as());
+}
+
+void run(const op::Binary& op, const Call& call) {
+  apply_binary(call.queue, call.out[0].size, op.function, call.in[0].as(), call.in[1].as(), nullptr, true,
+               call.out[0].as());
+}
+
+void run(const op::BinaryGradient& op, const Call& call) {
+  apply_binary(call.queue, call.out[0].size, op.function, call.in[1].as(), call.in[2].as(), call.in[0].as(), op.by_x,
+               call.out[0].as());
+}
+
+void run(const op::Rearrange& op, const Call& call) {
+  rearrange(call.queue, {op.view, call.out[0].size / op.view.count(), call.in[0].value->sample_stride()},
+            call.in[0].as(), call.out[0].as());
+}
+
+void run(const op::Accumulate& op, const Call& call) {
+  clear_output(call);
+  accumulate(call.queue, {op.view, call.in[0].size / op.view.count(), op.result.sample_stride()}, call.in[0].as(),
+             call.out[0].as());
+}
+
+Indices indices_of(const op::TableRows& rows, const graph::Value& table, const Call& call) {
+  return {rows, call.in[1].as(), call.in[1].size, call.in[1].value->size(), table.sample_stride()};
+}
+
+void run(const op::Lookup& op, const Call& call) {
+  look_up(call.queue, indices_of(op.rows, *call.in[0].value, call), call.in[0].as(), call.out[0].as());
+}
+
+void run(const op::LookupGradient& op, const Call& call) {
+  clear_output(call);
+  add_to_rows(call.queue, indices_of(op.rows, op.table, call), call.in[0].as(), call.out[0].as());
+}
+
+Table rows_in(const Operand& operand) { return operand.rows_of(operand.value->shape.back()); }
+float* floats_or_null(const std::vector<Operand>& all, std::size_t i) { return i < all.size() ? all[i].as() : nullptr; }
+
+void run(const op::LayerNorm& op, const Call& call) {
+  normalize_rows(call.queue, {rows_in(call.in[0]), op.centers, op.eps, call.in[0].as(), floats_or_null(call.in, 1),
+                              floats_or_null(call.in, 2), call.out[1].as(), call.out[0].as()});
+}
+
+void run(const op::LayerNormGradient& op, const Call& call) {
+  normalize_rows_backward(call.queue,
+                          {rows_in(call.in[1]), op.centers, 0, call.in[1].as(), floats_or_null(call.in, 3), nullptr,
+                           call.in[2].as(), call.out[0].as()},
+                          call.in[0].as(), floats_or_null(call.out, 1), floats_or_null(call.out, 2));
+}
+
+void run(const op::Softmax& /*op*/, const Call& call) {
+  softmax(call.queue, rows_in(call.in[0]), call.in[0].as(), call.out[0].as());
+}
+
+void run(const op::SoftmaxGradient& /*op*/, const Call& call) {
+  softmax_backward(call.queue, rows_in(call.in[1]), call.in[0].as(), call.in[1].as(), call.out[0].as());
+}
+
+void run(const op::MatrixProducts& op, const Call& call) {
+  const Shape& shape = call.out[0].value->shape;
+  multiply_each(call.queue, call.out[0].size / shape[1] / shape[2], {shape[1], shape[2]},
+                call.in[0].value->shape[op.transposes_x ? 1 : 2], {call.in[0].as(), op.transposes_x},
+                {call.in[1].as(), op.transposes_y}, call.out[0].as());
+}
+
+std::array<float*, 3> each_part(const op::Attending& op, const std::vector<Operand>& operands) {
+  using enum graph::Heads::Part;
+  return {operands[op.input_of(query)].as(), operands[op.input_of(key)].as(), operands[op.input_of(value)].as()};
+}
+
+AttentionPass attention_pass(const op::Attending& op, const Call& call, std::size_t inputs,
+                             std::span<const Operand> made) {
+  const bool has_mask = inputs > op.sources();
+  const auto [queries, keys, values] = each_part(op, call.in);
+  return {op.heads,
+          call.samples,
+          {queries, keys, values},
+          has_mask ? call.in[op.sources()].as() : nullptr,
+          has_mask ? call.in[op.sources()].value->sample_stride() : 0,
+          op.dropout.with(call.hyperparameters),
+          op.dropout.key ? call.random : nullptr,
+          op.dropout.key.value_or(0),
+          made[0].as(),
+          made[1].as()};
+}
+
+void run(const op::Attention& op, const Call& call) {
+  attend(call.queue, attention_pass(op, call, call.in.size(), call.out));
+}
+
+void run(const op::AttentionGradient& op, const Call& call) {
+  AttentionPass pass = attention_pass(op, call, call.in.size() - 3, std::span(call.in).last(3));
+  pass.slope = call.in.back().as();
+  pass.source_slopes = each_part(op, call.out);
+  attend_backward(call.queue, pass);
+}
+
+/// Room for a step's `from_state` and `hidden`.
+Memory room_for_cells(formula::CellStep& step, const Call& call) {
+  const std::size_t gates = aligned(call.context.most_samples() * step.cell.gates() * sizeof(float));
+  Memory room = call.context.pool().take(2 * gates);
+  step.from_state = as<float>(room);
+  step.hidden = as<float>(room, gates);
+  return room;
+}
+
+void run(const op::Recurrence& op, const Call& call) {
+  const formula::Cell cell = op.cell;
+  formula::CellStep step{cell,
+                         call.in[4].value->size(),
+                         0,
+                         call.in[0].as(),
+                         call.out[0].as(),
+                         call.out[2].as(),
+                         call.out[3].as(),
+                         call.in[4].as(),
+                         nullptr,
+                         call.out[1].as()};
+  const Memory room = room_for_cells(step, call);
+  copy(step.state, call.in[3].data, call.in[3].size * sizeof(float), call.queue.stream);
+  copy_band(call.queue, {call.samples, cell.width}, {call.in[3], cell.state()}, {{step.hidden}, cell.width});
+  const Table gates{call.samples, cell.gates()};
+  for (std::size_t i = 0; i < step.length; ++i) {
+    step.position = op.reverses ? step.length - 1 - i : i;
+    call.context.products().multiply(gates, cell.width, {{step.hidden}}, {call.in[1], true}, {step.from_state});
+    activate(call.queue, gates, {}, call.in[2].as(), {step.from_state}, {step.from_state});
+    step_cells(call.queue, call.samples, step, false);
+  }
+}
+
+void run(const op::RecurrenceGradient& op, const Call& call) {
+  const formula::Cell cell = op.cell;
+  formula::CellStep step{cell,
+                         call.in[5].value->size(),
+                         0,
+                         call.out[0].as(),
+                         call.in[0].as(),
+                         call.in[2].as(),
+                         call.in[3].as(),
+                         call.in[5].as(),
+                         call.out[1].as(),
+                         call.out[2].as()};
+  const Memory room = room_for_cells(step, call);
+  copy(step.state, call.in[1].data, call.in[1].size * sizeof(float), call.queue.stream);
+  check(cudaMemsetAsync(step.hidden, 0, call.samples * cell.width * sizeof(float), call.queue.stream),
+        "to clear a gradient");
+  for (std::size_t i = step.length; i-- > 0;) {
+    step.position = op.reverses ? step.length - 1 - i : i;
+    step_cells(call.queue, call.samples, step, true);
+    call.context.products().multiply({call.samples, cell.width}, cell.gates(), {{step.from_state}}, {call.in[4]},
+                                     {step.hidden});
+  }
+  finish_cells_backward(call.queue, call.samples, step);
+}
+
 void run(const op::Loss& op, const Call& call) {
   const bool has_integers = call.in[1].value->type == graph::Type::int64;
   apply_loss(call.queue, op.formula,
-             {.table = {call.samples, call.in[0].value->size()},
+             {.table = call.in[0].rows_of(call.in[0].value->size() / op.positions),
+              .positions = op.positions,
               .outputs = call.in[0].as(),
               .dense_targets = has_integers ? nullptr : call.in[1].as(),
               .integer_targets = has_integers ? call.in[1].as<std::int64_t>() : nullptr,

@@ -109,8 +109,9 @@ void respond_backward(Queue queue, std::size_t size, formula::LocalResponse laye
                       Numbers by_output, Numbers by_input);
 
 struct LossPass {
-  /// A row for each sample.
+  /// So many rows for each sample.
   Table table{};
+  std::size_t positions = 1;
   const float* outputs = nullptr;
   /// One of the two is null.
   const float* dense_targets = nullptr;
@@ -120,7 +121,7 @@ struct LossPass {
   /// Of this loss among the network's.
   float scale = 1;
   float* gradient = nullptr;
-  /// Of each sample, weighted.
+  /// Of each row, weighted.
   double* losses = nullptr;
 };
 

@@ -1,25 +1,11 @@
-// A warp works on each sample.
+// A warp works on each sample, or on each of its positions.
 
 #include <limits>
 
-#include "models/cuda/launch.cuh"
+#include "models/cuda/warps.cuh"
 
 namespace troupe::gpu {
 namespace {
-
-constexpr unsigned warp_threads = 32;
-
-template <class Number, class Combine>
-__device__ Number over_warp(Number value, Combine combine) {
-  for (unsigned distance = warp_threads / 2; distance > 0; distance /= 2)
-    value = combine(value, __shfl_xor_sync(~0U, value, static_cast<int>(distance)));
-  return value;
-}
-
-template <class Number>
-__device__ Number sum_over_warp(Number value) {
-  return over_warp(value, [](Number left, Number right) { return left + right; });
-}
 
 struct Sample {
   [[nodiscard]] __device__ float output(unsigned i) const { return pass.outputs[(index * width) + i]; }
@@ -35,12 +21,16 @@ struct Sample {
   float weight;
 };
 
-__device__ float loss_of(formula::CrossEntropy /*loss*/, const Sample& sample) {
+__device__ float loss_of(formula::CrossEntropy loss, const Sample& sample) {
   using Softmax = formula::CrossEntropy;
+  if (sample.target(sample.index) == loss.ignored) {
+    for (unsigned i = sample.lane; i < sample.width; i += warp_threads) sample.set_derivative(i, 0);
+    return 0;
+  }
   const auto right = static_cast<unsigned>(sample.target(sample.index));
   float highest = -std::numeric_limits<float>::infinity();
   for (unsigned i = sample.lane; i < sample.width; i += warp_threads) highest = fmaxf(highest, sample.output(i));
-  highest = over_warp(highest, [](float one, float other) { return fmaxf(one, other); });
+  highest = highest_in_warp(highest);
   float total = 0;
   for (unsigned i = sample.lane; i < sample.width; i += warp_threads) total += Softmax::odds(sample.output(i), highest);
   total = sum_over_warp(total);
@@ -61,13 +51,14 @@ __device__ float loss_of(Paired paired, const Sample& sample) {
 }
 
 template <class Formula>
-__global__ void loss_kernel(std::size_t threads, LossPass pass) {
+__global__ void loss_kernel(std::size_t threads, Formula formula, LossPass pass) {
   const auto thread = thread_index<std::size_t>();
   if (thread >= threads) return;
   const auto index = static_cast<unsigned>(thread / warp_threads);
   const Sample sample{pass, index, static_cast<unsigned>(pass.table.columns), threadIdx.x % warp_threads,
-                      pass.scale * (pass.weights == nullptr ? 1 : pass.weights[index])};
-  const float loss = loss_of(Formula(), sample);
+                      pass.scale / static_cast<float>(pass.positions) *
+                          (pass.weights == nullptr ? 1 : pass.weights[index / pass.positions])};
+  const float loss = loss_of(formula, sample);
   if (sample.lane == 0) pass.losses[index] = double{sample.weight} * loss;
 }
 
@@ -81,8 +72,8 @@ __global__ void total_kernel(unsigned count, const double* losses, double* total
 }  // namespace
 
 void apply_loss(Queue queue, formula::Loss loss, const LossPass& pass) {
-  const auto launch_for = [&]<class Formula>(Formula) {
-    launch(loss_kernel<Formula>, pass.table.rows * warp_threads, queue.stream, pass);
+  const auto launch_for = [&]<class Formula>(Formula chosen) {
+    launch(loss_kernel<Formula>, pass.table.rows * warp_threads, queue.stream, chosen, pass);
   };
   std::visit(launch_for, loss);
 }

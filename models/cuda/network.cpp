@@ -89,8 +89,8 @@ class CudaNetwork final : public CudaModel {
 
   void add_losses(const Compiled& ran, std::size_t first, const CudaPass& pass) const {
     for (std::size_t i = first; i < ran.graph.results.size(); ++i)
-      add_to_total(context_.queue(), pass.host.batch.size(), static_cast<const double*>(ran.executable->result(i)),
-                   pass.loss);
+      add_to_total(context_.queue(), pass.host.batch.size() * ran.graph.values[ran.graph.results[i]].size(),
+                   static_cast<const double*>(ran.executable->result(i)), pass.loss);
   }
 
   std::shared_ptr<const CardJob> job_;

@@ -16,7 +16,7 @@ struct Zeros {
   [[nodiscard]] Outputs outputs(Inputs /*in*/) const { return {value}; }
 };
 
-/// (x) -> a copy of x, of that type
+/// (x) -> a copy of x, of that type. Kernels compute on floats, which hold each integer up to 2^24.
 struct Convert {
   Type type = Type::float32;
 
@@ -43,36 +43,43 @@ struct Transpose {
   void differentiate(auto& d) const { d.give(0, Transpose{d.value(0).layout}, {d.slope()}); }
 };
 
-/// (x) -> some of x's channels
+/// (x) -> some columns of x, which in memory is so many rows
 struct Slice {
-  Range channels;
+  std::size_t rows = 1;
+  Range columns;
+  Value part;
 
-  [[nodiscard]] Outputs outputs(Inputs in) const {
-    Value part = like(in[0]);
-    part.shape.at(0) = channels.size();
-    return {part};
-  }
+  [[nodiscard]] Outputs outputs(Inputs /*in*/) const { return {like(part)}; }
 };
 
-/// (x...) -> all their channels
+/// (x...) -> all of them, along one dimension
 struct Concat {
-  static constexpr Layout layout = Layout::channels_last;
+  std::size_t dimension = 0;
+  /// Only channels are joined in the layout channels_last.
+  Layout layout = Layout::channels_last;
 
-  [[nodiscard]] static Outputs outputs(Inputs in) {
+  /// In memory, each part is so many rows.
+  [[nodiscard]] std::size_t rows(const Value& part) const {
+    if (layout == Layout::channels_last) return part.size() / part.channels();
+    return element_count({part.shape.begin(), part.shape.begin() + static_cast<std::ptrdiff_t>(dimension)});
+  }
+
+  [[nodiscard]] Outputs outputs(Inputs in) const {
     Value whole = like(in[0]);
     for (const Value& part : in.subspan(1)) {
       Shape expected = whole.shape;
-      expected.at(0) = part.channels();
+      expected.at(dimension) = part.shape.at(dimension);
       expect_shape("concat", part, expected);
-      whole.shape[0] += part.channels();
+      whole.shape[dimension] += expected[dimension];
     }
     return {whole};
   }
-  static void differentiate(auto& d) {
-    Range channels;
+  void differentiate(auto& d) const {
+    Range columns;
     for (std::size_t i = 0; i < d.inputs(); ++i) {
-      channels = {channels.end, channels.end + d.value(i).channels()};
-      d.give(i, Slice{channels}, {d.slope()});
+      const Value part = d.value(i);
+      columns = {columns.end, columns.end + (part.size() / rows(part))};
+      d.give(i, Slice{rows(part), columns, part}, {d.slope()});
     }
   }
 };

@@ -55,18 +55,30 @@ struct Filters {
   [[nodiscard]] bool is_depthwise() const { return groups > 1 && groups == window.channels && groups == out; }
 };
 
-/// (slope, filters) -> the slope of the convolution's input
-struct ConvolutionInputGradient {
-  Filters filters;
-
-  [[nodiscard]] Outputs outputs(Inputs /*in*/) const { return {{filters.window.input()}}; }
-};
-
 /// (slope, the convolution's input) -> the slope of its filters
 struct ConvolutionFilterGradient {
   Filters filters;
 
   [[nodiscard]] Outputs outputs(Inputs /*in*/) const { return {fixed(filters.shape())}; }
+};
+
+struct Convolution;
+
+/// (slope, filters) -> the slope of the convolution's input. In a forward pass, it is a transposed convolution.
+struct ConvolutionInputGradient {
+  Filters filters;
+  static constexpr Layout layout = Layout::channels_last;
+
+  [[nodiscard]] Outputs outputs(Inputs in) const {
+    expect_shape("transposed convolution", in[0], filters.window.output(filters.out));
+    expect_shape("transposed convolution", in[1], filters.shape());
+    return {{filters.window.input()}};
+  }
+  template <class Derivation, class Transposed = Convolution>
+  void differentiate(Derivation& d) const {
+    d.give(1, ConvolutionFilterGradient{filters}, {d.input(0), d.slope()});
+    d.give(0, Transposed{filters}, {d.slope(), d.input(1)});
+  }
 };
 
 /// (x, filters, [bias]) -> activation(x convolved + bias)

@@ -6,6 +6,10 @@
 #include "core/range.hpp"
 #include "troupe/model.hpp"
 
+namespace troupe::cpu {
+struct Serving;
+}
+
 namespace troupe::graph {
 
 /// What one run of a graph works on. Pointers are to the memory of the device that runs it.
@@ -24,6 +28,8 @@ struct Bindings {
   double* statistics = nullptr;
   /// Hears `Node::completes`, unless it is null.
   const std::function<void(std::size_t)>* complete = nullptr;
+  /// Only for the CPU, if the weights never change.
+  const cpu::Serving* serving = nullptr;
 
   [[nodiscard]] std::size_t samples() const { return portions.back().end; }
 };

@@ -1,5 +1,7 @@
 #include "models/graph/graph.hpp"
 
+#include <algorithm>
+
 #include "core/check.hpp"
 #include "core/text.hpp"
 
@@ -21,12 +23,23 @@ ValueId Graph::input(std::string name, Value value) {
 }
 
 ValueId Graph::parameter(Shape shape, std::size_t offset, bool trained) {
+  const auto same = std::ranges::find_if(values, [&](const Value& value) {
+    return value.place == Place::weights && value.offset == offset && value.shape == shape;
+  });
+  if (same != values.end() && same->size() > 0) return static_cast<ValueId>(same - values.begin());
   values.push_back({.shape = std::move(shape),
                     .per_sample = false,
                     .place = Place::weights,
                     .offset = offset,
                     .wants_gradient = trained});
   weights = std::max(weights, offset + values.back().size());
+  return values.size() - 1;
+}
+
+ValueId Graph::constant(Shape shape, std::span<const float> numbers) {
+  values.push_back(
+      {.shape = std::move(shape), .per_sample = false, .place = Place::constants, .offset = constants.size()});
+  constants.insert(constants.end(), numbers.begin(), numbers.end());
   return values.size() - 1;
 }
 
@@ -51,6 +64,15 @@ std::vector<std::size_t> Graph::uses() const {
     for (const ValueId id : node.inputs) ++counts[id];
   }
   return counts;
+}
+
+Layout layout_of(const Graph& graph, const Node& node) {
+  const auto own_layout = [](const auto& op) {
+    if constexpr (requires { op.layout; }) return op.layout;
+    return Layout::any;
+  };
+  const Layout layout = std::visit(own_layout, node.operation);
+  return layout == Layout::any ? graph.values[node.inputs.at(0)].layout : layout;
 }
 
 }  // namespace graph

@@ -5,9 +5,12 @@
 #include <variant>
 
 #include "models/graph/dense_operations.hpp"
+#include "models/graph/function_operations.hpp"
 #include "models/graph/host_operations.hpp"
 #include "models/graph/image_operations.hpp"
+#include "models/graph/indexing_operations.hpp"
 #include "models/graph/loss_operations.hpp"
+#include "models/graph/sequence_operations.hpp"
 
 namespace troupe::graph {
 
@@ -26,6 +29,9 @@ using Operation =
                  op::ActivationGradient, op::Dropout, op::ColumnSums, op::OuterProducts, op::Product, op::Convolution,
                  op::ConvolutionInputGradient, op::ConvolutionFilterGradient, op::MaxPool, op::MaxPoolGradient,
                  op::Means, op::LocalResponse, op::LocalResponseGradient, op::BatchNorm, op::BatchNormGradient,
+                 op::Unary, op::UnaryGradient, op::Binary, op::BinaryGradient, op::Rearrange, op::Accumulate,
+                 op::Lookup, op::LookupGradient, op::LayerNorm, op::LayerNormGradient, op::Softmax, op::SoftmaxGradient,
+                 op::MatrixProducts, op::Attention, op::AttentionGradient, op::Recurrence, op::RecurrenceGradient,
                  op::Loss, op::Seed, op::HostLayer, op::HostLayerGradient, op::HostLoss, Chain>;
 
 /// Lowering removes reshapes and seeds, and a chain uses its nodes' kernels.
@@ -40,9 +46,10 @@ struct Node {
   /// After this node, the flat gradient is final from that element on.
   std::optional<std::size_t> completes{};
 
-  template <class Op>
+  /// Whether it is any of them.
+  template <class... Ops>
   [[nodiscard]] bool is() const {
-    return std::holds_alternative<Op>(operation);
+    return (std::holds_alternative<Ops>(operation) || ...);
   }
 };
 
@@ -64,16 +71,21 @@ struct Graph {
   /// The lengths of the flat vector and of the statistics.
   std::size_t weights = 0;
   std::size_t statistics = 0;
+  std::vector<float> constants{};
   /// Filled by `plan_buffers`.
   std::vector<Buffer> buffers{};
 
   ValueId input(std::string name, Value value);
-  /// A view of the flat vector. Any number of nodes may take it.
+  /// A view of the flat vector. Any number of nodes may take it, and the same view is the same value.
   ValueId parameter(Shape shape, std::size_t offset, bool trained = true);
+  ValueId constant(Shape shape, std::span<const float> numbers);
   /// Appends a node, and returns its outputs. Throws InputError if the shapes do not fit.
   std::vector<ValueId> add(Operation operation, std::vector<ValueId> operands);
   /// For each value, how many nodes and results take it.
   [[nodiscard]] std::vector<std::size_t> uses() const;
 };
+
+/// The layout that a node works in: its operation's, or else that of its first input.
+Layout layout_of(const Graph& graph, const Node& node);
 
 }  // namespace troupe::graph

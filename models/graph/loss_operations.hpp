@@ -6,17 +6,19 @@
 
 namespace troupe::op {
 
-/// (outputs, targets, [the samples' weights]) -> (each sample's weighted loss, the slope of the outputs)
+/// (outputs, targets, [the samples' weights]) -> (each position's weighted loss, the slope of the outputs)
 struct Loss {
   formula::Loss formula;
   /// Of this loss among the network's.
   float weight = 1;
-  static constexpr Layout layout = Layout::channels_first;
+  /// In memory, a sample's outputs are a row for each. They share the sample's weight.
+  std::size_t positions = 1;
+  Layout layout = Layout::channels_first;
 
   [[nodiscard]] Outputs outputs(Inputs in) const {
     const bool takes_classes = std::holds_alternative<formula::CrossEntropy>(formula);
-    expect_shape("loss", {{in[1].size()}}, {takes_classes ? 1 : in[0].size()});
-    return {{{}, Type::float64}, like(in[0])};
+    expect_shape("loss", {{in[1].size()}}, {takes_classes ? positions : in[0].size()});
+    return {{{positions}, Type::float64}, like(in[0])};
   }
 };
 

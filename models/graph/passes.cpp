@@ -27,12 +27,7 @@ void assign_layouts(Graph& graph, Layout of_results) {
     return transposed[id];
   };
   for (Node& node : std::exchange(graph.nodes, {})) {
-    const auto own_layout = [](const auto& op) {
-      if constexpr (requires { op.layout; }) return op.layout;
-      return Layout::any;
-    };
-    Layout layout = std::visit(own_layout, node.operation);
-    if (layout == Layout::any) layout = graph.values[node.inputs.at(0)].layout;
+    const Layout layout = layout_of(graph, node);
     for (ValueId& id : node.inputs) id = in_layout(id, layout);
     for (const ValueId id : node.outputs) graph.values[id].layout = layout;
     graph.nodes.push_back(std::move(node));
@@ -54,6 +49,14 @@ void prune(Graph& graph) {
   }
   std::ranges::reverse(kept);
   graph.nodes = std::move(kept);
+  const std::vector<float> constants = std::exchange(graph.constants, {});
+  for (ValueId id = 0; id < uses.size(); ++id) {
+    Value& value = graph.values[id];
+    if (value.place != Place::constants || uses[id] == 0) continue;
+    const std::span own =
+        std::span(constants).subspan(std::exchange(value.offset, graph.constants.size()), value.size());
+    graph.constants.insert(graph.constants.end(), own.begin(), own.end());
+  }
 }
 
 void assign_types(Graph& graph, Bf16Rule bf16) {

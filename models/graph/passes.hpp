@@ -34,7 +34,7 @@ void fuse(Graph& graph);
 /// Appends the backward pass, which begins at the seeds and writes all of the flat gradient. The slopes of the inputs
 /// that want one follow the other results.
 void differentiate(Graph& graph);
-/// Removes the nodes that lead to no result, gradient or statistics.
+/// Removes the nodes and constants that lead to no result, gradient or statistics.
 void prune(Graph& graph);
 /// Joins a small convolution and the max pooling after it into a Chain, and so too their gradients.
 void chain_nodes(Graph& graph);

@@ -22,10 +22,12 @@ enum class Place : std::uint8_t {
   buffer,
   /// In one of the caller's inputs, by number.
   input,
-  /// From that element on, in the model's flat vector, in its gradient, or in a pass's statistics.
+  /// From that element on, in the model's flat vector, in its gradient, in a pass's statistics, or in the graph's
+  /// constants.
   weights,
   gradient,
   statistics,
+  constants,
 };
 
 /// A tensor in a graph.
@@ -45,6 +47,8 @@ struct Value {
 
   [[nodiscard]] std::size_t size() const { return element_count(shape); }
   [[nodiscard]] std::size_t bytes() const { return size() * bytes_of(type); }
+  /// From one sample's numbers to the next one's.
+  [[nodiscard]] std::size_t sample_stride() const { return per_sample ? size() : 0; }
   /// A sample of one number has one channel.
   [[nodiscard]] std::size_t channels() const { return shape.empty() ? 1 : shape[0]; }
   /// With one channel or one pixel, both layouts put the numbers in the same order.

@@ -42,15 +42,7 @@ class BatchNorm final : public BuiltInLayer {
   }
 
   void update_state(std::span<float> weights, std::span<const double> statistics) const override {
-    const double count = statistics.back();
-    // One value says nothing about the variance.
-    if (count < 2) return;
-    for (std::size_t channel = 0; channel < channels_; ++channel) {
-      Normalization::of_sums(statistics[channel], statistics[channels_ + channel], count)
-          .blend_into(part(weights, running_mean)[channel], part(weights, running_variance)[channel], count,
-                      options_.momentum);
-    }
-    weights.back() += 1;
+    update_running_statistics(weights.subspan(running_mean * channels_), statistics, options_.momentum);
   }
 
  private:
@@ -67,6 +59,18 @@ class BatchNorm final : public BuiltInLayer {
 };
 
 }  // namespace
+
+void update_running_statistics(std::span<float> running, std::span<const double> sums, double momentum) {
+  const double count = sums.back();
+  // One value says nothing about the variance.
+  if (count < 2) return;
+  const std::size_t channels = sums.size() / 2;
+  for (std::size_t channel = 0; channel < channels; ++channel) {
+    Normalization::of_sums(sums[channel], sums[channels + channel], count)
+        .blend_into(running[channel], running[channels + channel], count, momentum);
+  }
+  running.back() += 1;
+}
 
 LayerFactory batch_norm(BatchNormOptions options) { return factory_of<BatchNorm>(options); }
 

@@ -13,7 +13,7 @@ namespace troupe {
 /// A layer's type and keys, as a job file has them.
 struct LayerSettings {
   const char* type;
-  std::vector<std::pair<const char*, std::variant<bool, std::size_t, double>>> keys{};
+  std::vector<std::pair<const char*, std::variant<bool, std::size_t, double, std::string>>> keys{};
 };
 
 /// Where a layer stands in a graph.
@@ -31,15 +31,20 @@ struct LayerSite {
   std::optional<std::size_t> key{};
   Layout layout = Layout::channels_first;
   std::string setting{};
+  /// The inputs after the first.
+  std::vector<graph::ValueId> others{};
+  /// The layer's own, as the model has them, for one whose tensors are frozen one by one. It may be empty.
+  std::span<const Tensor> tensors{};
 
+  [[nodiscard]] Shape shape() const { return graph.values[input].shape; }
   /// The next of the layer's tensors.
   graph::ValueId parameter(const Shape& shape, bool trained = true) {
     return graph.parameter(shape, std::exchange(weights, weights + element_count(shape)), trained && !is_frozen);
   }
   /// Adds an operation on the input and on those other values. Its first output becomes the input of the next.
-  void apply(graph::Operation operation, std::vector<graph::ValueId> others = {}) {
-    others.insert(others.begin(), input);
-    input = graph.add(std::move(operation), std::move(others))[0];
+  void apply(graph::Operation operation, std::vector<graph::ValueId> operands = {}) {
+    operands.insert(operands.begin(), input);
+    input = graph.add(std::move(operation), std::move(operands))[0];
   }
 };
 
@@ -55,10 +60,19 @@ class BuiltInLayer : public Layer {
   /// The usual value of a setting "p" that may change between steps, if it has one.
   [[nodiscard]] virtual std::optional<double> tunable() const { return std::nullopt; }
 
-  LayerSpec build(const Shape& input) final;
+  [[nodiscard]] virtual std::size_t most_inputs() const { return 1; }
+  /// Whether it is for sequences, so that a network with it may take another length than it was built for.
+  [[nodiscard]] virtual bool takes_any_length() const { return false; }
+
+  LayerSpec build(const Shape& input) final { return build_for(input, {}); }
+  LayerSpec build_for(const Shape& input, std::vector<Shape> others);
   // Networks do not call these two. They serve a host's layer that is made of built-in ones.
   void forward(const LayerPass& pass) final;
   void backward(const LayerPass& pass, const LayerGradients& gradients) final;
+
+ protected:
+  /// The shapes of the inputs after the first.
+  [[nodiscard]] const std::vector<Shape>& other_inputs() const { return others_; }
 
  private:
   enum class Direction : std::uint8_t { forward, to_weights, to_input_and_weights };
@@ -68,19 +82,21 @@ class BuiltInLayer : public Layer {
   const graph::Executable& run_alone(Direction direction, const LayerPass& pass, const LayerGradients& gradients);
 
   Shape input_;
+  std::vector<Shape> others_;
   LayerSpec spec_;
   std::map<std::pair<Direction, bool>, std::unique_ptr<graph::Executable>> alone_;
 };
 
-class BuiltInLoss : public Loss {
- public:
-  [[nodiscard]] virtual formula::Loss formula() const = 0;
-  /// Throws InputError if a value in that column is out of range, which a kernel could not report.
-  virtual void check_targets(const Batch& /*batch*/, std::string_view /*column*/,
-                             std::size_t /*outputs_per_sample*/) const {}
+/// What `tied` makes. A network takes the layer out of it.
+struct TiedLayer final : Layer {
+  TiedLayer(std::string name, std::unique_ptr<Layer> own) : earlier(std::move(name)), layer(std::move(own)) {}
 
-  void compute(std::span<const float> outputs, const Batch& batch, std::span<float> losses,
-               std::span<float> gradient) const final;
+  LayerSpec build(const Shape& input) override;
+  void forward(const LayerPass& pass) override { layer->forward(pass); }
+  void backward(const LayerPass& pass, const LayerGradients& gradients) override { layer->backward(pass, gradients); }
+
+  std::string earlier;
+  std::unique_ptr<Layer> layer;
 };
 
 }  // namespace troupe

@@ -5,6 +5,7 @@
 #include "core/check.hpp"
 #include "core/text.hpp"
 #include "models/layers/built_in.hpp"
+#include "troupe/sequences.hpp"
 
 namespace troupe {
 
@@ -15,6 +16,26 @@ LayerFactory factory_of(Options... options) {
 
 /// The mean of each channel of an image.
 LayerFactory channel_means();
+/// The attention alone, on each position's queries, keys and values side by side. It has no tensors.
+LayerFactory packed_attention(AttentionOptions options);
+
+/// A batch norm's step. Both lie as `op::BatchNorm` has them.
+void update_running_statistics(std::span<float> running, std::span<const double> sums, double momentum);
+
+class SequenceLayer : public BuiltInLayer {
+ public:
+  [[nodiscard]] bool takes_any_length() const final { return true; }
+};
+
+inline void require_sequence(std::string_view layer, const Shape& input) {
+  require(input.size() == 2, "{}: it needs samples of [length, width], not {}", layer, to_text(input));
+}
+
+/// From the input that marks a sequence's padding: 0 there, and 1 elsewhere. Without one, it is 1 everywhere.
+graph::ValueId add_activity(graph::Graph& graph, std::span<const graph::ValueId> marks, std::size_t length,
+                            std::size_t padding);
+/// Gives each sample that number in each place.
+graph::ValueId add_filled(graph::Graph& graph, const Shape& shape, float number);
 
 /// PyTorch's default for the weights and biases of linear and convolution layers.
 inline void initialize_by_fan_in(std::span<float> weights, std::size_t fan_in, Random& random) {

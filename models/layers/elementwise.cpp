@@ -11,6 +11,24 @@ class Activation final : public BuiltInLayer {
   void add_to(LayerSite& site) const override { site.apply(op::Activation{Function()}); }
 };
 
+class SmoothActivation final : public BuiltInLayer {
+ public:
+  using Kind = formula::Unary::Kind;
+
+  explicit SmoothActivation(Kind kind) : kind_(kind) {}
+
+  LayerSpec declare(const Shape& /*input*/) override {
+    return {.description = kind_ == Kind::gelu_tanh ? "gelu approximate" : settings().type, .layout = Layout::any};
+  }
+  [[nodiscard]] LayerSettings settings() const override {
+    return kind_ == Kind::silu ? LayerSettings{"silu"} : LayerSettings{"gelu", {{"approximate", kind_ != Kind::gelu}}};
+  }
+  void add_to(LayerSite& site) const override { site.apply(op::Unary{{kind_}}); }
+
+ private:
+  Kind kind_;
+};
+
 class Dropout final : public BuiltInLayer {
  public:
   explicit Dropout(double probability) : probability_(probability) {}
@@ -41,6 +59,10 @@ class Flatten final : public BuiltInLayer {
 LayerFactory relu() { return factory_of<Activation<formula::Relu>>(); }
 LayerFactory tanh() { return factory_of<Activation<formula::Tanh>>(); }
 LayerFactory sigmoid() { return factory_of<Activation<formula::Sigmoid>>(); }
+LayerFactory gelu(bool approximate) {
+  return factory_of<SmoothActivation>(approximate ? SmoothActivation::Kind::gelu_tanh : SmoothActivation::Kind::gelu);
+}
+LayerFactory silu() { return factory_of<SmoothActivation>(SmoothActivation::Kind::silu); }
 LayerFactory dropout(double probability) { return factory_of<Dropout>(probability); }
 LayerFactory flatten() { return factory_of<Flatten>(); }
 

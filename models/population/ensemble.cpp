@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "core/check.hpp"
+#include "models/class_outputs.hpp"
 #include "models/layer_graph.hpp"
 
 namespace troupe {
@@ -16,17 +17,21 @@ void append_tensors(const std::vector<Tensor>& own, std::size_t member, std::vec
   for (const Tensor& tensor : own) all.push_back({prefix_of(member) + tensor.name, tensor.shape, tensor.trained});
 }
 
-void add_softmax(std::span<const float> logits, std::span<double> sums) {
-  const double top = std::ranges::max(logits);
+void add_softmax(std::span<const float> logits, ScoresAt own, std::size_t classes, std::span<double> sums) {
+  double top = logits[own[0]];
+  for (std::size_t i = 1; i < classes; ++i) top = std::max<double>(top, logits[own[i]]);
   double total = 0;
-  for (const float logit : logits) total += std::exp(logit - top);
-  for (std::size_t i = 0; i < logits.size(); ++i) sums[i] += std::exp(logits[i] - top) / total;
+  for (std::size_t i = 0; i < classes; ++i) total += std::exp(logits[own[i]] - top);
+  for (std::size_t i = 0; i < classes; ++i) sums[own[i]] += std::exp(logits[own[i]] - top) / total;
 }
 
 class Ensemble final : public Model {
  public:
   Ensemble(std::shared_ptr<Model> model, std::size_t size)
-      : model_(std::move(model)), size_(size), loss_(model_->spec().settings["loss"]) {}
+      : model_(std::move(model)),
+        size_(size),
+        loss_(model_->spec().settings["loss"]),
+        layout_(model_->spec().class_outputs) {}
 
   [[nodiscard]] ModelSpec spec() const override {
     ModelSpec spec = model_->spec();
@@ -74,9 +79,11 @@ class Ensemble final : public Model {
   }
 
   void add_outputs(const Pass& pass, std::span<double> sums) const {
-    for (std::size_t sample = 0; loss_ == "cross_entropy" && !sums.empty() && sample < pass.batch.size(); ++sample) {
-      const Range own = Range{0, sums.size()}.part(sample, pass.batch.size());
-      add_softmax(own.of(std::span(pass.outputs)), own.of(sums));
+    if (loss_ == "cross_entropy" && !sums.empty()) {
+      const ClassOutputs layout = layout_.value_or(ClassOutputs{sums.size() / pass.batch.size()});
+      const std::size_t rows = sums.size() / layout.classes;
+      for (std::size_t row = 0; row < rows; ++row)
+        add_softmax(pass.outputs, scores_at(layout, rows / pass.batch.size(), row), layout.classes, sums);
     }
     for (std::size_t i = 0; loss_ != "cross_entropy" && i < sums.size(); ++i)
       sums[i] += loss_ == "logistic" ? 1 / (1 + std::exp(-double{pass.outputs[i]})) : pass.outputs[i];
@@ -85,6 +92,7 @@ class Ensemble final : public Model {
   std::shared_ptr<Model> model_;
   std::size_t size_;
   std::string loss_;
+  std::optional<ClassOutputs> layout_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "comm/greeting.hpp"
 #include "comm/letter.hpp"
 #include "core/hash.hpp"
+#include "storage/input_file.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/jobs.hpp"
 
@@ -110,6 +111,25 @@ TEST_F(Fuzz, Arrays) {
 TEST_F(Fuzz, Weights) {
   save_weights(Weights({{"a", {2}}, {"b", {1, 1}}}, {1, 2, 3}).with_notes({{"k", "v"}}), scratch / "good");
   fuzz_file(scratch.read("good"), [](const auto& file) { to_vector(load_weights(file).values()); });
+}
+
+TEST_F(Fuzz, Text) {
+  fuzz_file(
+      "\xEF\xBB\xBFgr\xC3\xB6\xC3\x9F"
+      "e \xE2\x86\x92 a\r\nb",
+      [](const auto& file) { all_of(read_text(file, {.context = 4}).samples); });
+}
+
+TEST_F(Fuzz, OnnxFiles) {
+  const std::filesystem::path exported = TROUPE_EXPORTED;
+  for (const char* name :
+       {"twins.dynamo-plain", "unet.script", "lstm.script-plain", "encoder.script-plain", "mobilenet.script"}) {
+    SCOPED_TRACE(name);
+    fuzz_file(InputFile(exported / (name + ".onnx.gz"s)).read_at_most(1U << 20U), [&](const auto& file) {
+      const Weights weights = load_onnx(file);
+      export_onnx(weights, scratch / "again");
+    });
+  }
 }
 
 TEST_F(Fuzz, JobFiles) {

@@ -3,6 +3,8 @@
 #include <array>
 #include <cmath>
 
+#include "tests/graph/sequence_cases.hpp"
+
 namespace troupe::test {
 namespace {
 
@@ -72,19 +74,18 @@ Shape any_shape(Example& e) {
 ValueId loss_case(Example& e) {
   const std::array<formula::Loss, 3> losses = {formula::CrossEntropy(), formula::Logistic(), formula::SquaredError()};
   const formula::Loss loss = losses.at(e.random.below(3));
-  e.arguments.samples = e.between(1, 70);
-  const std::size_t width = e.between(2, 100);
-  const auto add_column = [&](graph::Value value, std::size_t bound) {
-    std::vector<double>& numbers = e.arguments.inputs.emplace_back(value.size() * e.arguments.samples);
-    for (double& number : numbers) number = static_cast<double>(e.random.below(bound));
-    return e.graph.input("", std::move(value));
-  };
   const bool takes_classes = loss.index() == 0;
-  std::vector inputs = {e.input({width})};
-  inputs.push_back(add_column({{takes_classes ? 1 : width}, e.chance(0.5F) ? graph::Type::int64 : graph::Type::float32},
-                              takes_classes ? width : 2));
-  if (e.chance(0.5F)) inputs.push_back(add_column({}, 4));
-  const std::vector<ValueId> outputs = e.graph.add(op::Loss{loss, 0.5F}, inputs);
+  const std::size_t positions = takes_classes && e.chance(0.7F) ? e.between(2, 9) : 1;
+  e.arguments.samples = e.between(1, 70 / positions);
+  const std::size_t width = e.between(2, 100);
+  const Layout layout = positions > 1 && e.chance(0.5F) ? Layout::channels_last : Layout::channels_first;
+  std::vector inputs = {e.input(layout == Layout::channels_last ? Shape{width, positions} : Shape{positions, width})};
+  inputs.push_back(
+      e.whole_numbers({{takes_classes ? positions : width}, e.chance(0.5F) ? graph::Type::int64 : graph::Type::float32},
+                      takes_classes ? width : 2));
+  for (double& target : e.arguments.inputs.back()) target = positions > 1 && e.chance(0.2F) ? -100 : target;
+  if (e.chance(0.5F)) inputs.push_back(e.whole_numbers({}, 4));
+  const std::vector<ValueId> outputs = e.graph.add(op::Loss{loss, 0.5F, positions, layout}, inputs);
   e.graph.add(op::Seed{}, {outputs[1], inputs[0]});
   return outputs[0];
 }
@@ -124,6 +125,12 @@ ValueId Example::input(const Shape& shape, float density) {
   for (double& number : arguments.inputs.emplace_back(element_count(shape) * arguments.samples))
     number = chance(density) ? random.normal() : 0;
   return graph.input("", {.shape = shape, .wants_gradient = true});
+}
+
+ValueId Example::whole_numbers(graph::Value value, std::size_t bound) {
+  for (double& number : arguments.inputs.emplace_back(value.size() * arguments.samples))
+    number = static_cast<double>(random.below(bound));
+  return graph.input("", std::move(value));
 }
 
 ValueId Example::parameter(const Shape& shape, double deviation, bool trained) {
@@ -275,7 +282,29 @@ const std::vector<OperationCase>& operation_cases() {
          return batch_norm_case(e, {e.between(20, 40), e.between(20, 25), 20});
        },
        3},
-      {"loss", loss_case},
+      {"convolution_transposed",
+       [](Example& e) {
+         e.arguments.samples = e.between(1, 3);
+         const std::size_t groups = e.between(1, 2);
+         const std::size_t kernel = e.between(1, 4);
+         const Shape image = {groups * e.between(1, 10), kernel + e.between(0, 5), kernel + e.between(0, 5)};
+         const op::Filters filters{window_on(image, kernel, e.between(1, 3), e.between(0, kernel / 2)),
+                                   groups * e.between(1, 10), groups};
+         return e.add(op::ConvolutionInputGradient{filters},
+                      {e.input(filters.window.output(filters.out)), e.parameter(filters.shape())});
+       }},
+      {"loss", loss_case, 20},
+      {"unary", unary_case, 63},
+      {"binary", binary_case, 44},
+      {"rearrange", rearrange_case, 30},
+      {"accumulate", accumulate_case, 20},
+      {"concat_along_any_dimension", concat_case},
+      {"lookup", lookup_case},
+      {"layer_norm", layer_norm_case, 20},
+      {"softmax", softmax_case},
+      {"matrix_products", matrix_products_case, 16},
+      {"attention", attention_case, 24},
+      {"recurrence", recurrence_case, 20},
   };
   return cases;
 }

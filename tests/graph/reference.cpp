@@ -4,22 +4,10 @@
 #include <cmath>
 #include <numeric>
 
+#include "tests/graph/sequence_reference.hpp"
+
 namespace troupe::test {
 namespace {
-
-using Doubles = std::vector<double>;
-
-struct Operands {
-  [[nodiscard]] const Doubles& operator[](std::size_t i) const { return all[node.inputs.at(i)].values; }
-  [[nodiscard]] const graph::Value& value(std::size_t i) const { return graph.values[node.inputs.at(i)]; }
-  [[nodiscard]] Exact& output(std::size_t i) const { return all[node.outputs.at(i)]; }
-  [[nodiscard]] double bias(std::size_t i) const { return node.inputs.size() > 2 ? (*this)[2][i] : 0; }
-
-  const graph::Graph& graph;
-  const graph::Node& node;
-  const Arguments& arguments;
-  std::vector<Exact>& all;
-};
 
 /// Where a number of the first output, or of another value, lies.
 struct Place {
@@ -87,12 +75,14 @@ double element(const op::Dropout& op, const Operands& in, std::size_t i) {
              : in[0][i] / (1 - op.probability);
 }
 
-double element(const op::Concat& /*op*/, const Operands& in, std::size_t i) {
-  Place at(in.graph.values[in.node.outputs[0]], i);
+double element(const op::Concat& op, const Operands& in, std::size_t i) {
+  const Shape& whole = in.graph.values[in.node.outputs[0]].shape;
+  const auto inner = static_cast<std::size_t>(graph::strides_of(whole)[op.dimension]);
+  std::size_t along = i / inner % whole[op.dimension];
   std::size_t part = 0;
-  for (; at.channel >= in.value(part).channels(); ++part) at.channel -= in.value(part).channels();
-  at.channels = in.value(part).channels();
-  return in[part][at.with_channel(at.channel)];
+  for (; along >= in.value(part).shape[op.dimension]; ++part) along -= in.value(part).shape[op.dimension];
+  return in[part]
+           [(((i / inner / whole[op.dimension] * in.value(part).shape[op.dimension]) + along) * inner) + (i % inner)];
 }
 
 double element(const op::Product& op, const Operands& in, std::size_t i) {
@@ -118,6 +108,24 @@ double element(const op::Convolution& op, const Operands& in, std::size_t i) {
   for_each_under(window, output.shape[2], at.pixel, [&](std::size_t pixel, std::size_t tap) {
     for (std::size_t c = 0; c < channels; ++c) sum += image[(c * pixels) + pixel] * filter[(c * taps) + tap];
   });
+  return sum;
+}
+
+double element(const op::ConvolutionInputGradient& op, const Operands& in, std::size_t i) {
+  const auto& [window, out, groups] = op.filters;
+  const Place at(in.graph.values[in.node.outputs[0]], i);
+  const std::size_t channels = window.channels / groups;
+  const std::size_t pixels = in.value(0).size() / out;
+  double sum = 0;
+  for (std::size_t from = 0; from < pixels; ++from) {
+    for_each_under(window, in.value(0).shape[2], from, [&](std::size_t pixel, std::size_t tap) {
+      for (std::size_t k = 0; pixel == at.pixel && k < out / groups; ++k) {
+        const std::size_t filter = (at.channel / channels * (out / groups)) + k;
+        sum += in[0][(((at.sample * out) + filter) * pixels) + from] *
+               in[1][(((filter * channels) + (at.channel % channels)) * window.taps()) + tap];
+      }
+    });
+  }
   return sum;
 }
 
@@ -183,22 +191,29 @@ double element(const op::BatchNorm& op, const Operands& in, std::size_t i) {
   return ((in[0][i] - mean) / std::sqrt(variance + op.options.eps) * in[1][at.channel]) + in[2][at.channel];
 }
 
-double element(const op::Loss& op, const Operands& in, std::size_t sample) {
-  const std::size_t width = in.value(0).size();
+double element(const op::Loss& op, const Operands& in, std::size_t row) {
+  const std::size_t width = in.value(0).size() / op.positions;
+  const std::size_t sample = row / op.positions;
+  const auto place = [&](std::size_t k) {
+    return op.layout == Layout::channels_first ? (row * width) + k
+                                               : (((sample * width) + k) * op.positions) + (row % op.positions);
+  };
+  const auto* softmax = std::get_if<formula::CrossEntropy>(&op.formula);
+  if (softmax != nullptr && in[1][row] == softmax->ignored) return 0;
   double sum = 0;
-  for (std::size_t i = sample * width; i < (sample + 1) * width; ++i) {
+  for (std::size_t k = 0; k < width; ++k) {
+    const std::size_t i = place(k);
     const double x = in[0][i];
-    if (std::holds_alternative<formula::CrossEntropy>(op.formula)) {
-      sum += std::exp(x - in[0][(sample * width) + static_cast<std::size_t>(in[1][sample])]);
+    if (softmax != nullptr) {
+      sum += std::exp(x - in[0][place(static_cast<std::size_t>(in[1][row]))]);
     } else if (std::holds_alternative<formula::Logistic>(op.formula)) {
       sum += (in[1][i] * std::log1p(std::exp(-x))) + ((1 - in[1][i]) * std::log1p(std::exp(x)));
     } else {
       sum += std::pow(x - in[1][i], 2);
     }
   }
-  const double loss =
-      std::holds_alternative<formula::CrossEntropy>(op.formula) ? std::log(sum) : sum / static_cast<double>(width);
-  return op.weight * (in.node.inputs.size() > 2 ? in[2][sample] : 1) * loss;
+  const double loss = softmax != nullptr ? std::log(sum) : sum / static_cast<double>(width);
+  return op.weight * (in.node.inputs.size() > 2 ? in[2][sample] : 1) * loss / static_cast<double>(op.positions);
 }
 
 }  // namespace
@@ -208,6 +223,9 @@ std::vector<Exact> evaluate(const graph::Graph& graph, const Arguments& argument
   for (std::size_t id = 0; id < all.size(); ++id) {
     const graph::Value& value = graph.values[id];
     if (value.place == graph::Place::input) all[id].values = arguments.inputs.at(value.offset);
+    if (value.place == graph::Place::constants)
+      std::ranges::copy(std::span(graph.constants).subspan(value.offset, value.size()),
+                        std::back_inserter(all[id].values));
     if (value.place == graph::Place::weights)
       std::ranges::copy(std::span(arguments.weights).subspan(value.offset, value.size()),
                         std::back_inserter(all[id].values));
@@ -216,8 +234,11 @@ std::vector<Exact> evaluate(const graph::Graph& graph, const Arguments& argument
     if (node.is<op::Seed>()) continue;
     const Operands in{graph, node, arguments, all};
     const auto compute = [&](const auto& op) {
-      if constexpr (requires { element(op, in, 0); }) {
-        const std::size_t size = graph.values[node.outputs[0]].size() * arguments.samples;
+      if constexpr (requires { compute_whole(op, in); }) {
+        compute_whole(op, in);
+      } else if constexpr (requires { element(op, in, 0); }) {
+        const std::size_t size =
+            graph.values[node.outputs[0]].size() * (graph.values[node.outputs[0]].per_sample ? arguments.samples : 1);
         for (std::size_t i = 0; i < size; ++i) in.output(0).values.push_back(element(op, in, i));
       } else {
         throw std::logic_error("the reference lacks an operation");

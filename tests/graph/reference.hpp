@@ -21,6 +21,21 @@ struct Arguments {
   Random random{7};
 };
 
+using Doubles = std::vector<double>;
+
+/// What a node reads and writes.
+struct Operands {
+  [[nodiscard]] const Doubles& operator[](std::size_t i) const { return all[node.inputs.at(i)].values; }
+  [[nodiscard]] const graph::Value& value(std::size_t i) const { return graph.values[node.inputs.at(i)]; }
+  [[nodiscard]] Exact& output(std::size_t i) const { return all[node.outputs.at(i)]; }
+  [[nodiscard]] double bias(std::size_t i) const { return node.inputs.size() > 2 ? (*this)[2][i] : 0; }
+
+  const graph::Graph& graph;
+  const graph::Node& node;
+  const Arguments& arguments;
+  std::vector<Exact>& all;
+};
+
 /// All of a forward graph's values.
 std::vector<Exact> evaluate(const graph::Graph& graph, const Arguments& arguments);
 

@@ -83,7 +83,9 @@ def test_the_archive_trains_and_links_after_it_has_moved(tmp_path):
     found = re.findall(r"(\S+) => (\S+)", output_of("ldd", moved / "bin/troupe"))
     outside = {name for name, path in found if not path.startswith(str(moved))}
     outside -= {path.name for path in moved.glob("lib/troupe/fallback/*")}
-    assert {name.split(".")[0] for name in outside} - {"libpthread"} == {"libc", "libm", "libstdc++", "libgcc_s"}
+    # The system's own OpenSSL brings what it needs, such as zstd.
+    outside -= set(re.findall(r"(\S+) =>", output_of("ldd", dict(found)["libssl.so.3"])))
+    assert {name.split(".")[0] for name in outside} - {"libpthread"} == {"libm", "libstdc++", "libgcc_s"}
     assert not dict(found)["libssl.so.3"].startswith(str(moved))
     assert not list(moved.glob("lib/**/libpthread*"))
     assert "libcaf-core" in " ".join(path.name for path in moved.glob("share/doc/troupe/notices/*"))
