@@ -86,9 +86,9 @@ ModelFactory onnx_model(const fs::path& file, const Schema& columns, std::shared
 
 Weights load_onnx(const fs::path& file, const Schema& columns) {
   const LayerFactory layer = onnx_layer(file);
-  // The model takes any free size later, but must be built for one: that of a usual sequence, a short one or an image.
+  // The model takes any free size later, but must be built for one.
   std::exception_ptr first_failure;
-  for (const std::size_t free_size : {32, 4, 224}) {
+  for (const std::size_t free_size : likely_free_sizes(layer)) {
     try {
       const Schema own = onnx_columns(layer, columns, free_size);
       const std::unique_ptr<Model> model = network_around(layer, own, std::make_shared<NoLoss>())();

@@ -45,7 +45,7 @@ Results clip(Call& c) {
   float high = c.real("max", std::numeric_limits<float>::infinity());
   if (c.has(1)) low = static_cast<float>(c[1].read_one());
   if (c.has(2)) high = static_cast<float>(c[2].read_one());
-  return c.b.apply({Function::clip, low, high}, c[0]);
+  return c.b.apply({Function::clip, std::min(low, high), high}, c[0]);
 }
 
 Results divide(Call& c) {
@@ -75,7 +75,7 @@ Results prelu(Call& c) {
 
 Results dropout(Call& c) {
   const op::Dropout op = c.importer.dropout_of(c);
-  if (!op.key) return c[0];
+  if (!op.key) return Values{c[0], Value::scalar(1, Kind::truth).expanded(c[0].shape)};
   // Each sample draws its own, also of a value that they share.
   const graph::ValueId id = c.b.is_image(c[0]) ? c[0].id : c.b.id_of(c[0], {c[0].shape});
   op::Dropout own = op;

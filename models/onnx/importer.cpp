@@ -172,6 +172,7 @@ void Importer::convert_node(const Node& node) {
   try {
     Call call = call_of(node);
     std::optional<Value> given = options_.intervene ? options_.intervene(call) : std::nullopt;
+    inputs_[&node] = call.inputs;
     if (!given) given = fuse_pieces(call);
     const Results results = given ? Results(*given) : operator_of(node)->convert(call);
     if (!given) call.check_attributes();
@@ -196,6 +197,7 @@ const Node* Importer::producer(const std::string& name) const {
 }
 
 Call Importer::call_of(const Node& node) {
+  if (inputs_.contains(&node)) return {*this, node, inputs_[&node]};
   std::vector<std::optional<Value>> inputs;
   for (const std::string& name : node.inputs)
     inputs.push_back(name.empty() ? std::nullopt : std::optional(value(name)));

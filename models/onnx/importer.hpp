@@ -56,6 +56,7 @@ class Importer {
   [[nodiscard]] const std::map<std::string, Value>& values() const { return values_; }
   /// Null for an input or an initializer.
   [[nodiscard]] const Node* producer(const std::string& name) const;
+  /// A node that has been converted has its inputs as `intervene` left them.
   Call call_of(const Node& node);
 
   /// It has no key unless it drops anything.
@@ -77,6 +78,7 @@ class Importer {
   Builder builder_;
   std::map<std::string, Value> values_;
   std::map<std::string, const Node*> producers_;
+  std::map<const Node*, std::vector<std::optional<Value>>> inputs_;
   std::map<const Node*, std::size_t> dropouts_;
   std::vector<NormSite> norms_;
   std::size_t statistics_ = 0;

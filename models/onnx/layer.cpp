@@ -265,4 +265,23 @@ Schema onnx_columns(const LayerFactory& layer, const Schema& schema, std::size_t
   return columns;
 }
 
+Shape likely_free_sizes(const LayerFactory& layer) {
+  constexpr std::size_t most_tries = 24;
+  constexpr double largest = 4096;
+  // That of a usual sequence, of a short one, and of an image.
+  Shape sizes = {32, 4, 224};
+  // A file may call a size free, and still have its example's in a shape.
+  const std::unique_ptr<Layer> made = layer();
+  for (const onnx::Node& node : dynamic_cast<const OnnxLayer&>(*made).file().graph.nodes) {
+    const auto value = node.attributes.find("value");
+    if (value == node.attributes.end() || value->second.tensor.type != onnx::DataType::int64) continue;
+    const onnx::StoredTensor& shape = value->second.tensor;
+    for (std::size_t i = 0; i < shape.size() && sizes.size() < most_tries; ++i) {
+      if (shape.at(i) > 1 && shape.at(i) <= largest && std::ranges::count(sizes, shape.at(i)) == 0)
+        sizes.push_back(static_cast<std::size_t>(shape.at(i)));
+    }
+  }
+  return sizes;
+}
+
 }  // namespace troupe

@@ -35,5 +35,7 @@ LayerFactory saved_onnx_layer(const std::string& graph);
 /// The columns that the layer's file takes: those of its inputs' names or, for a single input, "input". One that
 /// `schema` lacks has the file's shape, with `free_size` for a free dimension; without that size, it is an InputError.
 Schema onnx_columns(const LayerFactory& layer, const Schema& schema, std::size_t free_size = 0);
+/// Sizes to try for a free dimension, where no data gives one.
+Shape likely_free_sizes(const LayerFactory& layer);
 
 }  // namespace troupe

@@ -51,8 +51,16 @@ Results softmax(Call& c) {
 
 template <bool centers>
 Results layer_norm(Call& c) {
-  const Value result = c.b.multiply(c.b.normalize(c[0], c.axis(-1), c.real("epsilon", 1e-5F), centers), c[1]);
-  return c.has(2) ? c.b.add(result, c[2]) : result;
+  Builder& b = c.b;
+  const float eps = c.real("epsilon", 1e-5F);
+  const Value scaled = b.multiply(b.normalize(c[0], c.axis(-1), eps, centers), c[1]);
+  const Value result = c.has(2) ? b.add(scaled, c[2]) : scaled;
+  if (c.node.outputs.size() == 1) return result;
+  const Shape axes = part_of(shape_from(Value::indices(c[0].rank()).read_integers()), c.axis(-1));
+  const Value mean = b.mean(c[0], axes);
+  const Value centered = b.subtract(c[0], mean);
+  const Value variance = b.affine(b.mean(b.multiply(centered, centered), axes), 1, eps);
+  return Values{result, mean, b.apply({formula::Unary::Kind::power, -0.5F}, variance)};
 }
 
 /// An input with a number for each channel, so that it fits the first input.

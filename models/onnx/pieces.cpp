@@ -51,7 +51,7 @@ class Pieces {
 
   /// softmax(queries keys * scale + mask) values
   std::optional<Value> attention(const Node& last) {
-    AttentionInputs inputs{.queries = {}, .keys = {}, .values = importer_.value(last.input(1))};
+    AttentionInputs inputs{.queries = {}, .keys = {}, .values = importer_.call_of(last)[1]};
     std::string name = last.input(0);
     if (const Node* dropout = source(name, "Dropout")) {
       Call call = importer_.call_of(*dropout);
@@ -72,7 +72,8 @@ class Pieces {
     inputs.queries = unscaled(product->input(0), inputs.scale);
     const Value transposed_keys = unscaled(product->input(1), inputs.scale);
     if (std::min({inputs.queries.rank(), transposed_keys.rank(), inputs.values.rank()}) < 2 ||
-        !b_.is_per_sample(inputs.queries) || importer_.value(product->outputs[0]).shape != call[0].shape)
+        !b_.is_per_sample(inputs.queries) || !b_.is_per_sample(transposed_keys) ||
+        importer_.value(product->outputs[0]).shape != call[0].shape)
       return std::nullopt;
     inputs.keys = transposed_keys.swapped();
     return attend(b_, inputs);
@@ -180,10 +181,10 @@ class Pieces {
                                            !factor_in(sum->input(0)).name.empty()
                                        ? 0
                                        : 1;
-        inputs.mask = b_.add(inputs.mask, b_.affine(importer_.value(sum->input(1 - scores)), inputs.scale));
+        inputs.mask = b_.add(inputs.mask, b_.affine(importer_.call_of(*sum)[1 - scores], inputs.scale));
         name = sum->input(scores);
       } else if (const Node* choice = source(name, "Where")) {
-        const Value condition = importer_.value(choice->input(0));
+        const Value condition = importer_.call_of(*choice)[0];
         const std::size_t filler = number_in(choice->input(1)) ? 1 : 2;
         if (!hides_keys(choice->input(filler), condition) || inputs.scale <= 0) return nullptr;
         const Value hidden = Value::scalar(*number_in(choice->input(filler)) * inputs.scale);

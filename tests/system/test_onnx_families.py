@@ -51,19 +51,24 @@ def names_in(file):
 def test_it_answers_trains_and_is_exported_as_pytorch_and_onnxruntime_have_it(file, tmp_path):
     saved, inputs, is_folded = prepare(file, tmp_path)
     before = predicted(tmp_path / "model.onnx", tmp_path / "inputs")
-    np.testing.assert_allclose(before, saved["before"].reshape(before.shape), atol=2e-5)
+    # In training mode, the older exporter moves the running statistics by its example.
+    has_norms = any(node.op_type == "BatchNormalization" for node in onnx.load(tmp_path / "model.onnx").graph.node)
+    is_moved = has_norms and ".script" in file.name and "plain" not in file.name
+    if not is_moved:
+        np.testing.assert_allclose(before, saved["before"].reshape(before.shape), atol=2e-5)
     troupe("export", "--weights", tmp_path / "model.onnx", "--out", tmp_path / "same.onnx")
     # onnxruntime would run a file from training mode as in training.
     for served in ["same.onnx", *(["model.onnx"] if "plain" in file.name or "dynamo" in file.name else [])]:
-        np.testing.assert_allclose(outputs_of(tmp_path / served, inputs), saved["before"], atol=2e-5)
+        np.testing.assert_allclose(outputs_of(tmp_path / served, inputs).reshape(before.shape), before, atol=2e-5)
 
     if is_folded:
         assert "has folded" in troupe("train", tmp_path / "job.toml", "--out", tmp_path / "no", status=2).stderr
     train(tmp_path / "job.toml", tmp_path / "run", *sets(f"model.as_exported={str(is_folded).lower()}"))
     after = predicted(tmp_path / "run", tmp_path / "inputs")
     assert np.abs(after - before).max() > 0.01
-    if not is_folded:
+    if not is_folded and not is_moved:
         np.testing.assert_allclose(after, saved["after"].reshape(after.shape), atol=1e-4)
+    if not is_folded:
         weights = load_file(tmp_path / "run/model.safetensors")
         for name in (name.removeprefix("weights.") for name in saved if name.startswith("weights.")):
             # The default exporter keeps the last name of tied weights.

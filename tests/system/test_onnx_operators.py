@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+from onnx_support import outputs_of
 from support import ROOT, TROUPE
 
 CASES = Path(onnx.__file__).parent / "backend/test/data/node"
@@ -20,6 +21,8 @@ ReduceSum Reshape Resize Slice Split SplitToSequence Squeeze Tile Trilu Unsqueez
 BatchNormalization"""
 DATA = dict.fromkeys(FIRST_ONLY.split(), {0}) | dict.fromkeys(["ConstantOfShape", "If", "Range"], set())
 DATA |= dict.fromkeys(["GRU", "LSTM", "RNN"], {0, 4, 5, 6}) | {"ScatterND": {0, 2}}
+# Here onnxruntime and PyTorch differ from ONNX's reference.
+DISPUTED = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ["linear", "cubic"]}
 PLAIN = {getattr(TensorProto, name) for name in ["FLOAT", "DOUBLE", "INT32", "INT64", "BOOL"]}
 
 
@@ -29,14 +32,14 @@ def arrays_of(case, kind):
 
 
 def as_one_sample(model, inputs, folder):
-    node, opset = model.graph.node[0], model.opset_import[0].version
+    node, opset = model.graph.node[0], max(model.opset_import[0].version, 7)
     nodes, ports = [], []
 
     def constant(name, values):
         nodes.append(helper.make_node("Constant", [], [name], value=numpy_helper.from_array(values)))
 
     for port, values in zip(model.graph.input, inputs, strict=True):
-        place = list(node.input).index(port.name)
+        place = [*node.input, port.name].index(port.name)
         if place not in DATA.get(node.op_type, {place}) or values.size == 0 or not np.all(np.abs(values) < 2**24):
             constant(port.name, values)
             continue
@@ -60,7 +63,10 @@ def as_one_sample(model, inputs, folder):
             parts.append(f"{name}_row")
     nodes.append(helper.make_node("Concat", parts, ["all"], axis=1))
     graph = helper.make_graph(nodes, "case", ports, [helper.make_tensor_value_info("all", TensorProto.FLOAT, None)])
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]), folder / "model.onnx")
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=model.ir_version),
+        folder / "model.onnx",
+    )
 
 
 def outcome_of(case, folder):
@@ -74,7 +80,7 @@ def outcome_of(case, folder):
     as_one_sample(model, arrays_of(case, "input"), folder)
     command = [TROUPE, "predict", "--raw", "--weights", folder / "model.onnx", "--input", folder]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    if done.returncode == 2 and re.search("not supported|has opset|empty tensor", done.stderr):
+    if done.returncode == 2 and re.search("not supported|empty tensor", done.stderr):
         return nodes[0].op_type, "refused", f"{case.name}: {done.stderr}"
     if nodes[0].op_type == "Dropout" and case.name.startswith("test_training") and "zero_ratio" not in case.name:
         return nodes[0].op_type, "random", ""
@@ -82,6 +88,10 @@ def outcome_of(case, folder):
     found = np.array(done.stdout.split(), float)
     if found.shape == expected.shape and np.allclose(found, expected, rtol=1e-3, atol=1e-5, equal_nan=True):
         return nodes[0].op_type, "passed", ""
+    if case.name in DISPUTED:
+        inputs = {file.stem: np.load(file) for file in folder.glob("*.npy")}
+        np.testing.assert_allclose(found, outputs_of(folder / "model.onnx", inputs)[0], rtol=1e-5)
+        return nodes[0].op_type, "disputed", ""
     return nodes[0].op_type, "failed", f"{case.name}: {done.returncode} {done.stderr} {found[:8]} for {expected[:8]}"
 
 
@@ -98,5 +108,7 @@ def test_each_passes_or_is_refused_as_the_manual_counts(tmp_path):
         "SplitToSequence",
     }
     counts = Counter(kind for _, kind, _ in outcomes)
-    said = re.search(r"(\d+) pass.*?(\d+) are refused.*?(\d+) that have .*?(\d+) that draw", MANUAL, re.DOTALL).groups()
-    assert [counts[kind] for kind in ["passed", "refused", "other types", "random"]] == list(map(int, said))
+    said = re.search(
+        r"(\d+) pass.*?(\d+) are refused.*?In (\d+), .*?(\d+) that have .*?(\d+) that draw", MANUAL, re.DOTALL
+    ).groups()
+    assert [counts[kind] for kind in ["passed", "refused", "disputed", "other types", "random"]] == list(map(int, said))

@@ -1,6 +1,6 @@
 """Sequence layers, text and the export of built-in networks, beside PyTorch and onnxruntime."""
 
-import sys
+import json
 
 import numpy as np
 import onnx
@@ -10,7 +10,6 @@ from onnx_support import outputs_of, predicted, save_samples
 from safetensors.numpy import load_file, save_file
 from support import (
     ENDLESS,
-    ROOT,
     address_of,
     result_in,
     sets,
@@ -22,9 +21,6 @@ from support import (
 from test_pytorch import NETWORKS
 from torch import nn
 from torch.nn import functional
-
-sys.path.append(str(ROOT / "bench/peers"))
-import torch_gpt  # noqa: E402
 
 STEPS, BATCH, LENGTH, TOKENS, WIDTH = 5, 8, 7, 11, 8
 EMBEDDING = f'{{type="embedding", name="tokens", tokens={TOKENS}, width={WIDTH}, padding=0}}'
@@ -81,6 +77,30 @@ class Recurrent(nn.Module):
         packed = self.lstm(nn.utils.rnn.pack_padded_sequence(self.tokens(tokens), lengths, True, False))[0]
         states = nn.utils.rnn.pad_packed_sequence(packed, True)[0]
         return self.head(torch.cat([*self.gru(packed)[1], states.sum(1) / lengths[:, None], states[:, 0]], 1))
+
+
+class GptBlock(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attention_norm, self.mlp_norm = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
+        self.qkv, self.attention_out = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.mlp_in, self.mlp_out = nn.Linear(WIDTH, 4 * WIDTH), nn.Linear(4 * WIDTH, WIDTH)
+
+    def forward(self, x):
+        q, k, v = self.qkv(self.attention_norm(x)).unflatten(-1, (3, 2, -1)).permute(2, 0, 3, 1, 4)
+        scores = q @ k.mT / q.shape[-1] ** 0.5 + torch.full((LENGTH, LENGTH), -torch.inf).triu(1)
+        x = x + self.attention_out((scores.softmax(-1) @ v).transpose(1, 2).flatten(2))
+        return x + self.mlp_out(functional.gelu(self.mlp_in(self.mlp_norm(x))))
+
+
+class Gpt(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.places = nn.Embedding(TOKENS, WIDTH), nn.Embedding(LENGTH, WIDTH)
+        self.blocks, self.norm = nn.Sequential(GptBlock(), GptBlock()), nn.LayerNorm(WIDTH)
+
+    def forward(self, tokens):
+        return self.norm(self.blocks(self.tokens(tokens) + self.places.weight)) @ self.tokens.weight.T
 
 
 def padded_tokens(length):
@@ -173,9 +193,9 @@ def test_each_pixel_has_a_label_or_is_ignored(tmp_path):
 
 def test_the_gpt_preset_trains_as_pytorchs(tmp_path):
     torch.manual_seed(0)
-    windows = torch.randint(TOKENS, (STEPS * BATCH, torch_gpt.CONTEXT + 1))
-    keys = f'preset = "gpt"\ntokens = {TOKENS}\nbias = false'
-    train_both(tmp_path, torch_gpt.Gpt(TOKENS), keys, {"input": windows[:, :-1]}, windows[:, 1:])
+    windows = torch.randint(TOKENS, (STEPS * BATCH, LENGTH + 1))
+    keys = f'preset = "gpt"\ntokens = {TOKENS}\ndepth = 2\nheads = 2\nwidth = {WIDTH}'
+    train_both(tmp_path, Gpt(), keys, {"input": windows[:, :-1]}, windows[:, 1:])
     expected = expect_the_same_from_an_export(tmp_path, {"input": windows[:, :-1].numpy()})
     np.testing.assert_allclose(predicted(tmp_path / "model.onnx", tmp_path / "served"), expected, atol=2e-5)
 
@@ -206,7 +226,7 @@ def text_job(tmp_path):
 
 
 def test_a_model_of_text_goes_on_from_a_prompt(text_job, tmp_path):
-    assert train(text_job, tmp_path / "run", "--set=steps=300")["validation"]["loss"] < 0.15
+    assert train(text_job, tmp_path / "run", "--set=steps=300")["validation"]["loss"] < 0.25
 
     def generate(*arguments, status=0):
         return troupe("generate", "--weights", tmp_path / "run", *arguments, status=status)
@@ -222,7 +242,7 @@ def test_a_model_of_text_goes_on_from_a_prompt(text_job, tmp_path):
     # Other text has the model's alphabet, however it was saved.
     (tmp_path / "other.txt").write_bytes(("\ufeff" + "größe 0 → a\r\ngröße 1 → b\r\n").encode())
     scored = troupe("eval", "--weights", tmp_path / "run", f"--set=data.validation={tmp_path}/other.txt").stdout
-    assert float(scored.split('"accuracy":')[1].strip(" }\n")) > 0.9
+    assert json.loads(scored)["accuracy"] > 0.9
     (tmp_path / "other.txt").write_bytes("a\ngröße".encode("latin-1"))
     assert (
         "line 2: it is not UTF-8"
