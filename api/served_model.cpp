@@ -36,7 +36,7 @@ void ModelPool::fill(Instance& instance) const {
   if (instance.model) return;
   instance.model = make();
   auto* network = dynamic_cast<LayerGraph*>(instance.model.get());
-  if (network == nullptr || !network->spec().tables.empty() || network->has_host_parts()) return;
+  if (network == nullptr || !network->spec().tables.empty() || network->has_host_layers()) return;
   instance.network = network;
   instance.scratch.reserve();
 }

@@ -70,6 +70,15 @@ std::uint64_t in_a_steady_gradient(const troupe::ModelFactory& make, const troup
   return forbidden;
 }
 
+/// Serving does not call it, so it must make no difference.
+struct HostLoss final : troupe::Loss {
+  [[nodiscard]] std::string name() const override { return "own"; }
+  void compute(std::span<const float> outputs, const troupe::Batch& batch, std::span<float> losses,
+               std::span<float> gradient) const override {
+    troupe::mse()->compute(outputs, batch, losses, gradient);
+  }
+};
+
 /// Returns the allocations and locks of a predictor's first calls on a new thread, also after a swap.
 std::uint64_t in_predictions(const troupe::ModelFactory& make) {
   const std::unique_ptr<troupe::Model> model = make();
@@ -134,7 +143,8 @@ int main(int count, char** arguments) {
       in_predictions(preset("resnet18", image, 2, cross_entropy())) +
       in_predictions(preset("cifar10", image, 2, cross_entropy())) +
       in_predictions(gpt({.tokens = 9, .context = 30, .depth = 1, .width = 32})) +
-      in_predictions(sequential({6}, {embedding({9, 8}), lstm({16}), mean_position()}, mse()));
+      in_predictions(sequential({6}, {embedding({9, 8}), lstm({16}), mean_position()}, mse())) +
+      in_predictions(sequential({8}, {linear(4)}, std::make_shared<HostLoss>()));
   std::cout << "Allocations and locks in predictions: " << in_calls << '\n';
   // Starting a run does both, so zeros here would mean that nothing was being counted.
   return forbidden + in_gradients + in_calls == 0 && heap_calls > 0 && locks > 0 ? 0 : 1;

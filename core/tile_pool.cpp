@@ -48,8 +48,8 @@ bool TilePool::help() {
 
 bool TilePool::has_tiles() const { return std::ranges::any_of(jobs_, &Job::has_tiles); }
 
-bool TilePool::has_helpers() {
-  return own_pool != nullptr && own_pool->helpers > 0 && !own_pool->jobs_[own_index].is_in_use;
+std::size_t TilePool::idle_helpers() {
+  return own_pool == nullptr || own_pool->jobs_[own_index].is_in_use ? 0 : own_pool->helpers.load();
 }
 
 void TilePool::run(std::size_t tiles, void (*run)(const void*, std::size_t), const void* context) {

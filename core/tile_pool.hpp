@@ -20,9 +20,9 @@ class TilePool {
   /// Runs one tile of another thread's, if there is one.
   bool help();
   [[nodiscard]] bool has_tiles() const;
-  /// Whether any thread of the caller's pool has no task of its own, so that more tiles would be done sooner.
-  static bool has_helpers();
-  std::atomic<int> helpers = 0;
+  /// The threads of the caller's pool that have no task of their own, and so would take some of its tiles.
+  static std::size_t idle_helpers();
+  std::atomic<std::size_t> helpers = 0;
   /// A thread counts itself here before it looks at `has_tiles` and sleeps.
   std::atomic<int> sleepers = 0;
 

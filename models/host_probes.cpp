@@ -49,9 +49,12 @@ bool is_hosts(const Head& head) { return head.built_in() == nullptr; }
 
 }  // namespace
 
+bool LayerGraph::has_host_layers() const {
+  return std::ranges::any_of(stages_, [](const Stage& stage) { return is_hosts(stage.layer.get()); });
+}
+
 bool LayerGraph::has_host_parts() const {
-  return std::ranges::any_of(stages_, [](const Stage& stage) { return is_hosts(stage.layer.get()); }) ||
-         std::ranges::any_of(heads_, [](const Head& head) { return is_hosts(head); });
+  return has_host_layers() || std::ranges::any_of(heads_, [](const Head& head) { return is_hosts(head); });
 }
 
 void LayerGraph::require_built_in_parts() const {

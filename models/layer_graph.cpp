@@ -280,7 +280,7 @@ void LayerGraph::check(const Schema& schema) const {
 }
 
 bool LayerGraph::takes_any_length() const {
-  return heads_.size() == 1 && !has_host_parts() && std::ranges::any_of(stages_, [](const Stage& stage) {
+  return heads_.size() == 1 && !has_host_layers() && std::ranges::any_of(stages_, [](const Stage& stage) {
            const auto* layer = dynamic_cast<const BuiltInLayer*>(stage.layer.get());
            return layer != nullptr && layer->takes_any_length();
          });

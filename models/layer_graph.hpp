@@ -93,6 +93,7 @@ class LayerGraph : public Model, public Network {
   [[nodiscard]] std::pair<std::string, std::size_t> widest_layer() const;
   /// Whether any layer or loss is not a built-in one.
   [[nodiscard]] bool has_host_parts() const;
+  [[nodiscard]] bool has_host_layers() const;
   /// Throws InputError, with its name, if one is not.
   void require_built_in_parts() const;
   /// For each layer and loss of a host's own, by key, sums of what it makes of fixed random numbers. They tell one

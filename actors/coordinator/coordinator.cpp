@@ -141,9 +141,13 @@ bool Coordinator::begin_training() {
                   progress.step, counted(trainers, "trainer"), counted(members().entries().size(), "node"));
   const bool is_in_step = std::holds_alternative<Sync>(job().topology) ||
                           (checked().server && checked().server->mode == ParameterServer::Mode::sync);
-  if (is_in_step && trainers > checked().portions && job().steps != 0) {
+  // A node's idle threads help with a built-in network's portions.
+  const bool shares_portions = node().placement.cards.empty() && !checked().spec.architecture.empty();
+  const std::uint64_t takers = shares_portions ? members().entries().size() : trainers;
+  if (is_in_step && takers > checked().portions && job().steps != 0) {
     node().log.warn("a batch has {}, which leaves {}; raise topology.portions to use them",
-                    counted(checked().portions, "portion"), counted(trainers - checked().portions, "spare trainer"));
+                    counted(checked().portions, "portion"),
+                    counted(takers - checked().portions, shares_portions ? "spare node" : "spare trainer"));
   }
   if (checked().replicas && trainers > checked().replicas->count && job().steps != 0) {
     node().log.warn("the job has work for {} at once, which leaves {}", counted(checked().replicas->count, "trainer"),

@@ -110,7 +110,7 @@ void convolve_patches(const op::Filters& filters, const Call& call, Epilogue epi
                                         weights,
                                         {call.out[0].as(), filters.out}},
                                        call.in[0].span());
-  const ProductTiles tiles(first, false, divide_up(enough_tiles, filters.groups));
+  const ProductTiles tiles(first, false, filters.groups);
   for_each_group_and_tile(filters.groups, tiles, [&](std::size_t group, std::size_t index) {
     Product product = first;
     product.left.matrix.first += group * filters.channels();
@@ -131,7 +131,7 @@ void sum_slopes_of_patches(const op::Filters& filters, const Call& call) {
                                         {{call.in[0].as(), filters.out}, true},
                                         patches_in(filters, patches, call.in[1].as())},
                                        call.in[0].span());
-  const ProductTiles tiles(first, true, divide_up(enough_tiles, filters.groups));
+  const ProductTiles tiles(first, true, filters.groups);
   float* by_tap = filters.window.kernel > 1 ? call.workspace.filters.floats(call.out[0].size) : call.out[0].as();
   const PartialSums sums({by_tap, call.out[0].size}, tiles.parts(), call.workspace.partial_sums);
   for_each_group_and_tile(filters.groups, tiles, [&](std::size_t group, std::size_t index) {

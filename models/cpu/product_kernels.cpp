@@ -3,18 +3,33 @@
 
 #include "models/cpu/kernels.hpp"
 #include "models/cpu/products.hpp"
+#include "models/cpu/zero_rows.hpp"
 
 namespace troupe::cpu {
 namespace {
 
-Product outer_products(const Call& call, std::size_t rows, std::size_t columns) {
-  return skipping_zeros({rows,
-                         columns,
-                         call.in[0].size / rows,
-                         {{call.in[0].as(), rows}, true},
-                         {{call.in[1].as(), columns}},
-                         {call.out[0].as(), columns}},
-                        call.in[0].span());
+Product outer_products(std::span<const float> left, const float* right, const Call& call, std::size_t rows) {
+  const std::size_t columns = call.out[0].size / rows;
+  return skipping_zeros(
+      {rows, columns, left.size() / rows, {{left.data(), rows}, true}, {{right, columns}}, {call.out[0].as(), columns}},
+      left);
+}
+
+/// Whether each sample has several rows, and they are so wide that copying one costs little beside its products.
+bool may_have_padding(const graph::Value& left, std::size_t columns) {
+  return left.per_sample && left.size() > left.shape.back() && std::min(left.shape.back(), columns) >= 64;
+}
+
+/// Returns false, and does nothing, unless many rows of the left factor are zeros.
+bool multiply_without_padding(Product product, const Call& call) {
+  const NonZeroRows rows(call.in[0].span(), product.depth, call.workspace.offsets);
+  if (!rows.are_few()) return false;
+  product.result.first = call.workspace.transformed.floats(call.out[0].size);
+  product.rows = rows.count();
+  product.left.matrix.first = rows.gather(call.in[0].as(), product.depth, call.workspace.filters);
+  multiply(skipping_zeros(product, {product.left.matrix.first, product.rows * product.depth}));
+  rows.scatter(product.result.first, product.columns, call.out[0].as());
+  return true;
 }
 
 /// Each tile adds up its portions while it is in the cache, so the gradient is written once for all of them.
@@ -58,7 +73,11 @@ void sum_portions(const Product& product, std::span<const Range> portions) {
 }  // namespace
 
 Kernel kernel_for(const op::Product& op, const Signature& values) {
-  const auto run = [op, depth = values.in[0].shape.back(), columns = values.out[0].shape.back()](const Call& call) {
+  const std::size_t depth = values.in[0].shape.back();
+  const std::size_t columns = values.out[0].shape.back();
+  const bool keeps_zeros = values.in.size() == 2 && op.activation.index() == index_of<formula::Identity>;
+  const bool skips_padding = keeps_zeros && may_have_padding(values.in[0], columns);
+  const auto run = [=](const Call& call) {
     Product product = skipping_zeros({call.in[0].size / depth,
                                       columns,
                                       depth,
@@ -73,6 +92,8 @@ Kernel kernel_for(const op::Product& op, const Signature& values) {
           call.in[1].span(), op.transposed ? FixedWeights::Form::packed_transpose : FixedWeights::Form::packed,
           [&](Room& room) { packed(product.right, depth, columns, room); });
       if (packs_right_factor(product)) product.right = packed_in(panels, depth);
+    } else if (skips_padding && multiply_without_padding(product, call)) {
+      return;
     }
     multiply(product);
   };
@@ -99,10 +120,21 @@ Kernel kernel_for(const op::MatrixProducts& op, const Signature& values) {
 Kernel kernel_for(const op::OuterProducts& /*op*/, const Signature& values) {
   const std::size_t rows = values.out[0].shape[0];
   const std::size_t columns = values.out[0].shape[1];
-  if (values.in[0].size() == rows && rows * columns >= 2 * numbers_in_a_tile)
-    return {[=](const Call& call) { sum_portions(outer_products(call, rows, columns), call.portions); }, true};
-  return {
-      [=](const Call& call) { multiply_in_parts(outer_products(call, rows, columns), call.workspace.partial_sums); }};
+  if (values.in[0].size() == rows && rows * columns >= 2 * numbers_in_a_tile) {
+    return {[=](const Call& call) {
+              sum_portions(outer_products(call.in[0].span(), call.in[1].as(), call, rows), call.portions);
+            },
+            true};
+  }
+  return {[=, skips_padding = may_have_padding(values.in[0], columns)](const Call& call) {
+    std::span<const float> left = call.in[0].span();
+    const float* right = call.in[1].as();
+    if (const NonZeroRows terms(skips_padding ? left : left.first(0), rows, call.workspace.offsets); terms.are_few()) {
+      left = {terms.gather(left.data(), rows, call.workspace.filters), terms.count() * rows};
+      right = terms.gather(right, columns, call.workspace.transformed);
+    }
+    multiply_in_parts(outer_products(left, right, call, rows), call.workspace.partial_sums);
+  }};
 }
 
 }  // namespace troupe::cpu

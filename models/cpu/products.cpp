@@ -73,8 +73,7 @@ class TileOfProduct {
       for (std::size_t band = 0; band < bands_.count(); ++band) {
         Block block = block_of(bands_[band], {0, tile_.columns.size()}, depth, right);
         block.left = left_block(product_.left, shifted(bands_[band], tile_.rows), depth, code_, scratch_);
-        if (band + 1 == bands_.count() && k + 1 < depths.count() && product_.right.patches == nullptr)
-          block.upcoming = stored_part(product_.right, shifted(depths[k + 1], tile_.depth), tile_.columns);
+        if (band + 1 == bands_.count() && product_.right.patches == nullptr) block.upcoming = right_after(depths, k);
         code_.multiply(block);
         activate_if_complete(block, depth);
       }
@@ -121,6 +120,13 @@ class TileOfProduct {
   }
 
  private:
+  /// After its last block, a thread most likely takes the next columns.
+  [[nodiscard]] Upcoming right_after(const Tiling& depths, std::size_t k) const {
+    if (k + 1 < depths.count()) return stored_part(product_.right, shifted(depths[k + 1], tile_.depth), tile_.columns);
+    const Range next{tile_.columns.end, std::min(tile_.columns.end + tile_.columns.size(), product_.columns)};
+    return next.size() == 0 ? Upcoming() : stored_part(product_.right, shifted(depths[0], tile_.depth), next);
+  }
+
   /// The rows and columns count from the tile's corner.
   [[nodiscard]] Block block_of(Range rows, Range columns, Range depth, Panels right) const {
     Block block{rows.size(), columns.size(), depth.size(), {}, right, to_.at(rows.begin, columns.begin)};
@@ -185,21 +191,22 @@ Factor packed_in(const float* panels, std::size_t depth) {
   return {.matrix = {panels, depth * vector_code().panel}, .is_packed = true};
 }
 
-ProductTiles::ProductTiles(const Product& product, bool splits_depth, std::size_t wanted)
+ProductTiles::ProductTiles(const Product& product, bool splits_depth, std::size_t products)
     : rows_(product.rows, tallest_tile, 6),
       columns_(product.columns, widest_tile(product), widest_panel),
       depth_(product.depth, product.depth) {
   constexpr std::size_t shortest_depth = 512;
-  // Each tile lists its rows' non-zeros anew, which is only worth it with help. The depth is cut first, so no bit
-  // depends on this choice.
-  const bool stays_whole = product.skips_zeros && !TilePool::has_helpers();
-  while (count() < wanted && rows_.step() * columns_.step() * depth_.step() >= 2 * terms_in_a_tile) {
-    if (splits_depth && depth_.step() >= 2 * shortest_depth) {
-      depth_ = {product.depth, divide_up(depth_.step(), 2)};
-    } else if (!stays_whole && columns_.step() > widest_panel && 2 * columns_.step() > rows_.step() &&
-               (!product.skips_zeros || rows_.step() < 2 * block_rows)) {
+  const auto wants_more = [&](std::size_t wanted) {
+    return products * count() < wanted && rows_.step() * columns_.step() * depth_.step() >= 2 * terms_in_a_tile;
+  };
+  while (splits_depth && wants_more(enough_tiles) && depth_.step() >= 2 * shortest_depth)
+    depth_ = {product.depth, divide_up(depth_.step(), 2)};
+  // Each tile copies its share of the factors anew, which is only worth it with help. No bit depends on these cuts.
+  for (const std::size_t helpers = TilePool::idle_helpers(); helpers > 0 && wants_more(4 * (helpers + 1));) {
+    if (columns_.step() > widest_panel && 2 * columns_.step() > rows_.step() &&
+        (!product.skips_zeros || rows_.step() < 2 * block_rows)) {
       columns_ = {product.columns, round_up(columns_.step() / 2, widest_panel), widest_panel};
-    } else if (!stays_whole && rows_.step() >= block_rows) {
+    } else if (rows_.step() >= block_rows) {
       rows_ = {product.rows, divide_up(rows_.step(), 2), 6};
     } else {
       break;

@@ -51,7 +51,8 @@ struct ProductTile {
 class ProductTiles {
  public:
   /// With `splits_depth`, a small result of long sums is cut along the depth too. That changes its bits.
-  explicit ProductTiles(const Product& product, bool splits_depth = false, std::size_t wanted = enough_tiles);
+  /// `products` of this shape share the threads.
+  explicit ProductTiles(const Product& product, bool splits_depth = false, std::size_t products = 1);
 
   [[nodiscard]] std::size_t count() const { return rows_.count() * columns_.count() * depth_.count(); }
   /// The parts of the depth, and the one that a tile is of.

@@ -158,10 +158,12 @@ TEST(Runtime, PrintsNothingAndLogsOnlyToTheHostsSink) {
   testing::internal::CaptureStdout();
   testing::internal::CaptureStderr();
   run(network_job(), {1, 1});
-  Cluster({7}, {.log = [&](LogLevel, std::string_view line) { log += line; }}).run(network_job());
+  Job job = network_job();
+  job.topology = Sync{.portions = 1};
+  Cluster({2, 1}, {.log = [&](LogLevel, std::string_view line) { log += line; }}).run(job);
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
   EXPECT_EQ(testing::internal::GetCapturedStdout(), "");
-  EXPECT_THAT(log, HasSubstr("a batch has 5 portions, which leaves 2 spare trainers"));
+  EXPECT_THAT(log, HasSubstr("a batch has 1 portion, which leaves 1 spare node"));
 }
 
 TEST(Runtime, LevelsOffOverThreeHundredRuns) {

@@ -187,6 +187,15 @@ const std::vector<OperationCase>& operation_cases() {
          return multiplied(e, e.input({e.between(60, 90), e.between(30, 40)}), e.between(30, 40));
        },
        2},
+      // Every second row has a slope of zeros, as padding does.
+      {"product_with_unused_rows",
+       [](Example& e) {
+         const Shape used = {e.between(2, 5), e.between(64, 70)};
+         const ValueId x = multiplied(e, e.input({2 * used[0], 3}), e.between(64, 70));
+         const auto view = graph::View::of(used, {static_cast<std::ptrdiff_t>(2 * used[1]), 1}, used[1]);
+         return e.add(op::Rearrange{view, {used}}, {multiplied(e, x, used[1])});
+       },
+       4},
       {"convolution", [](Example& e) { return any_convolution(e, e.channels(), e.between(1, 20), 1); }, 20},
       {"convolution_in_groups",
        [](Example& e) {

@@ -1,6 +1,8 @@
 // Dense products.
 
 constexpr std::size_t strip_rows = 6;
+/// Fewer rows would take as long, since each sum waits for its last term.
+constexpr std::size_t short_strip_rows = 4;
 
 /// Where the sums in the registers lie in a result: `height` rows by `vectors` vectors. If only `rows` exist, the last
 /// is repeated.
@@ -123,7 +125,8 @@ HWY_NOINLINE void multiply_strip_in_parts(const Block& block, const Strip& strip
 template <std::size_t vectors>
 HWY_INLINE void multiply_rows(const Block& block, const Strip& strip) {
   if (block.parts.size() > 1) return multiply_strip_in_parts<strip_rows, vectors>(block, strip);
-  strip.rows > 3 ? multiply_strip<strip_rows, vectors>(block, strip) : multiply_strip<3, vectors>(block, strip);
+  strip.rows > short_strip_rows ? multiply_strip<strip_rows, vectors>(block, strip)
+                                : multiply_strip<short_strip_rows, vectors>(block, strip);
 }
 
 /// For the last columns of a strip, which do not fill its vectors. `multiply(block, strip)` works on a padded copy.
@@ -188,8 +191,10 @@ class Prefetcher {
 
 void multiply(const Block& block) {
   Prefetcher prefetcher(block.upcoming, (block.rows / strip_rows * (block.columns / panel)) + 1);
-  for (std::size_t row = 0; row < block.rows; row += strip_rows) {
-    Strip strip{row, std::min(strip_rows, block.rows - row), 0, {}, block.right.first};
+  for (std::size_t row = 0, height = 0; row < block.rows; row += height) {
+    const std::size_t left = block.rows - row;
+    height = left > strip_rows && left <= 2 * short_strip_rows ? short_strip_rows : std::min(strip_rows, left);
+    Strip strip{row, height, 0, {}, block.right.first};
     for (std::size_t i = 0; i < strip_rows; ++i) {
       const std::size_t own = row + std::min(i, strip.rows - 1);
       strip.left[i] = block.left.first +
