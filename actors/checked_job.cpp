@@ -20,6 +20,7 @@
 #include "core/labels.hpp"
 #include "core/tensors.hpp"
 #include "core/text.hpp"
+#include "models/layer_graph.hpp"
 #include "models/population/ensemble.hpp"
 #include "storage/data_source.hpp"
 
@@ -165,6 +166,14 @@ void check_groups(CheckedJob& checked) {
   checked.groups.emplace_back();
 }
 
+/// A few sequences are as much work as many plain samples. A batch norm still needs many.
+std::uint64_t usual_portions(const CheckedJob& checked) {
+  const std::uint64_t batch = checked.job.batch;
+  const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get());
+  const std::uint64_t length = network != nullptr && checked.spec.statistics == 0 ? network->positions() : 1;
+  return std::clamp<std::uint64_t>(std::bit_floor(std::clamp(batch * length / 192, batch / 32, batch)), 1, 16);
+}
+
 void check_steps(CheckedJob& checked) {
   const Job& job = checked.job;
   require(job.batch > 0 && job.batch <= largest_batch, "batch must be from 1 to {}", largest_batch);
@@ -176,7 +185,7 @@ void check_steps(CheckedJob& checked) {
       },
       job.topology);
   require(asked <= job.batch, "topology.portions is {}, more than the batch of {}", asked, job.batch);
-  checked.portions = asked > 0 ? asked : std::clamp<std::uint64_t>(std::bit_floor(job.batch / 32), 1, 16);
+  checked.portions = asked > 0 ? asked : usual_portions(checked);
   checked.computes_gradients = job.learn;
   if (!job.learn) checked.shared_settings["learn"] = "false";
   if (!job.train && job.steps != 0) checked.model->check({});

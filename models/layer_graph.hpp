@@ -89,6 +89,8 @@ class LayerGraph : public Model, public Network {
   /// Whether its output is one of them, which must then go on answering in the units that it has.
   [[nodiscard]] bool ends_in_an_import() const;
   [[nodiscard]] bool is_one_layer() const { return stages_.size() == inputs_.size(); }
+  /// For a model of sequences, how many rows of a sample each weight of its products serves. Otherwise 1.
+  [[nodiscard]] std::size_t positions() const;
   /// The name of the layer with the most outputs for a sample, and their number.
   [[nodiscard]] std::pair<std::string, std::size_t> widest_layer() const;
   /// Whether any layer or loss is not a built-in one.

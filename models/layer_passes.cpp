@@ -218,6 +218,19 @@ void LayerGraph::predict(Pass& pass) {
   copy_outputs(ran, pass.outputs);
 }
 
+std::size_t LayerGraph::positions() const {
+  if (!takes_any_length()) return 1;
+  const graph::Graph graph = graph_for({Results::outputs, false}, {});
+  std::size_t weights = 0;
+  std::size_t terms = 0;
+  for (const graph::Node& node : graph.nodes) {
+    if (!node.is<op::Product>()) continue;
+    weights += graph.values[node.inputs[1]].size();
+    terms += graph.values[node.inputs[0]].size() * graph.values[node.outputs[0]].shape.back();
+  }
+  return weights == 0 ? 1 : (terms + weights - 1) / weights;
+}
+
 std::size_t LayerGraph::samples_to_serve() const {
   return std::clamp<std::size_t>(activations_to_serve / activations_, 1, 256);
 }

@@ -19,7 +19,8 @@ enum class Compression : std::uint8_t {
 /// Sync averaging: one optimizer step on the mean gradient of each batch.
 struct Sync {
   /// The parts that a batch is cut into, which is the most trainers that can work at once.
-  /// 0 means the largest power of two up to batch / 32, from 1 to 16.
+  /// 0 means the largest power of two up to batch / 32, from 1 to 16. A built-in or imported model of sequences
+  /// may get more: one for each 192 positions.
   std::uint32_t portions = 0;
   Compression compression = Compression::none;
 };

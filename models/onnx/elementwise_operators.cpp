@@ -69,6 +69,20 @@ Results selu(Call& c) {
   return c.b.affine(c.b.apply({Function::elu, c.real("alpha", 1.6732632F)}, c[0]), c.real("gamma", 1.050701F));
 }
 
+Results celu(Call& c) {
+  const float alpha = c.real("alpha", 1);
+  return c.b.affine(c.b.apply({Function::elu, 1}, c.b.affine(c[0], 1 / alpha)), alpha);
+}
+
+Results sign(Call& c) {
+  const Value zero = Value::scalar(0);
+  return c.b.subtract(c.b.apply(Binary::less, zero, c[0]), c.b.apply(Binary::less, c[0], zero)).as(c[0].kind);
+}
+
+Results softsign(Call& c) {
+  return c.b.apply(Binary::divide, c[0], c.b.affine(c.b.apply({Function::absolute}, c[0]), 1, 1));
+}
+
 Results prelu(Call& c) {
   return c.b.where(c.b.apply(Binary::less, Value::scalar(0), c[0]), c[0], c.b.multiply(c[0], c[1]));
 }
@@ -96,6 +110,7 @@ Operators elementwise_operators() {
       {"CastLike", {[](Call& c) { return cast(c.b, c[0], c[1].kind); }, first}},
       {"Ceil",
        {[](Call& c) -> Results { return c.b.affine(c.b.apply({Function::floor}, c.b.affine(c[0], -1)), -1); }, none}},
+      {"Celu", {celu}},
       {"Clip", {clip, first}},
       {"Cos", {unary<Function::cosine>}},
       {"Div", {divide}},
@@ -135,8 +150,10 @@ Operators elementwise_operators() {
       {"Relu", {activation<formula::Relu, Function::clip>}},
       {"Selu", {selu}},
       {"Sigmoid", {activation<formula::Sigmoid, Function::sigmoid>}},
+      {"Sign", {sign, none}},
       {"Sin", {unary<Function::sine>}},
       {"Softplus", {unary<Function::softplus>}},
+      {"Softsign", {softsign}},
       {"Sqrt", {unary<Function::square_root>}},
       {"Sub", {[](Call& c) -> Results { return c.b.subtract(c[0], c[1]); }}},
       {"Sum", {of_all<Binary::add>}},

@@ -18,6 +18,16 @@ Value reduce_by(Builder& b, const Value& x, const Shape& axes) {
 Value sum_over(Builder& b, const Value& x, const Shape& axes) { return b.sum(x, axes); }
 Value mean_over(Builder& b, const Value& x, const Shape& axes) { return b.mean(x, axes); }
 
+Value sum_of_sizes(Builder& b, const Value& x, const Shape& axes) {
+  return b.sum(b.apply({formula::Unary::Kind::absolute}, x), axes);
+}
+
+Value log_sum_exp(Builder& b, const Value& x, const Shape& axes) {
+  const Value highest = b.reduce(Builder::Binary::first_maximum, x, axes);
+  const Value total = b.sum(b.apply({formula::Unary::Kind::exponential}, b.subtract(x, highest)), axes);
+  return b.add(b.apply({formula::Unary::Kind::logarithm}, total), highest);
+}
+
 // As in PyTorch, a length of 0 passes no gradient on.
 Value length_over(Builder& b, const Value& x, const Shape& axes) {
   const Value squares = b.apply(Builder::Binary::maximum, b.sum(b.multiply(x, x), axes), Value::scalar(0));
@@ -34,6 +44,19 @@ Results reduction(Call& c) {
   if (c.integer("keepdims", 1) != 0) return result;
   for (const std::size_t axis : axes) result = result.at(axis, 0);
   return result;
+}
+
+template <Builder::Binary extreme>
+Results index_of_extreme(Call& c) {
+  const std::size_t axis = c.axis(0);
+  const bool takes_last = c.integer("select_last_index", 0) != 0;
+  const Value lines = c[0].moved(axis, c[0].axis(-1));
+  const Shape last = {lines.axis(-1)};
+  const Value is_extreme = c.b.apply(Builder::Binary::equal, lines, c.b.reduce(extreme, lines, last));
+  const Value passed_over = Value::scalar(takes_last ? 0 : static_cast<double>(lines.shape.back() - 1));
+  const Value indices = c.b.where(is_extreme, Value::indices(lines.shape.back()), passed_over);
+  const Value found = c.b.reduce(takes_last ? Builder::Binary::maximum : Builder::Binary::minimum, indices, last);
+  return (c.integer("keepdims", 1) != 0 ? found.moved(last[0], axis) : found.at(last[0], 0)).as(Kind::integer);
 }
 
 template <bool takes_logarithm>
@@ -115,6 +138,8 @@ Results local_response(Call& c) {
 Operators normalizing_operators() {
   constexpr unsigned first = Operator::first;
   return {
+      {"ArgMax", {index_of_extreme<Builder::Binary::maximum>, Operator::none}},
+      {"ArgMin", {index_of_extreme<Builder::Binary::minimum>, Operator::none}},
       {"BatchNormalization", {batch_norm, 0b111}},
       {"GroupNormalization", {group_norm}},
       {"InstanceNormalization", {group_norm}},
@@ -122,7 +147,9 @@ Operators normalizing_operators() {
       {"LayerNormalization", {layer_norm<true>}},
       {"LogSoftmax", {softmax<true>}},
       {"RMSNormalization", {layer_norm<false>}},
+      {"ReduceL1", {reduction<sum_of_sizes>, first}},
       {"ReduceL2", {reduction<length_over>, first}},
+      {"ReduceLogSumExp", {reduction<log_sum_exp>, first}},
       {"ReduceMax", {reduction<reduce_by<Builder::Binary::first_maximum>>, first}},
       {"ReduceMean", {reduction<mean_over>, first}},
       {"ReduceMin", {reduction<reduce_by<Builder::Binary::minimum>>, first}},

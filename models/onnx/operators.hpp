@@ -68,6 +68,7 @@ Operators image_operators();
 Operators normalizing_operators();
 Operators sequence_operators();
 Results resize(Call& c);
+Results einsum(Call& c);
 /// Null if it is not supported.
 const Operator* operator_of(const Node& node);
 

@@ -112,6 +112,15 @@ Results depth_to_space(Call& c) {
   return c.b.reshape(blocks, {in[0], channels, in[2] * block, in[3] * block});
 }
 
+Results space_to_depth(Call& c) {
+  const std::size_t block = shape_from({c.integer("blocksize", 0)})[0];
+  require(c[0].rank() == 4 && block > 0, "it needs images and a block size");
+  const Shape& in = c[0].shape;
+  const Value blocks = c.b.reshape(c[0], {in[0], in[1], in[2] / block, block, in[3] / block, block});
+  return c.b.reshape(blocks.transposed({0, 3, 5, 1, 2, 4}),
+                     {in[0], in[1] * block * block, in[2] / block, in[3] / block});
+}
+
 /// Parts of that size, and a shorter last one.
 Shape even_parts(std::size_t length, std::size_t size) {
   require(size > 0 && length / size <= 1U << 16U, "it makes too many parts");
@@ -174,6 +183,7 @@ Operators shape_operators() {
       {"Constant", {constant, none}},
       {"ConstantOfShape", {constant_of_shape, none}},
       {"DepthToSpace", {depth_to_space}},
+      {"Einsum", {einsum}},
       {"Expand",
        {[](Call& c) -> Results { return c[0].expanded(broadcast(c[0].shape, shape_from(c[1].read_integers()))); },
         first}},
@@ -185,6 +195,7 @@ Operators shape_operators() {
       {"Shape", {shape, none}},
       {"Size",
        {[](Call& c) -> Results { return Value::scalar(static_cast<double>(c[0].size()), Kind::integer); }, none}},
+      {"SpaceToDepth", {space_to_depth}},
       {"Split", {split, first}},
       {"SplitToSequence", {split_to_sequence, first}},
       {"Squeeze", {squeeze, first}},

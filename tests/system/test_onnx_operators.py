@@ -16,10 +16,12 @@ CASES = Path(onnx.__file__).parent / "backend/test/data/node"
 MANUAL = (ROOT / "docs/onnx.md").read_text()
 SUPPORTED = set(re.findall(r"\w+", re.search(r"## Operators\n\n(.*?)\n\n", MANUAL, re.DOTALL)[1]))
 # The inputs that may depend on the data, where not all may. The others are sizes and settings, and become constants.
-FIRST_ONLY = """CastLike Clip CumSum Dropout Expand Pad ReduceL2 ReduceMax ReduceMean ReduceMin ReduceProd
-ReduceSum Reshape Resize Slice Split SplitToSequence Squeeze Tile Trilu Unsqueeze Conv ConvTranspose
-BatchNormalization"""
-DATA = dict.fromkeys(FIRST_ONLY.split(), {0}) | dict.fromkeys(["ConstantOfShape", "If", "Range"], set())
+FIRST_ONLY = (
+    """BatchNormalization CastLike Clip Conv ConvTranspose CumSum Dropout Expand Pad Reshape Resize Slice Split
+SplitToSequence Squeeze Tile Trilu Unsqueeze""".split()
+    + [name for name in SUPPORTED if name.startswith("Reduce")]
+)
+DATA = dict.fromkeys(FIRST_ONLY, {0}) | dict.fromkeys(["ConstantOfShape", "If", "Range"], set())
 DATA |= dict.fromkeys(["GRU", "LSTM", "RNN"], {0, 4, 5, 6}) | {"ScatterND": {0, 2}}
 # Here onnxruntime and PyTorch differ from ONNX's reference.
 DISPUTED = {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ["linear", "cubic"]}

@@ -17,6 +17,7 @@ HWY_INLINE Exponential split_exponential(Vector x) {
   const Vector r = hn::MulAdd(power, all(2.12194440e-4F), hn::MulAdd(power, all(-0.693359375F), x));
   // Fitted to e^r for r up to ln 2 / 2.
   Vector series = all(1.3933658e-3F);
+#pragma GCC unroll 4
   for (const float term : {8.3667717e-3F, 4.1666478e-2F, 1.6666541e-1F, 0.5F})
     series = hn::MulAdd(series, r, all(term));
   return {hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(integers, shifted))), hn::MulAdd(series, r * r, r)};

@@ -13,6 +13,7 @@ HWY_INLINE ValueAndDerivative gelu(Vector x) {
   const Vector bell = hn::MulAdd(scale, rest, scale);
   const Vector t = all(1) / hn::MulAdd(hn::Abs(x), all(0.3275911F / std::numbers::sqrt2_v<float>), all(1));
   Vector series = all(1.061405429F / 2);
+#pragma GCC unroll 4
   for (const float term : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F})
     series = hn::MulAdd(series, t, all(term / 2));
   const Vector tail = series * t * bell;
