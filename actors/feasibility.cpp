@@ -5,10 +5,12 @@
 #include <limits>
 
 #include "core/check.hpp"
+#include "core/description.hpp"
 #include "core/labels.hpp"
 #include "core/memory.hpp"
 #include "core/text.hpp"
 #include "models/layer_graph.hpp"
+#include "models/saved_json.hpp"
 #include "storage/csv/amounts.hpp"
 #include "storage/data_source.hpp"
 
@@ -105,12 +107,43 @@ void check_numbers_as_classes(const CheckedJob& checked) {
   }
 }
 
+bool is_text(const Json& keys) { return keys.contains("format") && keys["format"] == "text"; }
+
+/// In text, each position's label is the next one's input.
+void check_causality(const CheckedJob& checked) {
+  const Notes notes = checked.job.train ? checked.job.train->notes() : Notes();
+  if (!notes.contains(data_note) || !is_text(parse_shallow(notes.at(data_note))) || !checked.spec.class_outputs ||
+      !checked.spec.class_outputs->are_last)
+    return;
+  const std::unique_ptr<Model> model = checked.job.model();
+  std::vector<float> weights(checked.size);
+  Random random;
+  model->initialize(weights, random);
+  Batch batch = some_samples(*checked.job.train, 1);
+  const auto first_scores = [&] {
+    Pass pass{.weights = weights, .batch = batch};
+    model->predict(pass);
+    pass.outputs.resize(checked.spec.class_outputs->classes);
+    return pass.outputs;
+  };
+  const std::vector<float> before = first_scores();
+  if (Labels(notes).classes.size() < 2) return;
+  for (std::int64_t& token : batch.integers("input").subspan(1)) token = token == 0 ? 1 : 0;
+  const auto is_close = [](float one, float other) { return !(std::abs(one - other) > 1e-5F * (1 + std::abs(one))); };
+  require(std::ranges::equal(before, first_scores(), is_close),
+          "model: a position sees later characters, which are its labels; make attention causal, and recurrent layers "
+          "not bidirectional");
+}
+
 }  // namespace
 
 void check_feasibility(const CheckedJob& checked) {
   check_memory(checked);
   if (checked.job.steps == 0 || checked.begun_by_0_1) return;
-  if (const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get())) network->check_imports();
+  if (const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get())) {
+    network->check_imports();
+    check_causality(checked);
+  }
   check_portion_size(checked);
   check_last_activations(checked);
   check_numbers_as_classes(checked);

@@ -32,7 +32,7 @@ std::string generate(const Weights& weights, std::string_view prompt, const Gene
           "generate: the model was not trained on text");
   std::vector<std::uint32_t> tokens;
   try {
-    tokens = number_characters(prompt, alphabet);
+    tokens = number_characters(composed(std::string(prompt)), alphabet);
   } catch (const InputError& error) {
     reject("generate: the prompt, {}", error.what());
   }

@@ -193,7 +193,7 @@ Job JobFile::job_for_evaluating(Weights weights) const {
   job.validation =
       read(own_.validation, keys.data.validation, weights.notes().empty() ? file.parsed_->coding : weights.notes());
   require(job.validation != nullptr,
-          "the job has no data.validation to evaluate on, nor a table in data.train of which the model held rows out");
+          "the job has no data.validation to evaluate on, nor a data.train of which it holds some samples out");
   job.model = file.model(job.validation->schema());
   if (weights.tables() && std::holds_alternative<Sync>(job.topology)) job.topology = ParameterServer{};
   job.init = std::move(weights);

@@ -135,6 +135,8 @@ std::vector<std::size_t> read_sources(const Section& layer, std::string_view typ
   const bool takes_several = type == "attention" || type == "lstm" || type == "gru" || type == "mean_position";
   if (joins ? from.size() < 2 : from.empty() || (from.size() > 1 && !takes_several))
     layer.refuse("from", joins ? "must list at least two names" : "must be one name");
+  if (takes_several && layer.has("padding") && from.size() == 1)
+    layer.refuse("padding", R"(needs `from` to name the tokens or a mask too, as in from = ["x", "input"])");
   std::vector<std::size_t> sources;
   for (const std::string& name : from) {
     sources.push_back(static_cast<std::size_t>(std::ranges::find(names, name) - names.begin()));

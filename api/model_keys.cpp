@@ -112,9 +112,10 @@ ModelFor read_gpt(const Section& model) {
 
 ModelFor read_onnx(const Section& model) {
   if (model.has("preset")) model.refuse("preset", "cannot stand beside an ONNX file");
-  allow_model_keys(model, {"onnx", "as_exported", "layers", "loss"});
+  allow_model_keys(model, {"onnx", "as_exported", "trained", "layers", "loss"});
   OnnxOptions options;
   model.read("as_exported", options.as_exported);
+  model.read("trained", options.trained);
   return [options, file = model.required<std::string>("onnx"), layers = read_layer_keys(model),
           loss = read_loss(model)](const Schema& schema) {
     return network_of(layers, schema, loss, onnx_layer(file, options));

@@ -66,20 +66,20 @@ ModelFactory network_around(LayerFactory layer, Schema columns, std::shared_ptr<
 
 }  // namespace
 
-LayerFactory onnx_layer(const fs::path& file, OnnxOptions options) {
+LayerFactory onnx_layer(const fs::path& file, const OnnxOptions& options) {
   const onnx::Bytes bytes = read_whole(file, onnx::most_file_bytes);
   try {
     const auto read_external = [&](const std::string& location) {
       return read_whole(beside(file, location), SIZE_MAX);
     };
-    return layer_of_file(onnx::parse(bytes, read_external), options.as_exported);
+    return layer_of_file(onnx::parse(bytes, read_external), options);
   } catch (const InputError& error) {
     reject("{}: {}", file.string(), error.what());
   }
 }
 
 ModelFactory onnx_model(const fs::path& file, const Schema& columns, std::shared_ptr<const Loss> loss,
-                        OnnxOptions options) {
+                        const OnnxOptions& options) {
   const LayerFactory layer = onnx_layer(file, options);
   return network_around(layer, onnx_columns(layer, columns), std::move(loss));
 }

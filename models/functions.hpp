@@ -70,7 +70,8 @@ struct Unary {
       case Kind::leaky_relu: return x > 0 ? x : a * x;
       case Kind::hard_swish: return x * std::min<Real>(std::max<Real>(x + 3, 0), 6) / 6;
       case Kind::gelu: return x * share_below(x);
-      case Kind::gelu_tanh: return x * logistic(x * (Real(gelu_linear) + (Real(gelu_cubic) * x * x)));
+      case Kind::gelu_tanh:
+        return x * logistic(x * (static_cast<Real>(gelu_linear) + (static_cast<Real>(gelu_cubic) * x * x)));
       case Kind::silu: break;
     }
     return x * logistic(x);
@@ -85,7 +86,7 @@ struct Unary {
       case Kind::square_root: return 0.5F / std::sqrt(x);
       case Kind::exponential: return std::exp(x);
       case Kind::logarithm: return 1 / x;
-      case Kind::erf: return 2 * float(std::numbers::inv_sqrtpi) * std::exp(-x * x);
+      case Kind::erf: return 2 * static_cast<float>(std::numbers::inv_sqrtpi) * std::exp(-x * x);
       case Kind::sine: return std::cos(x);
       case Kind::cosine: return -std::sin(x);
       case Kind::floor:
@@ -96,10 +97,11 @@ struct Unary {
       case Kind::elu: return x > 0 ? 1 : a * std::exp(x);
       case Kind::leaky_relu: return x > 0 ? 1 : a;
       case Kind::hard_swish: return std::abs(x) < 3 ? (x / 3) + 0.5F : static_cast<float>(x > 0);
-      case Kind::gelu: return share_below(x) + (x * float(normal_peak) * std::exp(-x * x / 2));
+      case Kind::gelu: return share_below(x) + (x * static_cast<float>(normal_peak) * std::exp(-x * x / 2));
       case Kind::gelu_tanh: {
-        const float gate = logistic(x * (float(gelu_linear) + (float(gelu_cubic) * x * x)));
-        return gate + Sigmoid::chain(gate, x * (float(gelu_linear) + (3 * float(gelu_cubic) * x * x)));
+        const float gate = logistic(x * (static_cast<float>(gelu_linear) + (static_cast<float>(gelu_cubic) * x * x)));
+        return gate + Sigmoid::chain(
+                          gate, x * (static_cast<float>(gelu_linear) + (3 * static_cast<float>(gelu_cubic) * x * x)));
       }
       case Kind::silu: break;
     }
@@ -114,7 +116,7 @@ struct Unary {
   /// Of the standard normal distribution.
   template <class Real>
   TROUPE_ANYWHERE static Real share_below(Real x) {
-    return std::erfc(-x / Real(std::numbers::sqrt2)) / 2;
+    return std::erfc(-x / static_cast<Real>(std::numbers::sqrt2)) / 2;
   }
 };
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 LAYERS, HEADS, WIDTH, CONTEXT, BATCH = 4, 4, 128, 64, 12
@@ -48,7 +49,7 @@ class Gpt(nn.Module):  # type: ignore[misc]
         return self.norm(self.blocks(self.tokens(tokens) + self.places.weight)) @ self.tokens.weight.T
 
 
-def read_symbols(text: Path) -> tuple[np.ndarray, np.ndarray, int]:
+def read_symbols(text: Path) -> tuple[NDArray[np.int64], NDArray[np.int64], int]:
     alphabet, symbols = np.unique(np.frombuffer(text.read_bytes(), np.uint8), return_inverse=True)
     cut = int(0.9 * len(symbols))
     return symbols[:cut], symbols[cut:], len(alphabet)

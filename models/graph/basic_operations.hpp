@@ -26,13 +26,16 @@ struct Convert {
 /// (x) -> x with another shape. It shares x's memory, and so has no kernel.
 struct Reshape {
   Shape shape;
+  bool stops_gradient = false;
   static constexpr Layout layout = Layout::channels_first;
 
   [[nodiscard]] Outputs outputs(Inputs in) const {
     expect_shape("reshape", {{in[0].size()}}, {element_count(shape)});
     return {{shape, in[0].type, in[0].per_sample}};
   }
-  void differentiate(auto& d) const { d.give(0, Reshape{d.value(0).shape}, {d.slope()}); }
+  void differentiate(auto& d) const {
+    if (!stops_gradient) d.give(0, Reshape{d.value(0).shape}, {d.slope()});
+  }
 };
 
 /// (x) -> x in the other layout

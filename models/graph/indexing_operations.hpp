@@ -54,7 +54,8 @@ struct TableRows {
   /// It is `rows` for an index that names none.
   [[nodiscard]] constexpr std::size_t row_of(float index) const {
     const float own = wraps && index < 0 ? index + static_cast<float>(rows) : index;
-    if (!(own >= 0 && own < static_cast<float>(rows))) return rows;
+    const bool is_inside = own >= 0 && own < static_cast<float>(rows);
+    if (!is_inside) return rows;
     return static_cast<float>(static_cast<std::size_t>(own)) == own ? static_cast<std::size_t>(own) : rows;
   }
 };

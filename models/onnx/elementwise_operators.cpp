@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "core/check.hpp"
+#include "models/onnx/evidence.hpp"
 #include "models/onnx/importer.hpp"
 
 namespace troupe::onnx {
@@ -69,6 +70,12 @@ Results selu(Call& c) {
   return c.b.affine(c.b.apply({Function::elu, c.real("alpha", 1.6732632F)}, c[0]), c.real("gamma", 1.050701F));
 }
 
+Results identity(Call& c) {
+  if (!is_detach(c.node) || !c.b.learns(c[0])) return c[0];
+  const graph::ValueId id = c.b.id_of(c[0], graph::fixed(c[0].shape));
+  return Value::whole(c.b.add_node(op::Reshape{c[0].shape, true}, {id})[0], c[0].shape);
+}
+
 Results celu(Call& c) {
   const float alpha = c.real("alpha", 1);
   return c.b.affine(c.b.apply({Function::elu, 1}, c.b.affine(c[0], 1 / alpha)), alpha);
@@ -127,7 +134,7 @@ Operators elementwise_operators() {
          return c.b.apply({Function::clip, 0, 1}, c.b.affine(c[0], c.real("alpha", 0.2F), c.real("beta", 0.5F)));
        }}},
       {"HardSwish", {unary<Function::hard_swish>}},
-      {"Identity", {[](Call& c) -> Results { return c[0]; }}},
+      {"Identity", {identity}},
       {"IsNaN", {[](Call& c) -> Results { return c.b.negation(c.b.apply(Binary::equal, c[0], c[0])); }, none}},
       {"LeakyRelu",
        {[](Call& c) -> Results { return c.b.apply({Function::leaky_relu, c.real("alpha", 0.01F)}, c[0]); }}},

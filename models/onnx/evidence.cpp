@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "models/onnx/operators.hpp"
+#include "models/onnx/recovery.hpp"
 
 namespace troupe::onnx {
 namespace {
@@ -98,6 +99,22 @@ bool has_folded_batch_norm(const Node& node) {
          scopes.back().find("batch_norm") != std::string::npos;
 }
 
+std::optional<Names> arguments_of(const Node& node, const std::string& function) {
+  // It has "... call_function[target=torch.ops.aten.embedding.default](args = (%weight, %x, 0), kwargs = {})".
+  const auto call = node.metadata.find("pkg.torch.onnx.fx_node");
+  const std::string opening = "torch.ops.aten." + function + ".default](args = (";
+  const std::size_t found = call == node.metadata.end() ? std::string::npos : call->second.find(opening);
+  if (found == std::string::npos) return std::nullopt;
+  std::string arguments = split_at(call->second.substr(found + opening.size()) + ")", ')')[0];
+  std::erase(arguments, ' ');
+  return split_at(arguments, ',');
+}
+
+bool is_detach(const Node& node) {
+  return node.op == "Identity" &&
+         (node.metadata.contains(detach_key) || arguments_of(node, "detach") || arguments_of(node, "detach_"));
+}
+
 bool is_uniform(const StoredTensor& tensor) {
   const std::string_view bytes = tensor.bytes.view;
   return bytes.empty() || bytes.starts_with(bytes.substr(bytes_of(tensor.type)));
@@ -124,7 +141,7 @@ std::set<std::string> reached_by_gradient(const Graph& graph) {
   for (std::size_t i = graph.nodes.size(); i-- > 0;) {
     const Node& node = graph.nodes[i];
     const Operator* known = operator_of(node);
-    if (known == nullptr ||
+    if (known == nullptr || is_detach(node) ||
         std::ranges::none_of(node.outputs, [&](const std::string& each) { return reached.contains(each); }))
       continue;
     const Names inputs = node.op == "If" ? node.all_inputs() : node.inputs;

@@ -30,6 +30,11 @@ bool is_anonymous(const std::string& name, const File& file);
 /// Whether the node is a convolution or a product into which the default exporter has folded a batch norm.
 bool has_folded_batch_norm(const Node& node);
 
+/// Whether the node is PyTorch's `detach`, as the default exporter records it.
+bool is_detach(const Node& node);
+/// The arguments of the PyTorch call that the default exporter made the node from, if it was to that function.
+std::optional<Names> arguments_of(const Node& node, const std::string& function);
+
 bool is_uniform(const StoredTensor& tensor);
 bool have_same_numbers(const StoredTensor& one, const StoredTensor& other);
 /// Whether its numbers are those of a mask or a table of sines, which no training would have left.

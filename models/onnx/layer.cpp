@@ -191,9 +191,8 @@ class FileLayer final : public OnnxLayer {
   void require_no_doubts() const override {
     const Names doubts = lines_in(file().metadata, doubts_key);
     require(doubts.empty(),
-            "model.onnx: training it might not train the model that was exported: {}. Export it again in training "
-            "mode, with "
-            "optimize=False (see docs/onnx.md), or set model.as_exported = true to train the file as it is",
+            "model.onnx: training it might not train the model that was exported: {}. Export it again as "
+            "docs/onnx.md shows, or set model.as_exported = true to train the file as it is",
             fmt::join(doubts, "; "));
   }
 
@@ -234,10 +233,10 @@ class FileLayer final : public OnnxLayer {
 }  // namespace
 }  // namespace onnx
 
-LayerFactory layer_of_file(onnx::File file, bool as_exported) {
+LayerFactory layer_of_file(onnx::File file, const OnnxOptions& options) {
   onnx::check_operators(file);
-  file = onnx::recovered(std::move(file));
-  if (as_exported) file.metadata.erase(onnx::doubts_key);
+  file = onnx::recovered(std::move(file), options.trained);
+  if (options.as_exported) file.metadata.erase(onnx::doubts_key);
   return factory_of<onnx::FileLayer>(std::make_shared<const onnx::Imported>(std::move(file), ""));
 }
 

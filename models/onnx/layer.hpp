@@ -5,6 +5,7 @@
 #include "models/layers/built_in.hpp"
 #include "models/onnx/file.hpp"
 #include "troupe/network.hpp"
+#include "troupe/onnx.hpp"
 
 namespace troupe {
 
@@ -27,8 +28,8 @@ class OnnxLayer : public BuiltInLayer {
   [[nodiscard]] virtual bool normalizes_lone_values() const = 0;
 };
 
-/// With `as_exported`, it is trained whatever the doubts. Throws InputError if Troupe lacks an operator.
-LayerFactory layer_of_file(onnx::File file, bool as_exported);
+/// Throws InputError if Troupe lacks an operator.
+LayerFactory layer_of_file(onnx::File file, const OnnxOptions& options);
 /// From the key "graph" of a saved model's node.
 LayerFactory saved_onnx_layer(const std::string& graph);
 

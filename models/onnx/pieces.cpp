@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "models/onnx/evidence.hpp"
 #include "models/onnx/importer.hpp"
 
 namespace troupe::onnx {
@@ -88,7 +89,7 @@ class Pieces {
   /// The node of that operator that gave the value, through any that change nothing; or null.
   [[nodiscard]] const Node* source(const std::string& name, std::string_view op) const {
     const Node* node = importer_.producer(name);
-    while (node != nullptr && (node->op == "Identity" || node->op == "Cast") &&
+    while (node != nullptr && (node->op == "Identity" || node->op == "Cast") && !is_detach(*node) &&
            importer_.value(node->input(0)).kind == Kind::real && importer_.value(name).kind == Kind::real)
       node = importer_.producer(node->input(0));
     return node != nullptr && node->op == op ? node : nullptr;

@@ -1,6 +1,9 @@
 #include "models/onnx/recovery.hpp"
 
+#include <fnmatch.h>
+
 #include <algorithm>
+#include <charconv>
 
 #include "core/check.hpp"
 #include "core/text.hpp"
@@ -17,7 +20,7 @@ class Findings {
   void add(const std::string& finding, const std::string& name) { names_[finding].insert(name); }
 
   [[nodiscard]] std::string text() const {
-    constexpr std::size_t most_named = 3;
+    constexpr std::size_t most_named = 8;
     std::string lines;
     for (const auto& [finding, names] : names_) {
       const std::size_t named = std::min(names.size(), most_named);
@@ -50,6 +53,10 @@ std::string bias_beside(const std::string& weight) {
   return weight.ends_with("weight") ? weight.substr(0, weight.size() - 6) + "bias" : "";
 }
 
+bool matches(const std::string& pattern, const std::string& name) {
+  return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
 /// The older exporter calls a module's second use "NAME_1".
 std::string without_call_number(const std::string& module) {
   const std::size_t last = module.find_last_not_of("0123456789");
@@ -58,7 +65,8 @@ std::string without_call_number(const std::string& module) {
 
 class Recovery {
  public:
-  explicit Recovery(File file) : file_(std::move(file)), graph_(file_.graph), signature_(Signature::of(graph_)) {
+  Recovery(File file, Names trained)
+      : file_(std::move(file)), graph_(file_.graph), signature_(Signature::of(graph_)), trained_(std::move(trained)) {
     for (const StoredTensor& tensor : graph_.initializers) stored_[tensor.name] = tensor;
     is_optimized_ = signature_ && std::ranges::count(graph_.nodes, "Constant", &Node::op) == 0;
     if (!signature_ && file_.producer != own_producer) split_identities();
@@ -72,6 +80,10 @@ class Recovery {
   }
 
   File finish() {
+    for (const std::string& pattern : trained_) {
+      require(std::ranges::any_of(stored_, [&](const auto& each) { return matches(pattern, each.first); }),
+              "model.trained: it has no tensor that matches \"{}\"", pattern);
+    }
     const std::vector<bool> needed = graph_.needed_nodes();
     for (std::size_t i = 0; i < nodes_.size(); ++i) recover(nodes_[i], needed[i], graph_.nodes[i]);
     for (const Port& output : graph_.outputs) keep_name(output.name);
@@ -121,16 +133,17 @@ class Recovery {
     const bool is_reached =
         std::ranges::any_of(given.outputs, [&](const std::string& each) { return reached_.contains(each); });
     node.metadata.clear();
+    if (is_detach(given)) node.metadata[detach_key] = "true";
     if (const auto row = given.metadata.find(padding_row_key); row != given.metadata.end()) node.metadata.insert(*row);
     for (std::size_t i = 0; i < given.inputs.size(); ++i) {
       const auto stored = stored_.find(given.inputs[i]);
       if (stored == stored_.end()) continue;
-      const bool has_gradient =
-          is_reached && known != nullptr && ((known->differentiable >> std::min<std::size_t>(i, 31)) & 1U) != 0;
+      const bool has_gradient = is_reached && known != nullptr && !is_detach(given) &&
+                                ((known->differentiable >> std::min<std::size_t>(i, 31)) & 1U) != 0;
       const Use use{given, i, stored->second, role_of(given, i, stored->second), has_gradient};
       node.inputs[i] = resolve(use, is_needed);
       if (use.role.starts_with("running")) running_.insert(node.inputs[i]);
-      if (given.op == "Gather" && use.role == "weight" && has_gradient) mark_padding(use.tensor, node);
+      if (given.op == "Gather" && use.role == "weight" && has_gradient) mark_padding(use, node);
     }
     for (const std::string& name : given.attributes.contains("then_branch") ? given.all_inputs() : Names())
       keep_name(name);
@@ -158,6 +171,7 @@ class Recovery {
   std::string resolve(const Use& use, bool is_needed) {
     const StoredTensor& tensor = use.tensor;
     if (!is_real(tensor.type) || tensor.size() == 0) return tensors_->add_fixed(tensor, true);
+    if (is_listed_as_trained(tensor)) return as_it_is(use);
     if (file_.producer == own_producer) return tensors_->add(tensor, tensor.name, tensor.is_trained && use.is_reached);
     if (is_optimized_) return resolve_optimized(use);
     if (use.role.starts_with("running")) return tensors_->add(tensor, tensor.name, false);
@@ -167,12 +181,17 @@ class Recovery {
     return is_anonymous(tensor.name, file_) ? resolve_anonymous(use) : resolve_named(use);
   }
 
+  [[nodiscard]] bool is_listed_as_trained(const StoredTensor& tensor) const {
+    return std::ranges::any_of(trained_, [&](const std::string& pattern) { return matches(pattern, tensor.name); });
+  }
+
   std::string as_it_is(const Use& use) { return tensors_->add(use.tensor, use.tensor.name, use.is_reached); }
 
   std::string fixed(const Use& use) {
     const bool has_own_name = signature_ ? signature_->has(use.tensor.name) : !is_anonymous(use.tensor.name, file_);
     if (has_own_name && !(signature_ && signature_->has_parameter(use.tensor.name)))
-      remarks_.add("not trained", use.tensor.name);
+      remarks_.add(signature_ ? "not trained" : "not trained, so list them in model.trained if they are parameters",
+                   use.tensor.name);
     return tensors_->add_fixed(use.tensor, !use.is_reached);
   }
 
@@ -184,7 +203,7 @@ class Recovery {
     const bool may_be_computed = use.role.empty() || use.node.op == "Gather";
     if ((!is_layers && (tensor.size() == 1 || scales_the_input(use.node))) || (may_be_computed && is_computed(tensor)))
       return fixed(use);
-    if (!is_layers && file_.producer == "pytorch" && tensor.name.find("bias") == std::string::npos &&
+    if (file_.producer == "pytorch" && tensor.name.find("bias") == std::string::npos &&
         tensor.name.find("weight") == std::string::npos)
       remarks_.add("trained, so list them in model.frozen if they are buffers", tensor.name);
     if (use.role.empty() || !is_uniform(tensor)) return as_it_is(use);
@@ -227,6 +246,8 @@ class Recovery {
     if (is_recurrent_weight(use)) return add_recurrent(use);
     const std::optional<std::string> module = module_of(use.node);
     if (use.node.op == "MatMul" && use.role == "weight") {
+      remarks_.add("the exporter has computed these layers' matrices, which are taken for plain weights",
+                   module.value_or("").empty() ? use.tensor.name : *module);
       for (auto [each, end] = consumers_.equal_range(use.node.outputs[0]); each != end; ++each) {
         for (const std::string& name : each->second->op == "Add" ? each->second->inputs : Names()) {
           if (stored_.contains(name) && name.ends_with("bias"))
@@ -323,6 +344,8 @@ class Recovery {
       return add_matrix(use, name);
     if (!is_listed) {
       has_folded_tensors_ = true;
+      if (use.is_reached && !use.role.empty() && !is_uniform(tensor) && !is_computed(tensor))
+        doubts_.add("the exporter has computed these from parameters or from buffers", tensor.name);
       return fixed(use);
     }
     if (name == tensor.name || !signature_->has(name)) {
@@ -388,14 +411,22 @@ class Recovery {
     }
   }
 
-  // PyTorch starts the row of an embedding's padding_idx as zeros, and leaves it so.
-  void mark_padding(const StoredTensor& table, Node& node) {
-    const std::optional<std::size_t> row = zero_row(table);
+  // Where the file does not say, a row of zeros tells: PyTorch starts that of a padding_idx so, and leaves it so.
+  void mark_padding(const Use& use, Node& node) {
+    if (const std::optional<Names> arguments = arguments_of(use.node, "embedding")) {
+      const std::string given = arguments->size() > 2 ? (*arguments)[2] : "";
+      std::size_t row = 0;
+      if (std::from_chars(given.data(), given.data() + given.size(), row).ec == std::errc())
+        node.metadata[padding_row_key] = fmt::to_string(row);
+      return;
+    }
+    if (is_listed_as_trained(use.tensor)) return;
+    const std::optional<std::size_t> row = zero_row(use.tensor);
     const auto axis = node.attributes.find("axis");
     if (!row || file_.producer != "pytorch" || (axis != node.attributes.end() && axis->second.integers != Integers{0}))
       return;
     node.metadata[padding_row_key] = fmt::to_string(*row);
-    remarks_.add("a row of zeros is taken for the padding, and is not trained",
+    remarks_.add("a row of zeros is taken for the padding, and is not trained unless its table is in model.trained",
                  fmt::format("{}[{}]", node.inputs[0], *row));
   }
 
@@ -405,6 +436,7 @@ class Recovery {
   File file_;
   Graph& graph_;
   std::optional<Signature> signature_;
+  Names trained_;
   bool is_optimized_ = false;
   std::map<std::string, StoredTensor> stored_;
   /// As the file has them.
@@ -429,6 +461,6 @@ class Recovery {
 
 }  // namespace
 
-File recovered(File file) { return Recovery(std::move(file)).finish(); }
+File recovered(File file, Names trained) { return Recovery(std::move(file), std::move(trained)).finish(); }
 
 }  // namespace troupe::onnx

@@ -1,8 +1,10 @@
 #include "storage/text/characters.hpp"
 
+#include <uninorm.h>
 #include <unistr.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "core/check.hpp"
 #include "core/description.hpp"
@@ -32,7 +34,7 @@ std::string text_in(const std::filesystem::path& path) {
     if (text[i] != '\r' || text[i + 1] != '\n') text[kept++] = text[i] == '\r' ? '\n' : text[i];
   }
   text.resize(kept);
-  return text;
+  return composed(std::move(text));
 }
 
 /// Calls `visit(code point, its bytes)`.
@@ -154,6 +156,16 @@ Windows::Text numbered(const std::filesystem::path& file, const TextOptions& opt
 }
 
 }  // namespace
+
+std::string composed(std::string text) {
+  const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
+  if (text.empty() || u8_check(bytes, text.size()) != nullptr) return text;
+  std::size_t size = 0;
+  const std::unique_ptr<std::uint8_t, decltype(&std::free)> result(
+      u8_normalize(UNINORM_NFC, bytes, text.size(), nullptr, &size), &std::free);
+  if (!result) throw std::bad_alloc();
+  return {reinterpret_cast<const char*>(result.get()), size};
+}
 
 std::vector<std::uint32_t> number_characters(std::string_view text, const Alphabet& alphabet) {
   constexpr std::uint32_t unknown = UINT32_MAX;

@@ -4,6 +4,9 @@
 
 namespace troupe {
 
+/// With each accent joined to its letter, as Unicode's form C has it. What is not UTF-8 stays as it is.
+std::string composed(std::string text);
+
 /// The numbers that a model with those classes has for a text's characters. Throws InputError, with the line, if it
 /// lacks one.
 std::vector<std::uint32_t> number_characters(std::string_view text, const std::vector<std::string>& alphabet);

@@ -94,6 +94,39 @@ def test_constants_and_other_outputs_weights_are_not_trained(make, tmp_path):
     assert [port.name for port in onnx.load(tmp_path / "out.onnx").graph.output] == ["y", "z"]
 
 
+def made_from(call, made):
+    """As PyTorch's default exporter records it."""
+    made.metadata_props.add(
+        key="pkg.torch.onnx.fx_node", value=f"call_function[target=torch.ops.aten.{call}, kwargs = {{}})"
+    )
+    return made
+
+
+def test_a_detach_stops_the_gradient(make, tmp_path):
+    detach = made_from("detach.default](args = (%a,)", node("Identity", "a", "b"))
+    job = make([node("MatMul", "x w", "a"), detach, node("Add", "a b", "y")], {"w": MATRIX})
+    train(job, tmp_path / "run", *sets("steps=1", "optimizer={type='sgd', lr=1}"))
+    odds = np.exp(2 * INPUTS @ MATRIX)
+    slopes = odds / odds.sum(1, keepdims=True) - np.eye(4)[INPUTS.argmax(1)]
+    expected = MATRIX - INPUTS.T @ slopes / len(INPUTS)
+    np.testing.assert_allclose(load_file(tmp_path / "run/model.safetensors")["w"], expected, atol=1e-5)
+
+
+def test_a_recorded_padding_row_is_not_trained(make, tmp_path):
+    lookup = made_from("embedding.default](args = (%w, %a, 1)", node("Gather", "w a", "b"))
+    nodes = [node("ArgMax", "x", "a", axis=1, keepdims=0), lookup, node("Identity", "b", "y")]
+    train(make(nodes, {"w": MATRIX}), tmp_path / "run", "--set=optimizer.weight_decay=0")
+    is_kept = np.isclose(load_file(tmp_path / "run/model.safetensors")["w"], MATRIX).all(1)
+    assert is_kept.tolist() == [row == 1 or row not in INPUTS.argmax(1) for row in range(4)]
+
+
+def test_a_scalar_is_trained_on_request(make, tmp_path):
+    job = make([node("Mul", "x warmth", "a"), node("MatMul", "a w", "y")], {"warmth": 2, "w": MATRIX})
+    assert 'no tensor that matches "heat"' in refusal(job, 'model.trained=["heat"]')
+    train(job, tmp_path / "run", '--set=model.trained=["warm*"]')
+    assert abs(load_file(tmp_path / "run/model.safetensors")["warmth"] - 2) > 0.1
+
+
 def test_gains_that_may_have_been_merged_are_refused_and_a_shared_layer_is_not(make):
     norms = [
         node("LayerNormalization", "x ones", "a"),

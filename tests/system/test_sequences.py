@@ -240,7 +240,7 @@ def test_a_model_of_text_goes_on_from_a_prompt(text_job, tmp_path):
     assert '"Z" (U+005A)' in generate("--prompt=Z", status=2).stderr
 
     # Other text has the model's alphabet, however it was saved.
-    (tmp_path / "other.txt").write_bytes(("\ufeff" + "größe 0 → a\r\ngröße 1 → b\r\n").encode())
+    (tmp_path / "other.txt").write_bytes(("\ufeff" + "gro\u0308ße 0 → a\r\ngröße 1 → b\r\n").encode())
     scored = troupe("eval", "--weights", tmp_path / "run", f"--set=data.validation={tmp_path}/other.txt").stdout
     assert json.loads(scored)["accuracy"] > 0.9
     (tmp_path / "other.txt").write_bytes("a\ngröße".encode("latin-1"))
@@ -250,6 +250,26 @@ def test_a_model_of_text_goes_on_from_a_prompt(text_job, tmp_path):
             "train", text_job, "--out", tmp_path / "no", *sets("steps=1", f"data.train={tmp_path}/other.txt"), status=2
         ).stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ('type="attention", heads=1', "sees later characters"),
+        ('type="gru", width=4, bidirectional=true', "sees later characters"),
+        ('type="lstm", width=4, padding=0', "needs `from` to name the tokens"),
+    ],
+)
+def test_a_layer_that_would_see_labels_or_padding_is_refused(keys, cause, text_job, tmp_path):
+    layers = f'{{type="embedding", tokens=30, width=8}}, {{{keys}}}, {{type="linear", out=30}}'
+    changes = sets("steps=1", f'model={{loss="cross_entropy", layers=[{layers}]}}')
+    assert cause in troupe("train", text_job, "--out", tmp_path / "no", *changes, status=2).stderr
+
+
+@pytest.mark.parametrize(("context", "portions"), [(8, "1"), (64, "4"), (512, "8")])
+def test_long_sequences_make_more_portions(context, portions, text_job, tmp_path):
+    train(text_job, tmp_path / "run", *sets("steps=1", "batch=12", "topology={}", f"data.context={context}"))
+    assert json.loads(troupe("inspect", tmp_path / "run", "--json").stdout)["settings"]["topology.portions"] == portions
 
 
 def test_a_transformer_ends_in_the_same_bits_when_a_process_is_killed(text_job, tmp_path, start):

@@ -18,7 +18,7 @@ HWY_INLINE ValueAndDerivative gelu(Vector x) {
     series = hn::MulAdd(series, t, all(term / 2));
   const Vector tail = series * t * bell;
   const Vector share = hn::IfThenElse(x < zeros(), tail, all(1) - tail);
-  return {x * share, hn::MulAdd(x * all(float(formula::Unary::normal_peak)), bell, share)};
+  return {x * share, hn::MulAdd(x * all(static_cast<float>(formula::Unary::normal_peak)), bell, share)};
 }
 
 /// x * sigmoid(inner)
@@ -42,8 +42,8 @@ HWY_INLINE ValueAndDerivative unary(const formula::Unary& function, Vector x) {
     return {x * gate, hn::IfThenElse(hn::Abs(x) < all(3), hn::MulAdd(x, all(1.0F / 3), all(0.5F)), gate)};
   }
   if constexpr (kind == UnaryKind::gelu_tanh) {
-    const Vector linear = all(float(formula::Unary::gelu_linear));
-    const Vector cubic = all(float(formula::Unary::gelu_cubic)) * x * x;
+    const Vector linear = all(static_cast<float>(formula::Unary::gelu_linear));
+    const Vector cubic = all(static_cast<float>(formula::Unary::gelu_cubic)) * x * x;
     return gated(x, x * (linear + cubic), hn::MulAdd(all(3), cubic, linear));
   }
   return kind == UnaryKind::silu ? gated(x, x, all(1)) : gelu(x);
