@@ -56,10 +56,8 @@ class Predictor::Shared {
     Version& own = idle != nullptr ? *idle : versions_.add();
     own.model = std::move(next);
     current_ = &own;
-    versions_.find([&](Version& each) {
-      if (is_idle(each)) each.model.reset();
-      return false;
-    });
+    while (Version* old = versions_.find([&](const Version& each) { return is_idle(each) && each.model; }))
+      old->model.reset();
   }
 
   [[nodiscard]] Reading read() const {

@@ -26,7 +26,7 @@ class AppendOnly {
 
   /// The latest item that matches, or null.
   template <class Matches>
-  Item* find(const Matches& matches) const {
+  [[nodiscard]] Item* find(const Matches& matches) const {
     for (Link* link = first_; link != nullptr; link = link->next) {
       if (matches(link->item)) return &link->item;
     }

@@ -51,6 +51,7 @@ LayerGraph::Value LayerGraph::add(const std::string& name, const LayerFactory& m
       tunables_[fmt::format("model.layers[{}].p", name)] = *usual;
     others.insert(others.begin(), input);
     std::vector<std::size_t> sources;
+    sources.reserve(others.size());
     for (const Value& each : others) sources.push_back(in_layout(each, built.layout).index);
     Value made = add_stage({Stage::Kind::layer, name, std::move(sources), std::move(layer), element_count(input.shape)},
                            built, input.layout);

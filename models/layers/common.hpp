@@ -10,7 +10,7 @@
 namespace troupe {
 
 template <class SomeLayer, class... Options>
-LayerFactory factory_of(Options... options) {
+LayerFactory factory_of(const Options&... options) {
   return [=] { return std::make_unique<SomeLayer>(options...); };
 }
 

@@ -184,7 +184,8 @@ std::optional<Value> Builder::absorb_row(Binary function, const Value& x, const 
   graph::Node node = graph_.nodes[producers_[x.id]];
   const bool lacks_bias = node.is<op::Product, op::LayerNorm>() && node.inputs.size() == 2;
   const bool lacks_gain = node.is<op::LayerNorm>() && node.inputs.size() == 1;
-  if (!(function == Binary::add && lacks_bias) && !(function == Binary::multiply && lacks_gain)) return std::nullopt;
+  const bool fits = (function == Binary::add && lacks_bias) || (function == Binary::multiply && lacks_gain);
+  if (!fits) return std::nullopt;
   const std::size_t width = graph_.values[x.id].shape.back();
   const std::optional<Value> rows = row.viewed_as({x.size() / width, width});
   if (!rows || rows->compact().shape[0] != 1) return std::nullopt;

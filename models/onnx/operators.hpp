@@ -84,7 +84,7 @@ struct AttentionInputs {
   op::Dropout dropout{};
 };
 
-Value attend(Builder& b, AttentionInputs attention);
+Value attend(Builder& b, const AttentionInputs& attention);
 
 /// If the node ends a layer norm, a smooth activation or an attention that was exported in pieces, the fused result.
 std::optional<Value> fuse_pieces(Call& call);

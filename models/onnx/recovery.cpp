@@ -162,7 +162,7 @@ class Recovery {
     static const Names roles = {"", "weight", "bias", "running_mean", "running_var"};
     const std::string& op = node.op;
     if (op == "Gather" || op == "MatMul")
-      return tensor.shape.size() == 2 && input == (op == "Gather" ? 0 : 1) ? "weight" : "";
+      return tensor.shape.size() == 2 && input == (op == "Gather" ? 0U : 1U) ? "weight" : "";
     if (op == "Add") return tensor.shape.size() == 1 && product_before(node) != nullptr ? "bias" : "";
     const bool is_layer = op == "Gemm" || op == "PRelu" || op.starts_with("Conv") || op.ends_with("Normalization");
     return is_layer && input < roles.size() ? roles[input] : "";
@@ -270,8 +270,8 @@ class Recovery {
   /// The stored tensor is the transpose of a linear layer's matrix, which may be tied to another tensor.
   std::string add_matrix(const Use& use, std::string name) {
     const StoredTensor matrix = transposed(use.tensor);
-    const auto is_equal = [&](const StoredTensor& other) {
-      return have_same_numbers(other, matrix) && !is_uniform(matrix);
+    const auto is_equal = [&](const StoredTensor& each) {
+      return have_same_numbers(each, matrix) && !is_uniform(matrix);
     };
     for (const auto& [other, tensor] : stored_) {
       if (other == use.tensor.name || !(signature_ ? signature_->has_parameter(other) : !is_anonymous(other, file_)) ||

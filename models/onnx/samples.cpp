@@ -45,11 +45,7 @@ class BatchRemoval {
       if (carrier == 0 && c.has(1) && c[1].rank() > 0 && (op == "GatherND" || c.axis(0) == axis))
         keep_one_sample(c, 1, 0, 1, 1);
     } else {
-      for (std::size_t i = 0; i < c.inputs.size(); ++i) {
-        const bool is_aligned = c.has(i) && c[i].rank() + axis >= c[carrier].rank();
-        if (is_aligned && may_have_batch(c, i, c[carrier].rank() - axis))
-          keep_one_sample(c, i, c[i].rank() + axis - c[carrier].rank(), c[carrier].shape[axis], after);
-      }
+      keep_one_sample_of_each(c, carrier, axis, after);
     }
     return std::nullopt;
   }
@@ -77,6 +73,14 @@ class BatchRemoval {
     if (op == "Gemm") return input == 2;
     if (op == "LSTM" || op == "GRU" || op == "RNN") return input == 5 || input == 6;
     return op == "Concat" || op == "GatherElements" || op == "Attention" || elementwise.contains(op);
+  }
+
+  void keep_one_sample_of_each(Call& c, std::size_t carrier, std::size_t axis, std::size_t after) const {
+    for (std::size_t i = 0; i < c.inputs.size(); ++i) {
+      const bool is_aligned = c.has(i) && c[i].rank() + axis >= c[carrier].rank();
+      if (is_aligned && may_have_batch(c, i, c[carrier].rank() - axis))
+        keep_one_sample(c, i, c[i].rank() + axis - c[carrier].rank(), c[carrier].shape[axis], after);
+    }
   }
 
   /// If the input has all samples along the axis, it is cut to the first.
@@ -118,7 +122,7 @@ std::string text_of(const Port& input) {
 
 /// The same numbers may come flat, or without dimensions of size 1.
 Shape fitted(const Port& input, const Shape& given) {
-  const Shape own = sample_shape(input, 0);
+  Shape own = sample_shape(input, 0);
   if (std::ranges::equal(own, given, [](std::size_t size, std::size_t other) { return size == 0 || size == other; }))
     return given;
   Shape sizes = own;
@@ -263,7 +267,7 @@ void SampleImport::check_independence(std::span<const float> weights) const {
     error = std::max<double>(error, std::abs(together[i] - apart[i]));
     size = std::max<double>(size, std::abs(together[i]));
   }
-  require(error <= 1e-3 * size + 1e-7,
+  require(error <= (1e-3 * size) + 1e-7,
           "a sample's output depends on the other samples of its batch, or on its place there, which is not supported. "
           "If the batch is not its inputs' first dimension, name that dimension \"batch\" when you export");
 }

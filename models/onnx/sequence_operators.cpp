@@ -62,7 +62,7 @@ Results attention(Call& c) {
 /// One direction of a recurrent layer, for one sequence.
 struct Direction {
   formula::Cell cell;
-  bool reverses;
+  bool reverses = false;
   /// [positions, gates], from the input.
   Value gates;
   Value weights;
@@ -168,7 +168,7 @@ Results recurrent(Call& c) {
 
 }  // namespace
 
-Value attend(Builder& b, AttentionInputs attention) {
+Value attend(Builder& b, const AttentionInputs& attention) {
   const auto& [queries, keys, values, scale, given_mask, causal, dropout] = attention;
   const auto stack_of = [](const Value& x) { return part_of(x.shape, 0, x.axis(-2)); };
   const Shape stack = broadcast(stack_of(queries), broadcast(stack_of(keys), stack_of(values)));

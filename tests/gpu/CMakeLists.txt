@@ -29,9 +29,6 @@ add_library(troupe_emulated_cuda OBJECT ${module} ${emulator})
 target_link_libraries(troupe_emulated_cuda PUBLIC troupe_core Boost::context GTest::gmock_main)
 target_include_directories(troupe_emulated_cuda BEFORE PUBLIC ${CMAKE_CURRENT_BINARY_DIR}/emulated)
 target_compile_options(troupe_emulated_cuda PRIVATE -O1 -ffp-contract=off -Wno-unknown-pragmas ${sanitizers})
-# The sanitizer keeps such frames apart for each thread, but a kernel's fibers move between threads.
-target_compile_options(troupe_emulated_cuda PRIVATE
-  $<IF:$<CXX_COMPILER_ID:GNU>,--param=asan-use-after-return=0,-fsanitize-address-use-after-return=never>)
 target_link_options(troupe_emulated_cuda PUBLIC ${sanitizers})
 troupe_unity_build(troupe_emulated_cuda)
 

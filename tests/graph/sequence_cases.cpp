@@ -159,7 +159,7 @@ ValueId attention_case(Example& e) {
                         heads.keys};
   if (e.trial % 3 == 1) {
     inputs.push_back(e.whole_numbers({masked}, 3));
-    for (double& number : e.arguments.inputs.back()) number = number == 0 ? -INFINITY : number;
+    for (double& number : e.arguments.inputs.back()) number = number == 0 ? -HUGE_VAL : number;
   } else if (e.trial % 3 == 2) {
     std::vector<float> numbers(element_count(masked));
     for (float& number : numbers) number = e.random.normal();

@@ -14,6 +14,7 @@ HWY_INLINE Exponential split_exponential(Vector x) {
   const Vector rounder = all(12582912.0F + 127);
   const Vector shifted = hn::MulAdd(x, all(std::numbers::log2e_v<float>), rounder);
   const Vector power = shifted - rounder;
+  // NOLINTNEXTLINE(modernize-use-std-numbers): ln 2 in two parts, of which the first multiplies exactly
   const Vector r = hn::MulAdd(power, all(2.12194440e-4F), hn::MulAdd(power, all(-0.693359375F), x));
   // Fitted to e^r for r up to ln 2 / 2.
   Vector series = all(1.3933658e-3F);

@@ -176,7 +176,8 @@ class Prefetcher {
   HWY_INLINE void turn() {
     for (std::size_t line = 0; line < lines_in_a_turn_ && row_ < upcoming_.count; ++line) {
       __builtin_prefetch(upcoming_.rows.at(row_, column_).first, 0, 2);
-      if ((column_ += floats_in_a_line) < upcoming_.width) continue;
+      column_ += floats_in_a_line;
+      if (column_ < upcoming_.width) continue;
       column_ = 0;
       ++row_;
     }

@@ -143,3 +143,9 @@ void run_grid(dim3 grid, dim3 block, const std::function<void()>& thread) {
     running_block().run(flushing);
   }
 }
+
+// The sanitizer would keep such frames apart for each thread, but a kernel's fibers move between threads.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): the sanitizer calls it by this name
+extern "C" [[gnu::visibility("default")]] const char* __asan_default_options() {
+  return "detect_stack_use_after_return=0";
+}
