@@ -154,7 +154,7 @@ def test_another_prefix_is_pointed_out(job, tmp_path):
 
 def test_export_refuses_a_name_that_says_another_format(job, tmp_path):
     train(job, tmp_path / "run", "--set=steps=1")
-    for name in ["m.onnx", "m.ONNX", "m.pt", "m.bin", "m.safetensors.gz"]:
+    for name in ["m.onnx.gz", "m.PT", "m.pt", "m.bin", "m.safetensors.gz"]:
         said = troupe("export", "--weights", tmp_path / "run", "--out", tmp_path / name, status=2).stderr
         assert "safetensors" in said
         assert not (tmp_path / name).exists()
