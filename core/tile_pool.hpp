@@ -8,7 +8,7 @@
 
 namespace troupe {
 
-/// Lets a node's idle trainer threads help the busy ones. A kernel cuts its work into tiles by its shapes alone, and
+/// Lets a node's idle trainer threads help the busy ones. The shapes alone decide the order of a kernel's sums, and
 /// any thread may run a tile, so the result does not depend on the number of threads. The pool starts none itself.
 class TilePool {
  public:
