@@ -38,8 +38,9 @@ struct LayerSite {
 
   [[nodiscard]] Shape shape() const { return graph.values[input].shape; }
   /// The next of the layer's tensors.
-  graph::ValueId parameter(const Shape& shape, bool trained = true) {
-    return graph.parameter(shape, std::exchange(weights, weights + element_count(shape)), trained && !is_frozen);
+  graph::ValueId parameter(Shape shape, bool trained = true) {
+    const std::size_t offset = std::exchange(weights, weights + element_count(shape));
+    return graph.parameter(std::move(shape), offset, trained && !is_frozen);
   }
   /// Adds an operation on the input and on those other values. Its first output becomes the input of the next.
   void apply(graph::Operation operation, std::vector<graph::ValueId> operands = {}) {
