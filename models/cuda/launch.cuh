@@ -40,10 +40,15 @@ struct alignas(sizeof(T) * count) Packet {
   using Number = T;
   static constexpr unsigned lanes = count;
 
+  // Under the emulator, Clang checks the alignment of a reference, but not of a plain copy.
   __device__ static Packet load(const void* packets, unsigned index) {
-    return static_cast<const Packet*>(packets)[index];
+    const Packet& source = static_cast<const Packet*>(packets)[index];
+    return source;
   }
-  __device__ void store(void* packets, unsigned index) const { static_cast<Packet*>(packets)[index] = *this; }
+  __device__ void store(void* packets, unsigned index) const {
+    Packet& target = static_cast<Packet*>(packets)[index];
+    target = *this;
+  }
 
   __device__ float operator[](unsigned lane) const { return static_cast<float>(values[lane]); }
   __device__ void set(unsigned lane, float value) { values[lane] = static_cast<T>(value); }
