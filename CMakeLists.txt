@@ -21,7 +21,7 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
 
-# Each folder uses only those before it; scripts/lint checks the includes.
+# Each folder uses only those before it; cmake/layers.cmake checks the includes.
 set(TROUPE_FOLDERS core storage comm models listeners actors api)
 foreach(folder IN LISTS TROUPE_FOLDERS)
   add_subdirectory(${folder})
@@ -50,6 +50,7 @@ endif()
 if(TROUPE_BUILD_TESTS)
   enable_language(C)
   enable_testing()
+  add_custom_target(troupe_layers ALL COMMAND ${CMAKE_COMMAND} -P ${PROJECT_SOURCE_DIR}/cmake/layers.cmake)
   add_subdirectory(examples)
   add_subdirectory(tests)
   add_subdirectory(bench)

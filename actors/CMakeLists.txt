@@ -1,1 +1,3 @@
-troupe_folder(actors OPTIMIZE 2 JOINS coordinator+local devices+population+topologies USES troupe_core CAF::CAF)
+# topologies/ must not be joined with a folder in it: its registry only declares what those define.
+troupe_folder(actors OPTIMIZE 2 JOINS .+shards+topologies compute+job coordinator+topologies/sync+topologies/local
+  USES troupe_core CAF::CAF)

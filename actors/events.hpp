@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/messages.hpp"
+#include "actors/messages.hpp"
 #include "core/overloaded.hpp"
 
 namespace troupe {

@@ -4,7 +4,7 @@
 #include <list>
 #include <map>
 
-#include "actors/cast.hpp"
+#include "actors/factories.hpp"
 #include "core/seeds.hpp"
 
 namespace troupe {
@@ -12,8 +12,10 @@ namespace {
 
 class Feeder final : public Actor {
  public:
-  Feeder(const Casting& casting, std::vector<WorkerId> workers, ActorId trainer)
-      : Actor(casting, fmt::format("feeder {}", casting.id.index)), workers_(std::move(workers)), trainer_(trainer) {}
+  Feeder(const ActorArgs& args, std::vector<WorkerId> workers, ActorId client)
+      : Actor(args, fmt::format("feeder {}", args.id.index)), workers_(std::move(workers)), client_(client) {
+    handle<Fetch, CancelFetch, Roster, Retire>(this);
+  }
 
   void on(Fetch& fetch) {
     if (fetch.spent) spare_ = std::move(fetch.spent);
@@ -24,12 +26,12 @@ class Feeder final : public Actor {
 
   void on(Roster& roster) {
     for (const Peer& peer : roster.peers) {
-      if (peer.id == stage().node()) rename(fmt::format("feeder {}", peer.first_trainer + id().index));
+      if (peer.id == context().node()) rename(fmt::format("feeder {}", peer.first_trainer + id().index));
     }
   }
 
-  void on(ShardLayout& layout) {
-    generation_ = layout.generation;
+  void on(CancelFetch& /*cancel*/) {
+    ++cancellations_;
     wanted_.reset();
   }
 
@@ -59,11 +61,9 @@ class Feeder final : public Actor {
     Batch part{Schema()};
   };
 
-  void receive(Envelope& envelope) override { dispatch(*this, envelope); }
-
   void serve() {
     if (const auto built = wanted_ ? find(wanted_->second) : ready_.end(); built != ready_.end()) {
-      tell(trainer_, Fed{wanted_->first, std::move(built->batch), std::move(built->staged)});
+      tell(client_, Fed{wanted_->first, std::move(built->batch), std::move(built->staged)});
       ready_.erase(built);
       wanted_.reset();
     }
@@ -93,7 +93,7 @@ class Feeder final : public Actor {
     const auto reading = std::make_shared<Reading>(Reading{{portion, std::move(batch)}, parts});
     building_ = true;
     for (std::size_t part = 0; part < parts; ++part) {
-      const auto work = [this, reading, part, stop = stage().stop_token()] {
+      const auto work = [this, reading, part, stop = context().stop_token()] {
         Portion own = reading->built.portion;
         own.samples = own.samples.part(part, reading->parts);
         Reader& reader = readers_[part];
@@ -102,10 +102,10 @@ class Feeder final : public Actor {
         read(own, stop, reader.indices, reading->parts > 1 ? reader.part : *reading->built.batch);
         if (reading->parts == 1) send_to_device(reading->built);
       };
-      const auto end_part = [this, reading, kind, began = stage().now(), generation = generation_] {
-        reading->time += stage().now() - began;
+      const auto end_part = [this, reading, kind, began = context().now(), cancellations = cancellations_] {
+        reading->time += context().now() - began;
         if (--reading->parts_left > 0) return;
-        reading->parts > 1 && reading->failures.empty() ? join_parts(reading, kind) : finish(*reading, generation);
+        reading->parts > 1 && reading->failures.empty() ? join_parts(reading, kind) : finish(*reading, cancellations);
       };
       offload({.worker = workers_[part],
                .kind = kind,
@@ -132,15 +132,16 @@ class Feeder final : public Actor {
              .kind = kind,
              .step = reading->built.portion.step,
              .work = work,
-             .done = [this, reading] { finish(*reading, generation_); }});
+             .done = [this, reading] { finish(*reading, cancellations_); }});
   }
 
   void send_to_device(Built& built) const { built.staged = node().device->stage(id().index, *built.batch); }
 
-  void finish(Reading& reading, std::uint64_t generation) {
+  void finish(Reading& reading, std::uint64_t cancellations) {
     // A batch that was given up may since have been trained on elsewhere, and left its stream.
-    if (!reading.failures.empty() && generation == generation_)
-      return tell({Role::member}, StopRequest{failure(reading.built.portion.step, reading.failures.begin()->second)});
+    if (!reading.failures.empty() && cancellations == cancellations_)
+      return tell({Role::node_agent},
+                  StopRequest{failure(reading.built.portion.step, reading.failures.begin()->second)});
     building_ = false;
     last_time_ = reading.time;
     if (reading.failures.empty()) ready_.push_back(std::move(reading.built));
@@ -153,9 +154,9 @@ class Feeder final : public Actor {
     const Data& data = checked().data(portion.split);
     if (!data) return;
     const bool training = portion.split == Split::train;
-    const Holding& holding = checked().holdings.at(static_cast<std::size_t>(portion.split));
+    const DataShare& share = checked().data_shares.at(static_cast<std::size_t>(portion.split));
     // Local samples of the same index are different samples, so they get different draws.
-    const std::uint64_t owner = data->is_local() ? holding.key : 0;
+    const std::uint64_t owner = data->is_local() ? share.key : 0;
     const auto random = [&](Draw purpose) {
       return random_for(portion.members_seed.value_or(job().seed), purpose).fork(owner).fork(portion.epoch);
     };
@@ -164,19 +165,19 @@ class Feeder final : public Actor {
     for (std::uint64_t position = portion.samples.begin; position < portion.samples.end; ++position)
       indices.push_back(position);
     if (training && job().shuffle && !checked().stream) {
-      std::ranges::transform(indices, indices.begin(), Permutation(holding.samples.size(), random(Draw::order)));
+      std::ranges::transform(indices, indices.begin(), Permutation(share.samples.size(), random(Draw::order)));
     }
     data->read({.indices = indices, .training = training, .epoch_random = random(Draw::samples), .stop = stop}, batch);
   }
 
   std::vector<WorkerId> workers_;
-  ActorId trainer_;
+  ActorId client_;
   std::optional<std::pair<std::uint64_t, Portion>> wanted_;
   std::vector<Portion> upcoming_;
   std::list<Built> ready_;
   std::shared_ptr<Batch> spare_;
   bool building_ = false;
-  std::uint64_t generation_ = 0;
+  std::uint64_t cancellations_ = 0;
   Seconds last_time_{};
   /// By thread.
   std::vector<Reader> readers_{workers_.size()};
@@ -184,8 +185,8 @@ class Feeder final : public Actor {
 
 }  // namespace
 
-std::shared_ptr<Actor> make_feeder(const Casting& casting, const std::vector<WorkerId>& workers, ActorId trainer) {
-  return std::make_shared<Feeder>(casting, workers, trainer);
+std::shared_ptr<Actor> make_feeder(const ActorArgs& args, const std::vector<WorkerId>& workers, ActorId client) {
+  return std::make_shared<Feeder>(args, workers, client);
 }
 
 }  // namespace troupe

@@ -2,8 +2,8 @@
 #include <atomic>
 #include <deque>
 
-#include "actors/cast.hpp"
 #include "actors/events.hpp"
+#include "actors/factories.hpp"
 #include "core/check.hpp"
 #include "core/overloaded.hpp"
 
@@ -11,14 +11,14 @@ namespace troupe {
 namespace {
 
 /// Calls a listener on its worker's thread, and writes down what it asks for.
-class Hearing final : public Control {
+class ListenerCall final : public Control {
  public:
-  Hearing(const CheckedJob& checked, Verdict verdict, std::stop_token stop)
-      : checked_(checked), verdict_(std::move(verdict)), stop_(std::move(stop)) {}
+  ListenerCall(const CheckedJob& checked, ListenerReply reply, std::stop_token stop)
+      : checked_(checked), reply_(std::move(reply)), stop_(std::move(stop)) {}
 
-  void hear(const Event& event) {
-    Listener& listener = *checked_.job.listeners[verdict_.listener];
-    is_one_of_a_round_ = (checked_.replicas && std::holds_alternative<StepEvent>(event)) ||
+  void run(const Event& event) {
+    Listener& listener = *checked_.job.listeners[reply_.listener];
+    is_one_of_a_round_ = (checked_.traits.announces_by_round && std::holds_alternative<StepEvent>(event)) ||
                          std::visit(
                              [](const auto& each) {
                                if constexpr (requires { each.member; }) return each.member.has_value();
@@ -29,21 +29,21 @@ class Hearing final : public Control {
     call_listener(listener, event, *this);
   }
 
-  Verdict& verdict() { return verdict_; }
+  ListenerReply& reply() { return reply_; }
 
   void stop(Stop why) override {
-    if (!verdict_.stop) verdict_.stop = explained(std::move(why));
+    if (!reply_.stop) reply_.stop = explained(std::move(why));
   }
 
   void stop_member(std::uint32_t member, Stop why) override {
     require_deciding("stop_member");
-    require(checked_.population && member < checked_.population->members, "stop_member: there is no member {}", member);
-    verdict_.stopped_members.try_emplace(member, explained(std::move(why)));
+    require(member < checked_.traits.members, "stop_member: there is no member {}", member);
+    reply_.stopped_members.try_emplace(member, explained(std::move(why)));
   }
 
   void set(const std::string& name, double value) override {
     check_change(checked_.tunables, name, value);
-    verdict_.changes[name] = value;
+    reply_.changes[name] = value;
   }
 
   [[nodiscard]] std::stop_token stop_token() const override { return stop_; }
@@ -51,23 +51,23 @@ class Hearing final : public Control {
   void keep_as_best() override {
     require_deciding("keep_as_best");
     require(validating_, "keep_as_best: it can only be called in on_validation");
-    verdict_.keep_as_best = true;
+    reply_.keep_as_best = true;
   }
 
   void save(std::function<void(const Checkpoint&)> write, TableSaves tables) override {
     require_deciding("save");
     require(checked_.tables.empty() || !tables.folder.empty(), "save: the model has tables, whose rows need a folder");
-    verdict_.saves.push_back({std::move(write), std::move(tables),
-                              is_one_of_a_round_ ? std::optional(verdict_.listener) : std::nullopt, validating_});
+    reply_.saves.push_back({std::move(write), std::move(tables),
+                            is_one_of_a_round_ ? std::optional(reply_.listener) : std::nullopt, validating_});
   }
 
   std::map<std::string, double>& state() override {
     require_deciding("state");
-    return verdict_.state;
+    return reply_.state;
   }
 
  private:
-  [[nodiscard]] const ListenerSpec& spec() const { return checked_.listeners[verdict_.listener]; }
+  [[nodiscard]] const ListenerSpec& spec() const { return checked_.listeners[reply_.listener]; }
 
   [[nodiscard]] Stop explained(Stop why) const {
     if (why.detail.empty()) why.detail = fmt::format("the listener \"{}\" asked for it", spec().name);
@@ -79,7 +79,7 @@ class Hearing final : public Control {
   }
 
   const CheckedJob& checked_;
-  Verdict verdict_;
+  ListenerReply reply_;
   std::stop_token stop_;
   bool validating_ = false;
   bool is_one_of_a_round_ = false;
@@ -92,54 +92,54 @@ std::uint64_t step_of(const Event& event) {
       event);
 }
 
-std::string name_for(const Casting& casting) {
-  return "listener " + casting.node->checked.listeners[casting.id.index].name;
-}
+std::string name_for(const ActorArgs& args) { return "listener " + args.node->checked.listeners[args.id.index].name; }
 
-/// Answers each event with a verdict.
+/// Answers each event with a reply.
 class DecidingListener final : public Actor {
  public:
-  DecidingListener(const Casting& casting, WorkerId worker) : Actor(casting, name_for(casting)), worker_(worker) {}
+  DecidingListener(const ActorArgs& args, WorkerId worker) : Actor(args, name_for(args)), worker_(worker) {
+    handle<Announce, RestoreListener>(this);
+  }
 
   void on(RestoreListener& restore) { state_ = std::move(restore.state); }
 
   void on(Announce& announce) {
-    if (threw_) return tell({Role::coordinator}, Verdict{.listener = id().index, .threw = true});
-    const auto hearing =
-        std::make_shared<Hearing>(checked(), Verdict{.listener = id().index, .state = state_}, stage().stop_token());
+    if (threw_) return tell({Role::coordinator}, ListenerReply{.listener = id().index, .threw = true});
+    const auto call = std::make_shared<ListenerCall>(checked(), ListenerReply{.listener = id().index, .state = state_},
+                                                     context().stop_token());
     const std::uint64_t step = step_of(announce.event);
     offload({.worker = worker_,
              .kind = TaskKind::callback,
-             .work = [hearing, event = std::move(announce.event)] { hearing->hear(event); },
+             .work = [call, event = std::move(announce.event)] { call->run(event); },
              .done =
-                 [this, hearing] {
-                   state_ = hearing->verdict().state;
-                   tell({Role::coordinator}, std::move(hearing->verdict()));
+                 [this, call] {
+                   state_ = call->reply().state;
+                   tell({Role::coordinator}, std::move(call->reply()));
                  },
              .failed =
                  [this, step](const TaskOutcome& outcome) {
                    threw_ = true;
                    tell({Role::coordinator},
-                        Verdict{.listener = id().index, .stop = failure(step, outcome), .threw = true});
+                        ListenerReply{.listener = id().index, .stop = failure(step, outcome), .threw = true});
                  }});
   }
 
  private:
-  void receive(Envelope& envelope) override { dispatch(*this, envelope); }
-
   WorkerId worker_;
   ListenerState state_;
   bool threw_ = false;
 };
 
-/// Queues events, and hands them over in bursts so that its thread does not take a core from a trainer each step.
+/// Queues events, and assignments them over in bursts so that its thread does not take a core from a trainer each step.
 class WatchingListener final : public Actor {
  public:
-  WatchingListener(const Casting& casting, WorkerId worker) : Actor(casting, name_for(casting)), worker_(worker) {}
+  WatchingListener(const ActorArgs& args, WorkerId worker) : Actor(args, name_for(args)), worker_(worker) {
+    handle<Announce>(this);
+  }
 
   void on(Announce& announce) {
     const bool is_step = std::holds_alternative<StepEvent>(announce.event);
-    if (std::holds_alternative<Result>(announce.event)) ended_at_ = stage().now();
+    if (std::holds_alternative<Result>(announce.event)) ended_at_ = context().now();
     if (!failure_) queue_.push_back(std::move(announce.event));
     if (!is_step || queue_.size() >= most_events / 8) return hand_over();
     if (std::exchange(timer_set_, true)) return;
@@ -157,12 +157,10 @@ class WatchingListener final : public Actor {
   static constexpr Seconds catching_up{1};
 
   struct Burst {
-    Hearing hearing;
+    ListenerCall call;
     std::deque<Event> events;
     std::atomic<std::uint64_t> step = 0;
   };
-
-  void receive(Envelope& envelope) override { dispatch(*this, envelope); }
 
   /// Drops the oldest events of one type until at most `kept` are left.
   template <class Dropped>
@@ -174,7 +172,7 @@ class WatchingListener final : public Actor {
   }
 
   void bound_queue() {
-    if (ended_at_ && (stage().now() - *ended_at_ > catching_up)) {
+    if (ended_at_ && (context().now() - *ended_at_ > catching_up)) {
       drop_down_to<StepEvent>(0);
       drop_down_to<EpochEvent>(0);
       drop_down_to<ValidationEvent>(0);
@@ -195,8 +193,8 @@ class WatchingListener final : public Actor {
     if (busy_) return;
     if (queue_.empty()) return answer_end();
     busy_ = true;
-    const auto burst = std::make_shared<Burst>(Hearing(checked(), {.listener = id().index}, stage().stop_token()),
-                                               std::exchange(queue_, {}));
+    const auto burst = std::make_shared<Burst>(
+        ListenerCall(checked(), {.listener = id().index}, context().stop_token()), std::exchange(queue_, {}));
     offload({.worker = worker_,
              .kind = TaskKind::callback,
              .work = [burst] { hear(*burst); },
@@ -206,7 +204,7 @@ class WatchingListener final : public Actor {
                    failure_ = failure(burst->step, outcome);
                    busy_ = false;
                    queue_.clear();
-                   tell({Role::member}, StopRequest{*failure_});
+                   tell({Role::node_agent}, StopRequest{*failure_});
                    answer_end();
                  }});
   }
@@ -214,19 +212,19 @@ class WatchingListener final : public Actor {
   // It returns early so that a request takes effect at once, and so that the time limit applies to single calls.
   static void hear(Burst& burst) {
     const Time until = after(Clock::now(), burst_period);
-    const Verdict& verdict = burst.hearing.verdict();
-    while (!burst.events.empty() && !verdict.stop && verdict.changes.empty() && Clock::now() < until) {
+    const ListenerReply& reply = burst.call.reply();
+    while (!burst.events.empty() && !reply.stop && reply.changes.empty() && Clock::now() < until) {
       burst.step = step_of(burst.events.front());
-      burst.hearing.hear(burst.events.front());
+      burst.call.run(burst.events.front());
       burst.events.pop_front();
     }
   }
 
   void finish(Burst& burst) {
     busy_ = false;
-    const Verdict& verdict = burst.hearing.verdict();
-    if (verdict.stop) tell({Role::member}, StopRequest{*verdict.stop});
-    for (const auto& [name, value] : verdict.changes) tell({Role::member}, SetRequest{name, value});
+    const ListenerReply& reply = burst.call.reply();
+    if (reply.stop) tell({Role::node_agent}, StopRequest{*reply.stop});
+    for (const auto& [name, value] : reply.changes) tell({Role::node_agent}, SetRequest{name, value});
     const bool is_behind = !burst.events.empty() || ended_at_ || !timer_set_;
     std::ranges::move(queue_, std::back_inserter(burst.events));
     queue_ = std::move(burst.events);
@@ -235,8 +233,8 @@ class WatchingListener final : public Actor {
 
   void answer_end() {
     if (!ended_at_ || std::exchange(answered_, true)) return;
-    tell({stage().node() == coordinator_node ? Role::coordinator : Role::member},
-         Verdict{.listener = id().index, .stop = failure_, .dropped_events = dropped_});
+    tell({context().leads() ? Role::coordinator : Role::node_agent},
+         ListenerReply{.listener = id().index, .stop = failure_, .dropped_events = dropped_});
   }
 
   WorkerId worker_;
@@ -251,11 +249,11 @@ class WatchingListener final : public Actor {
 
 }  // namespace
 
-std::shared_ptr<Actor> make_listener(const Casting& casting, WorkerId worker) {
-  if (casting.node->checked.listeners[casting.id.index].mode == ListenerMode::decide) {
-    return std::make_shared<DecidingListener>(casting, worker);
+std::shared_ptr<Actor> make_listener(const ActorArgs& args, WorkerId worker) {
+  if (args.node->checked.listeners[args.id.index].mode == ListenerMode::decide) {
+    return std::make_shared<DecidingListener>(args, worker);
   }
-  return std::make_shared<WatchingListener>(casting, worker);
+  return std::make_shared<WatchingListener>(args, worker);
 }
 
 }  // namespace troupe

@@ -1,15 +1,17 @@
-// An all-reduce that stays on the cards. Each generation of the cluster has a group of its own: the coordinator's
-// node names it when the first step comes, and all give it up when the next roster does.
+// An all-reduce that stays on the cards. Each generation of the cluster has a group of its own: the leader
+// names it when the first step comes, and all give it up when the next roster does.
 
-#include "actors/cast.hpp"
-#include "models/card.hpp"
+#include "actors/factories.hpp"
+#include "models/gpu.hpp"
 
 namespace troupe {
 namespace {
 
 class NcclAverager final : public Actor {
  public:
-  explicit NcclAverager(const Casting& casting) : Actor(casting, "averager") {}
+  explicit NcclAverager(const ActorArgs& args) : Actor(args, "averager") {
+    handle<Reduce, Computed, GroupName, Roster, Retire>(this);
+  }
 
   void on(Roster& roster) {
     leave_group([] {});
@@ -19,17 +21,17 @@ class NcclAverager final : public Actor {
 
   void on(Retire& /*retire*/) {
     roster_ = {};
-    leave_group([this] { tell({Role::member}, Retired{}); });
+    leave_group([this] { tell({Role::node_agent}, Retired{}); });
   }
 
-  void on(Step& step) {
-    round_ = Round{.step = std::move(step)};
-    if (stage().node() == coordinator_node && !std::exchange(has_named_group_, true)) name_group();
+  void on(Reduce& request) {
+    round_ = Round{.request = std::move(request)};
+    if (context().leads() && !std::exchange(has_named_group_, true)) name_group();
     reduce_when_ready();
   }
 
   void on(Computed& computed) {
-    if (!round_ || round_->step.round != computed.round) return;
+    if (!round_ || round_->request.round != computed.round) return;
     round_->parts.push_back(std::move(computed));
     reduce_when_ready();
   }
@@ -39,7 +41,7 @@ class NcclAverager final : public Actor {
     std::uint32_t first_rank = 0;
     std::uint32_t ranks = 0;
     for (const Peer& peer : roster_.peers) {
-      if (peer.id == stage().node()) first_rank = ranks;
+      if (peer.id == context().node()) first_rank = ranks;
       ranks += peer.trainers;
     }
     for (std::size_t card = 0; card < node().nccl->cards.size(); ++card)
@@ -50,17 +52,15 @@ class NcclAverager final : public Actor {
     };
     // If it fails, so does the next sum, which has a round to report.
     offload_to_trainers({.work = connect, .exchange_broke = [](const std::string&) {}});
-    if (stage().node() == coordinator_node) node().log.info("averaging with NCCL, on {} ranks", ranks);
+    if (context().leads()) node().log.info("averaging with NCCL, on {} ranks", ranks);
     reduce_when_ready();
   }
 
  private:
   struct Round {
-    Step step;
+    Reduce request;
     std::vector<Computed> parts{};
   };
-
-  void receive(Envelope& envelope) override { dispatch(*this, envelope); }
 
   void name_group() {
     const auto name = std::make_shared<GroupName>(roster_.generation);
@@ -86,7 +86,7 @@ class NcclAverager final : public Actor {
                .done = finish_one,
                .failed =
                    [this, finish_one](const TaskOutcome& outcome) {
-                     tell({Role::member}, StopRequest{failure(0, outcome)});
+                     tell({Role::node_agent}, StopRequest{failure(0, outcome)});
                      finish_one();
                    }});
     }
@@ -95,12 +95,12 @@ class NcclAverager final : public Actor {
 
   void reduce_when_ready() {
     if (!round_ || group_.empty()) return;
-    const Step& step = round_->step;
-    if (round_->parts.size() < std::min<std::uint64_t>(node().nccl->cards.size(), step.work.mine.size())) return;
+    const Reduce& request = round_->request;
+    if (round_->parts.size() < std::min<std::uint64_t>(node().nccl->cards.size(), request.work.mine.size())) return;
 
     const Floats sum = Floats::on_cards(checked().size, group_.size());
     Averaged averaged;
-    averaged.round = step.round;
+    averaged.round = request.round;
     averaged.parts = std::move(round_->parts);
     averaged.group = group_;
     averaged.segments.emplace_back(Range{0, sum.size()}).terms.emplace_back().gradient = sum;
@@ -109,18 +109,18 @@ class NcclAverager final : public Actor {
     for (const Computed& part : averaged.parts) {
       gradients[part.local_trainer] = {part.terms.size() > 1 ? part.terms[0].gradient : Floats(),
                                        part.terms.back().gradient};
-      for (const Term& term : part.terms) averaged.own_scoring += term.scoring;
+      for (const PartialSum& term : part.terms) averaged.own_scoring += term.scoring;
     }
     const NumberType type =
         node().placement.exchange == Exchange::nccl_bf16 ? NumberType::bfloat16 : NumberType::float32;
-    offload_to_trainers({.step = step.work.step,
+    offload_to_trainers({.step = request.work.step,
                          .work =
                              [this, gradients, group = group_, type, sum](std::uint32_t card) {
                                node().nccl->cards[card]->all_reduce(gradients[card].first, gradients[card].second,
                                                                     *group[card], type, sum);
                              },
-                         .done = [this, averaged] { tell({Role::replica}, averaged); },
-                         .exchange_broke = report_broken_exchange(step.round)});
+                         .done = [this, averaged] { tell({Role::model}, averaged); },
+                         .exchange_broke = report_broken_exchange(request.round)});
     round_.reset();
   }
 
@@ -133,6 +133,6 @@ class NcclAverager final : public Actor {
 
 }  // namespace
 
-std::shared_ptr<Actor> make_nccl_averager(const Casting& casting) { return std::make_shared<NcclAverager>(casting); }
+std::shared_ptr<Actor> make_nccl_averager(const ActorArgs& args) { return std::make_shared<NcclAverager>(args); }
 
 }  // namespace troupe

@@ -2,56 +2,127 @@
 
 #include <algorithm>
 
-#include "actors/workbench.hpp"
+#include "actors/compute/model_runner.hpp"
+#include "core/check.hpp"
+#include "core/hash.hpp"
 
 namespace troupe {
 
+Scorer::Scorer(const ActorArgs& args, std::string name, Role work_to)
+    : Actor(args, name), name_(std::move(name)), work_to_(work_to) {
+  handle<Roster, SendState, StateCopy, Evaluate, Computed, KeepBest, Retire>(this);
+}
+
 void Scorer::start() {
-  if (stage().node() != coordinator_node) return;
+  if (!context().leads()) return;
   const auto first = std::make_shared<ModelState>();
+  rename("model");
   offload({.work = [this, first] { *first = first_state(node()); },
            .done =
                [this, first] {
+                 rename(name_);
                  begin_with(*first);
-                 tell({Role::coordinator}, FirstState{std::move(*first)});
+                 tell({Role::coordinator}, FirstState{*first});
                }});
 }
 
 void Scorer::on(Roster& roster) {
-  first_trainer_ = std::ranges::find(roster.peers, stage().node(), &Peer::id)->first_trainer;
+  is_alone_ = roster.peers.size() == 1;
+  for (const Peer& peer : roster.peers) {
+    if (peer.id == context().node()) first_trainer_ = peer.first_trainer;
+  }
+}
+
+void Scorer::on(SendState& request) {
+  const auto copy = std::make_shared<StateCopy>(request.generation, state_);
+  const auto send = [this, to = request.to, copy] { tell(to, Role::node_agent, *copy); };
+  if (state_.weights.is_on_host()) return send();
+  offload({.kind = TaskKind::callback, .work = [copy] { copy->state = copy->state.on_host(); }, .done = send});
+}
+
+void Scorer::on(StateCopy& copy) {
+  const auto fits = [&](const Floats& vector) { return vector.size() == checked().size; };
+  const ModelState& state = copy.state;
+  require(fits(state.weights) && std::ranges::all_of(state.slots, fits) && (state.best.empty() || fits(state.best)),
+          "a node sent a state of the wrong size");
+  adopt(state);
+}
+
+void Scorer::on(KeepBest& /*keep*/) {
+  state_.best = state_.weights;
+  state_.best_step = state_.step;
+  adopt(state_);
 }
 
 void Scorer::on(Evaluate& evaluate) {
+  begin_round(evaluate.round);
   evaluation_ = {.round = evaluate.round};
-  const Work whole{.round = evaluate.round,
-                   .now = evaluate.work,
-                   .weights = node().device->take(evaluate.best_weights ? state_.best : state_.weights),
-                   .hyperparameters = evaluate.hyperparameters,
-                   .reply_to = id(),
-                   .best_rows = evaluate.best_weights};
-  awaited_trainers_ = 0;
-  for (Work& work : share_among_trainers(whole, node().placement.trainers, first_trainer_))
-    tell({Role::trainer, awaited_trainers_++}, std::move(work));
-  report_if_done();
+  const Floats weights = evaluate.best_weights ? state_.best : state_.weights;
+  awaited_ =
+      1 +
+      share_out({evaluate.round, evaluate.work, {}, weights, evaluate.hyperparameters, 0, id(), evaluate.best_weights});
+  const auto hash = std::make_shared<std::uint64_t>();
+  const auto compute_hash = [weights, hash, is_needed = !is_alone_] {
+    if (is_needed) *hash = Hash().add(weights.on_host().span()).value();
+  };
+  const auto note_hash = [this, hash] {
+    evaluation_.weights_hash = *hash;
+    finish_evaluation_part();
+  };
+  offload({.work = compute_hash, .done = unless_cancelled(note_hash)});
 }
 
 void Scorer::on(Computed& computed) {
-  if (computed.round != evaluation_.round) return;
+  if (computed.round != round_ || computed.round != evaluation_.round) return;
   std::ranges::move(computed.terms, std::back_inserter(evaluation_.terms));
-  --awaited_trainers_;
-  report_if_done();
+  finish_evaluation_part();
 }
 
-void Scorer::adopt(ModelState state) {
-  state_ = std::move(state);
-  node().showcase->show(checked().as_weights(state_.weights, state_.step),
-                        state_.best_step > 0 || !state_.best.empty()
-                            ? checked().as_weights(state_.best, state_.best_step, true)
-                            : Weights());
+// The result must not hold on to a GPU, nor depend on one that has failed.
+void Scorer::on(Retire& /*retire*/) {
+  begin_round(0);
+  if (state_.weights.is_on_host()) return retire_after({});
+  retire_after({}, [this, last = ModelState{state_.step, state_.weights, {}, state_.best, state_.best_step}] {
+    try {
+      publish(last.on_host());
+    } catch (const Error&) {
+      publish({});
+      throw;
+    }
+  });
 }
 
-void Scorer::report_if_done() {
-  if (awaited_trainers_ == 0) tell(coordinator_node, Role::coordinator, std::move(evaluation_));
+void Scorer::adopt(const ModelState& state) {
+  state_ = state.with_each([&](const Floats& vector) { return node().device->take(vector); });
+  publish(state_);
+}
+
+void Scorer::begin_round(std::uint64_t number) {
+  round_ = number;
+  forget_round();
+}
+
+std::uint32_t Scorer::share_out(const Work& whole) {
+  std::uint32_t busy = 0;
+  for (Work& work : share_among_trainers(whole, node().placement.trainers, first_trainer_))
+    tell({work_to_, busy++}, std::move(work));
+  return busy;
+}
+
+std::function<void()> Scorer::unless_cancelled(std::function<void()> action) const {
+  return [this, round = round_, action = std::move(action)] {
+    if (round == round_) action();
+  };
+}
+
+void Scorer::publish(const ModelState& state) const {
+  node().snapshots->publish(
+      checked().as_weights(state.weights, state.step),
+      state.best_step > 0 || !state.best.empty() ? checked().as_weights(state.best, state.best_step, true) : Weights());
+}
+
+void Scorer::finish_evaluation_part() {
+  if (--awaited_ == 0) tell_coordinator(std::move(evaluation_));
 }
 
 }  // namespace troupe

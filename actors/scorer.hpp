@@ -1,35 +1,55 @@
 #pragma once
 
-#include "actors/actor.hpp"
+#include "actors/messages.hpp"
+#include "actors/runtime/actor.hpp"
 
 namespace troupe {
 
-/// Stands in for the replica where the weights are trained elsewhere: it makes the run's first state, and has the
-/// node's trainers score the weights that it is given.
+/// Holds a node's copy of the model: it makes the first state, copies the state to nodes that join, and has it scored.
+/// A topology derives its `Role::model` actor from it, and adds how the state moves on.
 class Scorer : public Actor {
  public:
   void start() override;
-  void on(Roster& roster);
+  virtual void on(Roster& roster);
+  virtual void on(SendState& request);
+  virtual void on(StateCopy& copy);
   virtual void on(Evaluate& evaluate);
-  void on(Computed& computed);
-  void on(Retire& /*retire*/) { retire_after({}); }
+  virtual void on(Computed& computed);
+  void on(KeepBest& keep);
+  void on(Retire& retire);
 
  protected:
-  explicit Scorer(const Casting& casting) : Actor(casting, "model") {}
+  /// `work_to` is the role that takes each trainer's Work.
+  Scorer(const ActorArgs& args, std::string name, Role work_to = Role::trainer);
 
-  [[nodiscard]] std::uint32_t first_trainer() const { return first_trainer_; }
   [[nodiscard]] const ModelState& state() const { return state_; }
-  /// They become the node's latest and best weights.
-  void adopt(ModelState state);
-  virtual void begin_with(const ModelState& /*first*/) {}
+  [[nodiscard]] std::uint64_t round() const { return round_; }
+  /// The number in the cluster of this node's first trainer.
+  [[nodiscard]] std::uint32_t first_trainer() const { return first_trainer_; }
+
+  /// On the leader, with the state that the run starts from.
+  virtual void begin_with(const ModelState& first) { adopt(first); }
+  /// Makes it the node's state, which the host's snapshots then show.
+  void adopt(const ModelState& state);
+  /// Cancels any round before it.
+  void begin_round(std::uint64_t number);
+  virtual void forget_round() {}
+  [[nodiscard]] std::function<void()> unless_cancelled(std::function<void()> action) const;
+  /// Gives each trainer a run of the node's portions, and returns how many got one.
+  std::uint32_t share_out(const Work& whole);
 
  private:
-  void report_if_done();
+  void publish(const ModelState& state) const;
+  void finish_evaluation_part();
 
-  std::uint32_t first_trainer_ = 0;
+  std::string name_;
+  Role work_to_;
   ModelState state_;
+  std::uint32_t first_trainer_ = 0;
+  bool is_alone_ = true;
+  std::uint64_t round_ = 0;
   EvaluationReport evaluation_;
-  std::uint32_t awaited_trainers_ = 0;
+  std::uint32_t awaited_ = 0;
 };
 
 }  // namespace troupe

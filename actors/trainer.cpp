@@ -1,8 +1,7 @@
 #include <fmt/format.h>
 
-#include "actors/cast.hpp"
-#include "actors/tree.hpp"
-#include "actors/workbench.hpp"
+#include "actors/compute/tree.hpp"
+#include "actors/factories.hpp"
 
 namespace troupe {
 namespace {
@@ -16,10 +15,12 @@ bool has_same_result(const Work& one, const Work& other) {
 
 class Trainer final : public Actor {
  public:
-  Trainer(const Casting& casting, WorkerId worker, ActorId feeder)
-      : Actor(casting, "trainer"), worker_(worker), feeder_(feeder), bench_(node(), id().index) {}
+  explicit Trainer(const ActorArgs& args) : Actor(args, "trainer"), runner_(node(), id().index) {
+    handle<Work, Fed, UseModel, Retire>(this);
+  }
 
   void on(Work& work) {
+    if (has_retired_) return;
     rename(fmt::format("trainer {}", work.trainer));
     const bool has_run_ahead = round_ && !round_->reply_to && has_same_result(round_->work, work);
     if (!has_run_ahead) round_ = std::make_shared<Round>(Round{.work = work, .portion = work.now.mine.begin});
@@ -32,11 +33,11 @@ class Trainer final : public Actor {
     if (!round_ || fed.ticket != ticket_) return;
     offload({.worker = worker_,
              .step = round_->work.now.step,
-             .work = [this, round = round_, fed, stop = stage().stop_token()] { compute(*round, fed, stop); },
+             .work = [this, round = round_, fed, stop = context().stop_token()] { compute(*round, fed, stop); },
              .done =
-                 [this, round = round_, batch = fed.batch, began = stage().now()] {
+                 [this, round = round_, batch = fed.batch, began = context().now()] {
                    if (!node().device->traits().only_queues_work)
-                     round->seconds += Seconds(stage().now() - began).count();
+                     round->seconds += Seconds(context().now() - began).count();
                    spent_ = batch;
                    if (round != round_) return;
                    (round->portion += round->count) < round->work.now.mine.end ? fetch() : reply_if_done();
@@ -44,15 +45,25 @@ class Trainer final : public Actor {
              .failed =
                  [this, round = round_](const TaskOutcome& outcome) {
                    if (round->reply_to)
-                     return tell({Role::member}, StopRequest{failure(round->work.now.step, outcome)});
+                     return tell({Role::node_agent}, StopRequest{failure(round->work.now.step, outcome)});
                    // If the step does come, it fails again, at its proper time.
                    if (round == round_) round_.reset();
                  }});
   }
 
+  void on(UseModel& use) {
+    if (has_retired_) return;
+    rename(fmt::format("trainer {}", use.trainer));
+    offload({.worker = worker_,
+             .step = use.step,
+             .work = [this, work = std::move(use.work), stop = context().stop_token()] { work(runner_, stop); },
+             .done = [this, to = use.reply_to, done = std::move(use.done)] { tell(to, done); }});
+  }
+
   void on(Retire& /*retire*/) {
+    has_retired_ = true;
     round_.reset();
-    retire_after(worker_, [this] { bench_.close(); });
+    retire_after(worker_, [this] { runner_.close(); });
   }
 
  private:
@@ -62,30 +73,28 @@ class Trainer final : public Actor {
     std::uint64_t portion;
     /// The portions in the batch that is being fetched or computed.
     std::uint64_t count = 1;
-    std::vector<Term> terms{};
+    std::vector<PartialSum> terms{};
     double seconds = 0;
     // Work that began ahead learns these later.
     std::uint64_t number = 0;
     std::optional<ActorId> reply_to{};
   };
 
-  void receive(Envelope& envelope) override { dispatch(*this, envelope); }
-
   void fetch() {
     const Work& work = round_->work;
     std::vector<Portion> upcoming;
     const auto look_ahead = [&](const Assignment& assignment, std::uint64_t index) {
       while (index < assignment.mine.end && upcoming.size() < prefetched_portions) {
-        const std::uint64_t count = bench_.portions_at_once(assignment, index);
+        const std::uint64_t count = runner_.portions_at_once(assignment, index);
         upcoming.push_back(portion_of(assignment, index, count));
         index += count;
       }
     };
-    round_->count = bench_.portions_at_once(work.now, round_->portion);
+    round_->count = runner_.portions_at_once(work.now, round_->portion);
     look_ahead(work.now, round_->portion + round_->count);
     for (const Assignment& later : work.next) look_ahead(later, later.mine.begin);
-    tell(feeder_, Fetch{++ticket_, portion_of(work.now, round_->portion, round_->count), std::move(upcoming),
-                        std::move(spent_)});
+    tell({Role::feeder, id().index}, Fetch{++ticket_, portion_of(work.now, round_->portion, round_->count),
+                                           std::move(upcoming), std::move(spent_)});
   }
 
   void reply_if_done() {
@@ -97,11 +106,12 @@ class Trainer final : public Actor {
 
   void compute(Round& round, const Fed& fed, const std::stop_token& stop) {
     const Assignment& work = round.work.now;
-    Workbench::Inputs inputs{work, round.portion, fed, round.work.weights, round.work.hyperparameters, stop};
+    ModelRunner::Inputs inputs{work, round.portion, fed, round.work.weights, round.work.hyperparameters, stop};
     inputs.count = round.count;
+    inputs.estimator = round.work.estimator.get();
     const bool is_last = round.portion + round.count == work.mine.end;
     if (round.work.reports_buckets && is_last) return compute_in_stages(round, inputs);
-    Term term = bench_.compute(inputs);
+    PartialSum term = runner_.compute(inputs);
     if (!node().nccl || work.split != Split::train)
       return push_and_merge(round.terms, std::move(term), work.portions, node().device.get(), id().index);
     // NCCL keeps to no tree, and adds the last gradient bucket by bucket, while the card is still computing the rest.
@@ -110,22 +120,22 @@ class Trainer final : public Actor {
   }
 
   /// The term is not merged into the earlier ones, which the averager is reading.
-  void compute_in_stages(Round& round, Workbench::Inputs& inputs) {
-    // The last bucket waits for the tallies.
+  void compute_in_stages(Round& round, ModelRunner::Inputs& inputs) {
+    // The last bucket waits for the loss sums.
     BucketProgress progress(std::span(checked().buckets).first(checked().buckets.size() - 1));
-    inputs.advanced = [&](const Term& term, std::size_t offset) {
+    inputs.advanced = [&](const PartialSum& term, std::size_t offset) {
       const Range reached = progress.reach(offset);
       if (reached.size() == 0) return;
       Advanced advanced{round.work.round, id().index, round.terms, reached.end};
       advanced.terms.push_back(term);
-      stage().post({Role::averager}, {stage().node(), std::move(advanced)});
+      context().post({Role::averager}, {context().node(), std::move(advanced)});
     };
-    round.terms.push_back(bench_.compute(inputs));
+    round.terms.push_back(runner_.compute(inputs));
   }
 
-  WorkerId worker_;
-  ActorId feeder_;
-  Workbench bench_;
+  WorkerId worker_{ThreadRole::trainer, id().index};
+  bool has_retired_ = false;
+  ModelRunner runner_;
   std::uint64_t ticket_ = 0;
   std::shared_ptr<Round> round_;
   std::shared_ptr<Batch> spent_;
@@ -133,8 +143,6 @@ class Trainer final : public Actor {
 
 }  // namespace
 
-std::shared_ptr<Actor> make_trainer(const Casting& casting, WorkerId worker, ActorId feeder) {
-  return std::make_shared<Trainer>(casting, worker, feeder);
-}
+std::shared_ptr<Actor> make_trainer(const ActorArgs& args) { return std::make_shared<Trainer>(args); }
 
 }  // namespace troupe

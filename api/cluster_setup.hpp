@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/node.hpp"
+#include "actors/compute/node.hpp"
 #include "comm/transport.hpp"
 
 namespace troupe {

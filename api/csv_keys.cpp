@@ -5,7 +5,7 @@
 namespace troupe {
 namespace {
 
-std::optional<char> read_character(const Section& data, std::string_view key) {
+std::optional<char> read_character(const JobSection& data, std::string_view key) {
   if (!data.has(key)) return std::nullopt;
   const auto text = data.required<std::string>(key);
   if (text == "\\t") return '\t';
@@ -15,7 +15,7 @@ std::optional<char> read_character(const Section& data, std::string_view key) {
 
 }  // namespace
 
-CsvLayout read_csv_layout(const Section& data) {
+CsvLayout read_csv_layout(const JobSection& data) {
   CsvLayout layout{.separator = read_character(data, "separator"),
                    .decimal_mark = read_character(data, "decimal_mark")};
   data.read("header", layout.header);
@@ -23,7 +23,7 @@ CsvLayout read_csv_layout(const Section& data) {
   return layout;
 }
 
-DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t seed) {
+DataKeys read_csv_keys(const JobSection& data, std::string_view loss, std::uint64_t seed) {
   data.allow({"format", "shuffle", "train", "validation", "test", "label", "regression", "ignore", "categories",
               "standardize", "standardize_label", "exact_labels", "validation_share", "split_seed", "header",
               "separator", "decimal_mark", "day_first"});

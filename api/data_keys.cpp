@@ -17,32 +17,32 @@ namespace {
 
 using Path = std::filesystem::path;
 
-Section::Names formats() {
+JobSection::Names formats() {
   return {"csv",         "tsv",   "idx",   "npy",    "libsvm",  "rankings", "multislot",
           "slot_values", "walks", "graph", "images", "cifar10", "cifar100", "text"};
 }
 
-void allow_data_keys(const Section& data, Section::Names own) {
+void allow_data_keys(const JobSection& data, JobSection::Names own) {
   own.insert(own.end(), {"format", "shuffle", "local", "standardize_label"});
   data.allow(own);
 }
 
 /// `reader_of` makes the reader of a split that the job has.
-void read_splits(const Section& data, DataKeys& keys, const std::function<DataKeys::Split(const char*)>& reader_of) {
+void read_splits(const JobSection& data, DataKeys& keys, const std::function<DataKeys::Split(const char*)>& reader_of) {
   if (data.has("train")) keys.train = reader_of("train");
   if (data.has("validation")) keys.validation = reader_of("validation");
   if (data.has("test")) keys.test = reader_of("test");
 }
 
-DataKeys read_arrays(const Section& data, Data (*read)(const Path&, const Path&)) {
+DataKeys read_arrays(const JobSection& data, Data (*read)(const Path&, const Path&)) {
   allow_data_keys(data, {"train", "validation", "test"});
   DataKeys keys{.inputs = [read](const Path& file, const Notes&) { return read(file, {}); }};
   read_splits(data, keys, [&](const char* name) -> DataKeys::Split {
-    const Section split = data.section(name);
+    const JobSection split = data.section(name);
     split.allow({"inputs", "labels"});
     if (read == read_npy && split.has_table("inputs")) {
       std::map<std::string, Path> files;
-      const Section inputs = split.section("inputs");
+      const JobSection inputs = split.section("inputs");
       for (const std::string_view input : inputs.keys())
         files[std::string(input)] = inputs.required<std::string>(input);
       return [files, labels = split.required<std::string>("labels")](const Notes&) {
@@ -55,7 +55,7 @@ DataKeys read_arrays(const Section& data, Data (*read)(const Path&, const Path&)
   return keys;
 }
 
-DataKeys read_text_keys(const Section& data) {
+DataKeys read_text_keys(const JobSection& data) {
   allow_data_keys(data, {"train", "validation", "test", "context", "validation_share"});
   TextOptions options{data.required<std::size_t>("context")};
   read_size(data, "context", options.context, 1, widest_dense_column);
@@ -82,7 +82,8 @@ DataKeys read_text_keys(const Section& data) {
   return keys;
 }
 
-DataKeys read_libsvm_keys(const Section& data, Data (*read)(const Path&, const LibsvmOptions&), LibsvmOptions options) {
+DataKeys read_libsvm_keys(const JobSection& data, Data (*read)(const Path&, const LibsvmOptions&),
+                          LibsvmOptions options) {
   DataKeys keys;
   read_splits(data, keys, [&](const char* name) {
     return [=, path = data.required<std::string>(name)](const Notes& notes) {
@@ -94,14 +95,14 @@ DataKeys read_libsvm_keys(const Section& data, Data (*read)(const Path&, const L
   return keys;
 }
 
-LibsvmOptions read_libsvm_options(const Section& data, bool binary_labels, std::size_t most_features) {
+LibsvmOptions read_libsvm_options(const JobSection& data, bool binary_labels, std::size_t most_features) {
   LibsvmOptions options{.binary_labels = binary_labels};
   read_size(data, "features", options.features, 0, most_features);
   data.read("first_index", options.first_index);
   return options;
 }
 
-SlotOptions read_slot_options(const Section& data) {
+SlotOptions read_slot_options(const JobSection& data) {
   SlotOptions options{.label = data.required<std::string>("label")};
   data.read("weight", options.weight);
   data.read("keep_zero", options.keep_zero);
@@ -113,7 +114,7 @@ SlotOptions read_slot_options(const Section& data) {
     data.refuse("label", "must be one of data.slots");
   if (!options.weight.empty() && std::ranges::count(names, options.weight) == 0)
     data.refuse("weight", "must be one of data.slots");
-  const Section dense = data.section("dense");
+  const JobSection dense = data.section("dense");
   dense.allow({names.begin(), names.end()});
   for (const std::string& name : names) {
     const bool is_dense = dense.has(name) || name == options.label || name == options.weight;
@@ -123,8 +124,8 @@ SlotOptions read_slot_options(const Section& data) {
   return options;
 }
 
-DataKeys read_slot_keys(const Section& data, SlotFormat format) {
-  Section::Names names = {"train", "validation", "test", "slots", "dense", "label", "weight", "keep_zero"};
+DataKeys read_slot_keys(const JobSection& data, SlotFormat format) {
+  JobSection::Names names = {"train", "validation", "test", "slots", "dense", "label", "weight", "keep_zero"};
   if (format == SlotFormat::slot_values) names.insert(names.end(), {"value_first", "ignore"});
   allow_data_keys(data, names);
   SlotOptions options = read_slot_options(data);
@@ -145,7 +146,7 @@ std::shared_ptr<const Adjacency> edges_for(const Notes& model, const Path& path,
   return read_edges(path, directed, model.contains(begun_by_0_1_note));
 }
 
-DataKeys read_walks(const Section& data) {
+DataKeys read_walks(const JobSection& data) {
   allow_data_keys(data, {"train", "validation", "test", "directed", "walks", "length", "noise"});
   Graph::WalkOptions options;
   bool directed = false;
@@ -173,8 +174,8 @@ void for_each_node(const Path& file, const std::function<void(std::string_view)>
 }
 
 /// The nodes whose line in the file has one of the words.
-std::vector<std::uint64_t> nodes_in_split(const Path& file, std::uint64_t nodes, const Section::Names& words) {
-  const Section::Names known = {"train", "val", "validation", "test", "none"};
+std::vector<std::uint64_t> nodes_in_split(const Path& file, std::uint64_t nodes, const JobSection::Names& words) {
+  const JobSection::Names known = {"train", "val", "validation", "test", "none"};
   std::vector<std::uint64_t> chosen;
   std::uint64_t count = 0;
   for_each_node(file, [&](std::string_view line) {
@@ -187,7 +188,7 @@ std::vector<std::uint64_t> nodes_in_split(const Path& file, std::uint64_t nodes,
   return chosen;
 }
 
-Graph::FanOuts read_fan_outs(const Section& data, std::size_t features) {
+Graph::FanOuts read_fan_outs(const JobSection& data, std::size_t features) {
   std::vector sizes = {Graph::FanOuts().first, Graph::FanOuts().second};
   data.read("fan_outs", sizes);
   if (sizes.size() != 2 || std::ranges::min(sizes) == 0 || std::ranges::max(sizes) > largest_fan_out)
@@ -198,7 +199,7 @@ Graph::FanOuts read_fan_outs(const Section& data, std::size_t features) {
   return {sizes[0], sizes[1]};
 }
 
-DataKeys read_neighbourhoods(const Section& data, bool binary_labels) {
+DataKeys read_neighbourhoods(const JobSection& data, bool binary_labels) {
   allow_data_keys(data, {"edges", "nodes", "split", "directed", "features", "first_index", "fan_outs"});
   const LibsvmOptions options = read_libsvm_options(data, binary_labels, widest_dense_column);
   if (options.features == 0) data.refuse("features", "must say how many features a node has");
@@ -217,7 +218,7 @@ DataKeys read_neighbourhoods(const Section& data, bool binary_labels) {
     const Data nodes = read_libsvm(features, options_for(options, notes));
     return neighbourhoods_in(edges_for(notes, edges, directed), nodes, choose(nodes->size()), fan_outs);
   };
-  const auto split = [&](const Section::Names& words) -> DataKeys::Split {
+  const auto split = [&](const JobSection::Names& words) -> DataKeys::Split {
     if (!data.has("split")) return nullptr;
     return [=, file = data.required<std::string>("split")](const Notes& notes) -> Data {
       const Data chosen = read(notes, [&](std::uint64_t nodes) { return nodes_in_split(file, nodes, words); });
@@ -234,7 +235,7 @@ DataKeys read_neighbourhoods(const Section& data, bool binary_labels) {
   return keys;
 }
 
-DataKeys read_format(const Section& data, std::string_view loss, std::uint64_t seed) {
+DataKeys read_format(const JobSection& data, std::string_view loss, std::uint64_t seed) {
   const bool binary_labels = loss == "logistic";
   if (!data.has("format")) allow_data_keys(data, {"train", "validation", "test"});
   const std::string_view format = data.choice("format", formats());
@@ -255,7 +256,7 @@ DataKeys read_format(const Section& data, std::string_view loss, std::uint64_t s
 
 }  // namespace
 
-DataKeys read_data_keys(const Section& data, std::string_view loss, std::uint64_t seed) {
+DataKeys read_data_keys(const JobSection& data, std::string_view loss, std::uint64_t seed) {
   if (!data.has("format") && std::ranges::all_of(data.keys(), [](std::string_view key) { return key == "shuffle"; }))
     return {};
   DataKeys keys = read_format(data, loss, seed);

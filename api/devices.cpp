@@ -9,8 +9,8 @@
 #include "core/check.hpp"
 #include "core/text.hpp"
 #include "core/threads.hpp"
-#include "models/card.hpp"
 #include "models/cpu/backend.hpp"
+#include "models/gpu.hpp"
 #include "models/layer_graph.hpp"
 
 namespace troupe {
@@ -54,7 +54,7 @@ std::vector<std::uint32_t> share_of(const std::vector<std::uint32_t>& cards, Mac
 }
 
 /// A module cannot call what the library hides, other than through such an interface.
-class NetworkOnCards final : public CardNetwork {
+class NetworkOnCards final : public GpuNetwork {
  public:
   explicit NetworkOnCards(std::unique_ptr<Model> model) : model_(std::move(model)) {}
 
@@ -70,25 +70,25 @@ class NetworkOnCards final : public CardNetwork {
   std::unique_ptr<Model> model_;
 };
 
-std::shared_ptr<const CardJob> card_job(const CheckedJob& checked, Exchange exchange) {
+std::shared_ptr<const GpuJob> gpu_job(const CheckedJob& checked, Exchange exchange) {
   require(dynamic_cast<const BuiltInRule*>(checked.rule.get()) != nullptr, "a custom optimizer runs only on the CPU");
   require(checked.tables.empty(), "a model with tables runs only on the CPU");
   require(checked.spec.policies.empty(), "a model with policies runs only on the CPU");
   const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get());
   const auto* own = dynamic_cast<const CudaModel*>(checked.model.get());
   if (network != nullptr) network->require_built_in_parts();
-  return std::make_shared<const CardJob>(
-      CardJob{.network = network != nullptr ? std::make_shared<NetworkOnCards>(checked.job.model()) : nullptr,
-              .model = checked.job.model,
-              .is_cuda_model = own != nullptr,
-              .is_replayable = network != nullptr || (own != nullptr && own->is_replayable()),
-              .spec = checked.spec,
-              .size = checked.size,
-              .precision = checked.job.precision,
-              .clip = checked.job.clip,
-              .blocks = checked.blocks,
-              .group_of = checked.group_of,
-              .buckets = exchange == Exchange::host ? std::vector<Range>() : buckets_of(*checked.tensors)});
+  return std::make_shared<const GpuJob>(
+      GpuJob{.network = network != nullptr ? std::make_shared<NetworkOnCards>(checked.job.model()) : nullptr,
+             .model = checked.job.model,
+             .is_cuda_model = own != nullptr,
+             .is_replayable = network != nullptr || (own != nullptr && own->is_replayable()),
+             .spec = checked.spec,
+             .size = checked.size,
+             .precision = checked.job.precision,
+             .clip = checked.job.clip,
+             .blocks = checked.blocks,
+             .group_of = checked.group_of,
+             .buckets = exchange == Exchange::host ? std::vector<Range>() : buckets_of(*checked.tensors)});
 }
 
 }  // namespace
@@ -139,8 +139,8 @@ void equip(Node& node) {
       node.log.warn("this node's processor lacks the job's precision, and computes in float32");
     return;
   }
-  const std::shared_ptr<const CardJob> job = card_job(node.checked, placement.exchange);
-  std::vector<std::shared_ptr<Card>> cards;
+  const std::shared_ptr<const GpuJob> job = gpu_job(node.checked, placement.exchange);
+  std::vector<std::shared_ptr<Gpu>> cards;
   cards.reserve(placement.cards.size());
   for (const std::uint32_t ordinal : placement.cards) cards.push_back(load_cuda().make(job, ordinal, cards.size()));
   node.device = gpu_device(cards, job->is_replayable && node.checked.compression == Compression::none);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/node.hpp"
+#include "actors/compute/node.hpp"
 #include "troupe/runtime.hpp"
 
 namespace troupe {

@@ -8,7 +8,7 @@ namespace {
 
 using Path = std::filesystem::path;
 
-ImageTransform read_transform(const Section& data) {
+ImageTransform read_transform(const JobSection& data) {
   ImageTransform transform;
   data.read("channels", transform.channels);
   data.read("resize", transform.resize);
@@ -37,7 +37,7 @@ std::vector<Path> cifar_files(const Path& path, std::size_t classes, bool is_tra
 /// Reads a split, or inputs.
 using ImageReader = std::function<Data(const Path&, ImageUse, const Notes&)>;
 
-ImageReader cifar_reader(const Section& data, std::string_view format, const ImagePreparation& preparation) {
+ImageReader cifar_reader(const JobSection& data, std::string_view format, const ImagePreparation& preparation) {
   bool is_coarse = false;
   data.read("coarse", is_coarse);
   std::size_t classes = is_coarse ? 20 : 100;
@@ -47,7 +47,7 @@ ImageReader cifar_reader(const Section& data, std::string_view format, const Ima
   };
 }
 
-ImageReader files_reader(const Section& data, std::string_view loss, const ImagePreparation& preparation) {
+ImageReader files_reader(const JobSection& data, std::string_view loss, const ImagePreparation& preparation) {
   bool is_local = false;
   std::string train;
   data.read("local", is_local);
@@ -70,9 +70,9 @@ ImageReader files_reader(const Section& data, std::string_view loss, const Image
 
 }  // namespace
 
-DataKeys read_image_keys(const Section& data, std::string_view format, std::string_view loss) {
-  Section::Names known = {"format", "shuffle", "local", "train",  "validation", "test",     "channels",
-                          "resize", "padding", "crop",  "mirror", "mean",       "deviation"};
+DataKeys read_image_keys(const JobSection& data, std::string_view format, std::string_view loss) {
+  JobSection::Names known = {"format", "shuffle", "local", "train",  "validation", "test",     "channels",
+                             "resize", "padding", "crop",  "mirror", "mean",       "deviation"};
   const bool is_cifar = format != "images";
   if (!is_cifar) known.insert(known.end(), {"skip_corrupt", "regression", "standardize_label"});
   if (format == "cifar100") known.emplace_back("coarse");

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <sstream>
 
-#include "actors/label_units.hpp"
-#include "actors/starting_point.hpp"
+#include "actors/job/label_units.hpp"
+#include "actors/job/starting_point.hpp"
 #include "api/described_keys.hpp"
 #include "api/job_keys.hpp"
 #include "api/overrides.hpp"
@@ -63,7 +63,8 @@ Data read(const Data& own, const DataKeys::Split& split, const Notes& notes) {
 }  // namespace
 
 struct JobFile::Parsed {
-  Parsed(toml::table root, const fs::path& folder, const std::vector<std::string>& overrides) {
+  Parsed(toml::table root, const fs::path& folder, const std::vector<std::string>& overrides, OwnTopologies own)
+      : topologies(std::move(own)) {
     anchor_paths(root, folder);
     join_setting_names(root);
     for (const std::string& assignment : overrides) apply_override(root, assignment);
@@ -71,10 +72,10 @@ struct JobFile::Parsed {
     text = text_of(root);
     keep_bounded_labels(root);
     keep_units_of_onnx(root);
-    keys = read_job_keys(Section(&root));
+    keys = read_job_keys(section_of(root), topologies);
   }
 
-  Parsed(const Parsed& job, const Notes& saved, Purpose purpose) : coding(job.coding) {
+  Parsed(const Parsed& job, const Notes& saved, Purpose purpose) : topologies(job.topologies), coding(job.coding) {
     toml::table root = toml::parse(job.text);
     fill_data_keys(root, saved, purpose);
     text = text_of(root);
@@ -82,13 +83,14 @@ struct JobFile::Parsed {
     if (description) fill_model_keys(root, *description);
     keep_bounded_labels(root);
     keep_units_of_onnx(root);
-    keys = read_job_keys(Section(&root), true);
+    keys = read_job_keys(section_of(root), topologies, true);
     if (keys.model || !description || description->architecture.empty()) return;
     keys.model = [architecture = description->architecture](const Schema& schema) {
       return network_from(architecture, schema);
     };
   }
 
+  OwnTopologies topologies;
   JobKeys keys;
   std::string text;
   /// For weights from another program, which have none: what the job's training file gives.
@@ -97,13 +99,17 @@ struct JobFile::Parsed {
 
 JobFile::JobFile(std::shared_ptr<const Parsed> parsed) : parsed_(std::move(parsed)) {}
 
-JobFile JobFile::load(const fs::path& file, const std::vector<std::string>& overrides) {
+JobFile JobFile::load(const fs::path& file, const std::vector<std::string>& overrides,
+                      const OwnTopologies& topologies) {
   toml::table root = parse_toml(InputFile(file).read_at_most(most_toml_bytes + 1), file.string());
-  return JobFile(std::make_shared<const Parsed>(std::move(root), fs::absolute(file).parent_path(), overrides));
+  return JobFile(
+      std::make_shared<const Parsed>(std::move(root), fs::absolute(file).parent_path(), overrides, topologies));
 }
 
-JobFile JobFile::parse(std::string_view text, const std::vector<std::string>& overrides) {
-  return JobFile(std::make_shared<const Parsed>(parse_toml(text, "the job"), fs::current_path(), overrides));
+JobFile JobFile::parse(std::string_view text, const std::vector<std::string>& overrides,
+                       const OwnTopologies& topologies) {
+  return JobFile(
+      std::make_shared<const Parsed>(parse_toml(text, "the job"), fs::current_path(), overrides, topologies));
 }
 
 std::string JobFile::text() const { return parsed_->text; }

@@ -3,12 +3,15 @@
 #include "api/job_keys.hpp"
 
 #include <algorithm>
+#include <charconv>
+
+#include "actors/topologies/registry.hpp"
 
 namespace troupe {
 namespace {
 
 template <class Options>
-Options read_rule(const Section& optimizer, Section::Names own_keys) {
+Options read_rule(const JobSection& optimizer, JobSection::Names own_keys) {
   own_keys.insert(own_keys.begin(), {"type", "lr", "weight_decay"});
   optimizer.allow(own_keys);
   Options options;
@@ -31,8 +34,8 @@ Options read_rule(const Section& optimizer, Section::Names own_keys) {
 }
 
 template <class Choice>
-Choice read_built_in(const Section& optimizer, std::string_view type, const Section::Names& other_keys) {
-  const auto with = [&](Section::Names keys) {
+Choice read_built_in(const JobSection& optimizer, std::string_view type, const JobSection::Names& other_keys) {
+  const auto with = [&](JobSection::Names keys) {
     keys.insert(keys.end(), other_keys.begin(), other_keys.end());
     return keys;
   };
@@ -42,17 +45,17 @@ Choice read_built_in(const Section& optimizer, std::string_view type, const Sect
   return read_rule<AdaGrad>(optimizer, with({"eps"}));
 }
 
-TableOptions read_table(const Section& table) {
+TableOptions read_table(const JobSection& table) {
   table.allow({"optimizer", "admit_after", "max_rows", "shrink"});
   TableOptions options;
-  if (const Section own = table.section("optimizer"); own.is_present()) {
+  if (const JobSection own = table.section("optimizer"); own.is_present()) {
     const std::string_view type = own.choice("type", {"sgd", "adam", "adamw", "adagrad", "row_adagrad"});
     options.optimizer = type == "row_adagrad" ? read_rule<RowAdaGrad>(own, {"initial_sum"})
                                               : read_built_in<RowOptimizer>(own, type, {});
   }
   table.read("admit_after", options.admit_after);
   table.read("max_rows", options.max_rows);
-  const Section shrink = table.section("shrink");
+  const JobSection shrink = table.section("shrink");
   shrink.allow({"every_steps", "decay", "min_count", "max_idle_steps"});
   if (shrink.is_present()) options.shrink.every_steps = shrink.required<std::uint64_t>("every_steps");
   shrink.read("decay", options.shrink.decay);
@@ -61,7 +64,7 @@ TableOptions read_table(const Section& table) {
   return options;
 }
 
-void read_optimizer(const Section& optimizer, Job& job) {
+void read_optimizer(const JobSection& optimizer, Job& job) {
   if (optimizer.has("type") && optimizer.required<std::string>("type") == "row_adagrad")
     optimizer.refuse("type", "can be row_adagrad only under [tables.NAME]");
   job.optimizer =
@@ -69,7 +72,7 @@ void read_optimizer(const Section& optimizer, Job& job) {
                                {"clip_norm", "clip_value", "groups"});
   optimizer.read("clip_norm", job.clip.norm);
   optimizer.read("clip_value", job.clip.value);
-  for (const Section& each : optimizer.sections("groups")) {
+  for (const JobSection& each : optimizer.sections("groups")) {
     each.allow({"match", "lr_scale", "weight_decay"});
     ParameterGroup& group = job.groups.emplace_back(ParameterGroup{each.required<std::string>("match")});
     each.read("lr_scale", group.lr_scale);
@@ -77,7 +80,7 @@ void read_optimizer(const Section& optimizer, Job& job) {
   }
 }
 
-void read_schedule(const Section& schedule, Job& job) {
+void read_schedule(const JobSection& schedule, Job& job) {
   const std::string_view type =
       schedule.choice("type", {"constant", "step", "cosine", "inverse_time", "noam"}, "constant");
   if (type == "constant") schedule.allow({"type", "warmup"});
@@ -102,20 +105,19 @@ void read_schedule(const Section& schedule, Job& job) {
     schedule.allow({"type", "warmup", "d_model", "warmup_steps"});
     job.schedule = Noam{schedule.required<std::uint64_t>("d_model"), schedule.required<std::uint64_t>("warmup_steps")};
   }
-  const Section warmup = schedule.section("warmup");
+  const JobSection warmup = schedule.section("warmup");
   warmup.allow({"steps", "start_scale"});
   if (warmup.is_present()) job.warmup.steps = warmup.required<std::uint64_t>("steps");
   warmup.read("start_scale", job.warmup.start_scale);
 }
 
 /// A listener is a table of options, or `true` for the defaults, or `false`. Nothing means that it is off.
-std::optional<Section> listener_section(const Section& listeners, std::string_view name, bool on_by_default) {
-  if (const std::optional<bool> on = listeners.as_switch(name))
-    return *on ? std::optional(Section(nullptr)) : std::nullopt;
+std::optional<JobSection> listener_section(const JobSection& listeners, std::string_view name, bool on_by_default) {
+  if (const std::optional<bool> on = listeners.as_switch(name)) return *on ? std::optional(JobSection()) : std::nullopt;
   return listeners.has(name) || on_by_default ? std::optional(listeners.section(name)) : std::nullopt;
 }
 
-void read_listeners(const Section& listeners, JobKeys& keys) {
+void read_listeners(const JobSection& listeners, JobKeys& keys) {
   listeners.allow({"nan_stop", "early_stopping", "checkpoint", "metrics_log", "report", "tensorboard", "progress"});
   listeners.read("report", keys.report);
   listeners.read("tensorboard", keys.tensorboard);
@@ -155,9 +157,22 @@ void read_listeners(const Section& listeners, JobKeys& keys) {
   }
 }
 
+std::map<std::uint64_t, Hyperparameters> read_changes(const JobSection& changes) {
+  std::map<std::uint64_t, Hyperparameters> read;
+  for (const std::string_view word : changes.keys()) {
+    std::uint64_t step = 0;
+    const auto parsed = std::from_chars(word.data(), word.data() + word.size(), step);
+    if (parsed.ec != std::errc() || parsed.ptr != word.data() + word.size())
+      changes.refuse(word, "must be a number of steps");
+    const JobSection values = changes.section(word);
+    for (const std::string_view name : values.keys()) read[step][std::string(name)] = values.required<double>(name);
+  }
+  return read;
+}
+
 }  // namespace
 
-JobKeys read_job_keys(const Section& root, bool has_saved_model) {
+JobKeys read_job_keys(const JobSection& root, const OwnTopologies& topologies, bool has_saved_model) {
   root.allow({"seed", "epochs", "steps", "batch", "precision", "learn", "changes", "data", "validation", "model",
               "optimizer", "schedule", "topology", "tables", "listeners"});
   JobKeys keys;
@@ -171,18 +186,18 @@ JobKeys read_job_keys(const Section& root, bool has_saved_model) {
   if (precision == "tf32") job.precision = Precision::tf32;
   if (precision == "bf16") job.precision = Precision::bf16;
 
-  const Section validation = root.section("validation");
+  const JobSection validation = root.section("validation");
   validation.allow({"every_steps", "top_k"});
   if (validation.has("top_k")) job.metrics.push_back(top_k_accuracy(validation.required<std::size_t>("top_k")));
   validation.read("every_steps", job.validate_every);
 
-  job.topology = read_topology_keys(root.section("topology"));
+  job.topology = read_topology(root.section("topology"), topologies);
   job.changes = read_changes(root.section("changes"));
-  const Section tables = root.section("tables");
+  const JobSection tables = root.section("tables");
   for (const std::string_view name : tables.keys()) job.tables[std::string(name)] = read_table(tables.section(name));
 
-  const Section model = root.section("model");
-  const Section data = root.section("data");
+  const JobSection model = root.section("model");
+  const JobSection data = root.section("data");
   // A host may bring the model, and so may saved weights.
   if ((has_saved_model || model.has("init")) && !model.has("layers") && !model.has("preset") && !model.has("onnx")) {
     model.allow({"layers", "preset", "onnx", "loss", "init", "fresh", "frozen"});

@@ -6,7 +6,7 @@
 
 #include "api/toml_section.hpp"
 #include "troupe/csv.hpp"
-#include "troupe/job.hpp"
+#include "troupe/job_file.hpp"
 #include "troupe/layers.hpp"
 
 namespace troupe {
@@ -73,19 +73,17 @@ inline constexpr std::array path_keys = {"data.train.inputs",
                                          "model.onnx"};
 
 /// With `has_saved_model`, [model] needs neither layers nor a preset.
-JobKeys read_job_keys(const Section& root, bool has_saved_model = false);
-Topology read_topology_keys(const Section& topology);
-std::map<std::uint64_t, Hyperparameters> read_changes(const Section& changes);
-std::vector<LayerKeys> read_layer_keys(const Section& model);
+JobKeys read_job_keys(const JobSection& root, const OwnTopologies& topologies, bool has_saved_model = false);
+std::vector<LayerKeys> read_layer_keys(const JobSection& model);
 /// With an ONNX layer, the others follow it.
 ModelFactory network_of(std::vector<LayerKeys> layers, Schema schema, std::shared_ptr<const Loss> loss,
                         LayerFactory onnx = nullptr);
 /// Throws InputError if the data has no such column of numbers.
 Shape shape_of_column(const Schema& schema, const std::string& name = "input");
-DataKeys read_image_keys(const Section& data, std::string_view format, std::string_view loss);
-CsvLayout read_csv_layout(const Section& data);
-DataKeys read_csv_keys(const Section& data, std::string_view loss, std::uint64_t seed);
-DataKeys read_data_keys(const Section& data, std::string_view loss, std::uint64_t seed);
-std::function<ModelFactory(const Schema&)> read_model_keys(const Section& model, const Section& data);
+DataKeys read_image_keys(const JobSection& data, std::string_view format, std::string_view loss);
+CsvLayout read_csv_layout(const JobSection& data);
+DataKeys read_csv_keys(const JobSection& data, std::string_view loss, std::uint64_t seed);
+DataKeys read_data_keys(const JobSection& data, std::string_view loss, std::uint64_t seed);
+std::function<ModelFactory(const Schema&)> read_model_keys(const JobSection& model, const JobSection& data);
 
 }  // namespace troupe

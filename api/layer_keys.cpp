@@ -10,12 +10,12 @@
 namespace troupe {
 namespace {
 
-void allow_layer_keys(const Section& layer, Section::Names own) {
+void allow_layer_keys(const JobSection& layer, JobSection::Names own) {
   own.insert(own.end(), {"type", "name", "from", "tied"});
   layer.allow(own);
 }
 
-LayerFactory read_window_layer(const Section& layer, std::string_view type) {
+LayerFactory read_window_layer(const JobSection& layer, std::string_view type) {
   if (type == "conv2d") {
     allow_layer_keys(layer, {"out", "kernel", "stride", "padding", "bias", "groups"});
     Conv2dOptions options{layer.required<std::size_t>("out"), layer.required<std::size_t>("kernel")};
@@ -37,7 +37,7 @@ LayerFactory read_window_layer(const Section& layer, std::string_view type) {
   return type == "max_pool2d" ? max_pool2d(options) : avg_pool2d(options);
 }
 
-LayerFactory read_norm(const Section& layer, std::string_view type) {
+LayerFactory read_norm(const JobSection& layer, std::string_view type) {
   if (type == "batch_norm") {
     allow_layer_keys(layer, {"momentum", "eps"});
     BatchNormOptions options;
@@ -46,7 +46,7 @@ LayerFactory read_norm(const Section& layer, std::string_view type) {
     return batch_norm(options);
   }
   if (type != "local_response_norm") {
-    allow_layer_keys(layer, type == "rms_norm" ? Section::Names{"eps"} : Section::Names{"eps", "bias"});
+    allow_layer_keys(layer, type == "rms_norm" ? JobSection::Names{"eps"} : JobSection::Names{"eps", "bias"});
     LayerNormOptions options;
     layer.read("eps", options.eps);
     layer.read("bias", options.bias);
@@ -62,7 +62,7 @@ LayerFactory read_norm(const Section& layer, std::string_view type) {
 }
 
 /// Null for a type that is not for sequences.
-LayerFactory read_sequence_layer(const Section& layer, std::string_view type) {
+LayerFactory read_sequence_layer(const JobSection& layer, std::string_view type) {
   if (type == "embedding") {
     allow_layer_keys(layer, {"tokens", "width", "padding"});
     EmbeddingOptions options{layer.required<std::size_t>("tokens"), layer.required<std::size_t>("width")};
@@ -96,7 +96,7 @@ LayerFactory read_sequence_layer(const Section& layer, std::string_view type) {
 }
 
 /// Null for a sum, a concatenation or an input.
-LayerFactory read_layer(const Section& layer, std::string_view type) {
+LayerFactory read_layer(const JobSection& layer, std::string_view type) {
   if (type.ends_with("2d")) return read_window_layer(layer, type);
   if (type.ends_with("_norm")) return read_norm(layer, type);
   if (LayerFactory own = read_sequence_layer(layer, type)) return own;
@@ -127,7 +127,7 @@ LayerFactory read_layer(const Section& layer, std::string_view type) {
   return type == "flatten" ? flatten() : nullptr;
 }
 
-std::vector<std::size_t> read_sources(const Section& layer, std::string_view type,
+std::vector<std::size_t> read_sources(const JobSection& layer, std::string_view type,
                                       const std::vector<std::string>& names, const std::string& last) {
   std::vector from = {last};
   layer.has_list("from") ? layer.read("from", from) : layer.read("from", from[0]);
@@ -177,13 +177,13 @@ class LayerList {
 
 }  // namespace
 
-std::vector<LayerKeys> read_layer_keys(const Section& model) {
+std::vector<LayerKeys> read_layer_keys(const JobSection& model) {
   using Kind = LayerKeys::Kind;
   const bool follows_onnx = model.has("onnx");
   std::vector<LayerKeys> layers;
   std::vector<std::string> names = {follows_onnx ? "onnx" : "input"};
   std::string last = names[0];
-  for (const Section& layer : model.sections("layers")) {
+  for (const JobSection& layer : model.sections("layers")) {
     if (!layer.has("type"))
       allow_layer_keys(layer, {"out", "bias", "kernel", "stride", "padding", "momentum", "eps", "p"});
     const std::string_view type = layer.choice("type", {"linear",

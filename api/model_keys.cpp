@@ -15,13 +15,13 @@ namespace {
 
 using ModelFor = std::function<ModelFactory(const Schema&)>;
 
-void allow_model_keys(const Section& model, Section::Names own) {
+void allow_model_keys(const JobSection& model, JobSection::Names own) {
   if (std::ranges::count(own, "loss") > 0) own.insert(own.end(), {"ignore_label", "class_axis"});
   own.insert(own.end(), {"preset", "init", "fresh", "frozen"});
   model.allow(own);
 }
 
-std::vector<LayerFactory> read_chain(const Section& model) {
+std::vector<LayerFactory> read_chain(const JobSection& model) {
   std::vector<LayerFactory> chain;
   for (const LayerKeys& keys : read_layer_keys(model)) {
     if (keys.from != std::vector{chain.size()} || keys.name != std::to_string(chain.size()))
@@ -31,7 +31,7 @@ std::vector<LayerFactory> read_chain(const Section& model) {
   return chain;
 }
 
-std::shared_ptr<const Loss> read_loss(const Section& model, std::string_view fallback = "") {
+std::shared_ptr<const Loss> read_loss(const JobSection& model, std::string_view fallback = "") {
   const std::string_view loss = model.choice("loss", {"cross_entropy", "logistic", "mse"}, fallback);
   for (const char* key : {"ignore_label", "class_axis"}) {
     if (loss != "cross_entropy" && model.has(key)) model.refuse(key, "is only for the loss cross_entropy");
@@ -44,12 +44,12 @@ std::shared_ptr<const Loss> read_loss(const Section& model, std::string_view fal
   return loss == "logistic" ? logistic() : mse();
 }
 
-std::size_t read_classes(const Section& model, std::size_t classes, std::size_t most = most_classes) {
+std::size_t read_classes(const JobSection& model, std::size_t classes, std::size_t most = most_classes) {
   read_size(model, "classes", classes, 1, most);
   return classes;
 }
 
-ModelFor read_sparse_linear(const Section& model) {
+ModelFor read_sparse_linear(const JobSection& model) {
   allow_model_keys(model, {"loss", "classes", "shared_slots", "dense"});
   SparseLinearOptions options;
   model.read("shared_slots", options.shared_slots);
@@ -58,7 +58,7 @@ ModelFor read_sparse_linear(const Section& model) {
              const Schema& schema) { return sparse_linear(schema, loss, classes, options); };
 }
 
-ModelFor read_click_model(const Section& model) {
+ModelFor read_click_model(const JobSection& model) {
   allow_model_keys(model, {"loss", "width", "initial_range", "layers", "shared_slots"});
   ClickModelOptions options{.loss = read_loss(model, "logistic")};
   double range = options.initial_range;
@@ -70,7 +70,7 @@ ModelFor read_click_model(const Section& model) {
   return [options](const Schema& schema) { return click_model(schema, options); };
 }
 
-ModelFor read_deepwalk(const Section& model) {
+ModelFor read_deepwalk(const JobSection& model) {
   allow_model_keys(model, {"width", "window", "negatives", "shared"});
   DeepWalkOptions options;
   read_size(model, "width", options.width, 1, largest_width);
@@ -80,7 +80,7 @@ ModelFor read_deepwalk(const Section& model) {
   return [options](const Schema&) { return deepwalk(options); };
 }
 
-ModelFor read_graph_sage(const Section& model) {
+ModelFor read_graph_sage(const JobSection& model) {
   allow_model_keys(model, {"loss", "classes", "width", "dropout"});
   GraphSageOptions options{.classes = read_classes(model, model.required<std::size_t>("classes")),
                            .loss = read_loss(model, "cross_entropy")};
@@ -89,7 +89,7 @@ ModelFor read_graph_sage(const Section& model) {
   return [options](const Schema& schema) { return graph_sage(shape_of_column(schema), options); };
 }
 
-ModelFor read_gpt(const Section& model) {
+ModelFor read_gpt(const JobSection& model) {
   allow_model_keys(model, {"loss", "tokens", "depth", "heads", "width", "bias", "dropout"});
   GptOptions options;
   read_size(model, "tokens", options.tokens, 0, most_classes);
@@ -110,7 +110,7 @@ ModelFor read_gpt(const Section& model) {
   };
 }
 
-ModelFor read_onnx(const Section& model) {
+ModelFor read_onnx(const JobSection& model) {
   if (model.has("preset")) model.refuse("preset", "cannot stand beside an ONNX file");
   allow_model_keys(model, {"onnx", "as_exported", "trained", "layers", "loss"});
   OnnxOptions options;
@@ -122,7 +122,7 @@ ModelFor read_onnx(const Section& model) {
   };
 }
 
-ModelFor read_unfrozen(const Section& model, const Section& data) {
+ModelFor read_unfrozen(const JobSection& model, const JobSection& data) {
   if (model.has("onnx")) return read_onnx(model);
   if (!model.has("preset")) {
     if (model.has("classes")) model.refuse("classes", "is only for a preset");
@@ -151,7 +151,7 @@ ModelFor read_unfrozen(const Section& model, const Section& data) {
 
 }  // namespace
 
-ModelFor read_model_keys(const Section& model, const Section& data) {
+ModelFor read_model_keys(const JobSection& model, const JobSection& data) {
   ModelFor unfrozen = read_unfrozen(model, data);
   if (!model.has("frozen")) return unfrozen;
   return [unfrozen, patterns = model.required<std::vector<std::string>>("frozen")](const Schema& schema) {

@@ -20,7 +20,7 @@ auto& load(std::string_view title, const char* name) {
 
 }  // namespace
 
-const CardMaker& load_cuda() { return load<decltype(troupe_cuda)>("CUDA", "troupe_cuda"); }
+const GpuMaker& load_cuda() { return load<decltype(troupe_cuda)>("CUDA", "troupe_cuda"); }
 
 const Collectives& load_nccl() { return load<decltype(troupe_nccl)>("NCCL", "troupe_nccl"); }
 

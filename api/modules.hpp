@@ -2,11 +2,11 @@
 
 // NVIDIA's libraries are large, so what needs them is in modules beside the library. Both throw InputError.
 
-#include "models/card.hpp"
+#include "models/gpu.hpp"
 
 namespace troupe {
 
-const CardMaker& load_cuda();
+const GpuMaker& load_cuda();
 const Collectives& load_nccl();
 
 }  // namespace troupe

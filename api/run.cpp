@@ -1,20 +1,7 @@
+#include "actors/messages.hpp"
 #include "api/run_state.hpp"
 
 namespace troupe {
-namespace {
-
-void request(LiveStage& stage, WireMessage message) { stage.post({Role::member}, {stage.node(), std::move(message)}); }
-
-void cancel(LiveStage& stage, std::string detail) {
-  request(stage, StopRequest{{.reason = StopReason::cancelled, .detail = std::move(detail)}});
-}
-
-}  // namespace
-
-void withdraw(LiveStage& stage, std::string detail) {
-  if (stage.node() == coordinator_node) return cancel(stage, std::move(detail));
-  request(stage, LeaveRequest{});
-}
 
 Run::Run(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
@@ -28,31 +15,33 @@ Run& Run::operator=(Run&& other) noexcept {
 
 Run::~Run() {
   if (!state_) return;
-  withdraw(*state_->stage, "the host let go of the run");
-  state_->stage->wait_until(Time::max());
+  request(*state_->context, LeaveRequest{"the host let go of the run"});
+  state_->context->wait_until(Time::max());
 }
 
-Result Run::wait() const { return state_->stage->wait_until(Time::max()).value(); }
+Result Run::wait() const { return state_->context->wait_until(Time::max()).value(); }
 
 std::optional<Result> Run::wait_for(Seconds timeout) const {
-  return state_->stage->wait_until(after(Clock::now(), timeout));
+  return state_->context->wait_until(after(Clock::now(), timeout));
 }
 
-void Run::stop() const { cancel(*state_->stage, "the host stopped the run"); }
+void Run::stop() const {
+  request(*state_->context, StopRequest{{.reason = StopReason::cancelled, .detail = "the host stopped the run"}});
+}
 
-void Run::leave() const { withdraw(*state_->stage, "the host stopped the run"); }
+void Run::leave() const { request(*state_->context, LeaveRequest{"the host stopped the run"}); }
 
-void Run::pause() const { request(*state_->stage, PauseRequest{true}); }
+void Run::pause() const { request(*state_->context, PauseRequest{true}); }
 
-void Run::unpause() const { request(*state_->stage, PauseRequest{false}); }
+void Run::unpause() const { request(*state_->context, PauseRequest{false}); }
 
 void Run::set(const std::string& name, double value) const {
   check_change(state_->hyperparameters, name, value);
-  request(*state_->stage, SetRequest{name, value});
+  request(*state_->context, SetRequest{name, value});
 }
 
-Weights Run::snapshot() const { return state_->showcase->newest(); }
+Weights Run::snapshot() const { return state_->snapshots->newest(); }
 
-Follower Run::follow() const { return Follower(state_->showcase->follow()); }
+Follower Run::follow() const { return Follower(state_->snapshots->follow()); }
 
 }  // namespace troupe

@@ -5,8 +5,8 @@
 #include <bit>
 #include <random>
 
-#include "actors/cast.hpp"
-#include "actors/server/live_tables.hpp"
+#include "actors/messages.hpp"
+#include "actors/topologies/registry.hpp"
 #include "api/cluster_setup.hpp"
 #include "api/devices.hpp"
 #include "api/run_state.hpp"
@@ -19,7 +19,7 @@ namespace {
 
 NodeId random_node_id() {
   std::random_device device;
-  return std::uniform_int_distribution<NodeId>(coordinator_node + 1)(device);
+  return std::uniform_int_distribution<NodeId>(unknown_leader + 1)(device);
 }
 
 }  // namespace
@@ -35,9 +35,9 @@ struct Runtime::State {
   }
 
   ~State() {
-    for (const auto& stage : stages) withdraw(*stage, "the runtime was destroyed");
-    for (const auto& stage : stages) stage->wait_until(Time::max());
-    for (const auto& stage : stages) stage->join_all();
+    for (const auto& context : contexts) request(*context, LeaveRequest{"the runtime was destroyed"});
+    for (const auto& context : contexts) context->wait_until(Time::max());
+    for (const auto& context : contexts) context->join_all();
   }
 
   Visit visit(std::uint64_t run) {
@@ -51,9 +51,9 @@ struct Runtime::State {
   ActorSystem actors;
   std::optional<Transport> transport;
 
-  std::mutex stages_mutex;
+  std::mutex contexts_mutex;
   std::atomic<std::uint64_t> runs_started = 0;
-  std::vector<std::shared_ptr<LiveStage>> stages;
+  std::vector<std::shared_ptr<LiveContext>> contexts;
   std::mutex visit_mutex;
 };
 
@@ -69,7 +69,8 @@ Run Runtime::start(Job job) {
   if (std::ranges::none_of(job.listeners,
                            [&](const auto& each) { return each && each->spec().name == guard->spec().name; }))
     job.listeners.insert(job.listeners.begin(), guard);
-  const auto node = std::make_shared<Node>(CheckedJob(std::move(job)), state.setup.placement, state.log);
+  WiredJob wired = check_job(std::move(job));
+  const auto node = std::make_shared<Node>(std::move(wired.checked), state.setup.placement, state.log);
   equip(*node);
   const CheckedJob& checked = node->checked;
   for (const std::string& remark : checked.remarks) {
@@ -82,40 +83,26 @@ Run Runtime::start(Job job) {
     state.log.info("this node is a server, so its local data is not used");
   }
 
-  const std::scoped_lock lock(state.stages_mutex);
-  std::erase_if(state.stages, [](const auto& stage) { return stage->is_finished(); });
-  const Facilities facilities{state.actors,
-                              state.transport ? &*state.transport : nullptr,
-                              state.setup.coordinator,
-                              state.threads,
-                              state.options.callback_timeout,
-                              state.options.stop_timeout,
-                              node->placement.compute_threads()};
-  const auto stage =
-      std::make_shared<LiveStage>(facilities, number, is_coordinator() ? coordinator_node : random_node_id());
-  if (checked.stream) {
-    checked.stream->attach([weak = std::weak_ptr(stage)] {
-      if (const auto alive = weak.lock()) alive->post({Role::member}, {alive->node(), StreamChanged{}});
-    });
-  }
-  if (checked.live_tables) {
-    checked.live_tables->attach(
-        [weak = std::weak_ptr(stage)](Query query) {
-          if (const auto alive = weak.lock()) alive->post({Role::replica}, {alive->node(), std::move(query)});
-        },
-        node->placement.query_timeout());
-  }
-  wire(*stage, node);
+  const std::scoped_lock lock(state.contexts_mutex);
+  std::erase_if(state.contexts, [](const auto& context) { return context->is_finished(); });
+  const RuntimeServices services{state.actors,
+                                 state.transport ? &*state.transport : nullptr,
+                                 state.setup.coordinator,
+                                 state.threads,
+                                 state.options.callback_timeout,
+                                 state.options.stop_timeout,
+                                 node->placement.compute_threads()};
+  const auto context = std::make_shared<LiveContext>(services, number, random_node_id(), is_coordinator());
+  if (checked.stream)
+    checked.stream->attach([post = context->mailbox_of({Role::node_agent})] { post(StreamChanged{}); });
+  wired.wire(*context, node);
   // A copy of the state, or a slice of two terms for each level of the tree.
-  const std::uint64_t portions = checked.replicas ? checked.replicas->count : checked.portions;
-  const std::size_t summed = checked.replicas ? checked.buckets[0].size() : checked.size;
-  const std::size_t largest_letter = std::max<std::size_t>(checked.size * (checked.rule->slot_count() + 3),
-                                                           summed * ((2 * std::bit_width(portions)) + 2));
-  constexpr std::size_t most_floats_of_rows = std::size_t{1} << 31U;
-  stage->open(node->pool, largest_letter + (checked.tables.empty() ? 0 : most_floats_of_rows),
-              pack(checked.job.starting_notes).bytes);
-  state.stages.push_back(stage);
-  return Run(std::make_shared<Run::State>(stage, node->showcase, checked.tunables));
+  const std::size_t vectors =
+      std::max<std::size_t>(checked.rule->slot_count() + 3, (2 * std::bit_width(checked.portions)) + 2);
+  context->open(node->pool, (vectors * checked.size) + checked.traits.largest_message,
+                pack(checked.job.starting_notes).bytes);
+  state.contexts.push_back(context);
+  return Run(std::make_shared<Run::State>(context, node->snapshots, checked.tunables));
 }
 
 bool Runtime::is_coordinator() const { return state_->setup.placement.join.empty(); }

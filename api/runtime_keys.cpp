@@ -9,7 +9,7 @@ namespace troupe {
 
 RuntimeOptions parse_runtime_options(std::string_view text) {
   const toml::table root = parse_toml(text, "the options");
-  const Section keys(&root);
+  const JobSection keys = section_of(root);
   keys.allow({"device",
               "exchange",
               "trainers",

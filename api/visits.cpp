@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "actors/events.hpp"
-#include "comm/letter.hpp"
+#include "comm/codec.hpp"
 #include "core/check.hpp"
 
 namespace troupe {
@@ -14,29 +14,21 @@ namespace {
 /// A link to the coordinator, with what has come over it.
 class Call {
  public:
-  struct Up {
-    std::string text;
-  };
-  struct Down {
-    std::string cause;
-    LinkFailure failure;
-  };
-  using Arrival = std::variant<Up, Down, Event>;
+  using Arrival = std::variant<LinkUp, LinkDown, Event>;
 
   explicit Call(const Visit& visit) : visit_(visit) {
     constexpr std::size_t most_message_bytes = 256U << 20U;
-    visit.transport.open(
-        {.run = visit.run,
-         .node = visit.visitor,
-         .limits = {most_message_bytes},
-         .on_up = [inbox = inbox_](NodeId, const std::string&, const std::string& text) { inbox->put(Up{text}); },
-         .on_parcel =
-             [inbox = inbox_](NodeId, const Parcel& parcel) {
-               inbox->put(std::get<Announce>(decode_letter(parcel).message).event);
-             },
-         .on_down = [inbox = inbox_](NodeId, const std::string& cause,
-                                     LinkFailure failure) { inbox->put(Down{cause, failure}); }});
-    visit.transport.dial(visit.run, coordinator_node, visit.coordinator, visit.patience);
+    add_common_messages(codec_);
+    visit.transport.open({.run = visit.run,
+                          .node = visit.visitor,
+                          .limits = {most_message_bytes},
+                          .on_up = [inbox = inbox_](const LinkUp& link) { inbox->put(link); },
+                          .on_payload =
+                              [inbox = inbox_, codec = codec_](NodeId, const Payload& payload) {
+                                inbox->put(std::any_cast<Announce>(codec.decode(payload).body).event);
+                              },
+                          .on_down = [inbox = inbox_](const LinkDown& link) { inbox->put(link); }});
+    visit.transport.dial(visit.run, unknown_leader, visit.coordinator, visit.patience);
   }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
@@ -47,7 +39,7 @@ class Call {
     std::unique_lock lock(inbox_->mutex);
     inbox_->filled.wait(lock, stop, [&] { return !inbox_->arrivals.empty(); });
     if (stop.stop_requested()) return std::nullopt;
-    if (const auto* down = std::get_if<Down>(&inbox_->arrivals.front())) {
+    if (const auto* down = std::get_if<LinkDown>(&inbox_->arrivals.front())) {
       const std::string message =
           fmt::format("cannot {} the run: this node {}{}", purpose,
                       down->failure == LinkFailure::lost ? "lost the coordinator: " : "", down->cause);
@@ -56,11 +48,12 @@ class Call {
     }
     std::optional<Arrival> arrival = std::move(inbox_->arrivals.front());
     inbox_->arrivals.pop_front();
+    if (const auto* up = std::get_if<LinkUp>(&*arrival)) leader_ = up->peer;
     return arrival;
   }
 
   void send(const Watch& watch) const {
-    visit_.transport.send(visit_.run, coordinator_node, encode(Letter{{Role::coordinator}, watch}));
+    visit_.transport.send(visit_.run, leader_, codec_.encode({{Role::coordinator}, watch}));
   }
 
  private:
@@ -77,11 +70,13 @@ class Call {
   };
 
   const Visit& visit_;
+  Codec codec_;
+  NodeId leader_ = unknown_leader;
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
 };
 
-/// An onlooker can end its watching, and nothing else.
-class Onlooking final : public Control {
+/// A remote watcher can end its watching, and nothing else.
+class RemoteControl final : public Control {
  public:
   void stop(Stop /*why*/) override { source_.request_stop(); }
   [[nodiscard]] std::stop_token stop_token() const override { return source_.get_token(); }
@@ -102,13 +97,13 @@ class Onlooking final : public Control {
 
 }  // namespace
 
-std::string ask_for_briefing(const Visit& visit) { return std::get<Call::Up>(Call(visit).next("join").value()).text; }
+std::string ask_for_briefing(const Visit& visit) { return std::get<LinkUp>(Call(visit).next("join").value()).text; }
 
 std::optional<Result> watch_run(const Visit& visit, Listener& listener, const std::stop_token& stop) {
   constexpr std::uint64_t heard_at_once = 64;
   require(listener.spec().mode != ListenerMode::decide, "watch: the listener \"{}\" must have the mode watch",
           listener.spec().name);
-  Onlooking control;
+  RemoteControl control;
   const std::stop_callback passing_on(stop, [&] { control.stop({}); });
   Call call(visit);
   if (!call.next("watch", control.stop_token())) return std::nullopt;

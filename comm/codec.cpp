@@ -1,63 +1,41 @@
-#include <cereal/types/set.hpp>
+#include "comm/codec.hpp"
 
 #include "comm/greeting.hpp"
-#include "comm/letter.hpp"
 #include "core/archive.hpp"
 
 namespace troupe {
 
-// Weights are left out of events and results: every node has its own.
-
-static void serialize(Archive auto& /*archive*/, KeepBest& /*message*/) {}
-static void serialize(Archive auto& /*archive*/, LeaveRequest& /*message*/) {}
-
-static void serialize(Archive auto& archive, Standing& standing) {
-  archive(standing.member, standing.settings, standing.score, standing.evaluation, standing.stopped, standing.lineage);
+void Codec::add(const Type& type) {
+  numbers_[type.make().type()] = static_cast<std::uint16_t>(types_.size());
+  types_.push_back(type);
 }
 
-static void serialize(Archive auto& archive, NonFinite& fault) { archive(fault.actor, fault.value, fault.in_a_row); }
-
-static void serialize(Archive auto& archive, NodeReport& node) {
-  archive(node.rank, node.address, node.joined_after_step, node.gone_after_step, node.cause_of_loss, node.seconds,
-          node.compute_seconds, node.exchange_seconds);
+Payload Codec::encode(const Message& message) const {
+  const auto number = numbers_.find(message.body.type());
+  if (number == numbers_.end()) throw Error(std::string("no node can be sent a ") + message.body.type().name());
+  Payload payload;
+  Writer writer(payload);
+  writer(message.to, number->second);
+  types_[number->second].write(writer, message.body);
+  return payload;
 }
 
-static void serialize(Archive auto& archive, StartEvent& event) {
-  archive(event.step, event.epoch, event.total_steps, event.metrics, event.members);
+Message Codec::decode(const Payload& payload) const {
+  Message message;
+  std::uint16_t number = 0;
+  Reader reader(payload);
+  reader(message.to, number);
+  if (number >= types_.size()) throw Error("it sent a message that is not of this topology");
+  types_[number].read(reader, message.body = types_[number].make());
+  if (!reader.at_end()) throw Error("there is data past the end");
+  return message;
 }
 
-static void serialize(Archive auto& archive, StepEvent& event) {
-  archive(event.step, event.epoch, event.samples, event.loss, event.lr, event.skipped, event.compute_seconds,
-          event.exchange_seconds, event.wait_seconds, event.nodes, event.bytes_sent, event.elapsed_seconds,
-          event.gradient_norms, event.staleness, event.records, event.member, event.node_reports);
-}
+Payload encode(const Greeting& greeting) { return pack(greeting); }
 
-static void serialize(Archive auto& archive, ValidationEvent& event) { archive(event.evaluation, event.leaderboard); }
-
-static void serialize(Archive auto& archive, EpochEvent& event) {
-  archive(event.epoch, event.step, event.train_loss, event.member);
-}
-
-static void serialize(Archive auto& archive, Result& result) {
-  archive(result.stop, result.steps, result.epochs, result.samples, result.skipped_steps, result.skipped_samples,
-          result.unreadable_samples, result.lost_samples, result.lost_updates, result.repeated_steps,
-          result.dropped_events, result.bytes_sent, result.train_seconds, result.validation, result.test, result.best,
-          result.evaluations, result.leaderboard, result.lineage, result.nodes);
-}
-
-Parcel encode(const Letter& letter) { return pack(letter.to, static_cast<const WireVariant&>(letter.message)); }
-
-Letter decode_letter(const Parcel& parcel) {
-  Letter letter;
-  unpack(parcel, letter.to, static_cast<WireVariant&>(letter.message));
-  return letter;
-}
-
-Parcel encode(const Greeting& greeting) { return pack(greeting); }
-
-Greeting decode_greeting(const Parcel& parcel) {
+Greeting decode_greeting(const Payload& payload) {
   Greeting greeting;
-  unpack(parcel, greeting);
+  unpack(payload, greeting);
   return greeting;
 }
 

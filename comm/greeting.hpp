@@ -4,17 +4,17 @@
 #include <string>
 
 #include "comm/node_id.hpp"
-#include "core/parcel.hpp"
+#include "core/payload.hpp"
 
 namespace troupe {
 
 /// Goes up with any change to the frames or the messages.
-constexpr std::uint32_t protocol_version = 6;
+constexpr std::uint32_t protocol_version = 7;
 
 /// Stands for a rank that its launcher has seen end, and which may never have had a link.
 constexpr NodeId ended_rank = UINT64_MAX;
 
-/// The first parcel each way on a link. Its layout is the same in every protocol version, so that nodes which
+/// The first payload each way on a link. Its layout is the same in every protocol version, so that nodes which
 /// cannot work together can still say why.
 struct Greeting {
   enum class Answer : std::uint8_t { none, welcome, not_yet, refused, over, returning };
@@ -34,7 +34,7 @@ struct Greeting {
   void serialize(auto& archive) { archive(version, run, from, to, patience_seconds, answer, text); }
 };
 
-Parcel encode(const Greeting& greeting);
-Greeting decode_greeting(const Parcel& parcel);
+Payload encode(const Greeting& greeting);
+Greeting decode_greeting(const Payload& payload);
 
 }  // namespace troupe

@@ -24,17 +24,17 @@ void Link::set_limits(Limits limits, FloatPool pool) {
   pool_ = std::move(pool);
 }
 
-void Link::send(Parcel parcel) {
-  if (parcel.tensors.empty()) {
-    urgent_.push_back({{Kind::parcel, frame_size(parcel.bytes.size())}, std::move(parcel.bytes)});
+void Link::send(Payload payload) {
+  if (payload.tensors.empty()) {
+    urgent_.push_back({{Kind::payload, frame_size(payload.bytes.size())}, std::move(payload.bytes)});
     return;
   }
   std::vector<std::uint64_t> sizes;
-  std::ranges::transform(parcel.tensors, std::back_inserter(sizes), &Floats::size);
-  std::string head = pack(sizes, parcel.bytes).bytes;
-  bulk_.push_back({{Kind::parcel_with_tensors, frame_size(head.size())}, std::move(head)});
+  std::ranges::transform(payload.tensors, std::back_inserter(sizes), &Floats::size);
+  std::string head = pack(sizes, payload.bytes).bytes;
+  bulk_.push_back({{Kind::payload_with_tensors, frame_size(head.size())}, std::move(head)});
   constexpr std::size_t chunk_floats = chunk_bytes / sizeof(float);
-  for (const Floats& tensor : parcel.tensors) {
+  for (const Floats& tensor : payload.tensors) {
     for (std::size_t begin = 0; begin < tensor.size(); begin += chunk_floats) {
       const Floats chunk = tensor.slice(begin, std::min(begin + chunk_floats, tensor.size()));
       bulk_.push_back({{Kind::chunk, frame_size(chunk.span().size_bytes())}, {}, chunk});
@@ -95,7 +95,7 @@ bool Link::fill(std::span<std::byte> target) {
   return true;
 }
 
-std::optional<Parcel> Link::receive() {
+std::optional<Payload> Link::receive() {
   while (true) {
     if (!has_header_) {
       if (!fill(std::as_writable_bytes(std::span(&header_, 1)))) return std::nullopt;
@@ -107,15 +107,15 @@ std::optional<Parcel> Link::receive() {
       return std::nullopt;
     }
     has_header_ = false;
-    if (auto parcel = finish_frame()) return parcel;
+    if (auto payload = finish_frame()) return payload;
   }
 }
 
 void Link::begin_frame() {
   body_.clear();
   switch (header_.kind) {
-    case Kind::parcel:
-    case Kind::parcel_with_tensors:
+    case Kind::payload:
+    case Kind::payload_with_tensors:
       if (header_.size > limits_.bytes) throw Error("it sent a message that is too large");
       body_.resize(header_.size);
       return;
@@ -145,9 +145,9 @@ void Link::begin_tensors() {
   }
 }
 
-std::optional<Parcel> Link::finish_frame() {
-  if (header_.kind == Kind::parcel) return Parcel{.bytes = std::move(body_)};
-  if (header_.kind == Kind::parcel_with_tensors) begin_tensors();
+std::optional<Payload> Link::finish_frame() {
+  if (header_.kind == Kind::payload) return Payload{.bytes = std::move(body_)};
+  if (header_.kind == Kind::payload_with_tensors) begin_tensors();
   if (header_.kind == Kind::credit) credit_ = std::min(credit_ + header_.size, credit_bytes);
   if (header_.kind != Kind::chunk) return std::nullopt;
 

@@ -6,12 +6,12 @@
 #include <optional>
 
 #include "comm/channel.hpp"
-#include "core/parcel.hpp"
+#include "core/payload.hpp"
 
 namespace troupe {
 
-/// Carries parcels over a channel, as frames. Tensors go in chunks, straight from and into their buffers, and only
-/// as far as the receiver has given credit. So a parcel without tensors never waits long behind one with them, and
+/// Carries payloads over a channel, as frames. Tensors go in chunks, straight from and into their buffers, and only
+/// as far as the receiver has given credit. So a payload without tensors never waits long behind one with them, and
 /// may overtake it.
 class Link {
  public:
@@ -26,15 +26,15 @@ class Link {
 
   Link(std::unique_ptr<Channel> channel, Limits limits) : channel_(std::move(channel)), limits_(limits) {}
 
-  /// For when the other end has greeted. Until then, it may send nothing but parcels.
+  /// For when the other end has greeted. Until then, it may send nothing but payloads.
   void set_limits(Limits limits, FloatPool pool);
-  void send(Parcel parcel);
+  void send(Payload payload);
   void send_heartbeat();
 
   /// Writes what the channel takes. Throws Error if the link is broken.
   void flush();
-  /// Reads until a parcel is whole or the channel is dry. Throws Error if the link is broken or misused.
-  std::optional<Parcel> receive();
+  /// Reads until a payload is whole or the channel is dry. Throws Error if the link is broken or misused.
+  std::optional<Payload> receive();
 
   /// Whether `flush` stopped because the channel was full.
   [[nodiscard]] bool is_blocked() const { return !writing_.empty() && !channel_->waits_to_read(); }
@@ -45,8 +45,8 @@ class Link {
 
  private:
   enum class Kind : std::uint32_t {
-    parcel = 0x54525031,
-    parcel_with_tensors,
+    payload = 0x54525031,
+    payload_with_tensors,
     chunk,
     credit,
     heartbeat
@@ -65,7 +65,7 @@ class Link {
   };
 
   bool fill(std::span<std::byte> target);
-  std::optional<Parcel> finish_frame();
+  std::optional<Payload> finish_frame();
   void begin_frame();
   void begin_tensors();
   void choose_frames();
@@ -86,8 +86,8 @@ class Link {
   bool has_header_ = false;
   std::size_t filled_ = 0;
   std::string body_;
-  /// The parcel whose tensors are arriving, and the parts of them that are still empty.
-  Parcel arriving_;
+  /// The payload whose tensors are arriving, and the parts of them that are still empty.
+  Payload arriving_;
   std::deque<std::span<std::byte>> unfilled_;
   std::size_t owed_credit_ = 0;
   std::uint64_t bytes_received_ = 0;

@@ -5,26 +5,26 @@
 #include <cerrno>
 #include <mutex>
 
-#include "comm/switchboard.hpp"
+#include "comm/connection_manager.hpp"
 #include "core/text.hpp"
 #include "troupe/error.hpp"
 
 namespace troupe {
 
-/// The thread that owns the switchboard, and the queue by which others reach it.
+/// The thread that owns the connections, and the queue by which others reach it.
 class Transport::Loop {
  public:
-  using Command = std::function<void(Switchboard&)>;
+  using Command = std::function<void(ConnectionManager&)>;
 
   Loop(TransportOptions options, const ThreadStarter& threads, Log log)
-      : switchboard_(std::move(options), std::move(log)), interrupt_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
+      : connections_(std::move(options), std::move(log)), interrupt_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
     if (!interrupt_) throw Error("cannot start the network: " + system_message(errno));
     thread_ = threads.start(ThreadRole::network, 0, [this] { run(); });
   }
 
   ~Loop() {
-    post([this](Switchboard& switchboard) {
-      switchboard.close_all();
+    post([this](ConnectionManager& connections) {
+      connections.close_all();
       stopping_ = true;
     });
   }
@@ -40,11 +40,11 @@ class Transport::Loop {
  private:
   void run() {
     while (true) {
-      for (const Command& command : take_commands()) command(switchboard_);
-      switchboard_.flush();
-      if (stopping_ && switchboard_.is_idle()) return;
+      for (const Command& command : take_commands()) command(connections_);
+      connections_.flush();
+      if (stopping_ && connections_.is_idle()) return;
       eventfd_t count = 0;
-      if (switchboard_.serve(interrupt_, prepare_to_wait())) eventfd_read(interrupt_.get(), &count);
+      if (connections_.serve(interrupt_, prepare_to_wait())) eventfd_read(interrupt_.get(), &count);
     }
   }
 
@@ -59,7 +59,7 @@ class Transport::Loop {
     return waiting_ = commands_.empty();
   }
 
-  Switchboard switchboard_;
+  ConnectionManager connections_;
   Descriptor interrupt_;
   std::mutex mutex_;
   std::vector<Command> commands_;
@@ -74,27 +74,27 @@ Transport::Transport(TransportOptions options, const ThreadStarter& threads, Log
 Transport::~Transport() = default;
 
 void Transport::open(Port port) {
-  loop_->post([port = std::move(port)](Switchboard& switchboard) { switchboard.open(port); });
+  loop_->post([port = std::move(port)](ConnectionManager& connections) { connections.open(port); });
 }
 
 void Transport::close(std::uint64_t run, std::string reason) {
-  loop_->post([run, reason = std::move(reason)](Switchboard& switchboard) { switchboard.close(run, reason); });
+  loop_->post([run, reason = std::move(reason)](ConnectionManager& connections) { connections.close(run, reason); });
 }
 
 void Transport::dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience) {
-  loop_->post([=, endpoints = std::move(endpoints)](Switchboard& switchboard) {
-    switchboard.dial(run, peer, endpoints, patience);
+  loop_->post([=, endpoints = std::move(endpoints)](ConnectionManager& connections) {
+    connections.dial(run, peer, endpoints, patience);
   });
 }
 
-void Transport::send(std::uint64_t run, NodeId peer, Parcel parcel) {
-  loop_->post([=, parcel = std::move(parcel)](Switchboard& switchboard) mutable {
-    switchboard.send(run, peer, std::move(parcel));
+void Transport::send(std::uint64_t run, NodeId peer, Payload payload) {
+  loop_->post([=, payload = std::move(payload)](ConnectionManager& connections) mutable {
+    connections.send(run, peer, std::move(payload));
   });
 }
 
 void Transport::hang_up(std::uint64_t run, NodeId peer) {
-  loop_->post([=](Switchboard& switchboard) { switchboard.hang_up(run, peer); });
+  loop_->post([=](ConnectionManager& connections) { connections.hang_up(run, peer); });
 }
 
 }  // namespace troupe

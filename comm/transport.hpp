@@ -20,14 +20,14 @@ inline constexpr std::uint64_t asks_for_notes = std::uint64_t{1} << 63U;
 struct Port {
   std::uint64_t run = 0;
   NodeId node = 0;
+  /// It takes the calls to `unknown_leader`.
+  bool leads = false;
   Link::Limits limits{};
   FloatPool pool{};
-  /// `address` is where other nodes can dial this one, and `text` is from the peer's greeting.
-  std::function<void(NodeId peer, const std::string& address, const std::string& text)> on_up{};
+  std::function<void(const LinkUp&)> on_up{};
   /// If it throws, the link goes down.
-  std::function<void(NodeId peer, const Parcel& parcel)> on_parcel{};
-  /// A link broke, fell silent or could not be made.
-  std::function<void(NodeId peer, const std::string& cause, LinkFailure failure)> on_down{};
+  std::function<void(NodeId peer, const Payload& payload)> on_payload{};
+  std::function<void(const LinkDown&)> on_down{};
   /// What a node that is about to join is told of the weights that the run starts from.
   std::string starting_notes{};
 };
@@ -65,7 +65,7 @@ class Transport {
   /// again only if it answered. Does nothing if the peer is linked or being called.
   void dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience);
   /// Does nothing if there is no link.
-  void send(std::uint64_t run, NodeId peer, Parcel parcel);
+  void send(std::uint64_t run, NodeId peer, Payload payload);
   /// Sends what is queued, then closes the link, or gives up dialling.
   void hang_up(std::uint64_t run, NodeId peer);
 

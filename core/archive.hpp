@@ -8,15 +8,17 @@
 #include <cereal/types/array.hpp>
 #include <cereal/types/map.hpp>
 #include <cereal/types/optional.hpp>
+#include <cereal/types/set.hpp>
 #include <cereal/types/string.hpp>
+#include <cereal/types/utility.hpp>
 #include <cereal/types/variant.hpp>
 #include <cereal/types/vector.hpp>
 #include <cstring>
 #include <string_view>
 
-#include "core/parcel.hpp"
+#include "core/payload.hpp"
 #include "troupe/error.hpp"
-#include "troupe/result.hpp"
+#include "troupe/listener.hpp"
 
 namespace troupe {
 
@@ -25,18 +27,18 @@ static_assert(std::endian::native == std::endian::little && sizeof(std::size_t) 
 
 class Writer : public cereal::OutputArchive<Writer, cereal::AllowEmptyClassElision> {
  public:
-  explicit Writer(Parcel& parcel) : OutputArchive(this), parcel_(parcel) {}
+  explicit Writer(Payload& payload) : OutputArchive(this), parcel_(payload) {}
 
   void write(const void* data, std::size_t size) { parcel_.bytes.append(static_cast<const char*>(data), size); }
   void attach(const Floats& tensor) { parcel_.tensors.push_back(tensor); }
 
  private:
-  Parcel& parcel_;
+  Payload& parcel_;
 };
 
 class Reader : public cereal::InputArchive<Reader, cereal::AllowEmptyClassElision> {
  public:
-  explicit Reader(const Parcel& parcel) : InputArchive(this), bytes_(parcel.bytes), tensors_(parcel.tensors) {}
+  explicit Reader(const Payload& payload) : InputArchive(this), bytes_(payload.bytes), tensors_(payload.tensors) {}
 
   void expect(std::size_t size) const {
     if (size > bytes_.size()) throw Error("a length points past the end");
@@ -126,22 +128,26 @@ void serialize(Archive auto& archive, Stop& stop) {
   archive(stop.reason, stop.detail, stop.actor, stop.step, stop.bad_input);
 }
 
+void serialize(Archive auto& archive, NonFinite& fault) { archive(fault.actor, fault.value, fault.in_a_row); }
+
+void serialize(Archive auto& archive, Tensor& tensor) { archive(tensor.name, tensor.shape, tensor.trained); }
+
 void serialize(Archive auto& archive, Stretch& stretch) {
   archive(stretch.member, stretch.step, stretch.seed, stretch.settings, stretch.noise);
 }
 
 template <class... Values>
-Parcel pack(const Values&... values) {
-  Parcel parcel;
-  Writer writer(parcel);
+Payload pack(const Values&... values) {
+  Payload payload;
+  Writer writer(payload);
   writer(values...);
-  return parcel;
+  return payload;
 }
 
-/// Throws if the parcel holds anything but exactly these values.
+/// Throws if the payload holds anything but exactly these values.
 template <class... Values>
-void unpack(const Parcel& parcel, Values&... values) {
-  Reader reader(parcel);
+void unpack(const Payload& payload, Values&... values) {
+  Reader reader(payload);
   reader(values...);
   if (!reader.at_end()) throw Error("there is data past the end");
 }

@@ -27,6 +27,7 @@ class Floats {
   [[nodiscard]] Mirror* mirror() const { return mirror_.get(); }
 
   [[nodiscard]] float* data() const { return data_.get(); }
+  [[nodiscard]] const std::shared_ptr<float>& owner() const { return data_; }
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] bool empty() const { return size_ == 0; }
   [[nodiscard]] std::span<float> span() const { return {data(), size_}; }

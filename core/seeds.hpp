@@ -17,7 +17,7 @@ enum class Draw : std::uint8_t {
   members = 7,
   selection = 8,
   noise = 9,
-  gossip = 10,
+  method = 10,
 };
 
 inline Random random_for(std::uint64_t seed, Draw purpose) {

@@ -35,8 +35,8 @@ struct ModelState {
   void serialize(auto& archive) { archive(step, weights, slots, best, best_step); }
 };
 
-/// What a member of a population goes on from.
-struct MemberState {
+/// The state of something that takes optimizer steps by itself: a replica, a member of a population, or a trainer.
+struct LocalState {
   ModelState state{};
   /// Without skipped steps.
   std::uint64_t updates = 0;
@@ -44,19 +44,8 @@ struct MemberState {
   void serialize(auto& archive) { archive(state, updates); }
 };
 
-/// What a replica keeps to itself between rounds.
-struct ReplicaState {
-  /// Its weights under gossip, and its residual under threshold sharing.
-  Floats vector{};
-  std::vector<Floats> slots{};
-  std::uint64_t updates = 0;
-  float threshold = 0;
-
-  void serialize(auto& archive) { archive(vector, slots, updates, threshold); }
-};
-
 /// A loss and other sums over some samples.
-struct Tally {
+struct LossSums {
   std::uint64_t samples = 0;
   double weight = 0;
   double loss = 0;
@@ -69,7 +58,7 @@ struct Tally {
   /// Of the metrics that need ranks, by name.
   std::map<std::string, Ranking> rankings{};
 
-  Tally& operator+=(const Tally& other) {
+  LossSums& operator+=(const LossSums& other) {
     samples += other.samples;
     weight += other.weight;
     loss += other.loss;
@@ -82,11 +71,11 @@ struct Tally {
     return *this;
   }
   /// What listeners hear of.
-  [[nodiscard]] Tally without_sums() const { return {samples, weight, loss, {}, records, policy_weights}; }
+  [[nodiscard]] LossSums without_sums() const { return {samples, weight, loss, {}, records, policy_weights}; }
   [[nodiscard]] bool has_finite_loss() const { return std::isfinite(loss) && std::isfinite(weight); }
   [[nodiscard]] double mean_loss() const { return loss / weight; }
 
-  /// The top bit of the count says that rankings follow. The tallies in checkpoints of format 1 have none.
+  /// The top bit of the count says that rankings follow. The sums in checkpoints of format 1 have none.
   void serialize(auto& archive) {
     constexpr std::uint64_t has_rankings = std::uint64_t{1} << 63U;
     std::uint64_t count = samples | (rankings.empty() ? 0 : has_rankings);

@@ -1,4 +1,4 @@
-foreach(example cart_pole first game host_loop online own_model sentences sparse_models)
+foreach(example cart_pole first game host_loop median online own_model sentences sparse_models)
   troupe_program(example_${example} ${example}.cpp)
 endforeach()
 

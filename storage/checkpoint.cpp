@@ -9,48 +9,41 @@
 #include <charconv>
 
 #include "core/archive.hpp"
+#include "core/check.hpp"
 #include "core/hash.hpp"
 #include "core/tensors.hpp"
 #include "storage/atomic_file.hpp"
-#include "storage/input_file.hpp"
+#include "storage/old_checkpoints.hpp"
 #include "storage/tables/row_files.hpp"
 #include "storage/tables/stored_tables.hpp"
 
 namespace troupe {
-
-static void serialize(Archive auto& archive, Tensor& tensor) { archive(tensor.name, tensor.shape, tensor.trained); }
-
 namespace {
 
 constexpr std::string_view checkpoint_magic = "TROUPECK";
-constexpr std::uint64_t format_version = 2;
+constexpr std::uint64_t format_version = 3;
 
-struct CheckpointHeader {
-  std::uint64_t version = format_version;
-  std::uint64_t checksum = 0;
-  std::uint64_t manifest_bytes = 0;
-  std::uint64_t bytes = 0;
-  std::uint64_t vectors = 0;
-  std::uint64_t vector_size = 0;
-};
+/// Passes the bytes that follow the header to `write`, piece by piece.
+void write_body(const CheckpointBody& body, const auto& write) {
+  const auto write_number = [&](std::uint64_t number) { write(std::as_bytes(std::span(&number, 1))); };
+  const auto write_with_size = [&](const auto& values) {
+    write_number(values.size());
+    write(std::as_bytes(std::span(values)));
+  };
+  write(std::as_bytes(std::span(body.manifest)));
+  write_number(body.sections.size());
+  for (const auto& [name, section] : body.sections) {
+    write_with_size(name);
+    write_number(section.version);
+    write_with_size(section.payload.bytes);
+    write_number(section.payload.tensors.size());
+    for (const Floats& tensor : section.payload.tensors) write_with_size(tensor.span());
+  }
+}
 
-/// All that follows the header.
-struct Body {
-  std::string manifest{};
-  /// Its vectors are all as long as the weights.
-  Parcel state{};
-  /// Format 1 lacks it.
-  Parcel trainer_rows{};
-};
-
-std::uint64_t checksum(const Body& body) {
+std::uint64_t checksum(const CheckpointBody& body) {
   Hash hash;
-  hash.add(body.manifest).add(body.state.bytes);
-  for (const Floats& tensor : body.state.tensors) hash.add(tensor.span());
-  const Parcel& rows = body.trainer_rows;
-  if (rows.bytes.empty()) return hash.value();
-  hash.add(std::array{rows.bytes.size()}).add(rows.bytes).add(std::array{rows.tensors.size()});
-  for (const Floats& tensor : rows.tensors) hash.add(std::array{tensor.size()}).add(tensor.span());
+  write_body(body, [&](std::span<const std::byte> bytes) { hash.add(bytes); });
   return hash.value();
 }
 
@@ -64,27 +57,29 @@ CheckpointHeader read_checkpoint_header(InputFile& input) {
   return header;
 }
 
-Floats read_vector(InputFile& input, std::uint64_t size) {
-  if (size == 0) input.refuse("the file is damaged: it has an empty vector");
-  input.expect(size, sizeof(float));
-  const Floats vector = Floats::allocate(size);
-  input.read(vector.data(), vector.span().size_bytes());
-  return vector;
-}
-
-Body read_body(InputFile& input) {
+CheckpointBody read_body(InputFile& input) {
   const CheckpointHeader header = read_checkpoint_header(input);
-  Body body{.manifest = input.read_text(header.manifest_bytes), .state = {.bytes = input.read_text(header.bytes)}};
-  for (std::uint64_t i = 0; i < header.vectors; ++i)
-    body.state.tensors.push_back(read_vector(input, header.vector_size));
-  if (header.version >= 2) {
-    body.trainer_rows.bytes = input.read_text(input.read_number<std::uint64_t>());
-    for (auto left = input.read_number<std::uint64_t>(); left > 0; --left)
-      body.trainer_rows.tensors.push_back(read_vector(input, input.read_number<std::uint64_t>()));
+  if (header.version < format_version) return read_old_checkpoint(input, header);
+  const auto number = [&] { return input.read_number<std::uint64_t>(); };
+  CheckpointBody body{input.read_text(header.manifest_bytes)};
+  for (std::uint64_t sections = number(); sections > 0; --sections) {
+    Section& section = body.sections[input.read_text(number())];
+    section.version = number();
+    section.payload.bytes = input.read_text(number());
+    for (std::uint64_t vectors = number(); vectors > 0; --vectors)
+      section.payload.tensors.push_back(read_vector(input, number()));
   }
   input.expect_end();
   if (checksum(body) != header.checksum) input.refuse("the file is damaged: its checksum does not match");
   return body;
+}
+
+/// Moves one of the sections that every checkpoint has into its values.
+void take_section(Sections& sections, const std::string& name, auto&... values) {
+  const Payload* payload = find_section(sections, name, 1);
+  if (payload == nullptr) throw Error("it has no section " + name);
+  unpack(*payload, values...);
+  sections.erase(name);
 }
 
 std::shared_ptr<const StoredTables> rows_of(const CheckpointContents& contents) {
@@ -94,48 +89,45 @@ std::shared_ptr<const StoredTables> rows_of(const CheckpointContents& contents) 
 
 }  // namespace
 
+const Payload* find_section(const Sections& sections, const std::string& name, std::uint64_t version) {
+  const auto found = sections.find(name);
+  if (found == sections.end()) return nullptr;
+  require(found->second.version == version, "the checkpoint's section {} has version {}, and this Troupe reads {}",
+          name, found->second.version, version);
+  return &found->second.payload;
+}
+
 Checkpoint Checkpoint::load(const std::filesystem::path& file) {
   InputFile input(file);
-  const Body body = read_body(input);
+  CheckpointBody body = read_body(input);
   auto contents = std::make_shared<CheckpointContents>();
   try {
-    unpack(body.state, contents->settings, contents->tensors, contents->progress, contents->state, contents->pedigree,
-           contents->member_states, contents->replicas, contents->notes);
-    if (!body.trainer_rows.bytes.empty()) unpack(body.trainer_rows, contents->replica_rows);
+    take_section(body.sections, "job", contents->settings, contents->tensors, contents->notes);
+    take_section(body.sections, "progress", contents->progress);
+    take_section(body.sections, "model", contents->state);
     if (total_size(contents->tensors) != contents->state.weights.size()) throw Error("its tensors have the wrong size");
+  } catch (const InputError& error) {
+    input.refuse(error.what());
   } catch (const std::exception& error) {
     input.refuse(fmt::format("the file is damaged: {}", error.what()));
   }
+  contents->sections = std::move(body.sections);
   if (!body.manifest.empty()) contents->tables = parse_manifest(body.manifest, file);
   contents->rows = rows_of(*contents);
   return Checkpoint(std::move(contents));
 }
 
 void Checkpoint::save(const std::filesystem::path& file) const {
-  const Parcel parcel = pack(contents_->settings, contents_->tensors, contents_->progress, contents_->state,
-                             contents_->pedigree, contents_->member_states, contents_->replicas, contents_->notes);
-  const std::shared_ptr<const StoredTables> rows = rows_of(*contents_);
-  const std::string manifest =
-      rows ? manifest_text(rows->copy_files_to(std::filesystem::absolute(file).parent_path() / "tables"), file) : "";
-  const Parcel trainer_rows = pack(contents_->replica_rows);
-  const CheckpointHeader header{.checksum = checksum({manifest, parcel, trainer_rows}),
-                                .manifest_bytes = manifest.size(),
-                                .bytes = parcel.bytes.size(),
-                                .vectors = parcel.tensors.size(),
-                                .vector_size = contents_->state.weights.size()};
+  CheckpointBody body{.sections = contents_->sections};
+  body.sections["job"] = {1, pack(contents_->settings, contents_->tensors, contents_->notes)};
+  body.sections["progress"] = {1, pack(contents_->progress)};
+  body.sections["model"] = {1, pack(contents_->state)};
+  if (const std::shared_ptr<const StoredTables> rows = rows_of(*contents_))
+    body.manifest = manifest_text(rows->copy_files_to(std::filesystem::absolute(file).parent_path() / "tables"), file);
   AtomicFile output(file);
   output.write(checkpoint_magic);
-  output.write_one(header);
-  output.write(manifest);
-  output.write(parcel.bytes);
-  for (const Floats& tensor : parcel.tensors) output.write(tensor.span());
-  output.write_one(trainer_rows.bytes.size());
-  output.write(trainer_rows.bytes);
-  output.write_one(trainer_rows.tensors.size());
-  for (const Floats& tensor : trainer_rows.tensors) {
-    output.write_one(tensor.size());
-    output.write(tensor.span());
-  }
+  output.write_one(CheckpointHeader{format_version, checksum(body), body.manifest.size()});
+  write_body(body, [&](std::span<const std::byte> bytes) { output.write(bytes); });
   output.commit();
 }
 
@@ -165,7 +157,10 @@ std::set<std::string> row_files_needed_in(const std::filesystem::path& folder) {
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     if (entry.path().extension() != ".ckpt") continue;
     InputFile input(entry.path());
-    const std::string manifest = input.read_text(read_checkpoint_header(input).manifest_bytes);
+    const CheckpointHeader header = read_checkpoint_header(input);
+    // The older formats have three more numbers before the manifest.
+    if (header.version < format_version) input.read_number<std::array<std::uint64_t, 3>>();
+    const std::string manifest = input.read_text(header.manifest_bytes);
     if (!manifest.empty()) names.merge(file_names(parse_manifest(manifest, entry.path())));
   }
   return names;

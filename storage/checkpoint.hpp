@@ -2,15 +2,26 @@
 
 #include <set>
 
+#include "core/payload.hpp"
 #include "core/saved_tables.hpp"
 #include "core/state.hpp"
-#include "storage/pedigree.hpp"
 #include "storage/progress.hpp"
 #include "troupe/checkpoint.hpp"
 
 namespace troupe {
 
 class StoredTables;
+
+/// One named part of a checkpoint. Its owner raises the version when its layout changes.
+struct Section {
+  std::uint64_t version = 1;
+  Payload payload{};
+};
+
+using Sections = std::map<std::string, Section>;
+
+/// Null if there is none of that name. Throws InputError if it has another version.
+const Payload* find_section(const Sections& sections, const std::string& name, std::uint64_t version);
 
 struct CheckpointContents {
   static const CheckpointContents& of(const Checkpoint& checkpoint) { return *checkpoint.contents_; }
@@ -24,14 +35,9 @@ struct CheckpointContents {
   ModelState state{};
   /// With no parts for a model without tables.
   SavedTables tables{};
-  /// Of a population, whose leader is `state`.
-  Pedigree pedigree{};
-  std::map<Spot, MemberState> member_states{};
-  /// Of replicas that step alone, or of the trainers under geo and elastic.
-  std::map<std::uint32_t, ReplicaState> replicas{};
   Notes notes{};
-  /// Those trainers' own rows.
-  std::map<std::uint32_t, std::vector<RowBlock>> replica_rows{};
+  /// What the topology saved.
+  Sections sections{};
   /// Keeps the files of `tables` open. Null until the checkpoint is loaded or handed to a listener.
   std::shared_ptr<const StoredTables> rows{};
 };

@@ -31,25 +31,10 @@ struct DataPosition {
   void serialize(auto& archive) { archive(epoch, used, owed); }
 };
 
-/// Of replicas that step alone.
-struct LocalProgress {
-  /// Rounds whose mean was applied, and the most updates of one replica in each, summed.
-  std::uint64_t rounds = 0;
-  std::uint64_t updates = 0;
-  /// Under gossip, by replica. They total 1.
-  std::vector<double> shares{};
-
-  void serialize(auto& archive) { archive(rounds, updates, shares); }
-};
-
 using ListenerState = std::map<std::string, double>;
 
-/// All of a run's state but its tensors. It is part of the checkpoint format: a change needs a new version.
+/// All of a run's state but its tensors. It is a section of a checkpoint: a change needs a new version of that.
 struct Progress {
-  /// Under the parameter server: what tells this run's shards from another's, and how many nodes hold them.
-  std::uint64_t run = 0;
-  std::uint32_t servers = 0;
-
   std::uint64_t step = 0;
   /// Applied steps, which drive the schedule and the optimizer.
   std::uint64_t updates = 0;
@@ -63,17 +48,16 @@ struct Progress {
   std::uint64_t bytes_sent = 0;
   double train_seconds = 0;
   DataPosition data{};
-  LocalProgress local{};
 
   /// An evaluation and an epoch event can still be owed when a run is cancelled.
   bool evaluation_due = false;
   std::uint64_t epochs_announced = 0;
-  Tally epoch_loss{};
-  Tally loss_since_evaluation{};
-  /// In a population: whose that is.
-  std::optional<std::uint32_t> leader{};
+  LossSums epoch_loss{};
+  LossSums loss_since_evaluation{};
+  /// The member of a population whose weights the evaluations are of.
+  std::optional<std::uint32_t> member{};
   /// The scores of a stream's current window.
-  Tally window{};
+  LossSums window{};
 
   std::vector<Evaluation> evaluations{};
   std::optional<Evaluation> best{};
@@ -83,9 +67,9 @@ struct Progress {
   Hyperparameters changes{};
 
   void serialize(auto& archive) {
-    archive(run, servers, step, updates, samples, skipped_steps, skipped_samples, skipped_in_a_row, lost_samples,
-            lost_updates, repeated_steps, bytes_sent, train_seconds, data, local, evaluation_due, epochs_announced,
-            epoch_loss, loss_since_evaluation, leader, window, evaluations, best, best_kept_by, listeners, changes);
+    archive(step, updates, samples, skipped_steps, skipped_samples, skipped_in_a_row, lost_samples, lost_updates,
+            repeated_steps, bytes_sent, train_seconds, data, evaluation_due, epochs_announced, epoch_loss,
+            loss_since_evaluation, member, window, evaluations, best, best_kept_by, listeners, changes);
   }
 };
 

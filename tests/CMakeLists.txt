@@ -20,14 +20,16 @@ troupe_unity_build(troupe_graph_suite)
 
 # Linked with the folders' objects, so that it can reach what the library hides.
 file(GLOB unit_tests RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
-  actors/*.cpp api/*.cpp comm/*.cpp core/*.cpp gpu/pretended*.cpp listeners/*.cpp models/*.cpp simulation/*.cpp storage/*.cpp)
+  api/*.cpp comm/*.cpp core/*.cpp gpu/pretended*.cpp listeners/*.cpp models/*.cpp simulation/*.cpp storage/*.cpp)
+file(GLOB_RECURSE actor_tests RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS actors/*.cpp)
 list(FILTER unit_tests EXCLUDE REGEX "/torch_test.cpp$")
-add_executable(troupe_tests ${unit_tests})
+add_executable(troupe_tests ${unit_tests} ${actor_tests})
 target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests troupe_graph_suite rapidcheck)
 set_source_files_properties(simulation/simulation_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_compile_definitions(troupe_tests PRIVATE TROUPE_EXPORTED="${CMAKE_CURRENT_SOURCE_DIR}/system/exported")
 troupe_warnings(troupe_tests)
 troupe_unity_build(troupe_tests)
+set_source_files_properties(${actor_tests} PROPERTIES UNITY_GROUP UnifiedSource_actors)
 gtest_discover_tests(troupe_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
   PROPERTIES TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1 ENVIRONMENT_MODIFICATION GLIBC_TUNABLES=set:glibc.malloc.tcache_count=0)
 

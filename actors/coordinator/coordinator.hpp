@@ -1,169 +1,217 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 
-#include "actors/actor.hpp"
-#include "actors/coordinator/audience.hpp"
-#include "actors/coordinator/doorkeeper.hpp"
-#include "actors/coordinator/ledger.hpp"
+#include "actors/coordinator/driver.hpp"
+#include "actors/coordinator/listener_hub.hpp"
+#include "actors/coordinator/membership.hpp"
+#include "actors/coordinator/partitioner.hpp"
+#include "actors/runtime/actor.hpp"
+#include "troupe/error.hpp"
 
 namespace troupe {
 
-/// The course of a run, whatever the topology: assembling, evaluating, listeners, saving and the end. After each
-/// message, it works out the one thing to do next. Functions that do such a thing return whether there may be another.
-class Coordinator : public Actor {
+class Coordinator;
+using MakeDriver = std::function<std::unique_ptr<Driver>(Coordinator&)>;
+
+/// Thrown by a driver's task when the model can no longer be settled. See `Coordinator::give_up`.
+struct Unrecoverable : Error {
+  explicit Unrecoverable(const std::string& detail, bool is_bad_input = false)
+      : Error(detail), bad_input(is_bad_input) {}
+
+  bool bad_input;
+};
+
+template <class Body>
+struct Reply {
+  NodeId node = 0;
+  Body body{};
+};
+
+/// The course of a run, whatever the topology: membership, commits, listeners, evaluation, saving and the end.
+/// It is one coroutine, `run`, which goes on as far as it can after each message.
+class Coordinator final : public Actor {
  public:
+  Coordinator(const ActorArgs& args, const MakeDriver& make_driver);
+
+  void on(FirstState& first);
   void on(Hello& hello);
   void on(Ready& ready);
   void on(LostPeer& lost);
   void on(LeaveRequest& request);
-  void on(Supply& supply);
+  void on(StreamGrew& stream);
   void on(StopRequest& request);
-  void on(PauseRequest& request) { paused_ = request.paused; }
-  void on(SetRequest& request) { ledger_.change(request.name, requested_changes_[request.name] = request.value); }
-  void on(EvaluationReport& report);
-  void on(Verdict& verdict);
+  void on(PauseRequest& request) { is_paused_ = request.paused; }
+  void on(SetRequest& request) { tracker_.change(request.name, requested_changes_[request.name] = request.value); }
+  void on(EvaluationReport& report) { accept(std::move(report)); }
+  void on(ListenerReply& reply);
   void on(Watch& watch);
 
- protected:
-  /// What must hold before the next thing can be done.
-  enum class Goal : std::uint8_t {
-    /// Nothing is half done, and listeners have heard of all steps.
-    steady,
-    /// The ledger and all nodes have the latest weights.
-    state,
-    /// The next save, or the model's file, can be written.
-    checkpoint,
-    model,
-  };
-  enum class Purpose : std::uint8_t { validation, test, comparison };
+  // The rest is for the driver.
 
-  explicit Coordinator(const Casting& casting);
+  using Actor::checked, Actor::context, Actor::handle, Actor::job, Actor::node, Actor::sender;
+  [[nodiscard]] ProgressTracker& tracker() { return tracker_; }
+  [[nodiscard]] const Progress& progress() const { return tracker_.progress(); }
+  [[nodiscard]] Partitioner& partitioner() { return partitioner_; }
+  [[nodiscard]] NodeList& nodes() { return membership_.nodes(); }
+  [[nodiscard]] NodeHistory& history() { return membership_.history(); }
 
-  // What a topology supplies.
+  // Asking the nodes
 
-  /// Calls `dispatch` as the most derived class.
-  virtual void handle(Envelope& envelope) = 0;
-  virtual bool train() = 0;
-  /// While it is, nothing else happens: not even a change of membership.
-  [[nodiscard]] virtual bool is_in_a_step() const { return false; }
-  /// A node that had work is lost, or else the run is aborted.
-  virtual void give_up_step(bool /*will_repeat*/) {}
-  [[nodiscard]] virtual bool has_reached(Goal goal) const = 0;
-  virtual bool work_towards(Goal goal) = 0;
-  virtual void keep_best() = 0;
-  virtual void before_last_evaluation() {}
-  virtual Checkpoint take_checkpoint() = 0;
-  [[nodiscard]] virtual SavedTables models_tables() const { return {}; }
-  virtual void stop_member(std::uint32_t /*member*/, const Stop& /*why*/) {}
-  /// The latest weights' validation scores, if they need not be computed.
-  [[nodiscard]] virtual std::optional<Scores> known_scores() const { return std::nullopt; }
-  /// What the latest or the best weights are scored with, beside the run's own changes.
-  [[nodiscard]] virtual Hyperparameters own_settings(bool /*of_best*/) const { return {}; }
-  [[nodiscard]] virtual std::vector<Standing> leaderboard() const { return {}; }
-  virtual void before_the_end() {}
-  /// Whether a run that has been aborted should get a moment in which to reach `Goal::state`.
-  [[nodiscard]] virtual bool has_last_work() const { return false; }
-  virtual void complete(Result& /*result*/) const {}
-  virtual void after_saving(const SavedTables& /*tables*/, std::uint64_t /*step*/, bool /*is_model*/) {}
-
-  // What it can use.
-
-  [[nodiscard]] Ledger& ledger() { return ledger_; }
-  [[nodiscard]] const Ledger& ledger() const { return ledger_; }
-  [[nodiscard]] Dealer& dealer() { return dealer_; }
-  [[nodiscard]] Doorkeeper& doorkeeper() { return doorkeeper_; }
-  [[nodiscard]] Membership& members() { return doorkeeper_.membership(); }
-  [[nodiscard]] const Membership& members() const { return doorkeeper_.membership(); }
-  [[nodiscard]] Membership::Entry& from() { return *members().find(sender()); }
-  [[nodiscard]] const Save& next_save() const { return saves_.front(); }
-  [[nodiscard]] bool is_aborted() const { return aborted_; }
-  [[nodiscard]] const std::optional<Stop>& stopping() const { return stop_; }
-  [[nodiscard]] bool has_announced_the_start() const { return phase_ > Phase::gathering; }
-  [[nodiscard]] bool has_announced_the_end() const { return phase_ > Phase::training; }
-  [[nodiscard]] bool is_ending() const { return aborted_ || phase_ > Phase::training; }
-  [[nodiscard]] std::optional<std::uint64_t> compared_at() const { return compared_at_; }
   /// Numbers that are never used again, not even by a later coordinator.
   std::uint64_t new_number() { return ++last_number_; }
+  /// The number of the requests that are being made. It changes when they have been answered or cancelled.
+  [[nodiscard]] std::uint64_t round() const { return round_; }
+  void broadcast(Role role, const std::any& message);
 
-  void begin_with(ModelState state);
-  void advance();
+  template <class Request>
+  void ask(NodeId to_node, ActorId to, Request request) {
+    request.round = round_;
+    ++awaited_;
+    context().tell(to_node, to, std::move(request));
+  }
+
+  /// For the handler of a reply. This is where those to a cancelled request are dropped.
+  template <class Body>
+  void accept(Body body) {
+    if (body.round == round_) replies_.push_back({sender(), std::move(body)});
+  }
+
+  /// Waits for a reply to each request. They are sorted by rank, so the leader's own comes first.
+  template <class Body>
+  Task<std::vector<Reply<Body>>> replies() {
+    co_await until([&] { return replies_.size() >= awaited_; });
+    std::vector<Reply<Body>> all;
+    for (Envelope& reply : take_replies()) all.push_back({reply.from, std::any_cast<Body>(std::move(reply.message))});
+    co_return all;
+  }
+
+  // Waiting
+
+  /// Waits for any message or timer. The task is cancelled instead if a node wants to join or leave.
+  Task<> next_message();
+  /// Makes sure that there is a message by then.
   void wake_after(Seconds wait);
-  void broadcast(Role role, const WireMessage& message);
-  bool announce(Event event);
-  /// For a step that an earlier coordinator took. Only deciding listeners hear it.
-  bool announce_again(const StepEvent& event);
-  bool evaluate(Purpose purpose);
+  /// Runs the host's code on a thread. `work` must own what it uses, since the task may be cancelled meanwhile.
+  Task<> compute(std::string actor, std::function<void()> work);
+  /// Takes in any change of membership. A driver needs it only to settle a run that is ending.
+  Task<> assemble();
+  /// Destroys the task in progress when it next waits. The coordinator then assembles the nodes, and goes on.
+  void cancel() { is_cancelled_ = true; }
+  /// The same, unless the requests that are being made have been answered by then.
+  void cancel_after(Seconds wait);
 
+  // Training
+
+  /// Records the step, and has listeners hear of it, once the driver's task has ended.
+  void commit(TakenStep step) { committed_.push_back(std::move(step)); }
+  /// Notes a node's times, and merges them into the cluster's.
+  void add_cost(NodeId from, const RoundCost& cost, std::optional<RoundCost>& cluster);
+  /// A step with the times of a round, of which it is one of `steps`.
+  [[nodiscard]] TakenStep timed_step(const RoundCost& cost, double seconds, std::uint64_t steps);
+  /// The time spent on training since the last call.
+  double take_training_seconds();
+  [[nodiscard]] double elapsed_seconds() const { return Seconds(context().now() - began_at_).count(); }
+  /// Whether streams have kept so many samples waiting for long enough, though they are less than a batch.
+  bool is_overdue(std::uint64_t waiting);
+  /// For when nothing is left of the epoch, because the rest was on nodes that have gone.
+  void skip_rest_of_epoch();
+  void warn_of_spare_trainers();
   /// Not once the run has been asked to end, or can no longer end well.
   [[nodiscard]] bool may_go_back() const { return !is_ending() && !was_asked_to_stop_ && may_save_; }
   /// Returns to an earlier moment of the run. Listeners hear the start again, as after a resume.
   void go_back_to(Progress earlier);
 
-  /// Whether streams have kept so many samples waiting for long enough, though they are less than a batch.
-  bool is_overdue(std::uint64_t waiting);
-  /// For when nothing is left of the epoch, because the rest was on nodes that have gone.
-  bool skip_rest_of_epoch();
-  /// The time spent on training since the last call.
-  double take_training_seconds();
-  [[nodiscard]] double elapsed_seconds() const { return Seconds(stage().now() - began_at_).count(); }
+  // Saving
 
+  [[nodiscard]] const Save& next_save() const { return saves_.front(); }
+  /// What the next checkpoint holds, apart from the snapshot.
+  [[nodiscard]] CheckpointContents checkpoint() const;
   /// Runs on the storage thread, and holds up the end of the run. A failure fails it.
   void write(std::string what, std::function<void()> work, std::function<void()> done);
   /// Whether a checkpoint that a listener asked for in a validation has yet to be written.
   [[nodiscard]] bool is_saving_a_validation() const { return validation_writes_ > 0; }
-  void forbid_saving() { may_save_ = false; }
-  bool fail(std::string detail);
-  /// The first reason stands, unless a graver one follows.
+
+  // Stopping
+
+  /// The first reason stands, unless a graver one follows. A failure or a cancellation aborts the run.
   void stop(const Stop& why);
+  void fail(std::string detail) { stop({.reason = StopReason::failed, .detail = std::move(detail)}); }
+  /// Fails the run, which ends with the weights that were last settled and saves no more checkpoints.
+  void give_up(const Stop& why);
+  [[nodiscard]] const std::optional<Stop>& stopping() const { return stop_; }
+  [[nodiscard]] bool wants_training() const { return !is_paused_ && !stop_; }
+  [[nodiscard]] bool is_aborted() const { return is_aborted_; }
+  /// The evaluation that only a run which ends here makes has begun.
+  [[nodiscard]] bool has_begun_last_evaluation() const { return before_last_evaluation_.has_value(); }
+  [[nodiscard]] bool has_announced_the_end() const { return phase_ > Phase::training; }
+  [[nodiscard]] bool is_ending() const { return is_aborted_ || has_announced_the_end(); }
 
  private:
   enum class Phase : std::uint8_t { gathering, training, telling_deciders, telling_watchers, over };
 
-  struct Scoring {
-    std::uint64_t round = 0;
-    Purpose purpose = Purpose::validation;
-    Deal deal{};
-    /// By rank.
-    std::map<std::uint32_t, EvaluationReport> reports{};
-  };
+  void receive(Envelope& envelope) override;
+  std::vector<Envelope> take_replies();
+  Task<> any_message();
 
-  void receive(Envelope& envelope) final;
-  bool act();
-  bool wait_for_nodes();
-  bool begin_training();
+  Task<> run();
+  Task<> attempt(Task<> task);
+  Task<> go_on();
+  Task<Snapshot> settle(Need need);
+  void wait_for_nodes();
+  void begin_training();
   void restore_listeners_and_changes();
   [[nodiscard]] std::optional<Stop> limit_reached() const;
-  void finish_evaluation();
-  bool announce_evaluation(Scores scores);
-  void follow(Verdict& verdict);
-  bool save();
-  bool save_model();
-  [[nodiscard]] Result result() const;
-  bool wind_up();
 
-  Ledger ledger_;
-  Doorkeeper doorkeeper_;
-  Dealer dealer_;
-  Audience audience_;
+  Task<> validate(bool is_last);
+  Task<> test();
+  Task<LossSums> evaluate(const WorkPlan& plan, bool best_weights, Hyperparameters settings);
+  Task<Scores> scores(LossSums sums);
+
+  bool has_event();
+  Task<> announce_all();
+  void follow(ListenerReply& reply);
+
+  Task<> save_checkpoint();
+  Task<> save_model();
+  Task<> finish();
+  Task<> end();
+  [[nodiscard]] Result result() const;
+  void tell_everyone(const Result& ended);
+
+  ProgressTracker tracker_;
+  Membership membership_;
+  Partitioner partitioner_;
+  ListenerHub listeners_;
   Phase phase_ = Phase::gathering;
-  bool has_state_ = false;
+  bool has_first_state_ = false;
   bool must_start_again_ = false;
-  bool paused_ = false;
+  bool is_paused_ = false;
   /// What the host and watching listeners have set since the last checkpoint. Nobody would set it a second time.
   Hyperparameters requested_changes_;
   std::optional<Time> short_since_;
   bool was_short_ = false;
   Time remind_at_;
 
+  std::uint64_t messages_ = 0;
+  bool is_cancelled_ = false;
   std::uint64_t last_number_;
-  std::optional<Scoring> scoring_;
+  std::uint64_t round_ = new_number();
+  std::size_t awaited_ = 0;
+  std::vector<Envelope> replies_;
+
+  std::deque<TakenStep> committed_;
+  std::optional<Announcement> next_event_;
   Time began_at_;
   std::optional<Time> training_since_;
   std::optional<Time> batch_deadline_;
+  /// The step at which the nodes last compared their weights.
   std::optional<std::uint64_t> compared_at_;
 
   std::deque<Save> saves_;
+  /// A longer run would not have made the last evaluation, so checkpoints must not know of it.
+  std::optional<CheckpointContents> before_last_evaluation_;
   std::size_t writes_ = 0;
   std::size_t validation_writes_ = 0;
   bool may_save_ = true;
@@ -171,9 +219,14 @@ class Coordinator : public Actor {
 
   std::optional<Stop> stop_;
   bool was_asked_to_stop_ = false;
-  bool aborted_ = false;
+  bool is_aborted_ = false;
+  bool has_given_up_ = false;
+  bool has_finished_ = false;
   std::optional<Scores> test_;
   std::uint64_t dropped_events_ = 0;
+
+  std::unique_ptr<Driver> driver_;
+  coroutine::Fiber fiber_{run()};
 };
 
 }  // namespace troupe

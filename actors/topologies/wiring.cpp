@@ -3,7 +3,7 @@
 namespace troupe {
 
 std::vector<WorkerId> Spawner::feeder_threads(std::uint32_t trainer) const {
-  const Placement& placement = node->placement;
+  const Placement& placement = node_->placement;
   if (placement.feeders == 0) return {{ThreadRole::trainer, trainer}};
   std::vector<WorkerId> threads;
   for (std::uint32_t i = trainer % placement.feeders; i < placement.feeders; i += placement.trainers)
@@ -11,35 +11,28 @@ std::vector<WorkerId> Spawner::feeder_threads(std::uint32_t trainer) const {
   return threads;
 }
 
-void Spawner::spawn_trainer(std::uint32_t index, std::vector<ActorId>& spawned) const {
-  const ActorId trainer{Role::trainer, index};
-  const ActorId feeder{Role::feeder, index};
-  spawned.push_back(spawn(trainer, make_trainer, WorkerId{ThreadRole::trainer, index}, feeder));
-  spawned.push_back(spawn(feeder, make_feeder, feeder_threads(index), trainer));
-}
-
-void Spawner::spawn_listeners(WorkerId for_deciding) const {
-  for (std::uint32_t i = 0; i < node->checked.listeners.size(); ++i) {
-    const ListenerMode mode = node->checked.listeners[i].mode;
-    if (!coordinates() && mode != ListenerMode::watch_on_every_node) continue;
-    spawn({Role::listener, i}, make_listener,
-          mode == ListenerMode::decide ? for_deciding : WorkerId{ThreadRole::listener, i});
+void Spawner::spawn_trainers(Role fed) {
+  for (std::uint32_t i = 0; i < node_->placement.trainers; ++i) {
+    spawn({Role::trainer, i}, make_trainer);
+    spawn({Role::feeder, i}, make_feeder, feeder_threads(i), ActorId{fed, i});
   }
 }
 
-void wire_in_step(const Spawner& spawner, MakeActor coordinator, MakeActor replica, MakeActor averager) {
-  std::vector<ActorId> computing = {spawner.spawn({Role::replica}, replica), spawner.spawn({Role::averager}, averager)};
-  for (std::uint32_t i = 0; i < spawner.node->placement.trainers; ++i) spawner.spawn_trainer(i, computing);
-  // Training waits for a deciding listener, so the first trainer's thread is free, and already awake.
-  spawner.spawn_listeners({ThreadRole::trainer, 0});
-  if (spawner.coordinates()) spawner.spawn({Role::coordinator}, coordinator);
-  spawner.spawn({Role::member}, make_member, computing);
+void Spawner::finish(const MakeDriver& make_driver, WorkerId for_deciding) {
+  const auto args = [&](Role role, std::uint32_t index = 0) { return ActorArgs{context_, node_, {role, index}}; };
+  for (std::uint32_t i = 0; i < node_->checked.listeners.size(); ++i) {
+    const ListenerMode mode = node_->checked.listeners[i].mode;
+    if (!context_.leads() && mode != ListenerMode::watch_on_every_node) continue;
+    const WorkerId thread = mode == ListenerMode::decide ? for_deciding : WorkerId{ThreadRole::listener, i};
+    context_.spawn({Role::listener, i}, make_listener(args(Role::listener, i), thread));
+  }
+  if (context_.leads())
+    context_.spawn({Role::coordinator}, std::make_shared<Coordinator>(args(Role::coordinator), make_driver));
+  context_.spawn({Role::node_agent}, make_node_agent(args(Role::node_agent), spawned_));
 }
 
-void wire(Stage& stage, const std::shared_ptr<const Node>& node) {
-  if (node->checked.replicas) return wire_local({stage, node});
-  if (node->checked.population) return wire_population({stage, node});
-  node->checked.server ? wire_parameter_server({stage, node}) : wire_sync({stage, node});
+const Payload* resumed_section(const Job& job, const std::string& name, std::uint64_t version) {
+  return job.resume ? find_section(CheckpointContents::of(*job.resume).sections, name, version) : nullptr;
 }
 
 }  // namespace troupe

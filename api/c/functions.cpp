@@ -285,9 +285,9 @@ troupe_status troupe_predict_csv(const troupe_predictor* predictor, const char* 
   return create(answers, [&] {
     const Predictor& own = given(predictor, "predictor")->predictor;
     const toml::table keys = parse_toml(layout == nullptr ? "" : layout, "the layout");
-    Section(&keys).allow({"header", "separator", "decimal_mark", "day_first"});
+    section_of(keys).allow({"header", "separator", "decimal_mark", "day_first"});
     std::string lines;
-    for (const std::string& line : own.answers(given(rows, "rows"), read_csv_layout(Section(&keys))))
+    for (const std::string& line : own.answers(given(rows, "rows"), read_csv_layout(section_of(keys))))
       lines += without_formulas(line) + '\n';
     return copy_of(lines);
   });

@@ -34,6 +34,7 @@ struct OuterOptimizer {
 };
 
 /// Replicas each take `period` steps from the same weights, and are then averaged.
+/// With local data, each node that has some is one replica, and the mean is weighted by their samples.
 struct LocalSgd {
   std::uint32_t replicas = 2;
   std::uint32_t period = 10;

@@ -45,7 +45,11 @@ struct ParameterServer {
   std::uint32_t in_flight = 0;
 };
 
-using Topology = std::variant<Sync, LocalSgd, Mixing, Gossip, ThresholdSharing, ParameterServer, Population>;
+class Method;
+
+/// How the nodes train together. The last is a method of your own: see troupe/method.hpp.
+using Topology = std::variant<Sync, LocalSgd, Mixing, Gossip, ThresholdSharing, ParameterServer, Population,
+                              std::shared_ptr<const Method>>;
 
 /// Every so many steps, multiplies each row's count of sightings by `decay`, and drops rows that are rare or old.
 struct Shrink {

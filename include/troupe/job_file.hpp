@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,6 +10,7 @@
 #include <vector>
 
 #include "troupe/job.hpp"
+#include "troupe/job_section.hpp"
 
 namespace troupe {
 
@@ -19,14 +22,19 @@ struct OwnParts {
   Data test{};
 };
 
+/// A host's own topologies, by the `type` that names them in a job file. Each function reads the keys of [topology].
+using OwnTopologies = std::map<std::string, std::function<Topology(const JobSection&)>>;
+
 /// A job written in TOML. Reading checks every key and throws InputError; data is read only when a job is made.
 class TROUPE_API JobFile {
  public:
   /// Each override is "dotted.key=value". Paths in the file are relative to it, and those in overrides to the
   /// working directory.
-  static JobFile load(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
+  static JobFile load(const std::filesystem::path& file, const std::vector<std::string>& overrides = {},
+                      const OwnTopologies& topologies = {});
   /// Paths are relative to the working directory.
-  static JobFile parse(std::string_view text, const std::vector<std::string>& overrides = {});
+  static JobFile parse(std::string_view text, const std::vector<std::string>& overrides = {},
+                       const OwnTopologies& topologies = {});
 
   /// The same job, with the overrides applied and absolute paths.
   [[nodiscard]] std::string text() const;

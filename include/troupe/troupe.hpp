@@ -11,6 +11,7 @@
 #include "troupe/job_file.hpp"
 #include "troupe/layers.hpp"
 #include "troupe/listeners.hpp"
+#include "troupe/method.hpp"
 #include "troupe/network.hpp"
 #include "troupe/onnx.hpp"
 #include "troupe/predictor.hpp"

@@ -4,7 +4,7 @@
 
 namespace troupe::gpu {
 
-BucketExchange::BucketExchange(const CardJob& job, cudaStream_t computing)
+BucketExchange::BucketExchange(const GpuJob& job, cudaStream_t computing)
     : job_(job), computing_(computing), complete_(job.buckets.size()) {
   std::ranges::generate(complete_, make_event);
   // Loading a kernel waits for the card, which must not happen while a sum on it waits for another card.

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "models/card.hpp"
 #include "models/cuda/vector_kernels.hpp"
+#include "models/gpu.hpp"
 
 namespace troupe::gpu {
 
@@ -9,7 +9,7 @@ namespace troupe::gpu {
 /// the model's graphs, which therefore outlive a group.
 class BucketExchange {
  public:
-  BucketExchange(const CardJob& job, cudaStream_t computing);
+  BucketExchange(const GpuJob& job, cudaStream_t computing);
 
   /// The work that is on the computing stream completes these buckets.
   void mark_complete(Range buckets) const;
@@ -18,7 +18,7 @@ class BucketExchange {
                   const Gradient& sum);
 
  private:
-  const CardJob& job_;
+  const GpuJob& job_;
   cudaStream_t computing_;
   Stream stream_ = make_stream(true);
   std::vector<Event> complete_;

@@ -11,7 +11,7 @@ namespace {
 
 class CudaNetwork final : public CudaModel {
  public:
-  CudaNetwork(std::shared_ptr<const CardJob> job, cudaStream_t stream)
+  CudaNetwork(std::shared_ptr<const GpuJob> job, cudaStream_t stream)
       : job_(std::move(job)), context_(stream, job_->precision) {}
 
   [[nodiscard]] ModelSpec spec() const override { return job_->spec; }
@@ -93,7 +93,7 @@ class CudaNetwork final : public CudaModel {
                    static_cast<const double*>(ran.executable->result(i)), pass.loss);
   }
 
-  std::shared_ptr<const CardJob> job_;
+  std::shared_ptr<const GpuJob> job_;
   Context context_;
   std::list<Compiled> compiled_;
   std::optional<graph::Graph> forward_;
@@ -101,7 +101,7 @@ class CudaNetwork final : public CudaModel {
 
 }  // namespace
 
-std::unique_ptr<CudaModel> make_network(std::shared_ptr<const CardJob> job, cudaStream_t stream) {
+std::unique_ptr<CudaModel> make_network(std::shared_ptr<const GpuJob> job, cudaStream_t stream) {
   return std::make_unique<CudaNetwork>(std::move(job), stream);
 }
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "models/card.hpp"
+#include "models/gpu.hpp"
 #include "troupe/cuda.hpp"
 
 namespace troupe::gpu {
 
 /// The job's network, as a model for the current card and that stream.
-std::unique_ptr<CudaModel> make_network(std::shared_ptr<const CardJob> job, CUstream_st* stream);
+std::unique_ptr<CudaModel> make_network(std::shared_ptr<const GpuJob> job, CUstream_st* stream);
 
 }  // namespace troupe::gpu

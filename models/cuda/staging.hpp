@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "models/card.hpp"
 #include "models/cuda/resources.hpp"
+#include "models/gpu.hpp"
 #include "troupe/cuda.hpp"
 
 namespace troupe::gpu {

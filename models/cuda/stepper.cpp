@@ -4,7 +4,7 @@
 
 namespace troupe::gpu {
 
-Stepper::Stepper(const CardJob& job, cudaStream_t stream)
+Stepper::Stepper(const GpuJob& job, cudaStream_t stream)
     : job_(job),
       stream_(stream),
       pieces_(allocate(job.blocks.size() * sizeof(Piece))),
@@ -20,7 +20,7 @@ Stepper::Stepper(const CardJob& job, cudaStream_t stream)
   wait_on_host(stream);
 }
 
-void Stepper::begin(const CardStep& step, StepLaunch vectors, CudaModel& model) {
+void Stepper::begin(const GpuStep& step, StepLaunch vectors, CudaModel& model) {
   // A step that was given up may still have news to write.
   check(cudaEventSynchronize(finished_.get()), "on the card");
   const std::size_t square_bytes = job_.blocks.size() * sizeof(double);
@@ -44,11 +44,11 @@ void Stepper::begin(const CardStep& step, StepLaunch vectors, CudaModel& model) 
   record(finished_, stream_);
 }
 
-std::optional<CardOutcome> Stepper::outcome() const {
+std::optional<GpuOutcome> Stepper::outcome() const {
   if (!has_happened(finished_)) return std::nullopt;
   const StepNews& news = *as<StepNews>(news_);
   const double* squares = as<double>(news_, sizeof(StepNews));
-  return CardOutcome{
+  return GpuOutcome{
       news.is_finite, news.weight, news.loss, {squares, squares + (has_measured_ ? job_.blocks.size() : 0)}};
 }
 

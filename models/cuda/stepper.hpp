@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "models/card.hpp"
 #include "models/cuda/vector_kernels.hpp"
+#include "models/gpu.hpp"
 #include "troupe/cuda.hpp"
 
 namespace troupe::gpu {
@@ -11,14 +11,14 @@ namespace troupe::gpu {
 /// Applies optimizer steps on the current card. Whether one was finite comes back through pinned memory.
 class Stepper {
  public:
-  Stepper(const CardJob& job, cudaStream_t stream);
+  Stepper(const GpuJob& job, cudaStream_t stream);
 
   /// `vectors` has the step's gradient, weights and slots.
-  void begin(const CardStep& step, StepLaunch vectors, CudaModel& model);
-  [[nodiscard]] std::optional<CardOutcome> outcome() const;
+  void begin(const GpuStep& step, StepLaunch vectors, CudaModel& model);
+  [[nodiscard]] std::optional<GpuOutcome> outcome() const;
 
  private:
-  const CardJob& job_;
+  const GpuJob& job_;
   cudaStream_t stream_;
   std::set<std::int32_t> groups_;
   Memory pieces_;

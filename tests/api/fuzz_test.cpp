@@ -4,9 +4,9 @@
 #include <cstring>
 
 #include "comm/greeting.hpp"
-#include "comm/letter.hpp"
 #include "core/hash.hpp"
 #include "storage/input_file.hpp"
+#include "tests/simulation/world.hpp"
 #include "tests/support/checks.hpp"
 #include "tests/support/jobs.hpp"
 
@@ -167,21 +167,22 @@ TEST_F(Fuzz, CheckpointsBehindTheirChecksum) {
   });
 }
 
-template <std::size_t... Kind>
-std::vector<WireMessage> one_of_each(std::index_sequence<Kind...>) {
-  return {WireMessage(std::in_place_index<Kind>)...};
-}
-
 TEST_F(Fuzz, EveryKindOfMessage) {
-  std::vector<WireMessage> messages = one_of_each(std::make_index_sequence<std::variant_size_v<WireVariant>>());
-  messages.emplace_back(Hello{.rank = 3, .address = "somewhere", .settings = {{"a", "b"}, {"c", "d"}}});
-  for (const WireMessage& message : messages) {
-    Parcel parcel = encode(Letter{{}, message});
-    ASSERT_EQ(encode(decode_letter(parcel)).bytes, parcel.bytes);
-    fuzz<std::runtime_error>(std::string(parcel.bytes), [&](const std::string& bytes) {
-      parcel.bytes = bytes;
-      decode_letter(parcel);
-    });
+  for (const Topology& topology : std::vector<Topology>{Sync{}, LocalSgd{}, ParameterServer{}, Population{}}) {
+    Job job = counting_job();
+    job.topology = topology;
+    World world(0);
+    const Codec& codec = world.codec_of(world.add_node(job, {}, true));
+    std::vector<std::any> bodies = {Hello{.rank = 3, .address = "somewhere", .settings = {{"a", "b"}, {"c", "d"}}}};
+    for (const Codec::Type& type : codec.types()) bodies.push_back(type.make());
+    for (const std::any& body : bodies) {
+      Payload payload = codec.encode({{}, body});
+      ASSERT_EQ(codec.encode(codec.decode(payload)).bytes, payload.bytes);
+      fuzz<std::runtime_error>(std::string(payload.bytes), [&](const std::string& bytes) {
+        payload.bytes = bytes;
+        std::ignore = codec.decode(payload);
+      });
+    }
   }
   fuzz<std::runtime_error>(encode(Greeting{}).bytes,
                            [](const std::string& bytes) { decode_greeting({.bytes = bytes}); });

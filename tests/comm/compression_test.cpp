@@ -3,7 +3,7 @@
 #include <bit>
 #include <cmath>
 
-#include "comm/signs.hpp"
+#include "actors/topologies/local/signs.hpp"
 #include "core/halves.hpp"
 #include "tests/support/checks.hpp"
 

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-#include "comm/letter.hpp"
+#include "actors/messages.hpp"
 #include "tests/support/checks.hpp"
 
 namespace troupe::test {
@@ -28,10 +28,10 @@ class Links : public testing::Test {
     sender->set_limits(limits, {});
   }
 
-  Parcel next() {
+  Payload next() {
     while (true) {
       sender->flush();
-      if (auto parcel = receiver->receive()) return *parcel;
+      if (auto payload = receiver->receive()) return *payload;
       receiver->flush();
       sender->receive();
     }
@@ -47,10 +47,12 @@ TEST_F(Links, CarryEveryFloatBitForBit) {
   const std::vector<float> awkward = {std::nanf("7"), infinity, -infinity, 1e-40F, -0.0F};
   const Floats gradient = Floats::allocate(awkward.size());
   std::ranges::copy(awkward, gradient.data());
-  const Term term{.gradient = gradient, .training = {.weight = HUGE_VAL, .loss = NAN}};
-  sender->send(encode(Letter{{Role::averager}, ReducedSlice{.sum = term}}));
+  const PartialSum term{.gradient = gradient, .training = {.weight = HUGE_VAL, .loss = NAN}};
+  Codec codec;
+  add_common_messages(codec);
+  sender->send(codec.encode({{Role::averager}, ReducedSlice{.sum = term}}));
 
-  const Term received = std::get<ReducedSlice>(decode_letter(next()).message).sum;
+  const PartialSum received = std::any_cast<ReducedSlice>(codec.decode(next()).body).sum;
   for (std::size_t i = 0; i < awkward.size(); ++i) {
     EXPECT_EQ(std::bit_cast<std::uint32_t>(received.gradient.data()[i]), std::bit_cast<std::uint32_t>(awkward[i]));
   }
@@ -74,10 +76,10 @@ TEST_F(Links, LetASmallParcelOvertakeALargeOne) {
   sender->flush();
   sender->send({"small"});
   EXPECT_EQ(next().bytes, "small");
-  const Parcel parcel = next();
-  EXPECT_EQ(parcel.bytes, "large");
-  EXPECT_TRUE(std::ranges::equal(parcel.tensors.at(0).span(), large.span()));
-  EXPECT_THAT(to_vector(parcel.tensors.at(1).span()), ElementsAre(0, 1, 2, 3, 4));
+  const Payload payload = next();
+  EXPECT_EQ(payload.bytes, "large");
+  EXPECT_TRUE(std::ranges::equal(payload.tensors.at(0).span(), large.span()));
+  EXPECT_THAT(to_vector(payload.tensors.at(1).span()), ElementsAre(0, 1, 2, 3, 4));
 }
 
 TEST_F(Links, SendNoMoreThanTheCredit) {

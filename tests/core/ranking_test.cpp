@@ -7,16 +7,17 @@
 namespace troupe::test {
 namespace {
 
-Tally tally_of(const std::vector<float>& logits, const std::vector<float>& targets, const std::vector<float>& weights) {
+LossSums tally_of(const std::vector<float>& logits, const std::vector<float>& targets,
+                  const std::vector<float>& weights) {
   const Batch batch = all_of(arrays({{"target", {targets}}, {"weight", {weights}}}));
   return {.samples = batch.size(), .rankings = {{"auc", Ranking(auc()->to_rank(logits, batch))}}};
 }
 
-double auc_of(const Tally& tally) { return auc()->value_of_ranks(tally.rankings.at("auc").sorted()); }
+double auc_of(const LossSums& tally) { return auc()->value_of_ranks(tally.rankings.at("auc").sorted()); }
 
 TEST(Rankings, TheyTravelAndAddUpWithWeightsAndTies) {
-  Tally sum = tally_of({-INFINITY, 1, 2}, {0, 1, 0}, {1, 2, 3});
-  Tally received;
+  LossSums sum = tally_of({-INFINITY, 1, 2}, {0, 1, 0}, {1, 2, 3});
+  LossSums received;
   unpack(pack(tally_of({2, INFINITY}, {1, 1}, {4, 0.5})), received);
   sum += received;
   EXPECT_EQ(sum.samples, 5);

@@ -4,7 +4,7 @@
 
 namespace troupe {
 
-const CardMaker& load_cuda() { return *troupe_cuda(); }
+const GpuMaker& load_cuda() { return *troupe_cuda(); }
 const Collectives& load_nccl() { return *troupe_nccl(); }
 
 }  // namespace troupe

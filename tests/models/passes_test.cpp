@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "actors/tree.hpp"
+#include "actors/compute/tree.hpp"
 #include "core/tensors.hpp"
 #include "models/cpu/backend.hpp"
 #include "models/layer_graph.hpp"
@@ -74,9 +74,9 @@ class OneBatch : public testing::Test {
   }
 
   /// Its gradient, and its loss and statistics.
-  Term term_of(const Batch& samples, std::span<const Range> portions, const Random* draws) {
-    Term term{.gradient = Floats::allocate(weights.size()),
-              .training = {.sums = std::vector<double>(model->spec().statistics)}};
+  PartialSum term_of(const Batch& samples, std::span<const Range> portions, const Random* draws) {
+    PartialSum term{.gradient = Floats::allocate(weights.size()),
+                    .training = {.sums = std::vector<double>(model->spec().statistics)}};
     Pass pass{.weights = weights, .batch = samples, .training = true, .statistics = term.training.sums};
     term.training.loss =
         dynamic_cast<LayerGraph&>(*model).gradient_of_portions(pass, portions, draws, term.gradient.span(), nullptr);
@@ -97,16 +97,16 @@ TEST_F(OneBatch, GivesTheSameBitsForPortionsTogetherAsApart) {
   for (const std::size_t count : {2, 3, 7, 16}) {
     std::vector<Range> portions;
     std::vector<Random> draws;
-    std::vector<Term> stack;
+    std::vector<PartialSum> stack;
     for (std::size_t i = 0; i < count; ++i) {
       const Range own = portions.emplace_back(Range{0, batch.size()}.part(i, count));
       Batch part(batch.schema(), own.size());
       for (std::size_t sample = 0; sample < own.size(); ++sample) part.copy_sample(sample, batch, own.begin + sample);
-      Term term = term_of(part, std::array{Range{0, own.size()}}, &draws.emplace_back(i));
+      PartialSum term = term_of(part, std::array{Range{0, own.size()}}, &draws.emplace_back(i));
       term.portions = {i, i + 1};
       push_and_merge(stack, std::move(term), count);
     }
-    const Term together = term_of(batch, portions, draws.data());
+    const PartialSum together = term_of(batch, portions, draws.data());
     ASSERT_EQ(stack.size(), 1);
     EXPECT_EQ(together.training.loss, stack[0].training.loss) << count;
     EXPECT_EQ(together.training.sums, stack[0].training.sums) << count;

@@ -17,7 +17,7 @@ struct Cost {
 };
 
 Cost cost_so_far(const World& world) {
-  Cost cost{.coordinator_bytes = world.sent_by(coordinator_node).other_bytes};
+  Cost cost{.coordinator_bytes = world.sent_by(world.leader()).other_bytes};
   for (const NodeId node : world.running()) {
     cost.messages += world.sent_by(node).messages;
     cost.models += world.sent_by(node).tensor_bytes / model_bytes;
@@ -69,7 +69,7 @@ TEST_P(CostSimulation, ARoundOfLocalSgdCostsOneSyncStep) {
 
 TEST_P(CostSimulation, GossipSendsOneModelForEachDraw) {
   const Cost cost = cost_of(nodes, Gossip{nodes, 1}, nodes);
-  EXPECT_EQ(cost.messages, nodes + others + orders) << "the coordinator asks for each draw";
+  EXPECT_EQ(cost.messages, nodes + orders);
   EXPECT_EQ(cost.models, nodes);
 }
 

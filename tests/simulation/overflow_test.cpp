@@ -54,7 +54,7 @@ Result simulate(const Job& job, std::uint32_t shards, std::uint32_t trainers = 1
   World world(shards);
   world.add_node(job, {.trainers = trainers, .shards = shards}, true);
   world.run();
-  return world.result_of(coordinator_node).value();
+  return world.result_of(world.leader()).value();
 }
 
 std::vector<float> numbers_in(const Weights& weights) {

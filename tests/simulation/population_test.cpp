@@ -48,7 +48,7 @@ class Company {
     return workers_.emplace_back(world.add_node(job_, {.trainers = trainers}, false, world.random().uniform(1, 4)));
   }
 
-  [[nodiscard]] const Result& result() const { return world.result_of(coordinator_node).value(); }
+  [[nodiscard]] const Result& result() const { return world.result_of(world.leader()).value(); }
 
   /// All that the job decides.
   [[nodiscard]] std::string outcome() const {

@@ -1,6 +1,7 @@
 // Runs that are killed, cancelled or cut off at any moment must end as a calm one does.
 
-#include "storage/checkpoint.hpp"
+#include "actors/topologies/parameter_server/topology.hpp"
+#include "core/archive.hpp"
 #include "tests/simulation/storms.hpp"
 #include "tests/support/tables.hpp"
 
@@ -60,13 +61,13 @@ class Trial {
   }
 
   void kill_and_resume_coordinator() {
-    if (world.result_of(coordinator_node)) return;
-    world.crash(coordinator_node);
+    if (world.result_of(world.leader())) return;
+    world.crash(world.leader());
     world.schedule(Seconds(1), [this] { start_coordinator(); });
   }
 
   [[nodiscard]] std::filesystem::path model_file() const { return job_.model_file; }
-  [[nodiscard]] const Result& result() const { return world.result_of(coordinator_node).value(); }
+  [[nodiscard]] const Result& result() const { return world.result_of(world.leader()).value(); }
 
   void expect_the_end_of(const Trial& calm) const {
     ASSERT_EQ(result().stop.detail, calm.result().stop.detail);
@@ -151,7 +152,7 @@ TEST(RecoverySimulation, ServersThatComeBackAfterTheCoordinatorFrozeLoseNothing)
     const std::array servers = {trial.start_node(1, true), trial.start_node(1, true)};
     const bool are_prompt = seed % 2 == 0;
     trial.at_any_moment([&] {
-      trial.world.freeze(coordinator_node, 1.125 * World::failure_timeout);
+      trial.world.freeze(trial.world.leader(), 1.125 * World::failure_timeout);
       for (const NodeId server : servers) trial.world.freeze(server, (are_prompt ? 1.75 : 6) * World::failure_timeout);
     });
     trial.world.run();
@@ -180,7 +181,7 @@ TEST(RecoverySimulation, AStreamCannotGoBackSoItsRunFails) {
   world.add_node(job, {.nodes = 2}, true);
   victim = world.add_node(make_job(stream(pushed->schema())), {.trainers = 0}, false);
   world.run();
-  const Stop& stop = world.result_of(coordinator_node).value().stop;
+  const Stop& stop = world.result_of(world.leader()).value().stop;
   EXPECT_EQ(stop.reason, StopReason::failed);
   EXPECT_THAT(stop.detail, HasSubstr("lost its last copy after step 20, and a stream cannot be read again"));
 }
@@ -253,9 +254,14 @@ TEST(RecoverySimulation, ACheckpointHasEachTrainersCommittedStepsAndNoOthers) {
     trial.world.run();
     const Checkpoint last = latest_checkpoint(trial.model_file().parent_path()).value();
     std::uint64_t updates = 0;
-    for (const auto& [trainer, state] : CheckpointContents::of(last).replicas) updates += state.updates;
+    SavedServers saved;
+    unpack(CheckpointContents::of(last).sections.at(SavedServers::section).payload, saved);
+    for (const auto& [trainer, state] : saved.trainers) {
+      updates += state.dense.updates;
+      EXPECT_THAT(state.rows, testing::Not(testing::IsEmpty()));
+    }
     EXPECT_EQ(updates, 40);
-    EXPECT_EQ(CheckpointContents::of(last).replica_rows.size(), 3);
+    EXPECT_EQ(saved.trainers.size(), 3);
   });
 }
 

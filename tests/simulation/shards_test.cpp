@@ -65,7 +65,7 @@ class Fleet {
     return world.add_node(job_, {.trainers = trainers, .serves = serves}, false, world.random().uniform(1, 4));
   }
 
-  [[nodiscard]] const Result& result() const { return world.result_of(coordinator_node).value(); }
+  [[nodiscard]] const Result& result() const { return world.result_of(world.leader()).value(); }
 
   /// Of each sample in the dense weights, and then in the table.
   [[nodiscard]] std::vector<float> counts() const {
@@ -174,7 +174,7 @@ TEST(ShardSimulation, WithOneCopyEveryNodeCanBeRestartedInTurn) {
     std::vector old = {fleet.start_node(1, true), fleet.start_node(1, true)};
     fleet.on_step = [&, has_restarted = false](const StepEvent& event) mutable {
       if (event.step >= 20 && !std::exchange(has_restarted, true)) {
-        world.schedule(Seconds(world.random().uniform(0, 0.01F)), [&] { world.crash(coordinator_node); });
+        world.schedule(Seconds(world.random().uniform(0, 0.01F)), [&] { world.crash(world.leader()); });
         world.schedule(Seconds(3), [&] { fleet.start_coordinator(seed % 2 == 0 ? 3 : 1, false); });
       } else if (event.step >= 50 - (10 * old.size()) && !old.empty()) {
         world.ask_to_leave(old.back());
@@ -213,7 +213,7 @@ TEST(ShardSimulation, ARunThatDoesNotResumeIgnoresWhatServersStillHold) {
   std::uint64_t steps = 0;
   fleet.on_step = [&](const StepEvent&) {
     if (++steps != 20) return;
-    fleet.world.crash(coordinator_node);
+    fleet.world.crash(fleet.world.leader());
     fleet.world.schedule(Seconds(1), [&] {
       fleet.saved.reset();
       fleet.start_coordinator(2, false);

@@ -2,10 +2,11 @@
 #include <cmath>
 #include <numeric>
 
+#include "actors/topologies/local/topology.hpp"
 #include "core/archive.hpp"
-#include "storage/checkpoint.hpp"
 #include "tests/simulation/storms.hpp"
 #include "tests/support/jobs.hpp"
+#include "tests/support/methods.hpp"
 
 namespace troupe::test {
 namespace {
@@ -69,7 +70,7 @@ class Story {
     return workers.emplace_back(world.add_node(job, {.trainers = trainers}, false, slowness));
   }
 
-  [[nodiscard]] const Result& result() const { return world.result_of(coordinator_node).value(); }
+  [[nodiscard]] const Result& result() const { return world.result_of(world.leader()).value(); }
 
   /// The last weights, the optimizer's state and the best weights.
   [[nodiscard]] std::vector<float> final_state() const {
@@ -170,8 +171,9 @@ TEST(Simulation, GossipAndThresholdSharingFinishWhateverHappens) {
       ASSERT_THAT(story->world.running(), testing::IsEmpty()) << "a node waits for ever";
       ASSERT_EQ(story->result().stop.detail, "5 epochs");
       EXPECT_EQ(story->result().samples, calm().result().samples);
-      if (const std::vector<double> shares = CheckpointContents::of(story->saved.value()).progress.local.shares;
-          !shares.empty()) {
+      SavedMethod saved;
+      unpack(CheckpointContents::of(story->saved.value()).sections.at(SavedMethod::section).payload, saved);
+      if (const std::vector<double>& shares = saved.numbers; !shares.empty()) {
         EXPECT_NEAR(std::accumulate(shares.begin(), shares.end(), 0.0), 1, 1e-12);
       } else {
         EXPECT_EQ(to_vector(story->saved.value().weights()["uses"]), to_vector(calm().saved.value().weights()["uses"]));
@@ -180,9 +182,57 @@ TEST(Simulation, GossipAndThresholdSharingFinishWhateverHappens) {
   }
 }
 
-TEST(Simulation, RedialsANodeThatItHungUpOnJustAsTheLinkCameUp) { expect_calm_ending(*stormy(1504)); }
+TEST(Simulation, SoDoesAHostsMethodThatSendsGathersAndStepsTheModel) {
+  for (const Topology& topology : std::vector<Topology>{ring_method(5), gradient_method(3)}) {
+    const auto expected = calm_story(topology);
+    for_each_seed(100, [&](std::uint64_t seed) { expect_calm_ending(*stormy(seed, topology), *expected); });
+  }
+}
 
-TEST(Simulation, IgnoresAStateFromANodeThatFollowsAnEarlierCoordinator) { expect_calm_ending(*stormy(1562)); }
+TEST(Simulation, FederatedTrainingUsesEachNodesSamplesOnceAnEpochOrCountsThemLost) {
+  for_each_seed(100, [](std::uint64_t seed) {
+    Story story(seed, LocalSgd{.period = 2});
+    const auto holding = [&](std::size_t first, std::size_t count) {
+      Job own = story.job;
+      own.train = local(numbered(count, first));
+      return own;
+    };
+    story.world.add_node(holding(0, 24), {.nodes = 3}, true);
+    story.world.add_node(holding(24, 16), {.trainers = 2}, false);
+    const NodeId victim = story.world.add_node(holding(40, 5), {}, false);
+    story.on_step = [&](const StepEvent& event) {
+      if (seed % 2 == 0 && event.step == 10)
+        story.world.schedule(Seconds(story.world.random().uniform(0, 0.02F)), [&] { story.world.crash(victim); });
+    };
+    ASSERT_TRUE(story.world.run());
+    const Result& result = story.result();
+    ASSERT_EQ(result.stop.detail, "5 epochs");
+    const std::uint64_t seen = result.samples + result.skipped_samples + result.lost_samples;
+    EXPECT_THAT(seen, seed % 2 == 0 ? testing::AnyOf(40 * epochs + 10, 40 * epochs + 15)
+                                    : testing::Matcher<std::uint64_t>(samples * epochs));
+  });
+}
+
+TEST(Simulation, AMethodThatWouldWaitForEverFails) {
+  const auto detail_of = [](const Script& script) {
+    Story story(1, scripted({.name = "stuck", .replicas = 3}, script));
+    story.start_coordinator(2, 1);
+    story.start_worker();
+    EXPECT_TRUE(story.world.run());
+    return story.result().stop.detail;
+  };
+  const auto receive_first = [](Method::Replica& replica) -> Method::Task {
+    co_await replica.train();
+    co_await replica.receive((replica.index() + 1) % 3);
+  };
+  EXPECT_THAT(detail_of({.train = receive_first}),
+              testing::MatchesRegex("stuck would wait for ever after step 0: replica . waits for .* has not sent"));
+  int calls = 0;
+  const auto gather_once = [&calls](Method::Round& round) -> Method::Task {
+    if (calls++ == 0) co_await round.gather();
+  };
+  EXPECT_THAT(detail_of({.combine = gather_once}), HasSubstr("on one node, and"));
+}
 
 TEST(Simulation, ReplaysASeedExactly) {
   EXPECT_EQ(stormy(5)->world.trace(), stormy(5)->world.trace());
@@ -263,7 +313,7 @@ TEST(Simulation, NodesGiveUpOnACoordinatorThatStaysAway) {
     story.start_worker();
     story.on_step = [&](const StepEvent& event) {
       if (event.step != 10) return;
-      frozen ? story.world.freeze(coordinator_node, Seconds(100)) : story.world.crash(coordinator_node);
+      frozen ? story.world.freeze(story.world.leader(), Seconds(100)) : story.world.crash(story.world.leader());
       story.world.schedule(World::failure_timeout + World::rejoin_timeout + Seconds(1), [&] {
         for (const NodeId worker : story.workers)
           EXPECT_THAT(story.world.result_of(worker).value().stop.detail, HasSubstr("lost the coordinator"));

@@ -27,7 +27,7 @@ inline std::uint64_t for_each_seed(std::uint64_t usual, const std::function<void
 inline void strike(World& world, const std::function<void()>& replace, const std::function<void()>& restart) {
   Random& random = world.random();
   const std::vector<NodeId> running = world.running();
-  if (running.empty() || running[0] != coordinator_node) return;
+  if (running.empty() || running[0] != world.leader()) return;
   const NodeId victim = running[random.below(running.size())];
   const Seconds duration(random.uniform(0.05F, 3));
   switch (random.below(6)) {
@@ -37,11 +37,11 @@ inline void strike(World& world, const std::function<void()>& replace, const std
       for (const NodeId other : running) world.partition(victim, other, duration);
       break;
     case 3:
-      if (victim != coordinator_node) world.ask_to_leave(victim);
+      if (victim != world.leader()) world.ask_to_leave(victim);
       break;
     default:
       world.crash(victim);
-      if (victim == coordinator_node) world.schedule(duration, restart);
+      if (victim == world.leader()) world.schedule(duration, restart);
   }
   world.schedule(duration / 10, replace);
 }

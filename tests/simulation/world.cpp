@@ -2,21 +2,24 @@
 
 #include <algorithm>
 
+#include "actors/topologies/registry.hpp"
+
 namespace troupe::test {
 
-/// One direction of a link. An empty parcel is the end of it.
+/// One direction of a link. An empty payload is the end of it.
 struct World::Wire {
   NodeId from = 0;
   std::weak_ptr<SimulatedNode> to{};
   std::weak_ptr<Wire> reverse{};
-  std::deque<std::optional<Parcel>> queue{};
+  std::deque<std::optional<Payload>> queue{};
 };
 
-class SimulatedNode final : public Stage, public std::enable_shared_from_this<SimulatedNode> {
+class SimulatedNode final : public ActorContext {
  public:
-  SimulatedNode(World& world, NodeId id, double slowness) : world_(world), id_(id), slowness_(slowness) {}
+  SimulatedNode(World& world, NodeId id, bool leads, double slowness)
+      : ActorContext(id, leads), world_(world), id_(id), slowness_(slowness) {}
 
-  [[nodiscard]] NodeId node() const override { return id_; }
+  std::shared_ptr<SimulatedNode> shared() { return std::static_pointer_cast<SimulatedNode>(shared_from_this()); }
   [[nodiscard]] Time now() const override { return world_.now(); }
   [[nodiscard]] std::stop_token stop_token() const override { return stop_.get_token(); }
   void request_stop() override { stop_.request_stop(); }
@@ -60,22 +63,21 @@ class SimulatedNode final : public Stage, public std::enable_shared_from_this<Si
     });
   }
 
-  void send_to_node(NodeId peer, const Letter& letter) override {
+  void send_to_node(NodeId peer, Payload payload) override {
     if (!links.contains(peer)) return;
-    Parcel parcel = encode(letter);
     ++sent.messages;
-    sent.other_bytes += static_cast<double>(parcel.bytes.size());
-    for (Floats& tensor : parcel.tensors) {
+    sent.other_bytes += static_cast<double>(payload.bytes.size());
+    for (Floats& tensor : payload.tensors) {
       const Floats copy = Floats::allocate(tensor.size());
       std::ranges::copy(tensor.span(), copy.data());
       sent.tensor_bytes += static_cast<double>((tensor = copy).span().size_bytes());
     }
-    world_.transmit(links[peer], std::move(parcel));
+    world_.transmit(links[peer], std::move(payload));
   }
 
   void dial(NodeId peer, const std::string& /*address*/, Seconds patience) override {
     const Time give_up_at = dials[peer] = after(now(), patience);
-    later(world_.jitter(1e-3), [this, peer, give_up_at] { world_.dial(shared_from_this(), peer, give_up_at); });
+    later(world_.jitter(1e-3), [this, peer, give_up_at] { world_.dial(shared(), peer, give_up_at); });
   }
 
   void hang_up(NodeId peer) override {
@@ -95,12 +97,12 @@ class SimulatedNode final : public Stage, public std::enable_shared_from_this<Si
 
   void lose(NodeId peer, const std::string& cause) {
     world_.transmit(links.extract(peer).mapped(), std::nullopt);
-    send({Role::member}, {id_, LinkDown{peer, cause}});
+    send({Role::node_agent}, {id_, LinkDown{peer, cause}});
   }
 
   /// Nothing happens on a node while it is frozen, nor once it has gone.
   void later(Seconds wait, std::function<void()> action) {
-    world_.schedule(wait, [self = shared_from_this(), action = std::move(action)] {
+    world_.schedule(wait, [self = shared(), action = std::move(action)] {
       if (!self->is_running) return;
       if (self->now() < self->thaws_at) return self->later(self->thaws_at - self->now(), action);
       action();
@@ -148,25 +150,29 @@ Seconds World::jitter(double typical) {
 }
 
 NodeId World::add_node(const Job& job, Placement placement, bool coordinates, double slowness) {
-  const NodeId id = coordinates ? coordinator_node : 1 + random_.below(1'000'000'000);
+  const NodeId id = 1 + random_.below(1'000'000'000);
+  if (coordinates) leader_ = id;
   placement.join = coordinates ? "" : "the coordinator";
   placement.join_timeout = Seconds(60);
   placement.rejoin_timeout = rejoin_timeout;
   placement.failure_timeout = failure_timeout;
-  nodes_[id] = std::make_shared<SimulatedNode>(*this, id, slowness);
-  troupe::wire(*nodes_[id], std::make_shared<const Node>(CheckedJob(job), placement, Log()));
+  nodes_[id] = std::make_shared<SimulatedNode>(*this, id, coordinates, slowness);
+  WiredJob wired = check_job(job);
+  wired.wire(*nodes_[id], std::make_shared<const Node>(std::move(wired.checked), placement, Log()));
   return id;
 }
 
 std::vector<NodeId> World::running() const {
   std::vector<NodeId> ids;
   for (const auto& [id, node] : nodes_) {
-    if (node->is_running) ids.push_back(id);
+    if (node->is_running) ids.insert(id == leader_ ? ids.begin() : ids.end(), id);
   }
   return ids;
 }
 
 const std::optional<Result>& World::result_of(NodeId node) const { return nodes_.at(node)->result; }
+
+const Codec& World::codec_of(NodeId node) const { return nodes_.at(node)->codec(); }
 
 Traffic World::sent_by(NodeId node) const { return nodes_.at(node)->sent; }
 
@@ -176,19 +182,21 @@ Time World::blocked_until(NodeId from, NodeId to) const {
                   nodes_.contains(to) ? nodes_.at(to)->thaws_at : Time());
 }
 
-void World::dial(const std::shared_ptr<SimulatedNode>& from, NodeId to, Time give_up_at) {
-  if (!from->dials.contains(to) || from->dials[to] != give_up_at) return;
+void World::dial(const std::shared_ptr<SimulatedNode>& from, NodeId dialled, Time give_up_at) {
+  if (!from->dials.contains(dialled) || from->dials[dialled] != give_up_at) return;
+  const NodeId to = dialled == unknown_leader ? leader_ : dialled;
   const bool is_there = nodes_.contains(to) && nodes_[to]->is_running;
   if (!is_there || blocked_until(from->node(), to) > now_) {
-    if (now_ < give_up_at && (is_there || to == coordinator_node)) {
-      return from->later(Seconds(0.1), [this, caller = from.get(), to, give_up_at] {
-        dial(caller->shared_from_this(), to, give_up_at);
+    if (now_ < give_up_at && (is_there || dialled == unknown_leader)) {
+      return from->later(Seconds(0.1), [this, caller = from.get(), dialled, give_up_at] {
+        dial(caller->shared(), dialled, give_up_at);
       });
     }
-    from->dials.erase(to);
-    return from->send({Role::member}, {from->node(), LinkDown{to, "cannot reach it", LinkFailure::unreachable}});
+    from->dials.erase(dialled);
+    return from->send({Role::node_agent},
+                      {from->node(), LinkDown{dialled, "cannot reach it", LinkFailure::unreachable}});
   }
-  from->dials.erase(to);
+  from->dials.erase(dialled);
   const std::shared_ptr<SimulatedNode> called = nodes_[to];
   const auto there = std::make_shared<Wire>(from->node(), called);
   const auto back = std::make_shared<Wire>(to, from, there);
@@ -197,12 +205,13 @@ void World::dial(const std::shared_ptr<SimulatedNode>& from, NodeId to, Time giv
     const NodeId peer = wire->to.lock()->node();
     if (node->links.contains(peer)) node->lose(peer, "it connected again");
     node->links[peer] = wire;
-    node->send({Role::member}, {node->node(), LinkUp{peer, "somewhere"}});
+    node->send({Role::node_agent},
+               {node->node(), LinkUp{peer, "somewhere", node == from && dialled == unknown_leader}});
   }
 }
 
-void World::transmit(const std::shared_ptr<Wire>& wire, std::optional<Parcel> parcel) {
-  wire->queue.push_back(std::move(parcel));
+void World::transmit(const std::shared_ptr<Wire>& wire, std::optional<Payload> payload) {
+  wire->queue.push_back(std::move(payload));
   schedule(jitter(3e-4), [this, wire] { pump(wire); });
 }
 
@@ -211,15 +220,16 @@ void World::pump(const std::shared_ptr<Wire>& wire) {
   if (wire->queue.empty() || !to || !to->is_running) return;
   if (const Time until = blocked_until(wire->from, to->node()); until > now_)
     return schedule(until - now_, [this, wire] { pump(wire); });
-  // The first letter without tensors may overtake those with them.
-  auto chosen = std::ranges::find_if(wire->queue, [](const auto& parcel) { return parcel && parcel->tensors.empty(); });
+  // The first message without tensors may overtake those with them.
+  auto chosen =
+      std::ranges::find_if(wire->queue, [](const auto& payload) { return payload && payload->tensors.empty(); });
   if (chosen == wire->queue.end() || random_.below(2) == 0) chosen = wire->queue.begin();
-  const std::optional<Parcel> parcel = std::move(*chosen);
+  const std::optional<Payload> payload = std::move(*chosen);
   wire->queue.erase(chosen);
   if (!to->links.contains(wire->from) || to->links[wire->from] != wire->reverse.lock()) return;
-  if (!parcel) return to->lose(wire->from, "the connection closed");
-  Letter letter = decode_letter(*parcel);
-  to->send(letter.to, {wire->from, std::move(letter.message)});
+  if (!payload) return to->lose(wire->from, "the connection closed");
+  Message message = to->codec().decode(*payload);
+  to->send(message.to, {wire->from, std::move(message.body)});
 }
 
 void World::crash(NodeId node) {
@@ -256,10 +266,10 @@ void World::partition(NodeId one, NodeId other, Seconds duration) {
   time_out_links(one, other, duration);
 }
 
-void World::ask_to_leave(NodeId node) { nodes_.at(node)->send({Role::member}, {node, LeaveRequest{}}); }
+void World::ask_to_leave(NodeId node) { nodes_.at(node)->send({Role::node_agent}, {node, LeaveRequest{}}); }
 
 void World::cancel() {
-  nodes_.at(coordinator_node)->send({Role::member}, {coordinator_node, StopRequest{{.reason = StopReason::cancelled}}});
+  nodes_.at(leader_)->send({Role::node_agent}, {leader_, StopRequest{{.reason = StopReason::cancelled}}});
 }
 
 }  // namespace troupe::test

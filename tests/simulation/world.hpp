@@ -4,7 +4,8 @@
 #include <map>
 #include <memory>
 
-#include "actors/cast.hpp"
+#include "actors/messages.hpp"
+#include "actors/runtime/actor.hpp"
 
 namespace troupe::test {
 
@@ -17,7 +18,7 @@ struct Traffic {
 };
 
 /// A cluster of the production actors on one thread, with a clock, a network and faults that follow from a seed.
-/// It keeps only the promises of `Stage`, and reorders and delays whatever else it can.
+/// It keeps only the promises of `ActorContext`, and reorders and delays whatever else it can.
 class World {
  public:
   static constexpr Seconds failure_timeout{1};
@@ -34,11 +35,14 @@ class World {
   /// Differs between two runs unless the same things happened at the same times.
   [[nodiscard]] std::uint64_t trace() const { return trace_; }
 
-  /// The coordinator's id is `coordinator_node`. `slowness` multiplies the time that its tasks take.
+  /// `slowness` multiplies the time that its tasks take.
   NodeId add_node(const Job& job, Placement placement, bool coordinates, double slowness = 1);
-  /// The nodes that have neither crashed nor finished.
+  /// The last node that was added as the coordinator.
+  [[nodiscard]] NodeId leader() const { return leader_; }
+  /// The nodes that have neither crashed nor finished. The leader comes first.
   [[nodiscard]] std::vector<NodeId> running() const;
   [[nodiscard]] const std::optional<Result>& result_of(NodeId node) const;
+  [[nodiscard]] const Codec& codec_of(NodeId node) const;
   [[nodiscard]] Traffic sent_by(NodeId node) const;
 
   void crash(NodeId node);
@@ -56,11 +60,12 @@ class World {
   Seconds jitter(double typical);
   [[nodiscard]] Time blocked_until(NodeId from, NodeId to) const;
   void dial(const std::shared_ptr<SimulatedNode>& from, NodeId to, Time give_up_at);
-  void transmit(const std::shared_ptr<Wire>& wire, std::optional<Parcel> parcel);
+  void transmit(const std::shared_ptr<Wire>& wire, std::optional<Payload> payload);
   void pump(const std::shared_ptr<Wire>& wire);
   void time_out_links(NodeId one, std::optional<NodeId> other, Seconds silence);
 
   Random random_;
+  NodeId leader_ = unknown_leader;
   Time now_;
   std::uint64_t trace_ = 0;
   std::multimap<Time, std::function<void()>> agenda_;

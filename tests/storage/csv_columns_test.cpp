@@ -174,9 +174,9 @@ TEST_F(CsvColumns, ShortCodesThatDifferInCaseStayApart) {
 
 TEST_F(CsvColumns, FreeTextIsReadWhereThereIsNothingElse) {
   const Data data = read(table_of("text,y", 40, [](int row) {
-                      return fmt::format("My parcel {} was {},{}", row, row % 2 == 0 ? "late" : "early", row % 2);
+                      return fmt::format("My payload {} was {},{}", row, row % 2 == 0 ? "late" : "early", row % 2);
                     })).samples;
-  // early, late, my, parcel, was, and any other word
+  // early, late, my, payload, was, and any other word
   EXPECT_THAT(coded("Was LATE again!", data), ElementsAre(0, 1, 0, 0, 1, 1));
 }
 

@@ -41,8 +41,8 @@ TEST(CheckpointFile, NamesANewerFormat) {
   const Scratch scratch;
   small_checkpoint().save(scratch / "a");
   std::string bytes = scratch.read("a");
-  bytes[8] = 3;
-  EXPECT_THAT(refusal([&] { Checkpoint::load(scratch.write("a", bytes)); }), HasSubstr("checkpoint format 3"));
+  bytes[8] = 4;
+  EXPECT_THAT(refusal([&] { Checkpoint::load(scratch.write("a", bytes)); }), HasSubstr("checkpoint format 4"));
 }
 
 TEST(CheckpointFile, SurvivesAFullDisk) {

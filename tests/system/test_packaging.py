@@ -108,7 +108,7 @@ def test_the_library_exports_only_its_api():
     in_c = {symbol.split()[-1] for symbol in symbols if " T troupe_" in symbol}
     assert in_c == set(re.findall(r"(troupe_[a-z_]+)\((?!\*)", (ROOT / "include/troupe/troupe.h").read_text()))
     symbols = [symbol for symbol in symbols if symbol.split()[-1] not in in_c]
-    assert [symbol for symbol in symbols if "troupe::" not in symbol or "caf::" in symbol or "Stage" in symbol] == []
+    assert [symbol for symbol in symbols if "troupe::" not in symbol or "caf::" in symbol or "Actor" in symbol] == []
 
 
 def test_the_readme_shows_the_first_example_as_it_is():

@@ -9,6 +9,6 @@ namespace troupe {
 
 void test::finish_stream(CUstream_st* stream) { cudaStreamSynchronize(stream); }
 
-const CardMaker& load_cuda() { return *troupe_cuda(); }
+const GpuMaker& load_cuda() { return *troupe_cuda(); }
 
 }  // namespace troupe

@@ -1,0 +1,41 @@
+#include "actors/job/batches.hpp"
+
+#include <limits>
+
+namespace troupe {
+
+Assignment whole_evaluation(const CheckedJob& checked, Split split, std::uint64_t step) {
+  const Range samples = checked.data_shares.at(static_cast<std::size_t>(split)).samples;
+  const Range portions{0, divide_up(samples.size(), divide_up(checked.job.batch, checked.portions))};
+  return {split, step, 0, samples, portions, portions, portions.size()};
+}
+
+std::uint64_t steps_in_an_epoch(const CheckedJob& checked) {
+  return checked.job.train ? divide_up(checked.data_shares[0].samples.size(), checked.job.batch)
+                           : std::numeric_limits<std::uint64_t>::max();
+}
+
+Assignment whole_step(const CheckedJob& checked, std::uint64_t step) {
+  const std::uint64_t begin = (step - 1) % steps_in_an_epoch(checked) * checked.job.batch;
+  const std::uint64_t end = begin + checked.job.batch;
+  const Range samples{begin, checked.job.train ? std::min(end, checked.data_shares[0].samples.end) : end};
+  const Range portions{0, checked.portions_of(samples.size())};
+  return {Split::train, step, (step - 1) / steps_in_an_epoch(checked), samples, portions, portions, portions.size()};
+}
+
+DataPosition position_after(const CheckedJob& checked, std::uint64_t step) {
+  const Assignment work = whole_step(checked, step);
+  if (step % steps_in_an_epoch(checked) == 0) return {.epoch = work.epoch + 1};
+  return {.epoch = work.epoch, .used = {{0, work.samples.end}}};
+}
+
+std::uint64_t total_steps_of(const CheckedJob& checked, std::uint64_t epoch_steps) {
+  const Job& job = checked.job;
+  constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
+  std::uint64_t steps = job.steps.value_or(unlimited);
+  if (job.epochs && (epoch_steps == 0 || *job.epochs <= unlimited / epoch_steps))
+    steps = std::min(steps, *job.epochs * epoch_steps);
+  return steps == unlimited ? 0 : steps;
+}
+
+}  // namespace troupe

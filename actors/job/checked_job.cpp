@@ -1,0 +1,309 @@
+#include "actors/job/checked_job.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <ranges>
+#include <set>
+
+#include "actors/job/feasibility.hpp"
+#include "actors/job/starting_point.hpp"
+#include "core/check.hpp"
+#include "core/file_names.hpp"
+#include "core/hash.hpp"
+#include "core/labels.hpp"
+#include "core/tensors.hpp"
+#include "core/text.hpp"
+#include "models/layer_graph.hpp"
+#include "models/population/ensemble.hpp"
+#include "storage/data_source.hpp"
+
+namespace troupe {
+namespace {
+
+constexpr std::uint64_t largest_batch = std::uint64_t{1} << 30U;
+
+void check_model(CheckedJob& checked) {
+  require(checked.job.model != nullptr, "the job has no model");
+  checked.model = checked.job.model();
+  require(checked.model != nullptr, "the job's model factory returned nothing");
+  const Weights& init = checked.job.init;
+  if (const std::size_t size = ensemble_size(init); size > 0) {
+    require(checked.job.steps == 0, "model.init is an ensemble, which can only be evaluated, with steps = 0");
+    checked.job.model = [one = checked.job.model, size] { return ensemble_of(one(), size); };
+    checked.model = checked.job.model();
+  }
+  checked.spec = checked.model->spec();
+  checked.tensors = std::make_shared<const std::vector<Tensor>>(checked.spec.tensors);
+  checked.size = total_size(*checked.tensors);
+  require(checked.size > 0 || !checked.spec.tables.empty(), "the model has no weights");
+
+  std::set<std::string> names;
+  for (const Tensor& tensor : *checked.tensors) {
+    require(names.insert(tensor.name).second, "the model has two tensors named \"{}\"", tensor.name);
+    checked.shared_settings["model.tensors." + tensor.name] =
+        to_text(tensor.shape) + (tensor.trained ? "" : ", untrained");
+  }
+  add_under(checked.shared_settings, "model", checked.spec.settings);
+
+  checked.metrics = checked.spec.metrics;
+  checked.metrics.insert(checked.metrics.end(), checked.job.metrics.begin(), checked.job.metrics.end());
+  names = {"loss", "train_loss", "samples", "step", "epoch", "event", "member", "records", "leaderboard"};
+  for (const auto& [name, higher_is_better] : checked.spec.scores)
+    require(names.insert(name).second, "the score name \"{}\" is already in use", name);
+  for (const auto& metric : checked.metrics) {
+    require(metric != nullptr, "the job has a null metric");
+    require(names.insert(metric->name()).second, "the metric name \"{}\" is already in use", metric->name());
+    checked.shared_settings["metrics"] += metric->name() + " ";
+  }
+}
+
+void check_policies(CheckedJob& checked) {
+  const std::vector<Tensor>& tensors = *checked.tensors;
+  if (!checked.spec.policies.empty()) checked.policy_of.resize(tensors.size());
+  for (const std::string& policy : checked.spec.policies) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      if (!tensors[i].name.starts_with(policy + ".")) continue;
+      require(std::exchange(checked.policy_of[i], policy).empty(), "the tensor \"{}\" is of two policies",
+              tensors[i].name);
+    }
+    require(std::ranges::count(checked.policy_of, policy) > 0, "no tensor's name begins with the policy \"{}.\"",
+            policy);
+  }
+}
+
+void check_data(CheckedJob& checked, Split split, const std::string& key) {
+  const Data& data = checked.data(split);
+  if (!data) return;
+  const auto index = static_cast<std::size_t>(split);
+  const Schema& schema = checked.schemas.at(index) = Batch(data->schema()).schema();
+  checked.local.at(index) = data->is_local();
+  std::ranges::move(data->unreadable(), std::back_inserter(checked.unreadable));
+  try {
+    checked.model->check(schema);
+  } catch (const InputError& error) {
+    // A misspelt label is a class too many, which its name gives away.
+    const std::vector<std::string> classes = Labels(data->notes()).classes;
+    if (!classes.empty() && std::string_view(error.what()).find(" classes") != std::string_view::npos)
+      reject("{}: {}; the classes begin: \"{}\"", key, error.what(),
+             fmt::join(classes | std::views::take(20), "\", \""));
+    reject("{}: {}", key, error.what());
+  }
+  if (auto queue = std::dynamic_pointer_cast<const SampleQueue>(data)) {
+    require(split == Split::train, "{}: only training data can be a stream", key);
+    checked.stream = std::const_pointer_cast<SampleQueue>(std::move(queue));
+    checked.shared_settings[key] = fmt::format("a stream ({})", to_text(schema));
+    return;
+  }
+  DataShare& share = checked.data_shares.at(index) = {.key = data->fingerprint(), .samples = {0, data->size()}};
+  require(data->is_local() || share.samples.size() > 0, "{} has no samples", key);
+  if (!data->is_local()) {
+    checked.shared_settings[key] = describe_data(*data, share.key);
+    return;
+  }
+  // The checkpoint knows a node's position by this key.
+  if (checked.begun_by_0_1 && share.key == data->DataSource::fingerprint()) share.key = fingerprint_of_0_1(*data);
+  checked.shared_settings[key] = fmt::format("local data ({})", to_text(schema));
+  // Each node would otherwise scale its columns and number its classes in its own way.
+  Notes notes = data->notes();
+  std::erase_if(notes, [&](const auto& note) {
+    const std::set<std::string> of_0_1 = {"classes", "csv", "scale"};
+    return note.first == "passed_over" || note.first == "csv_split" ||
+           (checked.begun_by_0_1 && !of_0_1.contains(note.first));
+  });
+  if (notes.empty()) return;
+  Hash hash;
+  for (const auto& [name, note] : notes) hash.add(name).add(note);
+  checked.shared_settings[key] += fmt::format(", whose classes and coding have the fingerprint {:016x}", hash.value());
+}
+
+void check_optimizer(CheckedJob& checked) {
+  const Job& job = checked.job;
+  Settings& settings = checked.shared_settings;
+  checked.rule = make_rule(job.optimizer);
+  checked.slots = checked.rule->slot_count();
+  add_under(settings, "optimizer", checked.rule->settings());
+  add_under(settings, "schedule", schedule_settings(job.schedule, job.warmup));
+  check_tunables(checked);
+  for (const auto& [key, value] :
+       {std::pair{"optimizer.clip_norm", job.clip.norm}, {"optimizer.clip_value", job.clip.value}}) {
+    require_at_least_zero(key, value);
+    settings[key] = fmt::to_string(value);
+  }
+  const auto* cosine = std::get_if<Cosine>(&job.schedule);
+  require(cosine == nullptr || cosine->steps > 0 || job.steps || job.epochs,
+          "schedule: a cosine needs steps of its own in a job that has no limit");
+}
+
+void check_groups(CheckedJob& checked) {
+  const std::vector<ParameterGroup>& groups = checked.job.groups;
+  const auto matches = [](const ParameterGroup& group, const Tensor& tensor) {
+    return fnmatch(group.match.c_str(), tensor.name.c_str(), 0) == 0;
+  };
+  for (std::size_t i = 0; i < groups.size(); ++i) {
+    const ParameterGroup& group = groups[i];
+    const std::string key = fmt::format("optimizer.groups[{}]", i);
+    require(std::ranges::any_of(*checked.tensors, [&](const Tensor& tensor) { return matches(group, tensor); }),
+            "{}: \"{}\" matches no tensor; they have names like \"{}\"", key, group.match,
+            checked.tensors->empty() ? "" : checked.tensors->front().name);
+    require_at_least_zero(key + ".lr_scale", group.lr_scale);
+    require_at_least_zero(key + ".weight_decay", group.weight_decay.value_or(0));
+    checked.shared_settings[key] = fmt::format("{} with lr_scale {}", group.match, group.lr_scale) +
+                                   (group.weight_decay ? fmt::format(" and weight_decay {}", *group.weight_decay) : "");
+  }
+  for (const Tensor& tensor : *checked.tensors) {
+    const auto found =
+        std::ranges::find_if(groups, [&](const ParameterGroup& group) { return matches(group, tensor); });
+    checked.group_of.push_back(found - groups.begin());
+  }
+  checked.groups = groups;
+  checked.groups.emplace_back();
+}
+
+/// A few sequences are as much work as many plain samples. A batch norm still needs many.
+std::uint64_t usual_portions(const CheckedJob& checked) {
+  const std::uint64_t batch = checked.job.batch;
+  const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get());
+  const std::uint64_t length = network != nullptr && checked.spec.statistics == 0 ? network->positions() : 1;
+  return std::clamp<std::uint64_t>(std::bit_floor(std::clamp(batch * length / 192, batch / 32, batch)), 1, 16);
+}
+
+void check_steps(CheckedJob& checked) {
+  const Job& job = checked.job;
+  require(job.batch > 0 && job.batch <= largest_batch, "batch must be from 1 to {}", largest_batch);
+  require(!job.epochs || (job.train && !checked.stream), "epochs needs training data that is not a stream; use steps");
+  const std::uint64_t asked = std::visit(
+      [](const auto& topology) -> std::uint64_t {
+        if constexpr (requires { topology.portions; }) return topology.portions;
+        return 1;
+      },
+      job.topology);
+  require(asked <= job.batch, "topology.portions is {}, more than the batch of {}", asked, job.batch);
+  checked.portions = asked > 0 ? asked : usual_portions(checked);
+  checked.computes_gradients = job.learn;
+  if (!job.learn) checked.shared_settings["learn"] = "false";
+  if (!job.train && job.steps != 0) checked.model->check({});
+  checked.shared_settings.insert({{"seed", fmt::to_string(job.seed)},
+                                  {"batch", fmt::to_string(job.batch)},
+                                  {"data.shuffle", fmt::to_string(job.shuffle)},
+                                  {"validation.every_steps", fmt::to_string(job.validate_every)},
+                                  {"topology.type", "sync"},
+                                  {"topology.portions", fmt::to_string(checked.portions)}});
+}
+
+std::vector<Range> gradient_buckets(const CheckedJob& checked) {
+  // Smaller buckets would cost more in messages than they hide.
+  constexpr std::size_t least_in_a_bucket = std::size_t{1} << 18U;
+  constexpr std::size_t most_buckets = 32;
+  if (!checked.computes_gradients) return std::vector<Range>(1);
+  return buckets_of(*checked.tensors, std::max(least_in_a_bucket, checked.size / most_buckets));
+}
+
+void check_table_names(const CheckedJob& checked) {
+  const std::vector<Table>& tables = checked.spec.tables;
+  for (const auto& [name, options] : checked.job.tables) {
+    require(std::ranges::count(tables, name, &Table::name) > 0, "tables.{}: there is no such table; the model has {}",
+            name, to_text(tables));
+  }
+}
+
+void check_listeners(CheckedJob& checked) {
+  std::map<std::string, int> uses;
+  for (const auto& listener : checked.job.listeners) {
+    require(listener != nullptr, "the job has a null listener");
+    ListenerSpec& spec = checked.listeners.emplace_back(listener->spec());
+    if (const int use = ++uses[spec.name]; use > 1) spec.name += fmt::format(" #{}", use);
+  }
+}
+
+}  // namespace
+
+void require_at_least_zero(std::string_view key, double value) {
+  require(value >= 0 && std::isfinite(value), "{} must be finite and at least 0, not {}", key, value);
+}
+
+void add_under(Settings& settings, std::string_view prefix, const Settings& added) {
+  for (const auto& [key, value] : added) settings[fmt::format("{}.{}", prefix, key)] = value;
+}
+
+CheckedJob::CheckedJob(Job unchecked, const std::function<void(CheckedJob&)>& check_topology)
+    : job(std::move(unchecked)) {
+  prepare_for_starting_point(*this);
+  require_safetensors_name(job.model_file);
+  check_model(*this);
+  prepare_for_model(*this);
+  check_policies(*this);
+  check_data(*this, Split::train, "data.train");
+  check_data(*this, Split::validation, "data.validation");
+  check_data(*this, Split::test, "data.test");
+  check_optimizer(*this);
+  check_groups(*this);
+  check_steps(*this);
+  check_table_names(*this);
+  check_topology(*this);
+  require(spec.tables.empty() || traits.uses_shards,
+          "the model has tables, which need the topology parameter_server; its mode sync takes one step at a time");
+  check_scheduled_changes(*this);
+  buckets = gradient_buckets(*this);
+  check_listeners(*this);
+  check_feasibility(*this);
+  // Only now: the list grows with the model, which may be far too large.
+  blocks = blocks_of(*tensors, rule->needs_whole_tensors() ? size : largest_block);
+  check_starting_point(*this);
+  // A run may go on in another precision, as it may on another device.
+  constexpr std::array precisions = {"float32", "tf32", "bf16"};
+  shared_settings["precision"] = precisions.at(static_cast<std::size_t>(job.precision));
+}
+
+const Data& CheckedJob::data(Split split) const {
+  if (split == Split::train) return job.train;
+  return split == Split::validation ? job.validation : job.test;
+}
+
+bool CheckedJob::has_listener(const std::string& name) const {
+  return std::ranges::count(listeners, name, &ListenerSpec::name) > 0;
+}
+
+bool CheckedJob::wants_gradient_norms() const {
+  return std::ranges::any_of(listeners, &ListenerSpec::wants_gradient_norms);
+}
+
+Weights CheckedJob::as_weights(const Floats& values, std::uint64_t step, bool best) const {
+  return weights_of(tensors, values, step).with_notes_of(noted).with_tables(best ? best_tables : latest_tables);
+}
+
+std::uint64_t CheckedJob::portions_of(std::uint64_t samples) const {
+  if (spec.smallest_portion <= 1 || begun_by_0_1) return std::min(portions, samples);
+  // A batch norm needs portions of their usual size.
+  return std::clamp<std::uint64_t>(samples / (job.batch / portions), 1, portions);
+}
+
+std::map<std::string, bool> CheckedJob::reported() const {
+  std::map<std::string, bool> names = {{"train_loss", false}};
+  for (const auto& [name, higher_is_better] : spec.scores) names["train_" + name] = higher_is_better;
+  if (!job.validation && !stream) return names;
+  names["loss"] = false;
+  names.insert(spec.scores.begin(), spec.scores.end());
+  for (const auto& metric : metrics) names[metric->name()] = metric->higher_is_better();
+  return names;
+}
+
+Records CheckedJob::all_records(Records recorded) const {
+  for (const auto& [name, higher_is_better] : spec.scores) recorded.try_emplace(name);
+  return recorded;
+}
+
+std::vector<double> CheckedJob::policy_scales(const LossSums& training) const {
+  std::vector<double> scales;
+  for (std::size_t i = 0; computes_gradients && i < policy_of.size(); ++i) {
+    const auto own = training.policy_weights.find(policy_of[i]);
+    const double weight = own == training.policy_weights.end() ? 0 : own->second;
+    const double scale = weight > 0 ? formula::mean_scale(weight) / formula::mean_scale(training.weight) : 0;
+    scales.push_back(policy_of[i].empty() ? 1 : scale);
+  }
+  return scales;
+}
+
+}  // namespace troupe

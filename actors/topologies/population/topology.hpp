@@ -1,0 +1,45 @@
+#pragma once
+
+// A population. One member's interval, of which each trainer has one at a time:
+//
+//   driver --Interval--> store <--RequestState, StateSent--> a store that has the member's state, if this one lacks it
+//                        store --RunInterval--> runner <--Work, Computed--> trainer <--Fetch, Fed--> feeder
+//   driver <--IntervalReport-- store <--IntervalReport-- runner
+//   driver <--Obtain, Obtained--> a second node's store, which copies the new state
+//
+// Once all members have run theirs, the driver tells the listeners, ranks them, and shows the best on all nodes.
+
+#include "actors/topologies/population/lineage_tree.hpp"
+#include "actors/topologies/population/messages.hpp"
+#include "actors/topologies/wiring.hpp"
+
+namespace troupe {
+
+/// With its defaults filled in.
+struct CheckedPopulation : Population {
+  /// Null under evolution strategies.
+  std::shared_ptr<const SelectionRule> rule{};
+  bool higher_is_better = false;
+  bool ranks_by_validation = false;
+  std::uint32_t ensemble = 0;
+};
+
+/// Its section of a checkpoint. The checkpoint's own weights are the leading member's.
+struct SavedPopulation {
+  static constexpr const char* section = "population";
+  static constexpr std::uint64_t version = 1;
+
+  LineageTree lineages{};
+  std::map<StateId, LocalState> states{};
+
+  void serialize(auto& archive) { archive(lineages, states); }
+};
+
+std::unique_ptr<Driver> make_population_driver(Coordinator& coordinator, const CheckedPopulation& population,
+                                               const SavedPopulation& saved);
+/// The node's model, which also owns its copies of members' states.
+std::shared_ptr<Actor> make_state_store(const ActorArgs& args);
+/// Takes one member at a time through an interval, with the trainer of the same index.
+std::shared_ptr<Actor> make_member_runner(const ActorArgs& args);
+
+}  // namespace troupe

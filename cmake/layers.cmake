@@ -1,0 +1,45 @@
+# Fails if a file includes one from a folder that its own may not use. The tests' build runs it, with cmake -P.
+cmake_minimum_required(VERSION 3.22)
+cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH root)
+
+# uses_FOLDER lists what a folder may include, beside itself and the public headers.
+set(uses_storage core)
+set(uses_comm core)
+set(uses_models core)
+set(uses_listeners core storage)
+# Each of these uses those before it.
+set(before core storage comm models)
+foreach(folder actors/job actors/compute actors/runtime actors/shards actors actors/coordinator actors/topologies)
+  set(uses_${folder} ${before})
+  list(APPEND before ${folder})
+endforeach()
+# Nothing includes a topology's files, except that evolution strategies step as sync averaging does.
+set(uses_any_topology ${before})
+set(uses_actors/topologies/population actors/topologies/sync)
+set(uses_api ${before} listeners)
+
+# The folder that a file counts as in: its own in actors/, and otherwise the one at the top.
+function(folder_of path result)
+  string(REGEX MATCH "^actors(/[a-z_]+)*/|^[a-z]+/" folder "${path}")
+  string(REGEX REPLACE "/$" "" folder "${folder}")
+  set(${result} "${folder}" PARENT_SCOPE)
+endfunction()
+
+foreach(top include cli examples core storage comm models listeners actors api)
+  file(GLOB_RECURSE files RELATIVE ${root} ${root}/${top}/*.?pp ${root}/${top}/*.cu ${root}/${top}/*.cuh)
+  foreach(file IN LISTS files)
+    folder_of(${file} own)
+    set(allowed troupe ${own} ${uses_${own}})
+    if(own MATCHES "^actors/topologies/")
+      list(APPEND allowed ${uses_any_topology})
+    endif()
+    file(STRINGS ${root}/${file} lines REGEX "^#include \"[a-z]+/")
+    foreach(line IN LISTS lines)
+      string(REGEX REPLACE "^#include \"([^\"]+)\".*" "\\1" included "${line}")
+      folder_of(${included} used)
+      if(NOT used IN_LIST allowed)
+        message(SEND_ERROR "${file} includes ${included}, but ${own}/ may only use: ${allowed}")
+      endif()
+    endforeach()
+  endforeach()
+endforeach()
