@@ -26,6 +26,7 @@ find_package(JPEG REQUIRED)
 find_package(Unistring REQUIRED)
 find_package(xxHash REQUIRED)
 find_package(ZLIB REQUIRED)
+find_path(ASIO_INCLUDE_DIR asio/io_context.hpp REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 
 # It computes in bf16, for which only x86-64 has its instructions.

@@ -12,9 +12,9 @@ constexpr std::string_view how_to_share = "to share a run, give every node --tls
 
 }  // namespace
 
-std::optional<std::string> Admission::objection_to(const Greeting& call, const Descriptor& socket) const {
+std::optional<std::string> Admission::objection_to(const Greeting& call, const Channel& channel) const {
   if (is_private_) {
-    const std::optional<uid_t> caller = owner_of_other_end(socket);
+    const std::optional<uid_t> caller = owner_of_other_end(channel.own_end(), channel.other_end());
     if (!caller) return fmt::format("the system cannot tell which user is calling; {}", how_to_share);
     if (*caller != geteuid())
       return fmt::format("the caller is another user (uid {}) than the run's; {}", *caller, how_to_share);
@@ -30,10 +30,10 @@ std::optional<std::string> Admission::objection_to(const Greeting& call, const D
   return std::nullopt;
 }
 
-void Admission::check_answer(const Greeting& answer, const Descriptor& socket) const {
+void Admission::check_answer(const Greeting& answer, const Channel& channel) const {
   // Any other address is from the roster of a coordinator that has passed this check.
-  if (!is_private_ || !Endpoint::remote_end_of(socket).is_loopback()) return;
-  const std::optional<uid_t> owner = owner_of_other_end(socket);
+  if (!is_private_ || !channel.other_end().is_loopback()) return;
+  const std::optional<uid_t> owner = owner_of_other_end(channel.own_end(), channel.other_end());
   if (owner) {
     require(*owner == geteuid(), "it belongs to another user (uid {}); {}", *owner, how_to_share);
   } else if (answer.answer == Greeting::Answer::welcome) {

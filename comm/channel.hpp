@@ -1,33 +1,82 @@
 #pragma once
 
-#include <sys/uio.h>
+// Asio is slow to compile, so nothing outside comm/ includes this.
 
-#include <cstddef>
-#include <memory>
-#include <span>
+// Asio 1.18 uses it without including it.
+#include <utility>
+//
+#include <asio/ip/tcp.hpp>
+#include <asio/ssl/context.hpp>
+#include <asio/ssl/stream.hpp>
+#include <functional>
 
-#include "core/descriptor.hpp"
+#include "comm/link.hpp"
+#include "comm/socket.hpp"
+#include "comm/tls.hpp"
 
 namespace troupe {
 
-/// A stream of bytes that never blocks: a call moves what it can, perhaps nothing. Once the other end has gone,
-/// calls throw Error.
-class Channel {
+using Tcp = asio::ip::tcp;
+
+inline Tcp::endpoint to_asio(const Endpoint& endpoint) {
+  return {asio::ip::make_address(endpoint.address()), endpoint.port()};
+}
+
+inline Endpoint from_asio(const Tcp::endpoint& endpoint) { return {endpoint.address().to_string(), endpoint.port()}; }
+
+// Asio's own sockets would be inherited by child processes, which would then keep a dead node's links open.
+
+Descriptor open_socket(const Tcp& protocol);
+/// Nothing if nobody is waiting.
+std::optional<Tcp::socket> accept_from(Tcp::acceptor& listener);
+
+/// One connection, plain or under TLS, that carries a link's frames.
+class Channel : public std::enable_shared_from_this<Channel> {
  public:
-  explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
-  virtual ~Channel() = default;
+  struct Handlers {
+    /// If it throws, that is the channel's error.
+    std::function<void(const Payload&)> on_payload;
+    /// Bytes have come, even if no payload is whole.
+    std::function<void()> on_bytes;
+    /// An InputError means that the other end is not of this cluster.
+    std::function<void(const std::exception&)> on_error;
+  };
 
-  virtual std::size_t read(std::span<std::byte> bytes);
-  virtual std::size_t write(std::span<const iovec> parts);
-  /// Whether a write that moved nothing is waiting for the other end to speak, and not for room.
-  [[nodiscard]] virtual bool waits_to_read() const { return false; }
-  /// Tells the other end that nothing more will come.
-  void finish_writing() const;
+  Channel(Tcp::socket socket, const std::optional<Tls>& tls, Link::Limits limits, Handlers handlers);
 
-  [[nodiscard]] const Descriptor& socket() const { return socket_; }
+  /// One of these two comes first.
+  void connect(const Endpoint& endpoint);
+  void answer();
+
+  void send(Payload payload);
+  void send_heartbeat();
+  /// Sends what is queued, and then tells the other end that nothing more will come.
+  void finish_writing();
+  /// Tries once to send it, without TLS.
+  void send_in_the_clear(Payload payload);
+  /// No handler is called after this.
+  void close();
+
+  [[nodiscard]] Link& link() { return link_; }
+  [[nodiscard]] bool has_unread_bytes() const;
+  [[nodiscard]] Endpoint own_end() const { return from_asio(socket_.local_endpoint()); }
+  [[nodiscard]] Endpoint other_end() const { return from_asio(socket_.remote_endpoint()); }
 
  private:
-  Descriptor socket_;
+  void shake_hands(asio::ssl::stream_base::handshake_type side);
+  void begin();
+  void read();
+  void write();
+  /// Returns whether the channel can go on.
+  bool check(const std::error_code& error);
+
+  Tcp::socket socket_;
+  std::optional<asio::ssl::context> context_;
+  std::optional<asio::ssl::stream<Tcp::socket&>> tls_;
+  Link link_;
+  Handlers handlers_;
+  bool may_write_ = false;
+  bool finishes_ = false;
 };
 
 }  // namespace troupe

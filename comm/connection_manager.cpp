@@ -1,6 +1,5 @@
 #include "comm/connection_manager.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -17,18 +16,19 @@ constexpr Link::Limits call_limits{.bytes = 256};
 constexpr Link::Limits answer_limits{.bytes = 64U << 20U};
 constexpr double heartbeats_in_a_timeout = 5;
 
-int milliseconds_until(Time time) {
-  if (time == Time::max()) return -1;
-  const auto wait = std::chrono::ceil<std::chrono::milliseconds>(time - Clock::now());
-  return static_cast<int>(std::clamp<std::int64_t>(wait.count(), 0, 3'600'000));
-}
-
 bool is_input_error(const std::exception& error) { return dynamic_cast<const InputError*>(&error) != nullptr; }
 
 }  // namespace
 
-ConnectionManager::ConnectionManager(TransportOptions options, Log log)
-    : options_(std::move(options)), log_(std::move(log)), admission_(options_, log_) {}
+ConnectionManager::ConnectionManager(asio::io_context& io, TransportOptions options, Log log)
+    : io_(io), options_(std::move(options)), log_(std::move(log)), admission_(options_, log_) {
+  if (options_.listener) listen(std::move(options_.listener));
+  if (options_.launcher) hear_launcher();
+}
+
+ConnectionManager::~ConnectionManager() {
+  for (const Connection& connection : connections_) connection.channel->close();
+}
 
 void ConnectionManager::open(Port port) { pass_on_news(ports_[port.run] = std::move(port)); }
 
@@ -45,8 +45,13 @@ void ConnectionManager::close(std::uint64_t run, const std::string& reason) {
 
 void ConnectionManager::close_all() {
   while (!ports_.empty()) close(ports_.begin()->first, "");
-  options_.listener = Descriptor();
-  connections_.remove_if([](const Connection& connection) { return connection.phase != Phase::closing; });
+  listener_ = Tcp::acceptor(io_);
+  launcher_ = asio::posix::stream_descriptor(io_);
+  accept_pause_.cancel();
+  for (Connection& connection : connections_) {
+    if (connection.phase != Phase::closing) fail(connection, "");
+  }
+  wake_by(Clock::now());
 }
 
 void ConnectionManager::dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience) {
@@ -56,12 +61,13 @@ void ConnectionManager::dial(std::uint64_t run, NodeId peer, std::vector<Endpoin
       std::ranges::any_of(connections_, [&](const Connection& connection) {
         return connection.run == run && connection.peer == peer && (connection.dial || connection.phase == Phase::open);
       });
-  if (ports_.contains(run) && !is_called)
-    dials_.push_back({run, peer, std::move(endpoints), after(Clock::now(), patience), Clock::now()});
+  if (!ports_.contains(run) || is_called) return;
+  dials_.push_back({run, peer, std::move(endpoints), after(Clock::now(), patience), Clock::now()});
+  place_calls();
 }
 
 void ConnectionManager::send(std::uint64_t run, NodeId peer, Payload payload) {
-  if (Connection* connection = find_open(run, peer)) connection->link.send(std::move(payload));
+  if (Connection* connection = find_open(run, peer)) connection->channel->send(std::move(payload));
 }
 
 void ConnectionManager::hang_up(std::uint64_t run, NodeId peer) {
@@ -81,46 +87,6 @@ ConnectionManager::Connection* ConnectionManager::find_open(std::uint64_t run, N
   return found == connections_.end() ? nullptr : &*found;
 }
 
-void ConnectionManager::flush() {
-  for (Connection& connection : connections_) {
-    if (connection.phase == Phase::closed) continue;
-    try {
-      connection.link.flush();
-      if (connection.phase == Phase::closing && connection.link.has_sent_all())
-        connection.link.channel().finish_writing();
-    } catch (const std::exception& error) {
-      // The peer's last words, such as the run's result, may still be waiting to be read.
-      if (connection.link.bytes_sent() + connection.link.bytes_received() > 0) read(connection);
-      fail_with(connection, error);
-    }
-  }
-  connections_.remove_if([](const Connection& connection) { return connection.phase == Phase::closed; });
-}
-
-bool ConnectionManager::serve(const Descriptor& interrupt, bool may_wait) {
-  const bool accepting = Clock::now() >= accept_at_;
-  std::vector<pollfd> polled = {{interrupt.get(), POLLIN, 0},
-                                {accepting ? options_.listener.get() : -1, POLLIN, 0},
-                                {options_.launcher.get(), POLLIN, 0}};
-  for (const Connection& connection : connections_) {
-    const auto events = static_cast<short>(connection.link.is_blocked() ? POLLIN | POLLOUT : POLLIN);
-    polled.push_back({connection.link.channel().socket().get(), events, 0});
-  }
-  const Time wake_at = accepting ? next_deadline() : std::min(next_deadline(), accept_at_);
-  poll(polled.data(), polled.size(), may_wait ? milliseconds_until(wake_at) : 0);
-
-  auto ready = polled.begin() + 3;
-  for (Connection& connection : connections_) {
-    if (((ready++)->revents & ~POLLOUT) != 0) read(connection);
-  }
-  if (polled[1].revents != 0) accept_calls();
-  if (polled[2].revents != 0) hear_launcher();
-  // After the reads, so that a node which was itself frozen does not blame the others for the silence.
-  check_deadlines();
-  place_calls();
-  return polled[0].revents != 0;
-}
-
 Greeting ConnectionManager::greeting_from(std::uint64_t run, NodeId peer) const {
   const auto port = ports_.find(run);
   return {.run = run,
@@ -129,23 +95,41 @@ Greeting ConnectionManager::greeting_from(std::uint64_t run, NodeId peer) const 
           .patience_seconds = options_.failure_timeout.count()};
 }
 
-std::unique_ptr<Channel> ConnectionManager::channel_for(Descriptor socket, Tls::Side side) const {
-  return options_.tls ? options_.tls->secure(std::move(socket), side) : std::make_unique<Channel>(std::move(socket));
+ConnectionManager::Connection& ConnectionManager::add(Tcp::socket socket, Link::Limits limits, Connection connection) {
+  std::list<Connection> made = {std::move(connection)};
+  Connection& added = made.front();
+  const auto extend_deadline = [this, &added] {
+    if (added.phase == Phase::open) added.deadline = after(Clock::now(), options_.failure_timeout);
+  };
+  added.channel = std::make_shared<Channel>(
+      std::move(socket), options_.tls, limits,
+      Channel::Handlers{[this, &added](const Payload& payload) { receive(added, payload); }, extend_deadline,
+                        [this, &added](const std::exception& error) { fail_with(added, error); }});
+  connections_.splice(connections_.end(), made);
+  wake_by(added.deadline);
+  return added;
 }
 
 std::string ConnectionManager::own_address(const Connection& connection) const {
-  const Endpoint listening = Endpoint::local_end_of(options_.listener);
+  const Endpoint listening = from_asio(listener_.local_endpoint());
   if (!options_.advertised.empty()) {
     const Endpoint advertised = resolve(options_.advertised).front();
     return advertised.with_port(advertised.port() == 0 ? listening.port() : advertised.port()).text();
   }
   if (!listening.is_wildcard()) return listening.text();
-  return Endpoint::local_end_of(connection.link.channel().socket()).with_port(listening.port()).text();
+  return connection.channel->own_end().with_port(listening.port()).text();
 }
 
 void ConnectionManager::hear_launcher() {
-  news_ = peek_at_news(std::exchange(options_.launcher, Descriptor()));
-  for (const auto& [run, port] : ports_) pass_on_news(port);
+  launcher_.assign(options_.launcher.release());
+  launcher_.async_wait(asio::posix::descriptor_base::wait_read, [this](const std::error_code& error) {
+    if (error) return;
+    // The message stays there, for the other processes that share the socket.
+    std::array<char, 1024> text{};
+    recv(launcher_.native_handle(), text.data(), text.size() - 1, MSG_PEEK | MSG_DONTWAIT);
+    news_ = text.data();
+    for (const auto& [run, port] : ports_) pass_on_news(port);
+  });
 }
 
 void ConnectionManager::pass_on_news(const Port& port) const {
@@ -161,16 +145,18 @@ void ConnectionManager::place_calls() {
     const Dial dial = std::move(*waiting);
     waiting = dials_.erase(waiting);
     try {
-      Link link(channel_for(begin_connecting(dial.endpoint()), Tls::Side::calling), answer_limits);
       Greeting call = greeting_from(dial.run, dial.peer);
       if (dial.peer == unknown_leader) call.text = options_.launch;
       if (dial.endpoint().text() == welcomed_at_) call.answer = Greeting::Answer::returning;
-      link.send(encode(call));
       const Time last_moment = after(dial.give_up_at, Seconds(0.5));
       const Time deadline =
           dial.peer == unknown_leader ? std::min(after(Clock::now(), greeting_timeout), last_moment) : last_moment;
-      connections_.push_back(
-          {.link = std::move(link), .deadline = deadline, .dial = dial, .run = dial.run, .peer = dial.peer});
+      const Tcp protocol = to_asio(dial.endpoint()).protocol();
+      Channel& channel = *add({io_, protocol, open_socket(protocol).release()}, answer_limits,
+                              {.deadline = deadline, .dial = dial, .run = dial.run, .peer = dial.peer})
+                              .channel;
+      channel.send(encode(call));
+      channel.connect(dial.endpoint());
     } catch (const std::exception& error) {
       retry(dial, error.what());
     }
@@ -188,50 +174,59 @@ void ConnectionManager::retry(Dial dial, const std::string& cause) {
   }
   const double pause = std::min(0.002 * static_cast<double>(++dial.tries), 0.2);
   dial.try_at = after(Clock::now(), Seconds(pause / static_cast<double>(dial.endpoints.size())));
+  wake_by(dial.try_at);
   dials_.push_back(std::move(dial));
 }
 
+void ConnectionManager::listen(Descriptor listener) {
+  const Tcp protocol = to_asio(Endpoint::local_end_of(listener)).protocol();
+  listener_.assign(protocol, listener.release());
+  listener_.non_blocking(true);
+  accept_calls();
+}
+
+// NOLINTBEGIN(misc-no-recursion): each handler runs after the call that began it has returned
+
 void ConnectionManager::accept_calls() {
+  listener_.async_wait(Tcp::acceptor::wait_read, [this](const std::error_code& cancelled) {
+    if (cancelled || !listener_.is_open()) return;
+    try {
+      accept_call();
+      accept_calls();
+    } catch (const std::exception& error) {
+      log_.warn("{}", error.what());
+      accept_pause_.expires_after(std::chrono::milliseconds(500));
+      accept_pause_.async_wait([this](const std::error_code&) { accept_calls(); });
+    }
+  });
+}
+
+// NOLINTEND(misc-no-recursion)
+
+void ConnectionManager::accept_call() {
   const auto is_stranger = [](const Connection& connection) {
     return connection.phase == Phase::greeting && !connection.dial;
   };
-  try {
-    auto accepted = accept_from(options_.listener);
-    if (!accepted) return;
-    // The oldest one goes, since a real node greets at once.
-    if (std::cmp_greater_equal(std::ranges::count_if(connections_, is_stranger), most_strangers)) {
-      connections_.erase(std::ranges::find_if(connections_, is_stranger));
-    }
-    connections_.push_back({.link = {channel_for(std::move(accepted->first), Tls::Side::answering), call_limits},
-                            .deadline = after(Clock::now(), greeting_timeout),
-                            .caller = accepted->second.host()});
-  } catch (const std::exception& error) {
-    log_.warn("{}", error.what());
-    accept_at_ = after(Clock::now(), Seconds(0.5));
-  }
+  std::optional<Tcp::socket> accepted = accept_from(listener_);
+  std::error_code has_gone;
+  const Tcp::endpoint caller = accepted ? accepted->remote_endpoint(has_gone) : Tcp::endpoint();
+  if (!accepted || has_gone) return;
+  // The oldest one goes, since a real node greets at once.
+  if (std::cmp_greater_equal(std::ranges::count_if(connections_, is_stranger), most_strangers))
+    fail(*std::ranges::find_if(connections_, is_stranger), "");
+  add(std::move(*accepted), call_limits,
+      {.deadline = after(Clock::now(), greeting_timeout), .caller = from_asio(caller).host()})
+      .channel->answer();
 }
 
-void ConnectionManager::read(Connection& connection) {
-  const std::uint64_t received_before = connection.link.bytes_received();
-  try {
-    while (connection.phase != Phase::closed) {
-      const std::optional<Payload> payload = connection.link.receive();
-      if (!payload) break;
-      if (connection.phase == Phase::open) {
-        ports_.at(connection.run).on_payload(connection.peer, *payload);
-      } else if (connection.dial) {
-        take_answer(connection, decode_greeting(*payload));
-      } else if (connection.phase == Phase::greeting) {
-        answer_call(connection, decode_greeting(*payload));
-      }
-      // What still comes is thrown away, and must not keep the others waiting.
-      if (connection.phase == Phase::closing) break;
-    }
-  } catch (const std::exception& error) {
-    fail_with(connection, error);
-  }
-  if (connection.phase == Phase::open && connection.link.bytes_received() > received_before) {
-    connection.deadline = after(Clock::now(), options_.failure_timeout);
+// What comes while the connection is closing is thrown away.
+void ConnectionManager::receive(Connection& connection, const Payload& payload) {
+  if (connection.phase == Phase::open) {
+    ports_.at(connection.run).on_payload(connection.peer, payload);
+  } else if (connection.dial) {
+    take_answer(connection, decode_greeting(payload));
+  } else if (connection.phase == Phase::greeting) {
+    answer_call(connection, decode_greeting(payload));
   }
 }
 
@@ -240,7 +235,7 @@ void ConnectionManager::answer_call(Connection& connection, const Greeting& call
   answer.answer = Greeting::Answer::welcome;
   const std::uint64_t run = call.run & ~asks_for_notes;
   const bool only_asks = call.run == 0 || call.run != run;
-  if (const auto objection = admission_.objection_to(call, connection.link.channel().socket())) {
+  if (const auto objection = admission_.objection_to(call, *connection.channel)) {
     answer.answer = Greeting::Answer::refused;
     answer.text = *objection;
     admission_.warn(fmt::format("refused a node at {}: {}", connection.caller, answer.text));
@@ -257,7 +252,7 @@ void ConnectionManager::answer_call(Connection& connection, const Greeting& call
     answer.answer = Greeting::Answer::refused;
     answer.text = "another node answers at that address";
   }
-  connection.link.send(encode(answer));
+  connection.channel->send(encode(answer));
   if (answer.answer == Greeting::Answer::welcome && !only_asks) {
     establish(connection, call, call.from);
   } else {
@@ -267,7 +262,7 @@ void ConnectionManager::answer_call(Connection& connection, const Greeting& call
 
 void ConnectionManager::take_answer(Connection& connection, const Greeting& answer) {
   connection.dial->was_welcomed = answer.answer == Greeting::Answer::welcome;
-  admission_.check_answer(answer, connection.link.channel().socket());
+  admission_.check_answer(answer, *connection.channel);
   if (answer.answer == Greeting::Answer::refused) return give_up(connection, answer.text, LinkFailure::refused);
   if (answer.answer == Greeting::Answer::over)
     return give_up(connection, "the run has ended: " + answer.text, LinkFailure::over);
@@ -275,8 +270,7 @@ void ConnectionManager::take_answer(Connection& connection, const Greeting& answ
   if (answer.answer == Greeting::Answer::not_yet) connection.dial->endpoints = {connection.dial->endpoint()};
   // A call to a free port of this machine can also connect to itself, and hear its own greeting.
   if (answer.answer != Greeting::Answer::welcome) throw Error("it has not started this run");
-  if (!options_.listener)
-    options_.listener = listen_at(Endpoint::local_end_of(connection.link.channel().socket()).with_port(0));
+  if (!listener_.is_open()) listen(listen_at(connection.channel->own_end().with_port(0)));
   if (connection.peer == unknown_leader) welcomed_at_ = connection.dial->endpoint().text();
   establish(connection, answer, answer.from);
 }
@@ -289,19 +283,22 @@ void ConnectionManager::establish(Connection& connection, const Greeting& greeti
   connection.phase = Phase::open;
   connection.run = greeting.run;
   connection.peer = peer;
-  connection.link.set_limits(port.limits, port.pool);
+  connection.channel->link().set_limits(port.limits, port.pool);
   connection.heartbeat_period = Seconds(std::max(0.01, greeting.patience_seconds / heartbeats_in_a_timeout));
   connection.heartbeat_at = after(Clock::now(), connection.heartbeat_period);
+  connection.deadline = after(Clock::now(), options_.failure_timeout);
+  wake_by(std::min(connection.deadline, connection.heartbeat_at));
   port.on_up({peer, own_address(connection), is_leader, greeting.text});
 }
 
 // Closing a socket with unread data would reset it, and the peer could lose what we sent last. So it stays open
 // until the peer has closed too.
 void ConnectionManager::begin_closing(Connection& connection) {
-  connection.phase = connection.dial ? Phase::closed : Phase::closing;
-  connection.dial.reset();
-  connection.deadline = after(Clock::now(), closing_timeout);
+  if (std::exchange(connection.dial, std::nullopt)) return fail(connection, "");
+  connection.phase = Phase::closing;
+  connection.channel->finish_writing();
   connection.heartbeat_at = Time::max();
+  wake_by(connection.deadline = after(Clock::now(), closing_timeout));
 }
 
 void ConnectionManager::give_up(Connection& connection, const std::string& cause, LinkFailure failure) {
@@ -317,18 +314,12 @@ void ConnectionManager::give_up(Connection& connection, const std::string& cause
 
 void ConnectionManager::refuse_stranger(const Connection& connection, const std::exception& error) {
   // A check of the port's health says nothing, and is not worth a line.
-  if (connection.link.bytes_received() > 0 || is_input_error(error))
+  if (connection.channel->link().bytes_received() > 0 || is_input_error(error))
     admission_.warn(fmt::format("refused a node at {}: {}", connection.caller, error.what()));
   // In the clear, because the caller may be a node that differs from this one over TLS.
-  Greeting refusal{.answer = Greeting::Answer::refused,
-                   .text = options_.tls ? "it uses TLS, and this node does not" : "it was not understood"};
-  Link plain(std::make_unique<Channel>(Descriptor(fcntl(connection.link.channel().socket().get(), F_DUPFD_CLOEXEC, 0))),
-             {});
-  plain.send(encode(refusal));
-  try {
-    plain.flush();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller has gone
-  }
+  const Greeting refusal{.answer = Greeting::Answer::refused,
+                         .text = options_.tls ? "it uses TLS, and this node does not" : "it was not understood"};
+  connection.channel->send_in_the_clear(encode(refusal));
 }
 
 void ConnectionManager::fail_with(Connection& connection, const std::exception& error) {
@@ -339,6 +330,9 @@ void ConnectionManager::fail_with(Connection& connection, const std::exception& 
 
 void ConnectionManager::fail(Connection& connection, const std::string& cause) {
   const Phase phase = std::exchange(connection.phase, Phase::closed);
+  connection.channel->close();
+  // Its callers may still be using it, so it is removed later.
+  wake_by(Clock::now());
   if (phase == Phase::open) ports_.at(connection.run).on_down({connection.peer, cause, LinkFailure::lost});
   if (std::optional<Dial> dial = std::exchange(connection.dial, std::nullopt)) retry(std::move(*dial), cause);
 }
@@ -346,23 +340,32 @@ void ConnectionManager::fail(Connection& connection, const std::string& cause) {
 void ConnectionManager::check_deadlines() {
   const Time now = Clock::now();
   for (Connection& connection : connections_) {
+    // A node that was itself frozen must not blame the others for the silence.
+    if (now >= connection.deadline && connection.phase == Phase::open && connection.channel->has_unread_bytes())
+      connection.deadline = after(now, options_.failure_timeout);
     if (now >= connection.deadline) {
       fail(connection, connection.phase == Phase::open
                            ? fmt::format("it was silent for {:g} s", options_.failure_timeout.count())
                            : "it did not answer");
     } else if (now >= connection.heartbeat_at) {
-      connection.link.send_heartbeat();
+      connection.channel->send_heartbeat();
       connection.heartbeat_at = after(now, connection.heartbeat_period);
     }
   }
+  connections_.remove_if([](const Connection& connection) { return connection.phase == Phase::closed; });
+  place_calls();
+  for (const Connection& connection : connections_) wake_by(std::min(connection.deadline, connection.heartbeat_at));
+  for (const Dial& dial : dials_) wake_by(dial.try_at);
 }
 
-Time ConnectionManager::next_deadline() const {
-  Time next = Time::max();
-  for (const Connection& connection : connections_)
-    next = std::min({next, connection.deadline, connection.heartbeat_at});
-  for (const Dial& dial : dials_) next = std::min(next, dial.try_at);
-  return next;
+void ConnectionManager::wake_by(Time time) {
+  if (time >= wakes_at_) return;
+  timer_.expires_at(wakes_at_ = time);
+  timer_.async_wait([this](const std::error_code& replaced) {
+    if (replaced) return;
+    wakes_at_ = Time::max();
+    check_deadlines();
+  });
 }
 
 }  // namespace troupe

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <poll.h>
-
+#include <asio/posix/stream_descriptor.hpp>
+#include <asio/steady_timer.hpp>
 #include <list>
 #include <map>
 
@@ -11,24 +11,22 @@
 
 namespace troupe {
 
-/// The state of all a runtime's connections: dials, greetings, heartbeats and deadlines. Used by one thread.
+/// The state of all a runtime's connections: dials, greetings, heartbeats and deadlines. It is used only on the thread
+/// that runs `io`.
 class ConnectionManager {
  public:
-  ConnectionManager(TransportOptions options, Log log);
+  ConnectionManager(asio::io_context& io, TransportOptions options, Log log);
+  ConnectionManager(const ConnectionManager&) = delete;
+  ConnectionManager& operator=(const ConnectionManager&) = delete;
+  ~ConnectionManager();
 
   void open(Port port);
   void close(std::uint64_t run, const std::string& reason);
+  /// Once what is queued has left, or a short time has passed, `io` has no more work.
   void close_all();
   void dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience);
   void send(std::uint64_t run, NodeId peer, Payload payload);
   void hang_up(std::uint64_t run, NodeId peer);
-
-  /// Writes what is queued.
-  void flush();
-  /// Waits until a socket or `interrupt` is ready or a deadline comes, unless `may_wait` is false, and deals with it.
-  /// Returns whether `interrupt` is ready.
-  bool serve(const Descriptor& interrupt, bool may_wait);
-  [[nodiscard]] bool is_idle() const { return connections_.empty(); }
 
  private:
   struct Dial {
@@ -49,8 +47,8 @@ class ConnectionManager {
   enum class Phase : std::uint8_t { greeting, open, closing, closed };
 
   struct Connection {
-    Link link;
     Time deadline;
+    std::shared_ptr<Channel> channel{};
     /// Set on the calling side until the answer comes.
     std::optional<Dial> dial{};
     /// On the answering side, the caller's host.
@@ -64,25 +62,29 @@ class ConnectionManager {
 
   Connection* find_open(std::uint64_t run, NodeId peer);
   [[nodiscard]] Greeting greeting_from(std::uint64_t run, NodeId peer) const;
-  [[nodiscard]] std::unique_ptr<Channel> channel_for(Descriptor socket, Tls::Side side) const;
+  Connection& add(Tcp::socket socket, Link::Limits limits, Connection connection);
   [[nodiscard]] std::string own_address(const Connection& connection) const;
+  void listen(Descriptor listener);
   void hear_launcher();
   void pass_on_news(const Port& port) const;
   void place_calls();
   void retry(Dial dial, const std::string& cause);
   void accept_calls();
-  void read(Connection& connection);
+  void accept_call();
+  void receive(Connection& connection, const Payload& payload);
   void answer_call(Connection& connection, const Greeting& call);
   void take_answer(Connection& connection, const Greeting& answer);
   void establish(Connection& connection, const Greeting& greeting, NodeId peer);
-  static void begin_closing(Connection& connection);
+  void begin_closing(Connection& connection);
   void give_up(Connection& connection, const std::string& cause, LinkFailure failure);
   void refuse_stranger(const Connection& connection, const std::exception& error);
   void fail_with(Connection& connection, const std::exception& error);
   void fail(Connection& connection, const std::string& cause);
   void check_deadlines();
-  [[nodiscard]] Time next_deadline() const;
+  /// Has the deadlines checked by then.
+  void wake_by(Time time);
 
+  asio::io_context& io_;
   TransportOptions options_;
   Log log_;
   Admission admission_;
@@ -95,7 +97,11 @@ class ConnectionManager {
   std::map<std::uint64_t, std::string> ended_;
   std::list<Connection> connections_;
   std::list<Dial> dials_;
-  Time accept_at_{};
+  Tcp::acceptor listener_{io_};
+  asio::posix::stream_descriptor launcher_{io_};
+  asio::steady_timer accept_pause_{io_};
+  asio::steady_timer timer_{io_};
+  Time wakes_at_ = Time::max();
 };
 
 }  // namespace troupe

@@ -58,57 +58,70 @@ void Link::choose_frames() {
   }
 }
 
-void Link::flush() {
-  for (choose_frames(); !writing_.empty(); choose_frames()) {
-    std::vector<iovec> parts;
-    std::size_t skip = written_;
-    const auto add = [&](void* data, std::size_t size) {
-      const std::size_t skipped = std::min(skip, size);
-      skip -= skipped;
-      if (size > skipped) parts.push_back({static_cast<char*>(data) + skipped, size - skipped});
-    };
-    for (Frame& frame : writing_) {
-      add(&frame.header, sizeof frame.header);
-      add(frame.bytes.data(), frame.bytes.size());
-      add(frame.floats.data(), frame.floats.span().size_bytes());
-    }
-    const std::size_t taken = channel_->write(parts);
-    if (taken == 0) return;
-    bytes_sent_ += taken;
-    for (written_ += taken; !writing_.empty(); writing_.pop_front()) {
-      const std::size_t size =
-          sizeof(Header) + writing_.front().bytes.size() + writing_.front().floats.span().size_bytes();
-      if (written_ < size) break;
-      written_ -= size;
-    }
+std::vector<std::span<const std::byte>> Link::unsent() {
+  choose_frames();
+  std::vector<std::span<const std::byte>> parts;
+  std::size_t skip = written_;
+  const auto add = [&](std::span<const std::byte> bytes) {
+    const std::size_t skipped = std::min(skip, bytes.size());
+    skip -= skipped;
+    if (bytes.size() > skipped) parts.push_back(bytes.subspan(skipped));
+  };
+  for (const Frame& frame : writing_) {
+    add(std::as_bytes(std::span(&frame.header, 1)));
+    add(std::as_bytes(std::span(frame.bytes)));
+    add(std::as_bytes(frame.floats.span()));
+  }
+  return parts;
+}
+
+void Link::add_sent(std::size_t bytes) {
+  for (written_ += bytes; !writing_.empty(); writing_.pop_front()) {
+    const std::size_t size =
+        sizeof(Header) + writing_.front().bytes.size() + writing_.front().floats.span().size_bytes();
+    if (written_ < size) break;
+    written_ -= size;
   }
 }
 
-bool Link::fill(std::span<std::byte> target) {
-  while (filled_ < target.size()) {
-    const std::size_t got = channel_->read(target.subspan(filled_));
-    if (got == 0) return false;
-    filled_ += got;
-    bytes_received_ += got;
+std::span<std::byte> Link::target() {
+  if (!has_header_) return std::as_writable_bytes(std::span(&header_, 1));
+  return header_.kind == Kind::chunk ? unfilled_.front().first(header_.size) : std::as_writable_bytes(std::span(body_));
+}
+
+std::span<std::byte> Link::room() {
+  const std::span<std::byte> rest = target().subspan(filled_);
+  return rest.size() >= buffer_.size() ? rest : buffer_;
+}
+
+void Link::add_received(std::size_t bytes) {
+  bytes_received_ += bytes;
+  if (room().data() == buffer_.data()) {
+    buffered_ = std::span(buffer_).first(bytes);
+  } else {
+    filled_ += bytes;
   }
-  filled_ = 0;
-  return true;
+}
+
+bool Link::fill_target() {
+  const std::span<std::byte> rest = target().subspan(filled_);
+  const std::size_t count = std::min(rest.size(), buffered_.size());
+  std::copy_n(buffered_.begin(), count, rest.begin());
+  buffered_ = buffered_.subspan(count);
+  filled_ = count == rest.size() ? 0 : filled_ + count;
+  return count == rest.size();
 }
 
 std::optional<Payload> Link::receive() {
-  while (true) {
-    if (!has_header_) {
-      if (!fill(std::as_writable_bytes(std::span(&header_, 1)))) return std::nullopt;
+  while (fill_target()) {
+    has_header_ = !has_header_;
+    if (has_header_) {
       begin_frame();
-      has_header_ = true;
+    } else if (auto payload = finish_frame()) {
+      return payload;
     }
-    const bool is_chunk = header_.kind == Kind::chunk;
-    if (!fill(is_chunk ? unfilled_.front().first(header_.size) : std::as_writable_bytes(std::span(body_)))) {
-      return std::nullopt;
-    }
-    has_header_ = false;
-    if (auto payload = finish_frame()) return payload;
   }
+  return std::nullopt;
 }
 
 void Link::begin_frame() {

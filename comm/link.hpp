@@ -1,18 +1,17 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
-#include <memory>
 #include <optional>
 
-#include "comm/channel.hpp"
 #include "core/payload.hpp"
 
 namespace troupe {
 
-/// Carries payloads over a channel, as frames. Tensors go in chunks, straight from and into their buffers, and only
-/// as far as the receiver has given credit. So a payload without tensors never waits long behind one with them, and
-/// may overtake it.
+/// Turns payloads into a stream of frames, and back; a Channel moves the bytes. Tensors go in chunks, straight from and
+/// into their buffers, and only as far as the receiver has given credit. So a payload without tensors never waits long
+/// behind one with them, and may overtake it.
 class Link {
  public:
   /// What the other end may send. Anything larger is refused before memory is set aside for it.
@@ -24,24 +23,28 @@ class Link {
   static constexpr std::size_t chunk_bytes = 512U << 10U;
   static constexpr std::size_t credit_bytes = 8 * chunk_bytes;
 
-  Link(std::unique_ptr<Channel> channel, Limits limits) : channel_(std::move(channel)), limits_(limits) {}
+  explicit Link(Limits limits) : limits_(limits) {}
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  ~Link() = default;
 
   /// For when the other end has greeted. Until then, it may send nothing but payloads.
   void set_limits(Limits limits, FloatPool pool);
   void send(Payload payload);
   void send_heartbeat();
 
-  /// Writes what the channel takes. Throws Error if the link is broken.
-  void flush();
-  /// Reads until a payload is whole or the channel is dry. Throws Error if the link is broken or misused.
+  /// The bytes to write next. They stay in place until `add_sent` has counted them.
+  std::vector<std::span<const std::byte>> unsent();
+  void add_sent(std::size_t bytes);
+
+  /// Where to read to, once `receive` has returned nothing.
+  std::span<std::byte> room();
+  void add_received(std::size_t bytes);
+  /// The next payload that is whole. Throws Error if the other end misuses the link.
   std::optional<Payload> receive();
 
-  /// Whether `flush` stopped because the channel was full.
-  [[nodiscard]] bool is_blocked() const { return !writing_.empty() && !channel_->waits_to_read(); }
   [[nodiscard]] bool has_sent_all() const { return writing_.empty() && urgent_.empty() && bulk_.empty(); }
   [[nodiscard]] std::uint64_t bytes_received() const { return bytes_received_; }
-  [[nodiscard]] std::uint64_t bytes_sent() const { return bytes_sent_; }
-  [[nodiscard]] Channel& channel() const { return *channel_; }
 
  private:
   enum class Kind : std::uint32_t {
@@ -64,13 +67,14 @@ class Link {
     Floats floats{};
   };
 
-  bool fill(std::span<std::byte> target);
+  /// The header, body or chunk that is arriving.
+  std::span<std::byte> target();
+  bool fill_target();
   std::optional<Payload> finish_frame();
   void begin_frame();
   void begin_tensors();
   void choose_frames();
 
-  std::unique_ptr<Channel> channel_;
   Limits limits_;
   bool has_greeted_ = false;
   FloatPool pool_;
@@ -80,8 +84,10 @@ class Link {
   std::deque<Frame> writing_;
   std::size_t written_ = 0;
   std::size_t credit_ = credit_bytes;
-  std::uint64_t bytes_sent_ = 0;
 
+  /// Small frames are read through it, several in one call.
+  std::array<std::byte, 4096> buffer_{};
+  std::span<const std::byte> buffered_;
   Header header_{Kind::heartbeat, 0};
   bool has_header_ = false;
   std::size_t filled_ = 0;

@@ -1,79 +1,23 @@
 #include "comm/socket.hpp"
 
 #include <fcntl.h>
-#include <netdb.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 
-#include <array>
+#include <asio/ip/v6_only.hpp>
 #include <cerrno>
 #include <charconv>
-#include <cstring>
-#include <memory>
 
+#include "comm/channel.hpp"
 #include "core/check.hpp"
 #include "core/text.hpp"
 
 namespace troupe {
-namespace {
-
-void turn_on(const Descriptor& socket, int level, int option) {
-  const int on = 1;
-  setsockopt(socket.get(), level, option, &on, sizeof on);
-}
-
-Descriptor open_socket(const Endpoint& endpoint) {
-  Descriptor socket(::socket(endpoint.address()->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  if (!socket) throw Error("cannot open a socket: " + system_message(errno));
-  turn_on(socket, IPPROTO_TCP, TCP_NODELAY);
-  return socket;
-}
-
-}  // namespace
-
-Endpoint::Endpoint(const sockaddr* address, socklen_t size) : size_(size) { std::memcpy(&storage_, address, size); }
 
 Endpoint Endpoint::local_end_of(const Descriptor& socket) {
-  sockaddr_storage storage{};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof storage;
-  if (getsockname(socket.get(), address, &size) != 0) throw Error("a socket has no address: " + system_message(errno));
-  return {address, size};
-}
-
-Endpoint Endpoint::remote_end_of(const Descriptor& socket) {
-  sockaddr_storage storage{};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof storage;
-  if (getpeername(socket.get(), address, &size) != 0) throw Error(system_message(errno));
-  return {address, size};
-}
-
-std::string Endpoint::text() const { return fmt::format("{}:{}", host(), port()); }
-
-std::string Endpoint::host() const {
-  std::array<char, NI_MAXHOST> name{};
-  getnameinfo(address(), size_, name.data(), name.size(), nullptr, 0, NI_NUMERICHOST);
-  return storage_.ss_family == AF_INET6 ? fmt::format("[{}]", name.data()) : name.data();
-}
-
-// Both families keep the port in the same place.
-static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
-
-std::uint16_t Endpoint::port() const { return ntohs(reinterpret_cast<const sockaddr_in*>(&storage_)->sin_port); }
-
-bool Endpoint::is_loopback() const {
-  const std::string name = text();
-  return name.starts_with("127.") || name.starts_with("[::1]") || name.starts_with("[::ffff:127.");
-}
-
-bool Endpoint::is_wildcard() const { return text().starts_with("0.0.0.0:") || text().starts_with("[::]"); }
-
-Endpoint Endpoint::with_port(std::uint16_t port) const {
-  sockaddr_in6 changed{};
-  std::memcpy(&changed, &storage_, sizeof changed);
-  changed.sin6_port = htons(port);
-  return {reinterpret_cast<const sockaddr*>(&changed), size_};
+  Tcp::endpoint endpoint;
+  auto size = static_cast<socklen_t>(endpoint.capacity());
+  if (getsockname(socket.get(), endpoint.data(), &size) != 0)
+    throw Error("a socket has no address: " + system_message(errno));
+  return from_asio(endpoint);
 }
 
 std::vector<Endpoint> resolve(const std::string& host_and_port) {
@@ -86,42 +30,41 @@ std::vector<Endpoint> resolve(const std::string& host_and_port) {
   std::string host = host_and_port.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
 
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  const int status = getaddrinfo(host.c_str(), nullptr, &hints, &found);
-  if (status != 0) throw UnknownHost(fmt::format("cannot find the host \"{}\": {}", host, gai_strerror(status)));
-  const std::shared_ptr<addrinfo> owner(found, freeaddrinfo);
+  asio::io_context io;
+  std::error_code error;
   std::vector<Endpoint> endpoints;
-  for (; found != nullptr; found = found->ai_next) {
-    endpoints.push_back(Endpoint(found->ai_addr, found->ai_addrlen).with_port(port));
-  }
+  for (const auto& found : Tcp::resolver(io).resolve(host, "0", Tcp::resolver::numeric_service, error))
+    endpoints.push_back(from_asio(found.endpoint()).with_port(port));
+  if (error) throw UnknownHost(fmt::format("cannot find the host \"{}\": {}", host, error.message()));
   return endpoints;
 }
 
 Descriptor listen_at(const Endpoint& endpoint) {
-  Descriptor socket = open_socket(endpoint);
-  turn_on(socket, SOL_SOCKET, SO_REUSEADDR);
-  const int off = 0;
-  setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
-  if (bind(socket.get(), endpoint.address(), endpoint.size()) != 0 || listen(socket.get(), SOMAXCONN) != 0) {
-    const int cause = errno;
-    const std::string message = fmt::format("cannot listen at {}: {}", endpoint.text(), system_message(cause));
-    if (cause == EADDRINUSE) throw PortTaken(message);
+  const Tcp::endpoint address = to_asio(endpoint);
+  asio::io_context io;
+  Tcp::acceptor acceptor(io, address.protocol(), open_socket(address.protocol()).release());
+  try {
+    acceptor.set_option(Tcp::acceptor::reuse_address(true));
+    if (address.address().is_v6()) acceptor.set_option(asio::ip::v6_only(false));
+    acceptor.bind(address);
+    acceptor.listen();
+  } catch (const std::system_error& error) {
+    const std::string message = fmt::format("cannot listen at {}: {}", endpoint.text(), error.code().message());
+    if (error.code() == asio::error::address_in_use) throw PortTaken(message);
     throw InputError(message);
   }
-  return socket;
+  return Descriptor(acceptor.release());
 }
 
 Descriptor listen_everywhere(std::uint16_t port) {
   const bool has_ipv6 = static_cast<bool>(Descriptor(::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)));
-  return listen_at(resolve(has_ipv6 ? "[::]:0" : "0.0.0.0:0").front().with_port(port));
+  return listen_at({has_ipv6 ? "::" : "0.0.0.0", port});
 }
 
 Descriptor adopt_listener(int number) {
   // A copy, so that a later runtime in this process finds the launcher's socket still open.
   Descriptor socket(fcntl(number, F_DUPFD_CLOEXEC, 0));
-  if (!socket || fcntl(socket.get(), F_SETFL, O_NONBLOCK) != 0) {
+  if (!socket) {
     throw Error("cannot use the launcher's socket: " + system_message(errno));
   }
   return socket;
@@ -132,31 +75,6 @@ Descriptor adopt_launcher_socket(int number) {
   socklen_t size = sizeof type;
   const bool is_there = getsockopt(number, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET;
   return Descriptor(is_there ? fcntl(number, F_DUPFD_CLOEXEC, 0) : -1);
-}
-
-std::string peek_at_news(const Descriptor& launcher) {
-  std::array<char, 1024> text{};
-  recv(launcher.get(), text.data(), text.size() - 1, MSG_PEEK | MSG_DONTWAIT);
-  return text.data();
-}
-
-std::optional<std::pair<Descriptor, Endpoint>> accept_from(const Descriptor& listener) {
-  sockaddr_storage storage{};
-  auto* caller = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof storage;
-  Descriptor socket(accept4(listener.get(), caller, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
-  if (!socket && (errno == EAGAIN || errno == ECONNABORTED)) return std::nullopt;
-  if (!socket) throw Error("cannot accept a connection: " + system_message(errno));
-  turn_on(socket, IPPROTO_TCP, TCP_NODELAY);
-  return std::pair(std::move(socket), Endpoint(caller, size));
-}
-
-Descriptor begin_connecting(const Endpoint& endpoint) {
-  Descriptor socket = open_socket(endpoint);
-  if (connect(socket.get(), endpoint.address(), endpoint.size()) != 0 && errno != EINPROGRESS) {
-    throw Error(system_message(errno));
-  }
-  return socket;
 }
 
 }  // namespace troupe

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <sys/socket.h>
-
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,25 +12,28 @@ namespace troupe {
 /// An IPv4 or IPv6 address with a port.
 class Endpoint {
  public:
-  Endpoint(const sockaddr* address, socklen_t size);
+  /// The address is numeric.
+  Endpoint(std::string address, std::uint16_t port) : address_(std::move(address)), port_(port) {}
   static Endpoint local_end_of(const Descriptor& socket);
-  static Endpoint remote_end_of(const Descriptor& socket);
 
   /// "127.0.0.1:80" or "[::1]:80"
-  [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string text() const { return host() + ":" + std::to_string(port_); }
   /// The same without the port.
-  [[nodiscard]] std::string host() const;
-  [[nodiscard]] std::uint16_t port() const;
-  [[nodiscard]] bool is_loopback() const;
+  [[nodiscard]] std::string host() const {
+    return address_.find(':') == std::string::npos ? address_ : "[" + address_ + "]";
+  }
+  [[nodiscard]] const std::string& address() const { return address_; }
+  [[nodiscard]] std::uint16_t port() const { return port_; }
+  [[nodiscard]] bool is_loopback() const {
+    return address_.starts_with("127.") || address_ == "::1" || address_.starts_with("::ffff:127.");
+  }
   /// 0.0.0.0 or ::, which nobody can dial.
-  [[nodiscard]] bool is_wildcard() const;
-  [[nodiscard]] Endpoint with_port(std::uint16_t port) const;
-  [[nodiscard]] const sockaddr* address() const { return reinterpret_cast<const sockaddr*>(&storage_); }
-  [[nodiscard]] socklen_t size() const { return size_; }
+  [[nodiscard]] bool is_wildcard() const { return address_ == "0.0.0.0" || address_ == "::"; }
+  [[nodiscard]] Endpoint with_port(std::uint16_t port) const { return {address_, port}; }
 
  private:
-  sockaddr_storage storage_{};
-  socklen_t size_;
+  std::string address_;
+  std::uint16_t port_;
 };
 
 class UnknownHost : public InputError {
@@ -49,7 +49,7 @@ class PortTaken : public InputError {
 /// The addresses of "HOST:PORT". Throws InputError. Only a host name makes it wait.
 std::vector<Endpoint> resolve(const std::string& host_and_port);
 
-// These sockets do not block, and are not inherited by child processes. Failures throw Error.
+// These sockets are not inherited by child processes. Failures throw Error.
 
 Descriptor listen_at(const Endpoint& endpoint);
 /// On every interface, for IPv4 and, if the machine has it, IPv6.
@@ -58,11 +58,5 @@ Descriptor listen_everywhere(std::uint16_t port);
 Descriptor adopt_listener(int number);
 /// A copy of the socket on which a launcher sends its news. Empty if a program between the two has closed that.
 Descriptor adopt_launcher_socket(int number);
-/// The first message on such a socket, once it is readable. It stays there, for the other processes that share it.
-std::string peek_at_news(const Descriptor& launcher);
-/// A connection, and who is calling. Nothing if nobody is waiting.
-std::optional<std::pair<Descriptor, Endpoint>> accept_from(const Descriptor& listener);
-/// The connection is made once the socket is writable.
-Descriptor begin_connecting(const Endpoint& endpoint);
 
 }  // namespace troupe

@@ -9,7 +9,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
+#include <asio/ip/address.hpp>
+#include <bit>
 #include <fstream>
 #include <sstream>
 
@@ -20,11 +21,10 @@ using Words = std::array<std::uint32_t, 4>;
 
 /// As an IPv6 address, into which one of IPv4 is mapped: the two ends of a connection need not be of one family.
 Words words_of(const Endpoint& endpoint) {
-  if (endpoint.address()->sa_family == AF_INET)
-    return {0, 0, htonl(0xffff), reinterpret_cast<const sockaddr_in*>(endpoint.address())->sin_addr.s_addr};
-  Words words{};
-  std::memcpy(words.data(), &reinterpret_cast<const sockaddr_in6*>(endpoint.address())->sin6_addr, sizeof words);
-  return words;
+  const asio::ip::address address = asio::ip::make_address(endpoint.address());
+  const asio::ip::address_v6 mapped =
+      address.is_v4() ? make_address_v6(asio::ip::v4_mapped, address.to_v4()) : address.to_v6();
+  return std::bit_cast<Words>(mapped.to_bytes());
 }
 
 bool is_ipv4(const Words& words) { return words[0] == 0 && words[1] == 0 && words[2] == htonl(0xffff); }
@@ -65,9 +65,7 @@ std::optional<inet_diag_msg> describe(const Endpoint& local, const Endpoint& rem
 }  // namespace
 
 // A socket that no process holds has no inode, and may be shown as root's.
-std::optional<uid_t> owner_of_other_end(const Descriptor& socket) {
-  const Endpoint own = Endpoint::local_end_of(socket);
-  const Endpoint other = Endpoint::remote_end_of(socket);
+std::optional<uid_t> owner_of_other_end(const Endpoint& own, const Endpoint& other) {
   const std::optional<inet_diag_msg> found = describe(other, own);
   if (!found) return listed_owner(other, own);
   // If there is no such connection, the kernel describes any listener on that port.

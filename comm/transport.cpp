@@ -1,75 +1,42 @@
 #include "comm/transport.hpp"
 
-#include <sys/eventfd.h>
-
-#include <cerrno>
-#include <mutex>
+#include <asio/executor_work_guard.hpp>
+#include <asio/post.hpp>
 
 #include "comm/connection_manager.hpp"
-#include "core/text.hpp"
-#include "troupe/error.hpp"
 
 namespace troupe {
 
-/// The thread that owns the connections, and the queue by which others reach it.
+/// The thread that owns the connections.
 class Transport::Loop {
  public:
-  using Command = std::function<void(ConnectionManager&)>;
-
   Loop(TransportOptions options, const ThreadStarter& threads, Log log)
-      : connections_(std::move(options), std::move(log)), interrupt_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {
-    if (!interrupt_) throw Error("cannot start the network: " + system_message(errno));
-    thread_ = threads.start(ThreadRole::network, 0, [this] { run(); });
-  }
+      : connections_(io_, std::move(options), std::move(log)),
+        thread_(threads.start(ThreadRole::network, 0, [this] { io_.run(); })) {}
 
   ~Loop() {
-    post([this](ConnectionManager& connections) {
-      connections.close_all();
-      stopping_ = true;
-    });
+    post([](ConnectionManager& connections) { connections.close_all(); });
+    keep_running_.reset();
   }
 
-  void post(Command command) {
-    std::unique_lock lock(mutex_);
-    commands_.push_back(std::move(command));
-    if (!std::exchange(waiting_, false)) return;
-    lock.unlock();
-    eventfd_write(interrupt_.get(), 1);
+  void post(std::function<void(ConnectionManager&)> command) {
+    asio::post(io_, [this, command = std::move(command)] { command(connections_); });
   }
 
  private:
-  void run() {
-    while (true) {
-      for (const Command& command : take_commands()) command(connections_);
-      connections_.flush();
-      if (stopping_ && connections_.is_idle()) return;
-      eventfd_t count = 0;
-      if (connections_.serve(interrupt_, prepare_to_wait())) eventfd_read(interrupt_.get(), &count);
-    }
-  }
-
-  std::vector<Command> take_commands() {
-    const std::scoped_lock lock(mutex_);
-    waiting_ = false;
-    return std::exchange(commands_, {});
-  }
-
-  bool prepare_to_wait() {
-    const std::scoped_lock lock(mutex_);
-    return waiting_ = commands_.empty();
-  }
-
+  asio::io_context io_{1};
+  asio::executor_work_guard<asio::io_context::executor_type> keep_running_{io_.get_executor()};
   ConnectionManager connections_;
-  Descriptor interrupt_;
-  std::mutex mutex_;
-  std::vector<Command> commands_;
-  bool waiting_ = false;
-  bool stopping_ = false;
   std::jthread thread_;
 };
 
-Transport::Transport(TransportOptions options, const ThreadStarter& threads, Log log)
-    : loop_(std::make_unique<Loop>(std::move(options), threads, std::move(log))) {}
+Transport::Transport(TransportOptions options, const ThreadStarter& threads, Log log) {
+  try {
+    loop_ = std::make_unique<Loop>(std::move(options), threads, std::move(log));
+  } catch (const std::system_error& error) {
+    throw Error("cannot start the network: " + error.code().message());
+  }
+}
 
 Transport::~Transport() = default;
 

@@ -11,7 +11,7 @@ namespace {
 struct HandTurnedNode {
   explicit HandTurnedNode(NodeId id, Descriptor listener = listen_at(resolve("127.0.0.1:0").front()))
       : address(Endpoint::local_end_of(listener)),
-        connections({.listener = std::move(listener), .failure_timeout = Seconds(600), .is_private = true}, Log()) {
+        connections(io, {.listener = std::move(listener), .failure_timeout = Seconds(600), .is_private = true}, Log()) {
     connections.open({.run = 1,
                       .node = id,
                       .limits = {.bytes = 100},
@@ -20,11 +20,9 @@ struct HandTurnedNode {
                       .on_down = [this](const LinkDown& link) { events.push_back(link.cause); }});
   }
 
-  void turn() {
-    connections.serve(Descriptor(), false);
-    connections.flush();
-  }
+  void turn() { io.poll(); }
 
+  asio::io_context io;
   Endpoint address;
   ConnectionManager connections;
   std::vector<std::string> events;

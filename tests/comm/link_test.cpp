@@ -1,7 +1,5 @@
 #include "comm/link.hpp"
 
-#include <sys/socket.h>
-
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -20,26 +18,30 @@ Floats ramp(std::size_t size) {
 
 class Links : public testing::Test {
  protected:
-  Links() {
-    std::array<int, 2> ends{};
-    socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data());
-    sender.emplace(std::make_unique<Channel>(Descriptor(ends[0])), limits);
-    receiver.emplace(std::make_unique<Channel>(Descriptor(ends[1])), limits);
-    sender->set_limits(limits, {});
+  Links() { sender->set_limits(limits, {}); }
+
+  /// Moves a few bytes, as a socket would. `to` must have no payload waiting.
+  static void carry(Link& from, Link& to) {
+    const std::vector<std::span<const std::byte>> unsent = from.unsent();
+    if (unsent.empty()) return;
+    const std::size_t count = std::min({unsent[0].size(), to.room().size(), std::size_t{100'003}});
+    std::copy_n(unsent[0].begin(), count, to.room().begin());
+    to.add_received(count);
+    from.add_sent(count);
   }
 
   Payload next() {
     while (true) {
-      sender->flush();
       if (auto payload = receiver->receive()) return *payload;
-      receiver->flush();
+      carry(*sender, *receiver);
+      carry(*receiver, *sender);
       sender->receive();
     }
   }
 
   static constexpr Link::Limits limits{.bytes = 1000, .floats = 4'000'000};
-  std::optional<Link> sender;
-  std::optional<Link> receiver;
+  std::optional<Link> sender{limits};
+  std::optional<Link> receiver{limits};
 };
 
 TEST_F(Links, CarryEveryFloatBitForBit) {
@@ -63,17 +65,16 @@ TEST_F(Links, CarryEveryFloatBitForBit) {
 TEST_F(Links, TakeHeartbeatsOnlyAfterTheGreetingEvenIfTheyTakeNoTensors) {
   sender->send_heartbeat();
   EXPECT_THROW(next(), Error);
-  sender->set_limits({.bytes = 1000}, {});
-  receiver->send_heartbeat();
-  receiver->send({"after"});
-  receiver->flush();
-  EXPECT_EQ(sender->receive().value().bytes, "after");
+  receiver.emplace(limits).set_limits({.bytes = 1000}, {});
+  sender->send_heartbeat();
+  sender->send({"after"});
+  EXPECT_EQ(next().bytes, "after");
 }
 
 TEST_F(Links, LetASmallParcelOvertakeALargeOne) {
   const Floats large = ramp(3'000'001);
   sender->send({"large", {large, ramp(5)}});
-  sender->flush();
+  carry(*sender, *receiver);
   sender->send({"small"});
   EXPECT_EQ(next().bytes, "small");
   const Payload payload = next();
@@ -86,7 +87,7 @@ TEST_F(Links, SendNoMoreThanTheCredit) {
   sender->send({"", {ramp(3'000'000)}});
   // The receiver reads, but its grants never leave.
   for (int i = 0; i < 1000; ++i) {
-    sender->flush();
+    carry(*sender, *receiver);
     EXPECT_FALSE(receiver->receive());
   }
   EXPECT_NEAR(static_cast<double>(receiver->bytes_received()), Link::credit_bytes, 200);

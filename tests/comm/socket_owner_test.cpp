@@ -1,16 +1,10 @@
 #include "comm/socket_owner.hpp"
 
-#include <poll.h>
-
+#include "comm/channel.hpp"
 #include "tests/support/checks.hpp"
 
 namespace troupe::test {
 namespace {
-
-void wait_to_read(const Descriptor& socket) {
-  pollfd polled{socket.get(), POLLIN, 0};
-  ASSERT_EQ(poll(&polled, 1, 60'000), 1);
-}
 
 /// Where it listens, and what it dials.
 class SocketOwner : public testing::TestWithParam<std::pair<const char*, const char*>> {};
@@ -23,19 +17,22 @@ TEST_P(SocketOwner, IsKnownOnlyWhileAProcessHoldsTheOtherEnd) {
     GTEST_SKIP() << "this machine lacks IPv6: " << error.what();
   }
   const std::uint16_t port = Endpoint::local_end_of(listener).port();
-  Descriptor calling = begin_connecting(resolve(GetParam().second).front().with_port(port));
-  wait_to_read(listener);
-  const auto [answering, caller] = accept_from(listener).value();
-  const Endpoint called = Endpoint::local_end_of(answering);
+  asio::io_context io;
+  Tcp::acceptor acceptor(io, to_asio(resolve(GetParam().first).front()).protocol(), listener.release());
+  Tcp::socket calling(io);
+  calling.connect(to_asio(resolve(GetParam().second).front().with_port(port)));
+  Tcp::socket answering = acceptor.accept();
+  const Endpoint caller = from_asio(answering.remote_endpoint());
+  const Endpoint called = from_asio(answering.local_endpoint());
 
-  EXPECT_EQ(owner_of_other_end(calling), geteuid());
-  EXPECT_EQ(owner_of_other_end(answering), geteuid());
+  EXPECT_EQ(owner_of_other_end(from_asio(calling.local_endpoint()), from_asio(calling.remote_endpoint())), geteuid());
+  EXPECT_EQ(owner_of_other_end(called, caller), geteuid());
   EXPECT_EQ(listed_owner(caller, called), geteuid());
   EXPECT_EQ(listed_owner(called, caller), geteuid());
 
-  calling = Descriptor();
-  wait_to_read(answering);
-  EXPECT_EQ(owner_of_other_end(answering), std::nullopt);
+  calling.close();
+  answering.wait(Tcp::socket::wait_read);
+  EXPECT_EQ(owner_of_other_end(called, caller), std::nullopt);
   EXPECT_EQ(listed_owner(caller, called), std::nullopt);
 }
 

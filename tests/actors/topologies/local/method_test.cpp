@@ -18,12 +18,13 @@ Result run_script(const Script& script, MethodSpec spec = {.name = "mine", .peri
 
 TEST(Method, GradientsOfOneReplicaStepTheModelAsSyncAveragingDoes) {
   Job job = network_job();
+  job.optimizer = Sgd{.lr = 0.05, .momentum = 0.9};
   job.topology = Sync{1};
   const Result sync = run(job);
   job.topology = gradient_method(1);
   // The network has a batch norm, whose statistics must move too.
   EXPECT_THAT(to_vector(run(job, {0, 1}).model.values()),
-              testing::Pointwise(testing::FloatNear(2e-3F), to_vector(sync.model.values())));
+              testing::Pointwise(testing::FloatNear(1e-4F), to_vector(sync.model.values())));
 }
 
 TEST(Method, AGradientAndAStepAreWhatTrainDoes) {
@@ -39,6 +40,8 @@ TEST(Method, AGradientAndAStepAreWhatTrainDoes) {
     round.model().weights = all[0].values;
   };
   Job job = network_job();
+  // With clipping, the gradient would be scaled in two steps, and rounded twice.
+  job.clip = {};
   job.topology = Sync{1};
   const Result sync = run(job);
   job.topology =
