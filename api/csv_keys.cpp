@@ -26,7 +26,7 @@ CsvLayout read_csv_layout(const JobSection& data) {
 DataKeys read_csv_keys(const JobSection& data, std::string_view loss, std::uint64_t seed) {
   data.allow({"format", "shuffle", "train", "validation", "test", "label", "regression", "ignore", "categories",
               "standardize", "standardize_label", "exact_labels", "validation_share", "split_seed", "header",
-              "separator", "decimal_mark", "day_first"});
+              "separator", "decimal_mark", "day_first", "local"});
   CsvOptions options{.regression = loss == "mse"};
   data.read("label", options.label);
   data.read("regression", options.regression);
@@ -72,6 +72,13 @@ DataKeys read_csv_keys(const JobSection& data, std::string_view loss, std::uint6
     };
   }
   if (data.has("validation")) keys.validation = whole("validation");
+  if (keys.train && data.has("local") && data.required<bool>("local")) {
+    if (!data.has("validation"))
+      data.refuse("local", "needs data.validation, by which all nodes code their columns alike");
+    keys.train = [own = whole("train"), shared = keys.validation](const Notes& notes) {
+      return own(notes.empty() ? shared({})->notes() : notes);
+    };
+  }
   if (data.has("test")) keys.test = whole("test");
   keys.inputs = [layout = options.layout](const std::filesystem::path& file, const Notes& notes) {
     return read_csv_inputs(file, notes, layout);

@@ -201,7 +201,8 @@ Job JobFile::job_for_evaluating(Weights weights) const {
   require(job.validation != nullptr,
           "the job has no data.validation to evaluate on, nor a data.train of which it holds some samples out");
   job.model = file.model(job.validation->schema());
-  if (weights.tables() && std::holds_alternative<Sync>(job.topology)) job.topology = ParameterServer{};
+  if (weights.tables() && std::holds_alternative<Sync>(job.topology))
+    job.topology = parse("topology.type = 'parameter_server'").parsed_->keys.job.topology;
   job.init = std::move(weights);
   return job;
 }

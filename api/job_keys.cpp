@@ -142,8 +142,9 @@ void read_listeners(const JobSection& listeners, JobKeys& keys) {
   if (const auto section = listener_section(listeners, "checkpoint", true)) {
     section->allow({"every_steps", "every_seconds", "keep", "best", "whole_every"});
     CheckpointOptions& options = keys.checkpoints.emplace();
-    if (keys.early_stopping && keys.early_stopping->metric != "loss" &&
-        !std::holds_alternative<Population>(keys.job.topology))
+    const bool has_members =
+        std::visit([]<class Options>(const Options&) { return requires { &Options::members; }; }, keys.job.topology);
+    if (keys.early_stopping && keys.early_stopping->metric != "loss" && !has_members)
       options.best = keys.early_stopping->metric;
     section->read("every_steps", options.every_steps);
     section->read("every_seconds", options.every_seconds);

@@ -86,6 +86,16 @@ int train_on_hosts(Arguments arguments) {
   return launch_over_ssh(arguments);
 }
 
+/// Only a population's model that came from gradients alone has one.
+std::optional<Job> replay_of(const Job& job, const Result& result) {
+  if (result.lineage.empty() || !job.learn) return std::nullopt;
+  try {
+    return replay(job, result);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 int train(Arguments arguments) {
@@ -127,9 +137,7 @@ int train(Arguments arguments) {
   });
   const int status = conclude(result);
   if (watch->started()) folder.write(result);
-  if (!result.lineage.empty() && job.learn &&
-      !std::holds_alternative<Truncation>(std::get<Population>(job.topology).strategy))
-    folder.write("replay.toml", file.text_of_replay(replay(job, result)));
+  if (const std::optional<Job> again = replay_of(job, result)) folder.write("replay.toml", file.text_of_replay(*again));
   const auto deadline = std::chrono::steady_clock::now() + (watch->started() ? 2s : 0s);
   for (Child& child : children) child.wait_until(deadline);
   return status;

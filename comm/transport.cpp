@@ -2,6 +2,7 @@
 
 #include <asio/executor_work_guard.hpp>
 #include <asio/post.hpp>
+#include <asio/strand.hpp>
 
 #include "comm/connection_manager.hpp"
 
@@ -20,12 +21,14 @@ class Transport::Loop {
   }
 
   void post(std::function<void(ConnectionManager&)> command) {
-    asio::post(io_, [this, command = std::move(command)] { command(connections_); });
+    asio::post(in_order_, [this, command = std::move(command)] { command(connections_); });
   }
 
  private:
   asio::io_context io_{1};
   asio::executor_work_guard<asio::io_context::executor_type> keep_running_{io_.get_executor()};
+  /// Actors also run on this thread. The context alone would let other threads' later messages overtake theirs.
+  asio::strand<asio::io_context::executor_type> in_order_{io_.get_executor()};
   ConnectionManager connections_;
   std::jthread thread_;
 };

@@ -73,7 +73,7 @@ class TROUPE_API Round {
   /// Of all replicas together. It is 0 only under `makes_model_on_demand`.
   [[nodiscard]] virtual std::uint64_t batches() const = 0;
   [[nodiscard]] virtual std::uint64_t batch_size() const = 0;
-  /// The same numbers for every caller, and other ones after each step.
+  /// A generator that starts alike at every call in a round, so keep one to draw several numbers.
   [[nodiscard]] virtual Random random() const = 0;
   [[nodiscard]] virtual const Hyperparameters& hyperparameters() const = 0;
 
@@ -134,7 +134,7 @@ class TROUPE_API Replica {
   coroutine::Task<double> train() { return train(all); }
   /// The mean gradient of the next batch. It is zeros, with a weight of 0, if there is no batch or it is not finite.
   virtual coroutine::Task<Weighted> gradient() = 0;
-  /// Steps the job's optimizer on the replica's state. It does nothing unless `gradient` has just given a finite one.
+  /// Once after each `gradient`: steps the job's optimizer on the replica's state, unless that gave no finite one.
   virtual void step(const Vector& gradient) = 0;
 
   /// To another replica in this round. It does not wait.
@@ -172,7 +172,7 @@ struct MethodSpec {
   /// Replicas keep their state from round to round. It is lost with their node.
   bool keeps_state = false;
   /// `combine` brings the model up to date only in a round without batches. The run asks for one before it
-  /// validates, saves or ends.
+  /// validates, saves or ends, and drops what it does to the replicas' states.
   bool makes_model_on_demand = false;
   /// How many `State::vectors` the model has. They start as zeros.
   std::size_t model_vectors = 0;

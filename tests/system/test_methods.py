@@ -63,6 +63,7 @@ def test_the_median_survives_a_kill(median, job, tmp_path, start):
     os.kill(max(children_of(launcher)), signal.SIGKILL)
     wait_until(lambda: latest_step_event(out)["nodes"] == 2)
     launcher.wait()
+    assert events_in(out)[-1]["stop"]["reason"] == "finished"
     troupe(*launched(median, job, tmp_path / "calm", "epochs=1500", processes=1))
     assert model_in(out) == model_in(tmp_path / "calm")
 
@@ -119,6 +120,25 @@ def test_two_nodes_with_two_classes_each_learn_all_four(tmp_path, start):
     leader = start("train", tmp_path / "first/job.toml", "--out", out, "--listen=127.0.0.1:0", "--nodes=2")
     own = sets(f"data.train.inputs={tmp_path}/second/x.npy", f"data.train.labels={tmp_path}/second/y.npy")
     troupe("join", address_of(leader), *own)
+    assert leader.wait() == 0
+    assert result_in(out)["samples"] == 10 * 1000
+    assert result_in(out)["validation"]["accuracy"] > 0.97
+
+
+def test_local_csv_files_are_coded_by_the_validation_file(tmp_path, start):
+    for name, classes, count in [("all", [0, 1, 2, 3], 1000), ("first", [0, 1], 600), ("second", [2, 3], 400)]:
+        save_points(tmp_path / name, classes, count)
+        rows = zip(np.load(tmp_path / name / "x.npy"), np.load(tmp_path / name / "y.npy"), strict=True)
+        lines = [",".join([*map(str, 100 + point), "nesw"[label]]) for point, label in rows]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["a,b,c,d,label", *lines]))
+    (tmp_path / "job.toml").write_text(FEDERATED)
+    data = "data={format='csv',label='label',local=true,train='first.csv'%s}".replace("first", f"{tmp_path}/first")
+    out = tmp_path / "out"
+    refused = troupe("train", tmp_path / "job.toml", "--out", out, *sets(data % ""), status=2)
+    assert "data.local needs data.validation" in refused.stderr
+    shared = sets(data % f",validation='{tmp_path}/all.csv'")
+    leader = start("train", tmp_path / "job.toml", *shared, "--out", out, "--listen=127.0.0.1:0", "--nodes=2")
+    troupe("join", address_of(leader), *sets(f"data.train={tmp_path}/second.csv"))
     assert leader.wait() == 0
     assert result_in(out)["samples"] == 10 * 1000
     assert result_in(out)["validation"]["accuracy"] > 0.97

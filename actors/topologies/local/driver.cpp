@@ -65,6 +65,7 @@ class MethodDriver final : public Driver {
       if (run_.is_aborted()) run_.cancel_after(Seconds(2));
       if (!plan.work.empty()) co_await run_round(plan);
     }
+    if (need == Need::result) check_that_it_trained();
     Snapshot snapshot;
     if (need != Need::checkpoint) co_return snapshot;
     for (const auto& [id, keeper] : keepers_) {
@@ -95,7 +96,7 @@ class MethodDriver final : public Driver {
     keepers_.clear();
     saved_.replicas.clear();
     for (std::uint32_t replica = 0; spec().keeps_state && replica < plan.work.size(); ++replica) {
-      if (is_finite || !std::ranges::binary_search(request.fresh, replica))
+      if ((is_finite && plan.steps.size() > 0) || !std::ranges::binary_search(request.fresh, replica))
         keepers_[plan.work[replica].id] = plan.nodes[replica];
     }
     if (plan.steps.size() > 0) co_return commit_steps(plan, reports, is_finite);
@@ -136,15 +137,22 @@ class MethodDriver final : public Driver {
 
   /// Returns false if the replica has no state anywhere.
   bool provide_state(ReplicaWork& work, NodeId node) {
-    const auto keeper = keepers_.find(work.id);
-    if (keeper == keepers_.end() && !saved_.replicas.contains(work.id)) return false;
-    work.awaits_state = keeper == keepers_.end() || keeper->second != node;
-    if (keeper == keepers_.end()) {
-      run_.context().tell(node, {Role::model}, ReplicaCopy{run_.round(), work.id, saved_.replicas.at(work.id)});
-    } else if (work.awaits_state) {
-      run_.context().tell(keeper->second, {Role::model}, SendReplica{run_.round(), work.id, node});
+    if (keepers_.contains(work.id) && keepers_.at(work.id) == node) return true;
+    const bool has_state = keepers_.contains(work.id) || saved_.replicas.contains(work.id);
+    if (has_state) {
+      send_state(work, work.id, node);
+    } else if (spec().makes_model_on_demand && !(keepers_.empty() && saved_.replicas.empty())) {
+      // The model may be from long ago.
+      send_state(work, keepers_.empty() ? saved_.replicas.begin()->first : keepers_.begin()->first, node);
     }
-    return true;
+    return has_state;
+  }
+
+  void send_state(ReplicaWork& work, ReplicaId whose, NodeId node) {
+    work.awaits = whose;
+    if (keepers_.contains(whose))
+      return run_.context().tell(keepers_.at(whose), {Role::model}, SendReplica{run_.round(), whose, node});
+    run_.context().tell(node, {Role::model}, ReplicaCopy{run_.round(), whose, saved_.replicas.at(whose)});
   }
 
   void record_model(std::vector<Reply<RoundReport>>& reports, bool is_finite) {
@@ -153,6 +161,7 @@ class MethodDriver final : public Driver {
     state.step = own.state.step;
     run_.tracker().set_state(std::move(state));
     if (!is_finite) return;
+    has_changed_model_ |= own.has_new_weights;
     saved_.numbers = std::move(own.numbers);
     // Unless the method has stepped the model's optimizer itself, that counts as far on as the furthest replica's.
     std::uint64_t most_updates = 0;
@@ -185,6 +194,15 @@ class MethodDriver final : public Driver {
     }
   }
 
+  /// A method with a mistake must not end well with the first weights.
+  void check_that_it_trained() {
+    const StopReason reason = run_.stopping()->reason;
+    if (has_changed_model_ || run_.job().resume || run_.progress().updates == 0) return;
+    if (reason == StopReason::finished || reason == StopReason::early_stopping)
+      run_.fail(fmt::format("{} never changed the model; combine must assign round.model().weights, or call round.step",
+                            spec().name));
+  }
+
   [[nodiscard]] bool needs_model() const {
     if (run_.tracker().state().step == run_.progress().step) return false;
     return !run_.is_ending() || (run_.stopping()->reason == StopReason::cancelled && !run_.has_announced_the_end() &&
@@ -214,6 +232,7 @@ class MethodDriver final : public Driver {
   std::map<NodeId, Idle> idle_;
   std::uint64_t steps_in_flight_ = 0;
   bool has_started_ = false;
+  bool has_changed_model_ = false;
   bool has_tried_when_cancelled_ = false;
 };
 

@@ -67,10 +67,12 @@ class Gossiping final : public Method {
 
   Task combine(Round& round) const override {
     State& model = round.model();
-    const Transfers transfers = plan(round);
-    model.numbers = transfers.kept;
-    for (const auto& [pair, share] : transfers.given) model.numbers[pair.first] += share;
-    if (round.batches() > 0) co_return;
+    if (round.batches() > 0) {
+      const Transfers transfers = plan(round);
+      model.numbers = transfers.kept;
+      for (const auto& [pair, share] : transfers.given) model.numbers[pair.first] += share;
+      co_return;
+    }
     const Weighted change = co_await round.reduce(model.weights.size());
     model.weights =
         round.make(model.weights.size(), [&](std::size_t i) { return model.weights[i] + change.values[i]; });

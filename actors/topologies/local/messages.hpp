@@ -42,11 +42,11 @@ struct Turn {
 
 struct ReplicaWork {
   ReplicaId id = 0;
-  /// Its state is on its way from another node, or from a checkpoint.
-  bool awaits_state = false;
+  /// Whose state is on its way from another node, or from a checkpoint. A fresh replica takes another's weights.
+  std::optional<ReplicaId> awaits{};
   std::vector<Turn> turns{};
 
-  void serialize(auto& archive) { archive(id, awaits_state, turns); }
+  void serialize(auto& archive) { archive(id, awaits, turns); }
 };
 
 struct RoundRequest {
@@ -153,6 +153,7 @@ struct RoundReport {
 
   // The driver takes these from its own node, so they do not travel.
   ModelState state{};
+  bool has_new_weights = false;
   std::uint64_t model_updates = 0;
   std::vector<double> numbers{};
 

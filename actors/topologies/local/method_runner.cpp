@@ -82,7 +82,8 @@ class MethodRunner final : public Scorer {
     if (!is_active(commit.round)) return;
     ModelState next = commit.apply ? active_->report.state : state();
     next.step = active_->report.state.step;
-    kept_ = std::move(commit.apply ? active_->last_states : active_->first_states);
+    // The clock may decide when a round without batches comes, so it must not change how the replicas go on.
+    kept_ = std::move(commit.apply && request().steps.size() > 0 ? active_->last_states : active_->first_states);
     active_.reset();
     adopt(next);
   }
@@ -107,6 +108,7 @@ class MethodRunner final : public Scorer {
     std::size_t replicas_left = 0;
     bool is_combining = false;
     bool is_gathering = false;
+    bool has_unused_sums = false;
     ReplicaStates first_states;
     ReplicaStates last_states;
     std::vector<Shared> shared;
@@ -146,7 +148,7 @@ class MethodRunner final : public Scorer {
 
   void begin_replicas() {
     const auto has_state = [&](const ReplicaWork& work) {
-      return !work.awaits_state || inbox().states.contains(work.id);
+      return !work.awaits || inbox().states.contains(*work.awaits);
     };
     if (active_->has_begun || !std::ranges::all_of(request().work, has_state)) return;
     active_->has_begun = true;
@@ -160,8 +162,11 @@ class MethodRunner final : public Scorer {
       for (auto index = static_cast<std::uint32_t>(part.begin); index < part.end; ++index) {
         const ReplicaWork& work = request().work.at(index - own.begin);
         std::optional<method::State> state;
-        if (!active_->run.is_fresh(index))
-          state = active_->first_states[work.id] = (work.awaits_state ? inbox().states : kept_).at(work.id);
+        if (!active_->run.is_fresh(index)) {
+          state = active_->first_states[work.id] = (work.awaits ? inbox().states : kept_).at(work.id);
+        } else if (work.awaits) {
+          state = {.weights = inbox().states.at(*work.awaits).weights};
+        }
         queue.replicas.emplace_back(active_->run, index, std::move(state), queue.sums);
       }
       run_next(trainer);
@@ -226,6 +231,7 @@ class MethodRunner final : public Scorer {
     report.steps.merge(outcome.steps);
     report.most_updates = std::max(report.most_updates, outcome.updates);
     report.has_overflowed |= !outcome.is_finite;
+    active_->has_unused_sums |= outcome.has_given_to_reduce;
     active_->shared.push_back(std::move(outcome.shared));
     if (method_.spec.keeps_state)
       active_->last_states[request().work.at(replica.index() - request().own.begin).id] = std::move(outcome.state);
@@ -248,6 +254,7 @@ class MethodRunner final : public Scorer {
   }
 
   void begin_reducing(std::size_t size) {
+    active_->has_unused_sums = false;
     Computed own{round()};
     std::uint64_t given = 0;
     for (Queue& queue : active_->queues) std::ranges::move(queue.sums, std::back_inserter(own.terms));
@@ -282,6 +289,7 @@ class MethodRunner final : public Scorer {
   }
 
   void report() {
+    require(!active_->has_unused_sums, "a replica gave to reduce, but combine did not reduce in that round");
     active_->run.report(active_->report);
     active_->report.round = round();
     active_->report.cost.bytes_sent = inbox().bytes_sent;

@@ -61,7 +61,6 @@ void ReplicaRun::end() {
 
 Task<Computed> ReplicaRun::compute() {
   round_.check_sizes(state_, "a replica");
-  may_step_ = false;
   work_ = {.round = round_.request().round,
            .now = assignment(turn_++),
            .weights = round_.node().device->take(as_floats(state_.weights)),
@@ -79,6 +78,7 @@ double ReplicaRun::record(LocalStep taken) {
 }
 
 Task<double> ReplicaRun::train(std::uint64_t batches) {
+  has_gradient_.reset();
   double total = 0;
   for (; batches > 0 && batches_left() > 0; --batches) {
     Computed computed = co_await compute();
@@ -92,7 +92,7 @@ Task<double> ReplicaRun::train(std::uint64_t batches) {
 }
 
 Task<method::Weighted> ReplicaRun::gradient() {
-  may_step_ = false;
+  has_gradient_ = false;
   if (batches_left() == 0) co_return {round_.zeros()};
   Computed computed = co_await compute();
   download(round_.node(), computed);
@@ -113,13 +113,14 @@ Task<method::Weighted> ReplicaRun::gradient() {
     if (tensor.trained && round_.request().wants_norms) taken.norms[tensor.name] += sum_of_squares(values);
   }
   for (auto& [name, norm] : taken.norms) norm = std::sqrt(norm);
-  may_step_ = true;
+  has_gradient_ = true;
   const double weight = record(std::move(taken));
   co_return {as_vector(sum.gradient), weight};
 }
 
 void ReplicaRun::step(const method::Vector& gradient) {
-  if (!std::exchange(may_step_, false)) return;
+  require(has_gradient_.has_value(), "a replica can step only once after each gradient()");
+  if (std::exchange(has_gradient_, std::nullopt) == false) return;
   round_.check_sizes(state_, "a replica");
   const LocalStep taken = round_.step_optimizer(state_, round_.as_computed(gradient, statistics_), step_number());
   if (taken.fault) outcome_.steps.at(step_number()).fault = {round_.method().spec.name, "update"};
@@ -152,7 +153,9 @@ Task<method::Vector> ReplicaRun::receive(std::uint32_t from) {
 }
 
 void ReplicaRun::give_to_reduce(std::span<const method::Vector> parts, double weight) {
-  require(!std::exchange(has_given_to_reduce_, true), "a replica can give to reduce only once in a round");
+  require(!std::exchange(outcome_.has_given_to_reduce, true), "a replica can give to reduce only once in a round");
+  require(weight >= 0 && std::isfinite(weight), "give_to_reduce: the weight must be finite and at least 0, not {}",
+          weight);
   std::size_t size = 0;
   for (const method::Vector& part : parts) size += part.size();
   check_size("give", size);
@@ -160,6 +163,8 @@ void ReplicaRun::give_to_reduce(std::span<const method::Vector> parts, double we
   PartialSum term{{index_, index_ + 1}, round_.node().pool.take(size), {.weight = share, .sums = statistics_}};
   for (float* out = term.gradient.data(); const method::Vector& part : parts) {
     round_.in_parallel(part.size(), [&](std::size_t begin, std::size_t end) {
+      // What has no weight must not spoil the mean, even if it is NaN.
+      if (share == 0) return std::fill(out + begin, out + end, 0.0F);
       std::transform(part.data() + begin, part.data() + end, out + begin,
                      [share](float value) { return share * value; });
     });

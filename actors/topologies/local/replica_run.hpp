@@ -15,6 +15,7 @@ class ReplicaRun final : public method::Replica {
     /// Under `keeps_state`.
     method::State state{};
     bool is_finite = true;
+    bool has_given_to_reduce = false;
     Shared shared{};
   };
 
@@ -71,8 +72,8 @@ class ReplicaRun final : public method::Replica {
   std::size_t turn_ = 0;
   /// Of its last finite batch.
   std::vector<double> statistics_;
-  bool may_step_ = false;
-  bool has_given_to_reduce_ = false;
+  /// Between `gradient` and `step`: whether there was a batch, with a finite gradient.
+  std::optional<bool> has_gradient_;
   /// By the other replica.
   std::map<std::uint32_t, std::uint64_t> sent_counts_;
   std::map<std::uint32_t, std::uint64_t> received_counts_;

@@ -59,6 +59,7 @@ void RoundRun::advance() {
 void RoundRun::report(RoundReport& report) const {
   report.has_overflowed |= !is_finite_;
   report.model_updates = model_.updates;
+  report.has_new_weights = model_.weights.data() != first_model_.weights.data();
   report.numbers = model_.numbers;
   report.state = {before_.step, as_floats(model_.weights), {}, before_.best, before_.best_step};
   if (!method_.spec.makes_model_on_demand || batches() == 0) report.state.step = request_.steps.end;
@@ -145,6 +146,8 @@ Task<method::Weighted> RoundRun::reduce(std::size_t size) {
   co_await until([&] { return sum_.has_value(); });
   sum_size_.reset();
   Averaged sum = *std::exchange(sum_, std::nullopt);
+  require(batches() > 0 || sum.training.weight > 0,
+          "reduce: the weights total 0; a round without batches has no samples, so give another weight, such as 1");
   statistics_ = std::move(sum.training.sums);
   const Floats mean = node_.pool.take(size);
   in_parallel(size, [&, total = static_cast<float>(sum.training.weight)](std::size_t begin, std::size_t end) {

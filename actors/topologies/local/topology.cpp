@@ -64,12 +64,15 @@ CheckedMethod hosts_method(const std::shared_ptr<const Method>& method) {
   MethodSpec spec = method->spec();
   require(!spec.name.empty(), "the job's method needs a name");
   constexpr std::array orders = {"turns", "continuous_turns", "runs"};
-  spec.settings.insert({{"replicas", fmt::to_string(spec.replicas)},
-                        {"period", fmt::to_string(spec.period)},
-                        {"order", orders.at(static_cast<std::size_t>(spec.order))},
-                        {"keeps_state", fmt::to_string(spec.keeps_state)},
-                        {"makes_model_on_demand", fmt::to_string(spec.makes_model_on_demand)},
-                        {"model_vectors", fmt::to_string(spec.model_vectors)}});
+  require(spec.keeps_state || !spec.makes_model_on_demand || spec.model_vectors > 0,
+          "{} makes its model on demand, so it needs keeps_state, or its training is lost", spec.name);
+  const Settings fields = {{"replicas", fmt::to_string(spec.replicas)},
+                           {"period", fmt::to_string(spec.period)},
+                           {"order", orders.at(static_cast<std::size_t>(spec.order))},
+                           {"keeps_state", fmt::to_string(spec.keeps_state)},
+                           {"makes_model_on_demand", fmt::to_string(spec.makes_model_on_demand)},
+                           {"model_vectors", fmt::to_string(spec.model_vectors)}};
+  for (const auto& [name, value] : fields) spec.settings[name] = value;
   return {method, std::move(spec)};
 }
 

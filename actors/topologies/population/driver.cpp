@@ -5,10 +5,10 @@
 #include <limits>
 
 #include "actors/topologies/population/round.hpp"
+#include "actors/topologies/population/strategies.hpp"
 #include "core/archive.hpp"
 #include "core/check.hpp"
 #include "models/population/ensemble.hpp"
-#include "models/population/strategies.hpp"
 
 namespace troupe {
 namespace {

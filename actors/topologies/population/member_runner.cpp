@@ -44,7 +44,7 @@ class MemberRunner final : public Actor {
   }
 
  private:
-  /// Shared with the task in progress, which may be of a interval that has been given up.
+  /// Shared with the task in progress, which may be of an interval that has been given up.
   struct Running {
     Interval interval;
     IntervalReport report;

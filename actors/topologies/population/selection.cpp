@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "actors/topologies/population/strategies.hpp"
 #include "core/check.hpp"
 #include "core/seeds.hpp"
-#include "models/population/strategies.hpp"
 
 namespace troupe {
 namespace {

@@ -5,10 +5,10 @@
 #include <ranges>
 
 #include "actors/topologies/population/evolution.hpp"
+#include "actors/topologies/population/strategies.hpp"
 #include "actors/topologies/sync/sync.hpp"
 #include "comm/message_types.hpp"
 #include "core/check.hpp"
-#include "models/population/strategies.hpp"
 
 namespace troupe {
 namespace {

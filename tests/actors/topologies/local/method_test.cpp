@@ -59,7 +59,11 @@ TEST(Method, VectorsArriveInTheOrderThatTheyWereSent) {
     EXPECT_EQ(large.size(), 500'000);
     EXPECT_TRUE(empty.empty());
   };
-  EXPECT_TRUE(run_script({.train = train}).ok());
+  const auto combine = [](Method::Round& round) -> Method::Task {
+    round.model().weights = Method::Vector(std::vector{1.0F});
+    co_return;
+  };
+  EXPECT_TRUE(run_script({train, combine}).ok());
 }
 
 TEST(Method, AModelThatIsNotFiniteIsNeverKept) {
@@ -95,6 +99,15 @@ TEST(Method, MistakesAreNamed) {
          co_await replica.train();
        }},
        "a replica must have 1 weights, not 3"},
+      {{}, "mine never changed the model"},
+      {{.train = [](Replica& replica) -> Task { co_return replica.step({}); }}, "only once after each gradient()"},
+      {{.train = [](Replica& replica) -> Task { co_return replica.give_to_reduce(replica.state().weights, -1); }},
+       "at least 0, not -1"},
+      {{.train = [](Replica& replica) -> Task {
+         co_await replica.train();
+         replica.give_to_reduce(replica.state().weights, 1);
+       }},
+       "combine did not reduce"},
       {{.combine = [](Round& round) -> Task { co_await round.reduce(1); }}, "every replica must call give_to_reduce"},
       {{.combine = [](Round& round) -> Task {
          co_await round.gather();
@@ -108,6 +121,53 @@ TEST(Method, MistakesAreNamed) {
     EXPECT_EQ(result.stop.reason, StopReason::failed);
     EXPECT_THAT(result.stop.detail, HasSubstr(words));
   }
+}
+
+/// Replicas count their rounds, and the model is their mean count, made on demand.
+Script counting_rounds(double weight) {
+  const auto train = [weight](Method::Replica& replica) -> Method::Task {
+    co_await replica.train();
+    std::vector<double>& rounds = replica.state().numbers;
+    rounds.push_back(0);
+    if (replica.round().batches() > 0) co_return;
+    replica.give_to_reduce(Method::Vector(std::vector{static_cast<float>(rounds.size())}), weight);
+  };
+  const auto combine = [](Method::Round& round) -> Method::Task {
+    if (round.batches() > 0) co_return;
+    const Method::Weighted mean = co_await round.reduce(1);
+    round.model().weights = mean.values;
+  };
+  return {train, combine};
+}
+
+TEST(Method, MakingTheModelLeavesTheReplicasAsTheyWere) {
+  Job job = counting_job();
+  job.steps = 8;
+  job.validation = job.train;
+  job.validate_every = 2;
+  job.topology =
+      scripted({.name = "mine", .period = 1, .keeps_state = true, .makes_model_on_demand = true}, counting_rounds(1));
+  // Four rounds of training, and the last without batches.
+  EXPECT_EQ(run(job, {1, 1}).model["w"][0], 5);
+}
+
+TEST(Method, AModelOnDemandNeedsStatesAndWeights) {
+  MethodSpec spec{.name = "mine", .makes_model_on_demand = true};
+  EXPECT_THAT(refusal([&] { run_script({}, spec); }), HasSubstr("needs keeps_state"));
+  spec.keeps_state = true;
+  EXPECT_THAT(run_script(counting_rounds(0), spec).stop.detail, HasSubstr("the weights total 0"));
+}
+
+TEST(Method, WhatHasNoWeightDoesNotSpoilTheMean) {
+  const auto train = [](Method::Replica& replica) -> Method::Task {
+    co_await replica.train();
+    replica.give_to_reduce(Method::Vector(std::vector{replica.index() == 0 ? NAN : 3.0F}), replica.index());
+  };
+  const auto combine = [](Method::Round& round) -> Method::Task {
+    const Method::Weighted mean = co_await round.reduce(1);
+    round.model().weights = mean.values;
+  };
+  EXPECT_EQ(run_script({train, combine}).model["w"][0], 3);
 }
 
 TEST(Method, NodesAndCheckpointsAreComparedByItsSpec) {

@@ -1,4 +1,4 @@
-#include "models/population/strategies.hpp"
+#include "actors/topologies/population/strategies.hpp"
 
 #include <algorithm>
 #include <cmath>
