@@ -213,6 +213,37 @@ TEST(Simulation, FederatedTrainingUsesEachNodesSamplesOnceAnEpochOrCountsThemLos
   });
 }
 
+TEST(Simulation, WithAModelOnDemandALostReplicaStartsFromAnother) {
+  int restarts = 0;
+  // A replica's weights are the step count, and the model's are -1.
+  const auto train = [&restarts](Method::Replica& replica) -> Method::Task {
+    const Method::Round& round = replica.round();
+    Method::Vector& weights = replica.state().weights;
+    if (round.steps_before() > 0) {
+      EXPECT_EQ(weights[0], round.steps_before());
+      if (round.is_fresh(replica.index())) ++restarts;
+    }
+    co_await replica.train();
+    weights = round.make(weights.size(), [&](std::size_t) { return round.steps_before() + round.batches(); });
+  };
+  const auto combine = [](Method::Round& round) -> Method::Task {
+    if (round.batches() > 0) co_return;
+    round.model().weights = round.make(round.model().weights.size(), [](std::size_t) { return -1; });
+  };
+  const MethodSpec spec{.name = "mine", .period = 1, .keeps_state = true, .makes_model_on_demand = true};
+  for_each_seed(20, [&](std::uint64_t seed) {
+    Story story(seed, scripted(spec, {train, combine}));
+    story.start_coordinator(2, 1);
+    const NodeId victim = story.start_worker();
+    story.on_step = [&](const StepEvent& event) {
+      if (event.step == 4) story.world.schedule(Seconds(0), [&] { story.world.crash(victim); });
+    };
+    ASSERT_TRUE(story.world.run());
+    EXPECT_TRUE(story.result().ok()) << story.result().stop.detail;
+  });
+  EXPECT_GT(restarts, 0);
+}
+
 TEST(Simulation, AMethodThatWouldWaitForEverFails) {
   const auto detail_of = [](const Script& script) {
     Story story(1, scripted({.name = "stuck", .replicas = 3}, script));
