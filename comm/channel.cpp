@@ -32,22 +32,20 @@ Channel::Channel(Tcp::socket socket, const std::optional<Tls>& tls, Link::Limits
     : socket_(std::move(socket)), link_(limits), handlers_(std::move(handlers)) {
   socket_.set_option(Tcp::no_delay(true));
   socket_.non_blocking(true);
-  if (!tls) return;
-  SSL_CTX_up_ref(tls->context());
-  tls_.emplace(socket_, context_.emplace(tls->context()));
+  if (tls) tls_.emplace(socket_, *tls);
 }
 
 void Channel::connect(const Endpoint& endpoint) {
   socket_.async_connect(to_asio(endpoint), [self = shared_from_this()](const std::error_code& error) {
-    if (self->check(error)) self->shake_hands(asio::ssl::stream_base::client);
+    if (self->check(error)) self->shake_hands(TlsStream::Side::calling);
   });
 }
 
-void Channel::answer() { shake_hands(asio::ssl::stream_base::server); }
+void Channel::answer() { shake_hands(TlsStream::Side::called); }
 
-void Channel::shake_hands(asio::ssl::stream_base::handshake_type side) {
+void Channel::shake_hands(TlsStream::Side side) {
   if (!tls_) return begin();
-  tls_->async_handshake(side, [self = shared_from_this()](const std::error_code& error) {
+  tls_->async_handshake(side, [self = shared_from_this()](const std::error_code& error, std::size_t /*bytes*/) {
     if (self->check(error)) self->begin();
   });
 }
@@ -135,7 +133,7 @@ void Channel::write() {
 
 bool Channel::check(const std::error_code& error) {
   if (!error || !socket_.is_open()) return socket_.is_open();
-  if (error == asio::error::eof || error == asio::ssl::error::stream_truncated) {
+  if (error == asio::error::eof) {
     handlers_.on_error(Error("the connection closed"));
   } else if (error.category() != asio::error::get_ssl_category()) {
     handlers_.on_error(Error(error.message()));

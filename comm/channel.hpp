@@ -2,17 +2,11 @@
 
 // Asio is slow to compile, so nothing outside comm/ includes this.
 
-// Asio 1.18 uses it without including it.
-#include <utility>
-//
-#include <asio/ip/tcp.hpp>
-#include <asio/ssl/context.hpp>
-#include <asio/ssl/stream.hpp>
 #include <functional>
 
 #include "comm/link.hpp"
 #include "comm/socket.hpp"
-#include "comm/tls.hpp"
+#include "comm/tls_stream.hpp"
 
 namespace troupe {
 
@@ -63,7 +57,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   [[nodiscard]] Endpoint other_end() const { return from_asio(socket_.remote_endpoint()); }
 
  private:
-  void shake_hands(asio::ssl::stream_base::handshake_type side);
+  void shake_hands(TlsStream::Side side);
   void begin();
   void read();
   void write();
@@ -71,8 +65,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   bool check(const std::error_code& error);
 
   Tcp::socket socket_;
-  std::optional<asio::ssl::context> context_;
-  std::optional<asio::ssl::stream<Tcp::socket&>> tls_;
+  std::optional<TlsStream> tls_;
   Link link_;
   Handlers handlers_;
   bool may_write_ = false;
