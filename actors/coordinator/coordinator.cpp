@@ -165,7 +165,7 @@ std::vector<Envelope> Coordinator::take_replies() {
 
 // Waiting
 
-Task<> Coordinator::any_message() {
+Task<> Coordinator::any_message() const {
   const std::uint64_t seen = messages_;
   co_await until([&] { return messages_ > seen; });
 }

@@ -153,7 +153,7 @@ class Coordinator final : public Actor {
 
   void receive(Envelope& envelope) override;
   std::vector<Envelope> take_replies();
-  Task<> any_message();
+  Task<> any_message() const;
 
   Task<> run();
   Task<> attempt(Task<> task);

@@ -20,7 +20,8 @@ TEST(Transport, MessagesKeepTheirOrderWhicheverThreadsSendThem) {
                .on_up = [](const LinkUp&) {},
                .on_payload =
                    [&](NodeId, const Payload& payload) {
-                     if ((heard += payload.bytes).size() == 2) has_both.set_value();
+                     heard += payload.bytes;
+                     if (heard.size() == 2) has_both.set_value();
                    },
                .on_down = [](const LinkDown&) {}});
   Transport caller({.is_private = true}, ThreadStarter(), Log());

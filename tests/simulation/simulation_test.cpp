@@ -208,7 +208,7 @@ TEST(Simulation, FederatedTrainingUsesEachNodesSamplesOnceAnEpochOrCountsThemLos
     const Result& result = story.result();
     ASSERT_EQ(result.stop.detail, "5 epochs");
     const std::uint64_t seen = result.samples + result.skipped_samples + result.lost_samples;
-    EXPECT_THAT(seen, seed % 2 == 0 ? testing::AnyOf(40 * epochs + 10, 40 * epochs + 15)
+    EXPECT_THAT(seen, seed % 2 == 0 ? testing::AnyOf((40 * epochs) + 10, (40 * epochs) + 15)
                                     : testing::Matcher<std::uint64_t>(samples * epochs));
   });
 }

@@ -59,7 +59,7 @@ class World {
   /// Mostly short, and now and then a hundred times longer.
   Seconds jitter(double typical);
   [[nodiscard]] Time blocked_until(NodeId from, NodeId to) const;
-  void dial(const std::shared_ptr<SimulatedNode>& from, NodeId to, Time give_up_at);
+  void dial(const std::shared_ptr<SimulatedNode>& from, NodeId dialled, Time give_up_at);
   void transmit(const std::shared_ptr<Wire>& wire, std::optional<Payload> payload);
   void pump(const std::shared_ptr<Wire>& wire);
   void time_out_links(NodeId one, std::optional<NodeId> other, Seconds silence);

@@ -129,10 +129,9 @@ bool RoundRun::is_fresh(std::uint32_t replica) const {
 Random RoundRun::random() const { return random_for(node_.checked.job.seed, Draw::method).fork(steps_before()); }
 
 void RoundRun::in_parallel(std::size_t size, const std::function<void(std::size_t, std::size_t)>& work) const {
-  constexpr std::size_t floats_in_a_tile = 32768;
-  for_each_tile(divide_up(size, floats_in_a_tile), [&](std::size_t tile) {
-    work(tile * floats_in_a_tile, std::min(size, (tile + 1) * floats_in_a_tile));
-  });
+  constexpr std::size_t tile_size = 32768;
+  for_each_tile((size + tile_size - 1) / tile_size,
+                [&](std::size_t tile) { work(tile * tile_size, std::min(size, (tile + 1) * tile_size)); });
 }
 
 void RoundRun::note_call(const std::string& name) {

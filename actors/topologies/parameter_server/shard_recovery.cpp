@@ -168,17 +168,16 @@ bool ShardRecovery::waits_for_saved_rows() {
     throw Unrecoverable(fmt::format("a shard lost its last copy after step {}, and {}; resume from a checkpoint",
                                     run_.progress().step, obstacle));
   }
-  for (const std::uint32_t part : parts_to_load()) {
-    if (!nodes_with(part).empty()) continue;
-    const std::string problem =
-        fmt::format("the save is incomplete: no node has all of {}", listed_[0].body.missing[part]);
-    if (done_generation_ == 0 || run_.is_aborted()) throw Unrecoverable(problem, done_generation_ == 0);
-    const Time before = wakes_at_;
-    if (!wait_for(node_.placement.join_timeout)) throw Unrecoverable(problem);
-    if (wakes_at_ != before) node_.log.warn("{}; waiting for a node that does", problem);
-    return true;
-  }
-  return false;
+  const auto parts = parts_to_load();
+  const auto lacking = std::ranges::find_if(parts, [&](std::uint32_t part) { return nodes_with(part).empty(); });
+  if (lacking == parts.end()) return false;
+  const std::string problem =
+      fmt::format("the save is incomplete: no node has all of {}", listed_[0].body.missing[*lacking]);
+  if (done_generation_ == 0 || run_.is_aborted()) throw Unrecoverable(problem, done_generation_ == 0);
+  const Time before = wakes_at_;
+  if (!wait_for(node_.placement.join_timeout)) throw Unrecoverable(problem);
+  if (wakes_at_ != before) node_.log.warn("{}; waiting for a node that does", problem);
+  return true;
 }
 
 void ShardRecovery::go_back() {
