@@ -130,7 +130,7 @@ class DecidingListener final : public Actor {
   bool threw_ = false;
 };
 
-/// Queues events, and assignments them over in bursts so that its thread does not take a core from a trainer each step.
+/// Queues events, and hands them over in bursts so that its thread does not take a core from a trainer each step.
 class WatchingListener final : public Actor {
  public:
   WatchingListener(const ActorArgs& args, WorkerId worker) : Actor(args, name_for(args)), worker_(worker) {

@@ -89,7 +89,7 @@ class ActorContext : public std::enable_shared_from_this<ActorContext> {
   [[nodiscard]] virtual std::stop_token stop_token() const = 0;
   virtual void request_stop() = 0;
 
-  /// Ends all actors, workers and links, and then assignments the result to the host.
+  /// Ends all actors, workers and links, and then hands the result to the host.
   virtual void close(Result result) = 0;
 
  private:

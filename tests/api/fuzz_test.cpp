@@ -156,6 +156,18 @@ TEST_F(Fuzz, CheckpointsBehindTheirChecksum) {
   const std::string file = scratch.read("good");
 
   // The header's fields are in docs/formats.md.
+  std::array<std::uint64_t, 4> header{};
+  std::memcpy(header.data(), file.data(), sizeof header);
+  fuzz(file.substr(sizeof header), [&](const std::string& body) {
+    header[2] = Hash().add(body).value();
+    const std::string head(reinterpret_cast<const char*>(header.data()), sizeof header);
+    to_vector(Checkpoint::load(scratch.write("file", head + body)).weights().values());
+  });
+}
+
+TEST_F(Fuzz, CheckpointsOfFormat1BehindTheirChecksum) {
+  const std::string file = InputFile(TROUPE_STORED "/population/step-00000008.ckpt").read_at_most(1U << 20U);
+  // After the header of format 3 come the record's size, the count of vectors and their size.
   std::array<std::uint64_t, 7> header{};
   std::memcpy(header.data(), file.data(), sizeof header);
   const std::string vectors = file.substr(sizeof header + header[4]);
