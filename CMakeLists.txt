@@ -3,6 +3,7 @@ project(troupe VERSION 0.2.0 DESCRIPTION "An embeddable, actor-based training ru
 
 option(TROUPE_WITH_ONEDNN "Use oneDNN for matrix products and convolutions in bf16" ON)
 option(TROUPE_WITH_CUDA "Build the GPU modules, if CUDA is installed" ON)
+option(TROUPE_WITH_MPI "Build the module for the exchange mpi, if MPI is found" ON)
 option(TROUPE_BUILD_CLI "Build the troupe command" ON)
 option(TROUPE_BUILD_TESTS "Build the tests and the examples" OFF)
 option(TROUPE_TEST_LIBTORCH "Among those, build the ones that need LibTorch" ON)
@@ -42,6 +43,9 @@ set_target_properties(troupe PROPERTIES VERSION ${PROJECT_VERSION}
 
 if(TROUPE_WITH_CUDA)
   include(cmake/cuda.cmake)
+endif()
+if(TROUPE_WITH_MPI)
+  include(cmake/mpi.cmake)
 endif()
 
 if(TROUPE_BUILD_CLI)

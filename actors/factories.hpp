@@ -5,6 +5,7 @@
 #include "actors/compute/model_runner.hpp"
 #include "actors/messages.hpp"
 #include "actors/runtime/actor.hpp"
+#include "actors/runtime/lease.hpp"
 
 namespace troupe {
 
@@ -35,10 +36,19 @@ std::shared_ptr<Actor> make_nccl_averager(const ActorArgs& args);
 std::shared_ptr<Actor> make_parameter_shard(const ActorArgs& args, const std::vector<ActorId>& clients,
                                             const std::shared_ptr<LiveTables>& tables);
 
-/// Owns the job's listener of the same index, and its saved state.
-std::shared_ptr<Actor> make_listener(const ActorArgs& args, WorkerId worker);
+/// Owns the job's listener of the same index, and its saved state. It is called only while the lease holds.
+std::shared_ptr<Actor> make_listener(const ActorArgs& args, WorkerId worker, const std::shared_ptr<Lease>& lease);
 
-/// Stands for its node: joins the cluster, passes on the host's requests, and ends the `others` with the run.
-std::shared_ptr<Actor> make_node_agent(const ActorArgs& args, const std::vector<ActorId>& others);
+/// The actors that only the leader has: the coordinator and its listeners.
+struct LeadersActors {
+  std::vector<ActorId> ids;
+  /// From the record, or from the job if that is null.
+  std::function<void(const HeldRecord*, const std::shared_ptr<Lease>&)> spawn;
+};
+
+/// Stands for its node: joins the cluster, passes on the host's requests, takes part in elections, and ends the
+/// `others` with the run. On the first coordinator it spawns the leader's actors at once.
+std::shared_ptr<Actor> make_node_agent(const ActorArgs& args, const std::vector<ActorId>& others,
+                                       const LeadersActors& leaders);
 
 }  // namespace troupe

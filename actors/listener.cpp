@@ -6,6 +6,7 @@
 #include "actors/factories.hpp"
 #include "core/check.hpp"
 #include "core/overloaded.hpp"
+#include "storage/atomic_file.hpp"
 
 namespace troupe {
 namespace {
@@ -97,7 +98,8 @@ std::string name_for(const ActorArgs& args) { return "listener " + args.node->ch
 /// Answers each event with a reply.
 class DecidingListener final : public Actor {
  public:
-  DecidingListener(const ActorArgs& args, WorkerId worker) : Actor(args, name_for(args)), worker_(worker) {
+  DecidingListener(const ActorArgs& args, WorkerId worker, std::shared_ptr<Lease> lease)
+      : Actor(args, name_for(args)), worker_(worker), lease_(std::move(lease)) {
     handle<Announce, RestoreListener>(this);
   }
 
@@ -110,7 +112,11 @@ class DecidingListener final : public Actor {
     const std::uint64_t step = step_of(announce.event);
     offload({.worker = worker_,
              .kind = TaskKind::callback,
-             .work = [call, event = std::move(announce.event)] { call->run(event); },
+             .work =
+                 [this, call, event = std::move(announce.event)] {
+                   const WriteGuard guard([this] { return lease_->holds_at(context().now()); });
+                   if (WriteGuard::allows_writing()) call->run(event);
+                 },
              .done =
                  [this, call] {
                    state_ = call->reply().state;
@@ -126,6 +132,7 @@ class DecidingListener final : public Actor {
 
  private:
   WorkerId worker_;
+  std::shared_ptr<Lease> lease_;
   ListenerState state_;
   bool threw_ = false;
 };
@@ -133,7 +140,8 @@ class DecidingListener final : public Actor {
 /// Queues events, and hands them over in bursts so that its thread does not take a core from a trainer each step.
 class WatchingListener final : public Actor {
  public:
-  WatchingListener(const ActorArgs& args, WorkerId worker) : Actor(args, name_for(args)), worker_(worker) {
+  WatchingListener(const ActorArgs& args, WorkerId worker, std::shared_ptr<Lease> lease)
+      : Actor(args, name_for(args)), worker_(worker), lease_(std::move(lease)) {
     handle<Announce>(this);
   }
 
@@ -197,10 +205,12 @@ class WatchingListener final : public Actor {
         ListenerCall(checked(), {.listener = id().index}, context().stop_token()), std::exchange(queue_, {}));
     offload({.worker = worker_,
              .kind = TaskKind::callback,
-             .work = [burst] { hear(*burst); },
+             .work = [this, burst] { hear(*burst); },
              .done = [this, burst] { finish(*burst); },
              .failed =
                  [this, burst](const TaskOutcome& outcome) {
+                   // The coordinator is about to step down, and the run to go on without it.
+                   if (!lease_->holds_at(context().now())) return;
                    failure_ = failure(burst->step, outcome);
                    busy_ = false;
                    queue_.clear();
@@ -210,10 +220,12 @@ class WatchingListener final : public Actor {
   }
 
   // It returns early so that a request takes effect at once, and so that the time limit applies to single calls.
-  static void hear(Burst& burst) {
+  void hear(Burst& burst) const {
+    const WriteGuard guard([this] { return lease_->holds_at(context().now()); });
     const Time until = after(Clock::now(), burst_period);
     const ListenerReply& reply = burst.call.reply();
     while (!burst.events.empty() && !reply.stop && reply.changes.empty() && Clock::now() < until) {
+      if (!WriteGuard::allows_writing()) return burst.events.clear();
       burst.step = step_of(burst.events.front());
       burst.call.run(burst.events.front());
       burst.events.pop_front();
@@ -233,11 +245,12 @@ class WatchingListener final : public Actor {
 
   void answer_end() {
     if (!ended_at_ || std::exchange(answered_, true)) return;
-    tell({context().leads() ? Role::coordinator : Role::node_agent},
+    tell({checked().listeners[id().index].mode == ListenerMode::watch ? Role::coordinator : Role::node_agent},
          ListenerReply{.listener = id().index, .stop = failure_, .dropped_events = dropped_});
   }
 
   WorkerId worker_;
+  std::shared_ptr<Lease> lease_;
   std::deque<Event> queue_;
   std::uint64_t dropped_ = 0;
   std::optional<Time> ended_at_;
@@ -249,11 +262,11 @@ class WatchingListener final : public Actor {
 
 }  // namespace
 
-std::shared_ptr<Actor> make_listener(const ActorArgs& args, WorkerId worker) {
+std::shared_ptr<Actor> make_listener(const ActorArgs& args, WorkerId worker, const std::shared_ptr<Lease>& lease) {
   if (args.node->checked.listeners[args.id.index].mode == ListenerMode::decide) {
-    return std::make_shared<DecidingListener>(args, worker);
+    return std::make_shared<DecidingListener>(args, worker, lease);
   }
-  return std::make_shared<WatchingListener>(args, worker);
+  return std::make_shared<WatchingListener>(args, worker, lease);
 }
 
 }  // namespace troupe

@@ -16,7 +16,8 @@ static void serialize(Archive auto& archive, NodeReport& node) {
 }
 
 static void serialize(Archive auto& archive, StartEvent& event) {
-  archive(event.step, event.epoch, event.total_steps, event.metrics, event.members);
+  archive(event.step, event.epoch, event.total_steps, event.metrics, event.members, event.is_takeover,
+          event.evaluations);
 }
 
 static void serialize(Archive auto& archive, StepEvent& event) {
@@ -41,7 +42,8 @@ static void serialize(Archive auto& archive, Result& result) {
 void add_common_messages(Codec& codec) {
   add_message_types<Hello, Roster, Ready, StateCopy, LostPeer, LeaveRequest, StreamGrew, Contribution, ReducedSlice,
                     GroupName, BrokenExchange, Commit, Evaluate, EvaluationReport, KeepBest, Announce, Watch,
-                    StopRequest, PauseRequest, SetRequest, Finish>(codec);
+                    StopRequest, PauseRequest, SetRequest, Finish, Record, Ping, Acknowledgement, VoteRequest, Vote,
+                    Elected, SteppedDown>(codec);
 }
 
 }  // namespace troupe

@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "actors/compute/work.hpp"
+#include "actors/record.hpp"
 #include "actors/runtime/context.hpp"
 #include "troupe/listener.hpp"
 
@@ -18,7 +19,7 @@ void add_common_messages(Codec& codec);
 
 /// A node asks to join the run.
 struct Hello {
-  /// From a launcher, if there is one.
+  /// From a launcher, or from the last roster.
   std::optional<std::uint32_t> rank{};
   std::uint32_t trainers = 0;
   std::string address{};
@@ -26,8 +27,16 @@ struct Hello {
   std::array<DataShare, 3> data{};
   /// It can hold parameter shards, or other state that it must pass on before it leaves.
   bool serves = false;
+  /// What counts only on the leader, such as the limits. Nothing if the node would not take over.
+  std::optional<Settings> leaders_settings{};
+  /// Of the record that it holds.
+  Position position{};
+  /// The leader's own agent adds this: where this link has reached it.
+  std::string leaders_address{};
 
-  void serialize(auto& archive) { archive(rank, trainers, address, settings, data, serves); }
+  void serialize(auto& archive) {
+    archive(rank, trainers, address, settings, data, serves, leaders_settings, position);
+  }
 };
 
 /// A node has all links of the roster, and the state.

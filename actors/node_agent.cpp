@@ -1,73 +1,20 @@
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <set>
-
-#include "actors/factories.hpp"
+#include "actors/participant.hpp"
 
 namespace troupe {
 namespace {
 
-class NodeAgent final : public Actor {
+class NodeAgent final : public Participant {
  public:
-  NodeAgent(const ActorArgs& args, std::vector<ActorId> others) : Actor(args, "node"), others_(std::move(others)) {
-    handle<LinkUp, LinkDown, Roster, StateCopy, StreamChanged, PauseRequest, SetRequest, StopRequest, LeaveRequest,
-           Announce, Finish, Retired, ListenerReply>(this);
-  }
-
-  void start() override {
-    if (context().leads()) return say_hello(node().placement.address);
-    context().dial(unknown_leader, node().placement.join, node().placement.join_timeout);
-  }
-
-  // Links and membership
-
-  void on(LinkUp& link) {
-    linked_.insert(link.peer);
-    dialling_.erase(link.peer);
-    if (link.is_leader) context().set_leader(link.peer);
-    if (link.is_leader && !result_) say_hello(link.own_address);
-    confirm_roster();
-  }
-
-  void on(LinkDown& link) {
-    copies_.erase(link.peer);
-    linked_.erase(link.peer);
-    dialling_.erase(link.peer);
-    if (link.peer == context().leader() || link.peer == unknown_leader) return lose_leader(link);
-    if (joined_) pass_on(LostPeer{link.peer, link.cause, link.failure != LinkFailure::lost});
-  }
-
-  void on(Roster& roster) {
-    if (!joined_) return;
-    for (const Peer& peer : roster_.peers) {
-      // On the coordinator, such a link is that of a node which is already coming back.
-      if (!context().leads() && std::ranges::count(roster.peers, peer.id, &Peer::id) == 0) hang_up(peer.id);
-    }
-    roster_ = std::move(roster);
-    context().set_leader(roster_.leader);
-    confirmed_ = false;
-    for (const ActorId other : others_) tell(other, roster_);
-    // Older nodes dial newer ones, so a wrong address costs the node that gave it, and no other.
-    bool is_newer = false;
-    for (const Peer& peer : roster_.peers) {
-      if (is_newer && !linked_.contains(peer.id) && dialling_.insert(peer.id).second) {
-        context().dial(peer.id, peer.address, node().placement.failure_timeout);
-      }
-      is_newer |= peer.id == context().node() && !context().leads();
-    }
-    confirm_roster();
-  }
-
-  void on(StateCopy& copy) {
-    copies_[sender()] = std::move(copy);
-    confirm_roster();
+  NodeAgent(const ActorArgs& args, std::vector<ActorId> others, LeadersActors leaders)
+      : Participant(args, std::move(others), std::move(leaders)) {
+    handle<StreamChanged, PauseRequest, SetRequest, StopRequest, LeaveRequest, Announce, Finish, Retired,
+           ListenerReply>(this);
   }
 
   // The host
 
   void on(StreamChanged& /*changed*/) {
-    if (joined_ && node().placement.trainers > 0) pass_on(StreamGrew{stream_share()});
+    if (has_joined() && node().placement.trainers > 0) pass_on(StreamGrew{stream_share()});
   }
 
   void on(PauseRequest& request) { pass_on(request); }
@@ -75,14 +22,15 @@ class NodeAgent final : public Actor {
 
   void on(StopRequest& request) {
     if (request.why.reason == StopReason::failed && !failure_) failure_ = request.why;
-    if (joined_) return pass_on(request);
-    drop_out(request.why);
+    if (!has_joined()) return drop_out(request.why);
+    stop_request_ = request;
+    pass_on(request);
   }
 
   void on(LeaveRequest& request) {
-    if (context().leads()) return pass_on(StopRequest{{.reason = StopReason::cancelled, .detail = request.reason}});
     leaving_ = true;
-    if (joined_) return pass_on(request);
+    if (context().leads()) return pass_on(StopRequest{{.reason = StopReason::cancelled, .detail = request.reason}});
+    if (has_joined()) return pass_on(request);
     drop_out({.reason = StopReason::cancelled, .detail = "this node left the run"});
   }
 
@@ -105,102 +53,40 @@ class NodeAgent final : public Actor {
     if (awaited_ == 0) close();
   }
 
-  void on(ListenerReply& /*reply*/) {
+  void on(ListenerReply& reply) {
+    result_->dropped_events += reply.dropped_events;
     if (--awaited_ == 0) close();
   }
 
  private:
-  // What other agents tell the coordinator passes through here, so that a returning node's Hello cannot overtake
-  // the news that its earlier link is down.
-  void receive(Envelope& envelope) override {
-    if (context().leads() && sender() != context().node())
-      return context().send({Role::coordinator}, std::move(envelope));
-    Actor::receive(envelope);
-  }
-
   [[nodiscard]] DataShare stream_share() const {
     const SampleQueue::Supply supply = checked().stream->take_supply();
     return {.key = context().node(), .samples = {supply.released, supply.pushed}, .complete = supply.closed};
   }
 
-  void say_hello(const std::string& address) {
+  [[nodiscard]] Hello hello() const override {
     const Placement& placement = node().placement;
-    Hello hello{placement.rank,
-                placement.trainers,
-                address,
-                checked().shared_settings,
-                checked().data_shares,
-                (placement.serves && checked().traits.uses_shards) || checked().traits.spreads_state};
+    Hello hello{.rank = placement.rank,
+                .trainers = placement.trainers,
+                .settings = checked().shared_settings,
+                .data = checked().data_shares,
+                .serves = (placement.serves && checked().traits.uses_shards) || checked().traits.spreads_state};
+    if (placement.takeover) hello.leaders_settings = checked().leaders_settings();
     if (checked().stream) hello.data[0] = stream_share();
     for (std::size_t split = 0; split < hello.data.size() && placement.trainers == 0; ++split) {
       if (checked().local.at(split)) hello.data.at(split) = {};
     }
-    joined_ = was_joined_ = true;
-    pass_on(std::move(hello));
-    for (std::any& message : std::exchange(held_, {})) pass_on(std::move(message));
+    return hello;
   }
 
-  void hang_up(NodeId peer) {
-    context().hang_up(peer);
-    linked_.erase(peer);
-    dialling_.erase(peer);
-  }
-
-  /// This node may have been dropped, or the coordinator may be restarting. Either way it comes back as a newcomer.
-  void lose_leader(const LinkDown& link) {
-    if (result_) return;
+  // A leader counts a node that has asked to leave as on its side, so that node must never vote.
+  void on_leader_lost() override {
     if (leaving_) return drop_out({.reason = StopReason::cancelled, .detail = "this node left the run"});
-    if (link.failure != LinkFailure::lost) {
-      const char* what = was_joined_ ? "lost the coordinator" : "cannot join the run";
-      return drop_out({.reason = StopReason::failed,
-                       .detail = fmt::format("{}: this node {}", what, link.cause),
-                       .bad_input = link.failure == LinkFailure::refused});
-    }
     if (failure_) return drop_out(*failure_);
-    node().log.warn("lost the coordinator: {}; trying again for {:g} s", link.cause,
-                    node().placement.rejoin_timeout.count());
-    // Shards serve reads meanwhile, over the links that there are.
-    while (!checked().traits.uses_shards && !linked_.empty()) hang_up(*linked_.begin());
-    while (!dialling_.empty()) hang_up(*dialling_.begin());
-    joined_ = false;
-    confirmed_ = true;
-    context().dial(unknown_leader, node().placement.join, node().placement.rejoin_timeout);
+    if (stop_request_) pass_on(*stop_request_);
   }
 
-  void drop_out(const Stop& why) { end({.stop = why, .steps = node().snapshots->latest().step()}); }
-
-  void pass_on(std::any message) {
-    if (joined_)
-      return tell(context().leader(), context().leads() ? Role::coordinator : Role::node_agent, std::move(message));
-    // A later request replaces an earlier one for the same thing, which bounds the list.
-    const auto* set = std::any_cast<SetRequest>(&message);
-    std::erase_if(held_, [&](const std::any& held) {
-      return held.type() == message.type() &&
-             (set == nullptr || std::any_cast<const SetRequest&>(held).name == set->name);
-    });
-    held_.push_back(std::move(message));
-  }
-
-  /// A copy may come before its roster, or from a node that still follows an earlier coordinator.
-  [[nodiscard]] bool has_copy_from(NodeId donor) const {
-    const auto copy = copies_.find(donor);
-    return copy != copies_.end() && copy->second.generation == roster_.generation;
-  }
-
-  void confirm_roster() {
-    if (confirmed_ || roster_.peers.empty()) return;
-    const bool complete = std::ranges::all_of(roster_.peers, [&](const Peer& peer) {
-      return peer.id == context().node() ? !peer.donor || has_copy_from(*peer.donor) : linked_.contains(peer.id);
-    });
-    if (!complete) return;
-    confirmed_ = true;
-    for (const Peer& peer : roster_.peers) {
-      if (peer.id == context().node() && peer.donor)
-        tell({Role::model}, std::move(copies_.extract(*peer.donor).mapped()));
-      if (peer.donor == context().node()) tell({Role::model}, SendState{peer.id, roster_.generation});
-    }
-    pass_on(Ready{roster_.generation});
-  }
+  void drop_out(const Stop& why) override { end({.stop = why, .steps = node().snapshots->latest().step()}); }
 
   /// Returns how many listeners there are.
   std::size_t announce_here(const Event& event) {
@@ -222,9 +108,10 @@ class NodeAgent final : public Actor {
   void end(Result result) {
     if (result_) return;
     result_ = std::move(result);
+    withdraw();
     if (!result_->ok()) context().request_stop();
-    awaited_ = others_.size();
-    for (const ActorId other : others_) tell(other, Retire{});
+    awaited_ = others().size();
+    for (const ActorId other : others()) tell(other, Retire{});
   }
 
   /// A failure that came too late for the coordinator still reaches this node's host.
@@ -238,18 +125,9 @@ class NodeAgent final : public Actor {
     context().close(std::move(*result_));
   }
 
-  std::vector<ActorId> others_;
-  bool joined_ = false;
-  bool was_joined_ = false;
   bool leaving_ = false;
-  std::vector<std::any> held_;
-  std::set<NodeId> linked_;
-  std::set<NodeId> dialling_;
-  Roster roster_;
-  bool confirmed_ = false;
-  /// By sender.
-  std::map<NodeId, StateCopy> copies_;
-
+  /// It is sent again to a later leader.
+  std::optional<StopRequest> stop_request_;
   bool listening_ = false;
   std::optional<Stop> failure_;
   std::optional<Result> result_;
@@ -258,8 +136,9 @@ class NodeAgent final : public Actor {
 
 }  // namespace
 
-std::shared_ptr<Actor> make_node_agent(const ActorArgs& args, const std::vector<ActorId>& others) {
-  return std::make_shared<NodeAgent>(args, others);
+std::shared_ptr<Actor> make_node_agent(const ActorArgs& args, const std::vector<ActorId>& others,
+                                       const LeadersActors& leaders) {
+  return std::make_shared<NodeAgent>(args, others, leaders);
 }
 
 }  // namespace troupe

@@ -7,13 +7,11 @@
 #include "actors/shards/live_tables.hpp"
 #include "actors/shards/shard.hpp"
 #include "core/overloaded.hpp"
+#include "storage/progress.hpp"
 #include "storage/tables/row_folders.hpp"
 
 namespace troupe {
 namespace {
-
-/// As many as the coordinator keeps.
-constexpr std::size_t most_evaluations = 10000;
 
 WorkerId thread_of(std::uint32_t shard) {
   constexpr std::uint32_t most_threads = 64;
@@ -83,6 +81,7 @@ class ParameterShard final : public Actor {
   void on(ListCopies& request) {
     if (!is_from_coordinator()) return;
     generation_ = request.generation;
+    folders_->set_coordinator(context().leads());
     moves_.clear();
     Answer answer{.round = request.round, .evaluations = evaluations_};
     if (head_) answer.head = *head_;

@@ -10,7 +10,7 @@ namespace troupe {
 
 Scorer::Scorer(const ActorArgs& args, std::string name, Role work_to)
     : Actor(args, name), name_(std::move(name)), work_to_(work_to) {
-  handle<Roster, SendState, StateCopy, Evaluate, Computed, KeepBest, Retire>(this);
+  handle<Roster, SendState, StateCopy, Evaluate, Computed, KeepBest, Record, Retire>(this);
 }
 
 void Scorer::start() {
@@ -52,6 +52,16 @@ void Scorer::on(KeepBest& /*keep*/) {
   state_.best = state_.weights;
   state_.best_step = state_.step;
   adopt(state_);
+}
+
+// States never change, so this keeps only handles. The next record lets go of them before the next step needs room.
+void Scorer::on(Record& record) {
+  const auto restore = [this, state = state_, restore_the_rest = remember()] {
+    begin_round(0);
+    restore_the_rest();
+    if (!state.weights.empty()) adopt(state);
+  };
+  tell({Role::node_agent}, HeldRecord{std::move(record), state_, restore});
 }
 
 void Scorer::on(Evaluate& evaluate) {

@@ -16,6 +16,7 @@ class Scorer : public Actor {
   virtual void on(Evaluate& evaluate);
   virtual void on(Computed& computed);
   void on(KeepBest& keep);
+  void on(Record& record);
   void on(Retire& retire);
 
  protected:
@@ -34,6 +35,10 @@ class Scorer : public Actor {
   /// Cancels any round before it.
   void begin_round(std::uint64_t number);
   virtual void forget_round() {}
+  /// A function that brings back what the actor keeps between rounds, beside the state, as it is now.
+  virtual std::function<void()> remember() {
+    return [] {};
+  }
   [[nodiscard]] std::function<void()> unless_cancelled(std::function<void()> action) const;
   /// Gives each trainer a run of the node's portions, and returns how many got one.
   std::uint32_t share_out(const Work& whole);

@@ -1,11 +1,14 @@
 #include "api/cluster_setup.hpp"
 
 #include <algorithm>
+#include <random>
 #include <thread>
 
 #include "api/devices.hpp"
 #include "api/environment.hpp"
+#include "api/load_module.hpp"
 #include "core/check.hpp"
+#include "core/text.hpp"
 
 namespace troupe {
 namespace {
@@ -120,6 +123,7 @@ Placement placement_of(const RuntimeOptions& options, const std::optional<Launch
           .rank = launch ? std::optional(launch->rank) : std::nullopt,
           .nodes = launch ? launch->nodes : options.nodes,
           .min_nodes = options.min_nodes,
+          .takeover = options.takeover,
           .join_timeout = options.join_timeout,
           .rejoin_timeout = options.rejoin_timeout,
           .failure_timeout = options.failure_timeout,
@@ -136,12 +140,32 @@ TransportOptions transport_of(const RuntimeOptions& options, const LaunchRole& l
           .is_private = tls.empty() && !options.insecure && process_environment("TROUPE_INSECURE") != "1",
           .launch = launch.launch,
           .searches_ports = !launch.spare_ports.empty(),
-          .launcher = adopt_launcher_socket(launch.launcher.value_or(-1))};
+          .launcher = adopt_launcher_socket(launch.launcher.value_or(-1)),
+          .rank = launch.rank};
+}
+
+std::shared_ptr<Fabric> connect_mpi(const std::optional<LaunchRole>& launch, NodeId token, const Log& log) {
+  require(launch.has_value(), "the exchange mpi is for processes that mpirun or srun has started");
+  std::shared_ptr<Fabric> fabric = load_module<decltype(troupe_mpi)>("MPI", "troupe_mpi")(token);
+  require(
+      fabric->tokens().size() == launch->nodes,
+      "the exchange mpi: this process is one of {} nodes, but MPI has {}; start them with the mpirun of the MPI that "
+      "Troupe was built with, or give srun --mpi=pmix",
+      launch->nodes, counted(fabric->tokens().size(), "rank"));
+  if (launch->rank == 0) log.info("tensors travel by MPI, between {} ranks", launch->nodes);
+  return fabric;
 }
 
 }  // namespace
 
-ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
+NodeId random_node_id() {
+  std::random_device device;
+  return std::uniform_int_distribution<NodeId>(NodeId{1} << 16U, UINT64_MAX >> 1U)(device);
+}
+
+NodeId ClusterSetup::node_id(std::uint64_t run) const { return token_ ^ (run & 0xFFFFU); }
+
+ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) : token_(random_node_id()) {
   check(options);
   const bool is_placed = !options.listen.empty() || !options.join.empty();
   const std::optional<LaunchRole> launch = is_placed ? std::nullopt : role_from(process_environment);
@@ -161,6 +185,7 @@ ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) {
   }
 
   transport = transport_of(options, launch.value_or(LaunchRole{}));
+  if (options.exchange == Exchange::mpi) transport->fabric = connect_mpi(launch, token_, log);
   const Addresses addresses{
       .may_leave_machine = !transport->is_private, .patience = launch ? options.join_timeout : Seconds(0), .log = log};
   if (!options.listen.empty()) transport->listener = addresses.listen(options.listen);

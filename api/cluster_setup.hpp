@@ -10,6 +10,9 @@ struct ClusterSetup {
   /// Looks the addresses up, and begins to listen. Throws InputError.
   ClusterSetup(const RuntimeOptions& options, const Log& log);
 
+  /// For this process's node in that run.
+  [[nodiscard]] NodeId node_id(std::uint64_t run) const;
+
   Placement placement;
   /// Nothing for a process that works alone.
   std::optional<TransportOptions> transport;
@@ -19,6 +22,11 @@ struct ClusterSetup {
   /// Among the processes that a launcher started, apart from its servers.
   std::uint32_t data_rank = 0;
   std::uint32_t data_ranks = 1;
+
+ private:
+  NodeId token_;
 };
+
+NodeId random_node_id();
 
 }  // namespace troupe

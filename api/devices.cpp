@@ -96,12 +96,14 @@ std::shared_ptr<const GpuJob> gpu_job(const CheckedJob& checked, Exchange exchan
 void place_on_devices(const RuntimeOptions& options, MachineShare share, Placement& placement) {
   require(share.index < share.processes, "runtime: there is no share {} of {}, counted from 0", share.index,
           share.processes);
+  // MPI is a matter of the transport. The actors do as they would without it.
+  placement.exchange = options.exchange == Exchange::mpi ? Exchange::host : options.exchange;
   std::vector<std::uint32_t>& cards = placement.cards;
   if (options.device == "cpu") {
     placement.trainers = options.trainers.value_or(std::max(available_cores() / share.processes, 1U));
   } else {
     cards = machine_cards(options.device);
-    require(options.exchange == Exchange::host || cards.size() >= share.processes,
+    require(placement.exchange == Exchange::host || cards.size() >= share.processes,
             "NCCL needs a card for each process, but this machine's {} processes share {}; if each has been given its "
             "own, set TROUPE_LOCAL_NODES=1",
             share.processes, counted(cards.size(), "card"));
@@ -115,8 +117,7 @@ void place_on_devices(const RuntimeOptions& options, MachineShare share, Placeme
   const auto on_cards = static_cast<std::uint32_t>(cards.size());
   placement.feeders = options.feeders.value_or(
       cards.empty() ? 0 : std::max(available_cores() / share.processes, 2 * on_cards) - on_cards);
-  placement.exchange = options.exchange;
-  if (options.exchange == Exchange::host) return;
+  if (placement.exchange == Exchange::host) return;
   require(!cards.empty(), "NCCL needs the device cuda, and a trainer, on every node");
   require(std::set(cards.begin(), cards.end()).size() == cards.size(), "NCCL cannot have two trainers on one card");
   load_nccl();

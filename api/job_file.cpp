@@ -60,6 +60,24 @@ Data read(const Data& own, const DataKeys::Split& split, const Notes& notes) {
   return own || !split ? own : split(notes);
 }
 
+void add_outputs(JobKeys keys, const fs::path& out, Job& job) {
+  job.listeners.push_back(nan_stop(keys.nan_stop));
+  if (keys.early_stopping) job.listeners.push_back(early_stopping(*keys.early_stopping));
+  if (keys.progress) job.listeners.push_back(progress_bar());
+  if (out.empty()) return;
+  job.model_file = out / "model.safetensors";
+  if (keys.checkpoints) {
+    keys.checkpoints->folder = out / "checkpoints";
+    job.listeners.push_back(checkpoints(*keys.checkpoints));
+  }
+  if (keys.metrics_log) {
+    keys.metrics_log->file = out / "metrics.jsonl";
+    if (keys.report) keys.metrics_log->report = out / "report.html";
+    job.listeners.push_back(metrics_log(*keys.metrics_log));
+  }
+  if (keys.tensorboard) job.listeners.push_back(tensorboard(out));
+}
+
 }  // namespace
 
 struct JobFile::Parsed {
@@ -154,17 +172,18 @@ Job JobFile::job_from(const std::optional<Notes>& saved) const {
   return job;
 }
 
-Job JobFile::job_for_joining(std::optional<Notes> starting_notes) const {
+Job JobFile::job_for_joining(std::optional<Notes> starting_notes, const fs::path& out) const {
   const JobKeys& keys = parsed_->keys;
   if (!starting_notes && keys.init && fs::exists(*keys.init))
     starting_notes = notes_with_fresh_tensors(load_weights(*keys.init), keys.fresh);
   Job job = job_from(starting_notes);
+  add_outputs(keys, out, job);
   if (keys.init) job.listeners.push_back(first_rows_beside(*keys.init));
   return job;
 }
 
 Job JobFile::job(const fs::path& out, std::optional<Checkpoint> resume) const {
-  JobKeys keys = parsed_->keys;
+  const JobKeys& keys = parsed_->keys;
   // On a resume, first weights that are still there are only compared with those that the run began with.
   const Weights init = keys.init && (!resume || fs::exists(*keys.init)) ? load_weights(*keys.init) : Weights();
   std::optional<Notes> saved = starting_notes_of({.resume = resume});
@@ -172,21 +191,7 @@ Job JobFile::job(const fs::path& out, std::optional<Checkpoint> resume) const {
   Job job = job_from(saved);
   job.resume = std::move(resume);
   job.init = init.empty() || keys.fresh.empty() ? init : with_fresh_tensors(init, job.model, keys.fresh, job.seed);
-  job.listeners.push_back(nan_stop(keys.nan_stop));
-  if (keys.early_stopping) job.listeners.push_back(early_stopping(*keys.early_stopping));
-  if (keys.progress) job.listeners.push_back(progress_bar());
-  if (out.empty()) return job;
-  job.model_file = out / "model.safetensors";
-  if (keys.checkpoints) {
-    keys.checkpoints->folder = out / "checkpoints";
-    job.listeners.push_back(checkpoints(*keys.checkpoints));
-  }
-  if (keys.metrics_log) {
-    keys.metrics_log->file = out / "metrics.jsonl";
-    if (keys.report) keys.metrics_log->report = out / "report.html";
-    job.listeners.push_back(metrics_log(*keys.metrics_log));
-  }
-  if (keys.tensorboard) job.listeners.push_back(tensorboard(out));
+  add_outputs(keys, out, job);
   return job;
 }
 

@@ -1,27 +1,11 @@
 #include "api/modules.hpp"
 
-#include <dlfcn.h>
-
-#include "core/check.hpp"
-#include "troupe/runtime.hpp"
+#include "api/load_module.hpp"
 
 namespace troupe {
-namespace {
 
-/// The version is in the file's name, because a module shares the library's private types.
-template <class Entry>
-auto& load(std::string_view title, const char* name) {
-  void* module = dlopen(fmt::format("lib{}-{}.so", name, version()).c_str(), RTLD_NOW | RTLD_NODELETE);
-  void* entry = module == nullptr ? nullptr : dlsym(module, name);
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps the message for each thread
-  if (entry == nullptr) reject("Troupe was built without {0}, or cannot find {0}'s libraries: {1}", title, dlerror());
-  return *reinterpret_cast<Entry*>(entry)();
-}
+const GpuMaker& load_cuda() { return load_module<decltype(troupe_cuda)>("CUDA", "troupe_cuda"); }
 
-}  // namespace
-
-const GpuMaker& load_cuda() { return load<decltype(troupe_cuda)>("CUDA", "troupe_cuda"); }
-
-const Collectives& load_nccl() { return load<decltype(troupe_nccl)>("NCCL", "troupe_nccl"); }
+const Collectives& load_nccl() { return load_module<decltype(troupe_nccl)>("NCCL", "troupe_nccl"); }
 
 }  // namespace troupe

@@ -31,16 +31,37 @@ void require_usable(const fs::path& folder, bool resume) {
   }
 }
 
+/// Whether another process has it. Otherwise the descriptor now has, if the file system has locks.
+bool is_lock_taken(int folder) { return flock(folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; }
+
+int open_folder(const fs::path& path) { return open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); }
+
 }  // namespace
+
+RunFolder RunFolder::for_joining(fs::path path, bool resume) {
+  require(!fs::exists(path) || fs::is_directory(path), "{} is not a folder", path.string());
+  const std::optional<Ending> ending =
+      resume || !fs::exists(path / "model.safetensors") ? std::nullopt : ending_in(path);
+  const bool has_finished = ending && (ending->reason == "finished" || ending->reason == "early_stopping");
+  require(!has_finished || is_lock_taken(Descriptor(open_folder(path)).get()),
+          "{} holds a run that has finished, which this node would replace if it took over: choose another folder",
+          path.string());
+  require_usable(path, true);
+  return RunFolder(std::move(path));
+}
+
+void RunFolder::try_to_lock() {
+  if (lock_ < 0) lock_ = open_folder(path_);
+  std::ignore = is_lock_taken(lock_);
+}
 
 RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)) {
   std::error_code error;
   created_ = fs::create_directories(path_, error);
   require(!error, "cannot make the folder {}: {}", path_.string(), error.message());
-  lock_ = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  lock_ = open_folder(path_);
   try {
-    const bool is_locked = flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-    require(!is_locked, "{} is in use by a run that is still going", path_.string());
+    require(!is_lock_taken(lock_), "{} is in use by a run that is still going", path_.string());
     require_usable(path_, resume);
     had_checkpoints_ = fs::exists(path_ / "checkpoints");
   } catch (...) {

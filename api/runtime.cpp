@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <random>
 
 #include "actors/messages.hpp"
 #include "actors/topologies/registry.hpp"
@@ -15,20 +14,13 @@
 #include "core/check.hpp"
 
 namespace troupe {
-namespace {
-
-NodeId random_node_id() {
-  std::random_device device;
-  return std::uniform_int_distribution<NodeId>(unknown_leader + 1)(device);
-}
-
-}  // namespace
 
 struct Runtime::State {
   explicit State(RuntimeOptions given)
       : options(std::move(given)),
         log(options.log),
         setup(options, log),
+        leader({setup.placement.join.empty(), setup.coordinator}),
         threads(options.on_thread_start, log),
         actors(threads) {
     if (setup.transport) transport.emplace(std::move(*setup.transport), threads, log);
@@ -41,12 +33,14 @@ struct Runtime::State {
   }
 
   Visit visit(std::uint64_t run) {
-    return {transport.value(), run, random_node_id(), setup.coordinator, options.join_timeout};
+    return {transport.value(),     run, random_node_id(), leader.place().endpoints, options.join_timeout,
+            options.rejoin_timeout};
   }
 
   RuntimeOptions options;
   Log log;
   ClusterSetup setup;
+  KnownLeader leader;
   ThreadStarter threads;
   ActorSystem actors;
   std::optional<Transport> transport;
@@ -73,8 +67,9 @@ Run Runtime::start(Job job) {
   const auto node = std::make_shared<Node>(std::move(wired.checked), state.setup.placement, state.log);
   equip(*node);
   const CheckedJob& checked = node->checked;
+  const KnownLeader::Place leader = state.leader.place();
   for (const std::string& remark : checked.remarks) {
-    if (is_coordinator()) state.log.info("{}", remark);
+    if (leader.is_here) state.log.info("{}", remark);
   }
   for (const std::string& cause : checked.unreadable) state.log.warn("left out {}", cause);
   for (const std::string& warning : checked.warnings) state.log.warn("{}", warning);
@@ -87,12 +82,13 @@ Run Runtime::start(Job job) {
   std::erase_if(state.contexts, [](const auto& context) { return context->is_finished(); });
   const RuntimeServices services{state.actors,
                                  state.transport ? &*state.transport : nullptr,
-                                 state.setup.coordinator,
+                                 leader.is_here ? std::vector<Endpoint>() : leader.endpoints,
+                                 state.leader,
                                  state.threads,
                                  state.options.callback_timeout,
                                  state.options.stop_timeout,
                                  node->placement.compute_threads()};
-  const auto context = std::make_shared<LiveContext>(services, number, random_node_id(), is_coordinator());
+  const auto context = std::make_shared<LiveContext>(services, number, state.setup.node_id(number), leader.is_here);
   if (checked.stream)
     checked.stream->attach([post = context->mailbox_of({Role::node_agent})] { post(StreamChanged{}); });
   wired.wire(*context, node);
@@ -105,24 +101,25 @@ Run Runtime::start(Job job) {
   return Run(std::make_shared<Run::State>(context, node->snapshots, checked.tunables));
 }
 
-bool Runtime::is_coordinator() const { return state_->setup.placement.join.empty(); }
+bool Runtime::is_coordinator() const { return state_->leader.leads(); }
 
 std::uint32_t Runtime::rank() const { return state_->setup.data_rank; }
 
 std::uint32_t Runtime::nodes() const { return state_->setup.data_ranks; }
 
 std::string Runtime::address() const {
-  return is_coordinator() ? state_->setup.placement.address : state_->setup.placement.join;
+  const Placement& placement = state_->setup.placement;
+  return placement.join.empty() ? placement.address : placement.join;
 }
 
 std::string Runtime::briefing() const {
-  if (is_coordinator()) return state_->options.briefing;
+  if (state_->leader.place().is_here) return state_->options.briefing;
   const std::scoped_lock lock(state_->visit_mutex);
   return ask_for_briefing(state_->visit(0));
 }
 
 std::optional<Notes> Runtime::starting_notes() const {
-  require(!is_coordinator(), "starting_notes: it is for a node that joins");
+  require(!state_->leader.place().is_here, "starting_notes: it is for a node that joins");
   const std::scoped_lock lock(state_->visit_mutex);
   const std::string text = ask_for_briefing(state_->visit(asks_for_notes | (state_->runs_started + 1)));
   std::optional<Notes> notes;
@@ -131,7 +128,7 @@ std::optional<Notes> Runtime::starting_notes() const {
 }
 
 std::optional<Result> Runtime::watch(Listener& listener, const std::stop_token& stop, std::uint64_t run) const {
-  require(!is_coordinator(), "watch: the runtime needs the coordinator's address in `join`");
+  require(!state_->leader.place().is_here, "watch: the runtime needs the coordinator's address in `join`");
   require(run > state_->runs_started, "watch: the run's number must be above {}", state_->runs_started.load());
   const std::scoped_lock lock(state_->visit_mutex);
   return watch_run(state_->visit(run), listener, stop);

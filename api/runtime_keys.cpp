@@ -10,26 +10,10 @@ namespace troupe {
 RuntimeOptions parse_runtime_options(std::string_view text) {
   const toml::table root = parse_toml(text, "the options");
   const JobSection keys = section_of(root);
-  keys.allow({"device",
-              "exchange",
-              "trainers",
-              "feeders",
-              "role",
-              "shards",
-              "copies",
-              "listen",
-              "join",
-              "advertise",
-              "nodes",
-              "min_nodes",
-              "tls",
-              "insecure",
-              "join_timeout",
-              "rejoin_timeout",
-              "failure_timeout",
-              "callback_timeout",
-              "stop_timeout",
-              "log"});
+  keys.allow({"device",           "exchange",     "trainers", "feeders",      "role",           "shards",
+              "copies",           "listen",       "join",     "advertise",    "nodes",          "min_nodes",
+              "takeover",         "tls",          "insecure", "join_timeout", "rejoin_timeout", "failure_timeout",
+              "callback_timeout", "stop_timeout", "log"});
   RuntimeOptions options;
   keys.read("device", options.device);
   keys.read("trainers", options.trainers);
@@ -41,11 +25,14 @@ RuntimeOptions parse_runtime_options(std::string_view text) {
   keys.read("advertise", options.advertise);
   keys.read("nodes", options.nodes);
   keys.read("min_nodes", options.min_nodes);
+  keys.read("takeover", options.takeover);
   keys.read("insecure", options.insecure);
   if (keys.has("tls")) options.tls = keys.required<std::string>("tls");
 
-  const std::string_view exchange = keys.choice("exchange", {"host", "nccl", "nccl_bf16"}, "host");
-  if (exchange != "host") options.exchange = exchange == "nccl" ? Exchange::nccl : Exchange::nccl_bf16;
+  const std::string_view exchange = keys.choice("exchange", {"host", "nccl", "nccl_bf16", "mpi"}, "host");
+  if (exchange == "nccl") options.exchange = Exchange::nccl;
+  if (exchange == "nccl_bf16") options.exchange = Exchange::nccl_bf16;
+  if (exchange == "mpi") options.exchange = Exchange::mpi;
   const std::string_view role = keys.choice("role", {"both", "server", "trainer"}, "unset");
   if (role == "both") options.role = NodeRole::both;
   if (role == "server") options.role = NodeRole::server;

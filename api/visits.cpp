@@ -14,7 +14,7 @@ namespace {
 /// A link to the coordinator, with what has come over it.
 class Call {
  public:
-  using Arrival = std::variant<LinkUp, LinkDown, Event>;
+  using Arrival = std::variant<LinkUp, LinkDown, Event, Roster>;
 
   explicit Call(const Visit& visit) : visit_(visit) {
     constexpr std::size_t most_message_bytes = 256U << 20U;
@@ -25,7 +25,9 @@ class Call {
                           .on_up = [inbox = inbox_](const LinkUp& link) { inbox->put(link); },
                           .on_payload =
                               [inbox = inbox_, codec = codec_](NodeId, const Payload& payload) {
-                                inbox->put(std::any_cast<Announce>(codec.decode(payload).body).event);
+                                const std::any body = codec.decode(payload).body;
+                                const auto* roster = std::any_cast<Roster>(&body);
+                                inbox->put(roster != nullptr ? Arrival(*roster) : std::any_cast<Announce>(body).event);
                               },
                           .on_down = [inbox = inbox_](const LinkDown& link) { inbox->put(link); }});
     visit.transport.dial(visit.run, unknown_leader, visit.coordinator, visit.patience);
@@ -34,22 +36,19 @@ class Call {
   Call& operator=(const Call&) = delete;
   ~Call() { visit_.transport.close(visit_.run, ""); }
 
-  /// Empty once `stop` is requested. Throws if the link is down.
+  /// A link that is up, or an event. Empty once `stop` is requested. Throws if the link is down for good.
   std::optional<Arrival> next(std::string_view purpose, const std::stop_token& stop = {}) {
-    std::unique_lock lock(inbox_->mutex);
-    inbox_->filled.wait(lock, stop, [&] { return !inbox_->arrivals.empty(); });
-    if (stop.stop_requested()) return std::nullopt;
-    if (const auto* down = std::get_if<LinkDown>(&inbox_->arrivals.front())) {
-      const std::string message =
-          fmt::format("cannot {} the run: this node {}{}", purpose,
-                      down->failure == LinkFailure::lost ? "lost the coordinator: " : "", down->cause);
-      if (down->failure == LinkFailure::refused) throw InputError(message);
-      throw Error(message);
+    while (std::optional<Arrival> arrival = inbox_->take(stop)) {
+      if (const auto* up = std::get_if<LinkUp>(&*arrival)) leader_ = up->peer;
+      if (auto* roster = std::get_if<Roster>(&*arrival)) {
+        roster_ = std::move(*roster);
+      } else if (const auto* down = std::get_if<LinkDown>(&*arrival)) {
+        down->failure == LinkFailure::lost&& roster_.allows_takeover() ? find_successor() : fail(purpose, *down);
+      } else {
+        return arrival;
+      }
     }
-    std::optional<Arrival> arrival = std::move(inbox_->arrivals.front());
-    inbox_->arrivals.pop_front();
-    if (const auto* up = std::get_if<LinkUp>(&*arrival)) leader_ = up->peer;
-    return arrival;
+    return std::nullopt;
   }
 
   void send(const Watch& watch) const {
@@ -67,11 +66,37 @@ class Call {
       arrivals.push_back(std::move(arrival));
       filled.notify_one();
     }
+
+    std::optional<Arrival> take(const std::stop_token& stop) {
+      std::unique_lock lock(mutex);
+      filled.wait(lock, stop, [&] { return !arrivals.empty(); });
+      if (stop.stop_requested()) return std::nullopt;
+      std::optional<Arrival> first = std::move(arrivals.front());
+      arrivals.pop_front();
+      return first;
+    }
   };
+
+  void find_successor() const {
+    std::vector<Endpoint> endpoints;
+    for (const Peer& peer : std::span(roster_.peers).subspan(1))
+      endpoints.push_back(resolve(peer.address).front().heard_from(visit_.coordinator.at(0)));
+    endpoints.insert(endpoints.end(), visit_.coordinator.begin(), visit_.coordinator.end());
+    visit_.transport.dial(visit_.run, unknown_leader, std::move(endpoints), visit_.rejoin_timeout);
+  }
+
+  void fail(std::string_view purpose, const LinkDown& down) const {
+    const char* loss = down.failure == LinkFailure::lost ? "lost the coordinator: " : "lost the coordinator, and ";
+    const std::string message =
+        fmt::format("cannot {} the run: this node {}{}", purpose, leader_ == unknown_leader ? "" : loss, down.cause);
+    if (down.failure == LinkFailure::refused) throw InputError(message);
+    throw Error(message);
+  }
 
   const Visit& visit_;
   Codec codec_;
   NodeId leader_ = unknown_leader;
+  Roster roster_;
   std::shared_ptr<Inbox> inbox_ = std::make_shared<Inbox>();
 };
 
@@ -106,15 +131,20 @@ std::optional<Result> watch_run(const Visit& visit, Listener& listener, const st
   RemoteControl control;
   const std::stop_callback passing_on(stop, [&] { control.stop({}); });
   Call call(visit);
-  if (!call.next("watch", control.stop_token())) return std::nullopt;
-  call.send({});
-  for (std::uint64_t heard = 1; const auto arrival = call.next("watch", control.stop_token()); ++heard) {
-    const auto& event = std::get<Event>(*arrival);
-    const auto* result = std::get_if<Result>(&event);
+  bool has_started = false;
+  std::uint64_t heard = 0;
+  while (const auto arrival = call.next("watch", control.stop_token())) {
+    const auto* event = std::get_if<Event>(&*arrival);
+    if (event == nullptr) {
+      call.send({heard = 0});
+      continue;
+    }
+    const auto* result = std::get_if<Result>(event);
     // A run may end without having started.
-    if (result == nullptr || heard > 1) call_listener(listener, event, control);
+    if (result == nullptr || has_started) call_listener(listener, *event, control);
     if (result != nullptr) return *result;
-    if (heard % heard_at_once == 0) call.send({heard});
+    has_started = true;
+    if (++heard % heard_at_once == 0) call.send({heard});
   }
   return std::nullopt;
 }

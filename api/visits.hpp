@@ -13,6 +13,8 @@ struct Visit {
   NodeId visitor;
   std::vector<Endpoint> coordinator;
   Seconds patience;
+  /// How long a watcher looks for a lost coordinator's successor.
+  Seconds rejoin_timeout;
 };
 
 std::string ask_for_briefing(const Visit& visit);

@@ -17,6 +17,12 @@ if(OneDNN_FOUND AND OpenMP_FOUND)
   target_compile_options(bench_onednn_mlp PRIVATE -march=native -fno-math-errno)
 endif()
 
+if(TARGET troupe_mpi)
+  troupe_program(bench_mpi_allreduce peers/mpi_allreduce.cpp)
+  target_link_libraries(bench_mpi_allreduce PRIVATE MPI::MPI_CXX)
+  add_dependencies(bench_exchange troupe_mpi)
+endif()
+
 # For the lint: the benchmark builds it against the peers' own LibTorch.
 if(TARGET troupe_libtorch)
   troupe_program(bench_libtorch_dense EXCLUDE_FROM_ALL peers/libtorch_dense.cpp)

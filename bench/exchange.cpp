@@ -1,5 +1,5 @@
 // Takes steps of a model that computes nothing, and prints their median times and their bytes.
-// Usage: troupe launch --processes N -- bench_exchange BYTES STEPS
+// Usage: troupe launch --processes N -- bench_exchange BYTES STEPS, or mpirun -n N bench_exchange BYTES STEPS mpi
 
 #include <algorithm>
 #include <iostream>
@@ -44,10 +44,10 @@ double median(std::vector<double> values) {
 }  // namespace
 
 int main(int count, char** arguments) {
-  if (count != 3) return 2;
+  if (count != 3 && count != 4) return 2;
   const std::size_t size = std::stoul(arguments[1]) / sizeof(float);
   const auto steps = std::make_shared<Steps>();
-  troupe::Runtime runtime({.trainers = 1});
+  troupe::Runtime runtime({.exchange = count == 4 ? troupe::Exchange::mpi : troupe::Exchange::host, .trainers = 1});
   const troupe::Result result = runtime
                                     .start({.model = [size] { return std::make_unique<Constant>(size); },
                                             .steps = std::stoul(arguments[2]),

@@ -41,6 +41,7 @@ WORKLOADS: dict[str, Callable[[Setup], str | None]] = {
     "onnx": sequences.compare_fine_tuning,
     "serving": sequences.compare_serving,
     "exchange": exchange.compare,
+    "exchange-mpi": exchange.compare_with_mpi,
     "ctr": sparse.compare_ctr,
     "deepwalk": sparse.compare_deepwalk,
     "pbt": population.compare,

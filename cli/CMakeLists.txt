@@ -7,7 +7,11 @@ troupe_unity_build(troupe_cli)
 target_link_libraries(troupe_cli PRIVATE CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto)
 set_target_properties(troupe_cli PROPERTIES OUTPUT_NAME troupe)
 
-# The command, with the modules that it may load.
+if(TARGET troupe_mpi)
+  add_dependencies(troupe_cli troupe_mpi)
+endif()
+
+# The command, with the GPU's modules that it may load.
 add_custom_target(troupe_command)
 foreach(part troupe_cli troupe_cuda troupe_nccl)
   if(TARGET ${part})

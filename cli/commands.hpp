@@ -45,7 +45,7 @@ struct Arguments {
 };
 
 int train(Arguments arguments);
-int join(Arguments arguments);
+int join(const Arguments& arguments);
 int launch(const Arguments& arguments);
 int launch_over_ssh(const Arguments& arguments);
 int supervise(const Arguments& arguments);

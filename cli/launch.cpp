@@ -83,7 +83,13 @@ int launch(const Arguments& arguments) {
   const auto report_end = [&](std::size_t ended, const std::string& news) {
     (ended == 0 ? to_others : to_first).post(news);
   };
-  return wait_for_ranks(ranks, {[] { std::this_thread::sleep_for(20ms); }, pass_on_interrupt, report_end});
+  const auto pass_time = [&] {
+    std::this_thread::sleep_for(20ms);
+    const std::optional<std::size_t> first = to_first.successor();
+    const std::optional<std::size_t> other = to_others.successor();
+    return other ? other : first;
+  };
+  return wait_for_ranks(ranks, {pass_time, pass_on_interrupt, report_end});
 }
 
 }  // namespace troupe::cli

@@ -38,13 +38,13 @@ void add_compute(CLI::App& command, RuntimeOptions& runtime) {
 
 void add_exchange(CLI::App& command, Arguments& arguments) {
   const std::map<std::string, Exchange> exchanges = {
-      {"host", Exchange::host}, {"nccl", Exchange::nccl}, {"nccl-bf16", Exchange::nccl_bf16}};
+      {"host", Exchange::host}, {"nccl", Exchange::nccl}, {"nccl-bf16", Exchange::nccl_bf16}, {"mpi", Exchange::mpi}};
   command
       .add_option("--exchange", arguments.exchange,
-                  "How gradients travel between GPUs (default: host). TLS does not cover NCCL")
-      ->check(CLI::IsMember({"host", "nccl", "nccl-bf16"}).description(""))
+                  "How tensors travel between nodes (default: host). TLS covers neither NCCL nor MPI")
+      ->check(CLI::IsMember({"host", "nccl", "nccl-bf16", "mpi"}).description(""))
       ->each([&arguments, exchanges](const std::string& name) { arguments.runtime.exchange = exchanges.at(name); })
-      ->type_name("host|nccl|nccl-bf16");
+      ->type_name("host|nccl|nccl-bf16|mpi");
 }
 
 CLI::Option* add_role(CLI::App& command, RuntimeOptions& runtime) {
@@ -104,6 +104,8 @@ void add_cluster(CLI::App& command, RuntimeOptions& runtime) {
               "Silence after which a node counts as lost (default: 10)");
   add_seconds(command, "--join-timeout", runtime.join_timeout, "How long nodes wait for each other (default: 300)");
   command.add_flag_callback(
+      "--no-takeover", [&] { runtime.takeover = false; }, "No other node succeeds this one, and this one no other");
+  command.add_flag_callback(
       "--quiet", [&] { runtime.log = nullptr; }, "Print no log lines; progress is the job's listeners.progress");
 }
 
@@ -143,7 +145,9 @@ void add_train(CLI::App& app, Arguments& arguments, int& status) {
 
 void add_node_commands(CLI::App& app, Arguments& arguments, int& status) {
   CLI::App& joining = *app.add_subcommand("join", "Add this machine to a run; the job comes from the coordinator");
-  joining.add_option("address", arguments.runtime.join, "The coordinator")->required()->type_name("HOST:PORT");
+  joining.add_option("address", arguments.runtime.join, "The coordinator, or any node of its run")
+      ->required()
+      ->type_name("HOST:PORT");
   joining.add_option("--set", arguments.overrides, "Change a data path for this machine; may be repeated")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
@@ -152,7 +156,7 @@ void add_node_commands(CLI::App& app, Arguments& arguments, int& status) {
       ->type_name("HOST:PORT");
   joining.add_option("--advertise", arguments.runtime.advertise, "Where they reach this one, if that differs")
       ->type_name("HOST[:PORT]");
-  joining.add_option("--out", arguments.out, "The run's folder, if this machine is to keep its tables' rows there")
+  joining.add_option("--out", arguments.out, "Where this node writes the run if it takes over, and its tables' rows")
       ->type_name("DIR");
   add_compute(joining, arguments.runtime);
   add_exchange(joining, arguments);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <charconv>
 #include <set>
 #include <system_error>
 
@@ -29,28 +30,45 @@ void NewsSocket::pass_to(ChildOptions& child) const {
 
 void NewsSocket::post(const std::string& news) const { send(ends_[1], news.data(), news.size(), MSG_DONTWAIT); }
 
+std::optional<std::size_t> NewsSocket::successor() const {
+  std::optional<std::size_t> rank;
+  std::array<char, 16> text{};
+  for (ssize_t size = 0; (size = recv(ends_[1], text.data(), text.size(), MSG_DONTWAIT)) > 0;)
+    std::from_chars(text.data(), text.data() + size, rank.emplace());
+  return rank;
+}
+
 int wait_for_ranks(std::deque<Child>& ranks, const Waiting& waiting) {
   using namespace std::chrono_literals;
   using Clock = std::chrono::steady_clock;
   std::set<std::size_t> ended;
+  std::size_t leader = 0;
   bool interrupted_them = false;
   Clock::time_point deadline = Clock::time_point::max();
+  const auto pass_time = [&] {
+    const std::optional<std::size_t> successor = waiting.pass_time();
+    if (!successor || *successor >= ranks.size()) return;
+    leader = *successor;
+    deadline = Clock::time_point::max();
+  };
   while (ended.size() < ranks.size() && Clock::now() < deadline) {
     if (pending_interrupt().signal != 0 && !std::exchange(interrupted_them, true)) waiting.interrupt();
-    waiting.pass_time();
+    pass_time();
     for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
       const std::optional<int> status = ranks[rank].status();
-      if (!status || !ended.insert(rank).second) continue;
-      if (pending_interrupt().signal == 0) {
-        const std::string news = fmt::format("rank {} {}", rank, ranks[rank].ending());
-        if (*status != 0 && (rank == 0 || status != ranks[0].status())) say(news);
-        waiting.report_end(rank, news);
-      }
-      // After a success the others may have work of their own to finish, but a frozen one must not hold us for ever.
-      if (rank == 0) deadline = Clock::now() + (*status == 0 ? 600s : 3s);
+      if (!status || !ended.insert(rank).second || pending_interrupt().signal != 0) continue;
+      const std::string news = fmt::format("rank {} {}", rank, ranks[rank].ending());
+      if (*status != 0 && (rank == leader || status != ranks[leader].status())) say(news);
+      waiting.report_end(rank, news);
     }
+    // After a success the others may have work of their own to finish, but a frozen one must not hold us for ever.
+    // After a failure they have time to choose a successor.
+    if (const std::optional<int> status = ranks[leader].status())
+      deadline = std::min(deadline, Clock::now() + (*status == 0 ? 600s : 3s));
   }
-  return ranks[0].status().value();
+  // A successor may have come and gone since the last look.
+  if (ended.size() == ranks.size()) pass_time();
+  return ranks[leader].status().value();
 }
 
 }  // namespace troupe::cli

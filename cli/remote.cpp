@@ -1,6 +1,6 @@
 // Starting nodes over ssh. On each host, `troupe supervise` runs the program and watches ssh's input, which closes
 // however the launcher ends, so that nothing is left behind. That input also carries the user's interrupt, as "!", and
-// news of other ranks, as lines.
+// news of other ranks, as lines. A line of its own on standard error says that the rank has taken over.
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -22,6 +22,8 @@ namespace troupe::cli {
 namespace {
 
 using namespace std::chrono_literals;
+
+constexpr std::string_view takeover_line = "\x1etroupe: this rank leads\n";
 
 /// One word for a POSIX shell, whatever it holds.
 std::string shell_word(std::string_view word) {
@@ -66,11 +68,16 @@ struct Relay {
   int to;
   std::string prefix;
   std::string unfinished{};
+  bool has_heard_takeover = false;
 
   void pump() {
     std::array<char, 65536> bytes{};
     const ssize_t count = read(from, bytes.data(), bytes.size());
     if (count > 0) unfinished.append(bytes.data(), static_cast<std::size_t>(count));
+    if (const std::size_t at = unfinished.find(takeover_line); at != std::string::npos) {
+      unfinished.erase(at, takeover_line.size());
+      has_heard_takeover = true;
+    }
     if (count == 0) close(std::exchange(from, -1));
     if ((count == 0 && !unfinished.empty()) || unfinished.size() > 16 * bytes.size()) unfinished += '\n';
     for (std::size_t end = unfinished.find('\n'); end != std::string::npos; end = unfinished.find('\n')) {
@@ -148,7 +155,14 @@ int launch_over_ssh(const Arguments& arguments) {
       if ((ended == 0) != (rank == 0)) write_to(lifelines[rank], news + '\n');
     }
   };
-  const int status = wait_for_ranks(ranks, {[&] { pump_all(relays, 20); }, pass_on_interrupt, report_end});
+  const auto pass_time = [&]() -> std::optional<std::size_t> {
+    pump_all(relays, 20);
+    for (std::size_t i = 0; i < relays.size(); ++i) {
+      if (std::exchange(relays[i].has_heard_takeover, false)) return i / 2;
+    }
+    return std::nullopt;
+  };
+  const int status = wait_for_ranks(ranks, {pass_time, pass_on_interrupt, report_end});
   ranks.clear();
   while (pump_all(relays, 0)) {
   }
@@ -170,7 +184,10 @@ int supervise(const Arguments& arguments) {
   bool is_stopping = false;
   bool has_signalled = false;
   Clock::time_point deadline = Clock::time_point::max();
-  while (!child.status() && Clock::now() < deadline) {
+  const auto pass_on_takeover = [&] {
+    if (to_child.successor()) write_to(STDERR_FILENO, takeover_line);
+  };
+  for (; !child.status() && Clock::now() < deadline; pass_on_takeover()) {
     // Only once: a second signal would end the child before it has saved.
     if ((is_stopping || pending_interrupt().signal != 0) && !std::exchange(has_signalled, true)) child.signal(SIGTERM);
     if (poll(&lifeline, 1, 20) <= 0) continue;
@@ -187,6 +204,7 @@ int supervise(const Arguments& arguments) {
       news += byte;
     }
   }
+  pass_on_takeover();
   return child.status().value_or(failed);
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <deque>
+#include <random>
 
 #include "child.hpp"
 #include "commands.hpp"
@@ -32,13 +33,43 @@ Result wait_for_end(const Run& run, const std::function<void()>& check = [] {}) 
   }
 }
 
-int work_as_node(Runtime& runtime, Job job, const std::filesystem::path& out, bool quiet) {
-  // It tells the node which folders are its own, for the rows of tables.
-  if (!out.empty()) job.model_file = out / "model.safetensors";
+/// Only a population's model that came from gradients alone has one.
+std::optional<Job> replay_of(const Job& job, const Result& result) {
+  if (result.lineage.empty() || !job.learn) return std::nullopt;
+  try {
+    return replay(job, result);
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+void write_result(const RunFolder& folder, const JobFile& file, const Job& job, const Result& result) {
+  folder.write(result);
+  if (const std::optional<Job> again = replay_of(job, result)) folder.write("replay.toml", file.text_of_replay(*again));
+}
+
+/// A name that no other node or run has.
+std::filesystem::path spare_folder() { return fmt::format("troupe-run-{:08x}", std::random_device()()); }
+
+int work_as_node(Runtime& runtime, const JobFile& file, std::optional<Notes> notes, const Arguments& arguments,
+                 bool quiet) {
+  const std::filesystem::path out = arguments.out.empty() ? spare_folder() : arguments.out;
+  Job job = file.job_for_joining(std::move(notes), out);
+  RunFolder folder = RunFolder::for_joining(out, arguments.resume);
+  const auto watch = std::make_shared<StartWatch>();
+  job.listeners.push_back(watch);
   catch_interrupts();
-  const Result result = wait_for_end(runtime.start(std::move(job)));
+  bool has_led = false;
+  const auto note_takeover = [&] {
+    if (!watch->started()) return;
+    if (!std::exchange(has_led, true)) say("this node has taken over, and writes the run into " + out.string());
+    folder.try_to_lock();
+  };
+  const Result result = wait_for_end(runtime.start(job), note_takeover);
+  note_takeover();
+  if (runtime.is_coordinator() && has_led) write_result(folder, file, job, result);
   // The coordinator reports how the run ended, but not what happened to this node alone.
-  const bool is_shared = result.ok() || result.samples > 0;
+  const bool is_shared = !runtime.is_coordinator() && (result.ok() || result.samples > 0);
   return quiet && is_shared ? status_of(result) : conclude(result);
 }
 
@@ -52,6 +83,8 @@ void share_this_machine(Arguments& arguments) {
     throw InputError("--processes needs at least one trainer in each, and at least --min-nodes of them");
   runtime.listen = "127.0.0.1:0";
   runtime.nodes = arguments.processes;
+  // The other processes are this one's children, and end with it.
+  runtime.takeover = false;
 }
 
 ChildOptions local_node(const Arguments& arguments, std::size_t index, const std::string& coordinator) {
@@ -86,16 +119,6 @@ int train_on_hosts(Arguments arguments) {
   return launch_over_ssh(arguments);
 }
 
-/// Only a population's model that came from gradients alone has one.
-std::optional<Job> replay_of(const Job& job, const Result& result) {
-  if (result.lineage.empty() || !job.learn) return std::nullopt;
-  try {
-    return replay(job, result);
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
-}
-
 }  // namespace
 
 int train(Arguments arguments) {
@@ -113,8 +136,7 @@ int train(Arguments arguments) {
   if (!runtime.is_coordinator()) {
     // Without saved weights to ask about, it reads its data while the coordinator does.
     const bool starts_afresh = !arguments.resume && !file.has_init();
-    return work_as_node(runtime, file.job_for_joining(starts_afresh ? std::nullopt : runtime.starting_notes()),
-                        arguments.out, true);
+    return work_as_node(runtime, file, starts_afresh ? std::nullopt : runtime.starting_notes(), arguments, true);
   }
 
   const RunFolder folder(arguments.out, arguments.resume);
@@ -136,23 +158,23 @@ int train(Arguments arguments) {
     }
   });
   const int status = conclude(result);
-  if (watch->started()) folder.write(result);
-  if (const std::optional<Job> again = replay_of(job, result)) folder.write("replay.toml", file.text_of_replay(*again));
+  if (watch->started() && runtime.is_coordinator()) write_result(folder, file, job, result);
+  if (result.ok() && !runtime.is_coordinator()) say("another node took over, and has written the run's outputs");
   const auto deadline = std::chrono::steady_clock::now() + (watch->started() ? 2s : 0s);
   for (Child& child : children) child.wait_until(deadline);
   return status;
 }
 
-int join(Arguments arguments) {
+int join(const Arguments& arguments) {
   exit_on_interrupts();
   const bool quiet = !arguments.runtime.log;
   if (!quiet) say("joining the run at " + arguments.runtime.join);
-  Runtime runtime(std::move(arguments.runtime));
+  Runtime runtime(arguments.runtime);
   const std::string text = runtime.briefing();
   if (text.empty())
     throw InputError("the coordinator is not `troupe train`, and has no job file to send; start its own program here");
   const JobFile file = JobFile::parse(text, arguments.overrides);
-  return work_as_node(runtime, file.job_for_joining(runtime.starting_notes()), arguments.out, quiet);
+  return work_as_node(runtime, file, runtime.starting_notes(), arguments, quiet);
 }
 
 }  // namespace troupe::cli

@@ -25,33 +25,15 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 
-# A module, and its objects as NAME_objects, which the tests link with.
-function(troupe_module name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
-  set(objects ${name}_objects)
-  add_library(${objects} OBJECT ${arg_SOURCES})
-  target_link_libraries(${objects} PUBLIC fmt::fmt ${arg_USES})
-  target_include_directories(${objects} PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-  target_include_directories(${objects} SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
-  target_compile_features(${objects} PUBLIC cxx_std_20)
-  set_target_properties(${objects} PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_STANDARD 20
-    CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
-  troupe_warnings(${objects})
-
-  add_library(${name} MODULE)
-  target_link_libraries(${name} PRIVATE ${objects} troupe)
-  target_link_options(${name} PRIVATE LINKER:--no-undefined)
-  set_target_properties(${name} PROPERTIES OUTPUT_NAME ${name}-${PROJECT_VERSION} INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS ${name} LIBRARY COMPONENT cuda DESTINATION ${CMAKE_INSTALL_LIBDIR})
-endfunction()
-
 file(GLOB sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS models/cuda/*.cpp models/cuda/*.cu)
-troupe_module(troupe_cuda SOURCES ${sources} USES CUDA::cublas cuDNN::cuDNN)
+troupe_module(troupe_cuda COMPONENT cuda SOURCES ${sources} USES CUDA::cublas cuDNN::cuDNN)
+target_include_directories(troupe_cuda_objects SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 troupe_unity_build(troupe_cuda_objects)
 # As on the runtime's threads, denormals are zeros; and vectors.cu must round as the CPU does.
 target_compile_options(troupe_cuda_objects PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr --ftz=true>)
 set_source_files_properties(models/cuda/vectors.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 
 if(NCCL_FOUND)
-  troupe_module(troupe_nccl SOURCES comm/nccl.cpp USES NCCL::NCCL)
+  troupe_module(troupe_nccl COMPONENT cuda SOURCES comm/nccl.cpp USES NCCL::NCCL)
+  target_include_directories(troupe_nccl_objects SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 endif()

@@ -76,3 +76,22 @@ function(troupe_program name)
   target_link_libraries(${name} PRIVATE troupe::troupe)
   troupe_warnings(${name})
 endfunction()
+
+# A module that the library loads on demand, and its objects as NAME_objects, which the tests link with.
+function(troupe_module name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "COMPONENT" "SOURCES;USES")
+  set(objects ${name}_objects)
+  add_library(${objects} OBJECT ${arg_SOURCES})
+  target_link_libraries(${objects} PUBLIC fmt::fmt ${arg_USES})
+  target_include_directories(${objects} PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  target_compile_features(${objects} PUBLIC cxx_std_20)
+  set_target_properties(${objects} PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_STANDARD 20
+    CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+  troupe_warnings(${objects})
+
+  add_library(${name} MODULE)
+  target_link_libraries(${name} PRIVATE ${objects} troupe)
+  target_link_options(${name} PRIVATE LINKER:--no-undefined)
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME ${name}-${PROJECT_VERSION} INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS ${name} LIBRARY COMPONENT ${arg_COMPONENT} DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endfunction()

@@ -15,7 +15,7 @@ Payload Codec::encode(const Message& message) const {
   if (number == numbers_.end()) throw Error(std::string("no node can be sent a ") + message.body.type().name());
   Payload payload;
   Writer writer(payload);
-  writer(message.to, number->second);
+  writer(message.to, message.term, number->second);
   types_[number->second].write(writer, message.body);
   return payload;
 }
@@ -24,7 +24,7 @@ Message Codec::decode(const Payload& payload) const {
   Message message;
   std::uint16_t number = 0;
   Reader reader(payload);
-  reader(message.to, number);
+  reader(message.to, message.term, number);
   if (number >= types_.size()) throw Error("it sent a message that is not of this topology");
   types_[number].read(reader, message.body = types_[number].make());
   if (!reader.at_end()) throw Error("there is data past the end");

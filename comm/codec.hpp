@@ -15,6 +15,8 @@ class Writer;
 struct Message {
   ActorId to{};
   std::any body{};
+  /// Of the leader that the sender follows.
+  std::uint64_t term = 0;
 };
 
 /// The types of message that may travel between a run's nodes. A type is sent as its place in the list, so all nodes

@@ -24,6 +24,7 @@ ConnectionManager::ConnectionManager(asio::io_context& io, TransportOptions opti
     : io_(io), options_(std::move(options)), log_(std::move(log)), admission_(options_, log_) {
   if (options_.listener) listen(std::move(options_.listener));
   if (options_.launcher) hear_launcher();
+  if (options_.fabric) fabric_.emplace(io_, options_.fabric);
 }
 
 ConnectionManager::~ConnectionManager() {
@@ -34,7 +35,7 @@ void ConnectionManager::open(Port port) { pass_on_news(ports_[port.run] = std::m
 
 void ConnectionManager::close(std::uint64_t run, const std::string& reason) {
   constexpr std::size_t most_remembered = 16;
-  if (run < asks_for_notes) ended_[run] = reason;
+  if (run < asks_for_notes) ended_[run] = {reason, ports_.contains(run) && ports_.at(run).leads};
   if (ended_.size() > most_remembered) ended_.erase(ended_.begin());
   dials_.remove_if([&](const Dial& dial) { return dial.run == run; });
   for (Connection& connection : connections_) {
@@ -44,6 +45,7 @@ void ConnectionManager::close(std::uint64_t run, const std::string& reason) {
 }
 
 void ConnectionManager::close_all() {
+  has_closed_all_ = true;
   while (!ports_.empty()) close(ports_.begin()->first, "");
   listener_ = Tcp::acceptor(io_);
   launcher_ = asio::posix::stream_descriptor(io_);
@@ -52,6 +54,14 @@ void ConnectionManager::close_all() {
     if (connection.phase != Phase::closing) fail(connection, "");
   }
   wake_by(Clock::now());
+}
+
+void ConnectionManager::set_leader(std::uint64_t run, bool leads, const std::string& address) {
+  Port& port = ports_.at(run);
+  port.leader_address = address;
+  if (std::exchange(port.leads, leads) || !leads || !launcher_.is_open()) return;
+  const std::string rank = fmt::to_string(options_.rank);
+  ::send(launcher_.native_handle(), rank.data(), rank.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 void ConnectionManager::dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience) {
@@ -67,7 +77,14 @@ void ConnectionManager::dial(std::uint64_t run, NodeId peer, std::vector<Endpoin
 }
 
 void ConnectionManager::send(std::uint64_t run, NodeId peer, Payload payload) {
-  if (Connection* connection = find_open(run, peer)) connection->channel->send(std::move(payload));
+  Connection* connection = find_open(run, peer);
+  if (connection == nullptr) return;
+  try {
+    connection->channel->send(connection->route ? fabric_->send(connection->route, std::move(payload))
+                                                : std::move(payload));
+  } catch (const Error& error) {
+    fail(*connection, error.what());
+  }
 }
 
 void ConnectionManager::hang_up(std::uint64_t run, NodeId peer) {
@@ -81,10 +98,8 @@ void ConnectionManager::hang_up(std::uint64_t run, NodeId peer) {
 }
 
 ConnectionManager::Connection* ConnectionManager::find_open(std::uint64_t run, NodeId peer) {
-  const auto found = std::ranges::find_if(connections_, [&](const Connection& connection) {
-    return connection.phase == Phase::open && connection.run == run && connection.peer == peer;
-  });
-  return found == connections_.end() ? nullptr : &*found;
+  const auto found = open_.find({run, peer});
+  return found == open_.end() ? nullptr : found->second;
 }
 
 Greeting ConnectionManager::greeting_from(std::uint64_t run, NodeId peer) const {
@@ -172,9 +187,20 @@ void ConnectionManager::retry(Dial dial, const std::string& cause) {
     if (!dial.refusal.empty()) text += ", and " + dial.refusal;
     return ports_.at(dial.run).on_down({dial.peer, text, LinkFailure::unreachable});
   }
+  dial.referral.reset();
   const double pause = std::min(0.002 * static_cast<double>(++dial.tries), 0.2);
   dial.try_at = after(Clock::now(), Seconds(pause / static_cast<double>(dial.endpoints.size())));
   wake_by(dial.try_at);
+  dials_.push_back(std::move(dial));
+}
+
+// Nodes that are behind could refer a caller to each other, so it follows only one referral in a row.
+void ConnectionManager::follow_referral(Connection& connection, const std::string& address) {
+  if (address.empty() || connection.dial->referral) throw Error("it does not lead the run");
+  Dial dial = *connection.dial;
+  dial.referral = resolve(address).front().heard_from(dial.endpoint());
+  dial.was_welcomed = false;
+  begin_closing(connection);
   dials_.push_back(std::move(dial));
 }
 
@@ -221,7 +247,9 @@ void ConnectionManager::accept_call() {
 
 // What comes while the connection is closing is thrown away.
 void ConnectionManager::receive(Connection& connection, const Payload& payload) {
-  if (connection.phase == Phase::open) {
+  if (connection.route) {
+    fabric_->receive(connection.route, payload);
+  } else if (connection.phase == Phase::open) {
     ports_.at(connection.run).on_payload(connection.peer, payload);
   } else if (connection.dial) {
     take_answer(connection, decode_greeting(payload));
@@ -242,13 +270,17 @@ void ConnectionManager::answer_call(Connection& connection, const Greeting& call
   } else if (call.run == 0) {
     answer.text = options_.briefing;
   } else if (ended_.contains(run)) {
-    answer.answer = Greeting::Answer::over;
-    answer.text = ended_.at(run);
+    const bool may_go_on = call.to == unknown_leader && !ended_.at(run).was_leading;
+    answer.answer = may_go_on ? Greeting::Answer::elsewhere : Greeting::Answer::over;
+    if (!may_go_on) answer.text = ended_.at(run).reason;
   } else if (!ports_.contains(run)) {
     answer.answer = Greeting::Answer::not_yet;
   } else if (only_asks) {
     answer.text = ports_.at(run).starting_notes;
-  } else if (call.to != answer.from && (call.to != unknown_leader || !ports_.at(run).leads)) {
+  } else if (call.to == unknown_leader && (!ports_.at(run).leads || call.from == answer.from)) {
+    answer.answer = Greeting::Answer::elsewhere;
+    answer.text = ports_.at(run).leader_address;
+  } else if (call.to != unknown_leader && call.to != answer.from) {
     answer.answer = Greeting::Answer::refused;
     answer.text = "another node answers at that address";
   }
@@ -266,12 +298,16 @@ void ConnectionManager::take_answer(Connection& connection, const Greeting& answ
   if (answer.answer == Greeting::Answer::refused) return give_up(connection, answer.text, LinkFailure::refused);
   if (answer.answer == Greeting::Answer::over)
     return give_up(connection, "the run has ended: " + answer.text, LinkFailure::over);
+  if (answer.answer == Greeting::Answer::elsewhere) return follow_referral(connection, answer.text);
   // The coordinator is found, and the other ports need no more calls.
-  if (answer.answer == Greeting::Answer::not_yet) connection.dial->endpoints = {connection.dial->endpoint()};
+  if (answer.answer == Greeting::Answer::not_yet && options_.searches_ports)
+    connection.dial->endpoints = {connection.dial->endpoint()};
   // A call to a free port of this machine can also connect to itself, and hear its own greeting.
   if (answer.answer != Greeting::Answer::welcome) throw Error("it has not started this run");
   if (!listener_.is_open()) listen(listen_at(connection.channel->own_end().with_port(0)));
   if (connection.peer == unknown_leader) welcomed_at_ = connection.dial->endpoint().text();
+  // Any node may be asked for it in turn.
+  if (connection.run == 0) options_.briefing = answer.text;
   establish(connection, answer, answer.from);
 }
 
@@ -283,19 +319,33 @@ void ConnectionManager::establish(Connection& connection, const Greeting& greeti
   connection.phase = Phase::open;
   connection.run = greeting.run;
   connection.peer = peer;
+  open_[{connection.run, peer}] = &connection;
   connection.channel->link().set_limits(port.limits, port.pool);
   connection.heartbeat_period = Seconds(std::max(0.01, greeting.patience_seconds / heartbeats_in_a_timeout));
   connection.heartbeat_at = after(Clock::now(), connection.heartbeat_period);
   connection.deadline = after(Clock::now(), options_.failure_timeout);
   wake_by(std::min(connection.deadline, connection.heartbeat_at));
+  if (fabric_) open_route(connection, port);
   port.on_up({peer, own_address(connection), is_leader, greeting.text});
+}
+
+// A connection that is closing still takes its tensors off the fabric, so that their sender can end.
+void ConnectionManager::open_route(Connection& connection, const Port& port) {
+  const std::optional<int> rank = fabric_->rank_of(connection.peer, port.node);
+  if (!rank) return;
+  const auto deliver = [this, &connection](const Payload& payload) {
+    if (connection.phase == Phase::open) ports_.at(connection.run).on_payload(connection.peer, payload);
+  };
+  connection.route = std::make_shared<FabricRouter::Route>(
+      FabricRouter::Route{*rank, port.limits, port.pool, deliver,
+                          [this, &connection](const std::string& cause) { fail(connection, cause); }});
 }
 
 // Closing a socket with unread data would reset it, and the peer could lose what we sent last. So it stays open
 // until the peer has closed too.
 void ConnectionManager::begin_closing(Connection& connection) {
   if (std::exchange(connection.dial, std::nullopt)) return fail(connection, "");
-  connection.phase = Phase::closing;
+  if (std::exchange(connection.phase, Phase::closing) == Phase::open) open_.erase({connection.run, connection.peer});
   connection.channel->finish_writing();
   connection.heartbeat_at = Time::max();
   wake_by(connection.deadline = after(Clock::now(), closing_timeout));
@@ -330,6 +380,7 @@ void ConnectionManager::fail_with(Connection& connection, const std::exception& 
 
 void ConnectionManager::fail(Connection& connection, const std::string& cause) {
   const Phase phase = std::exchange(connection.phase, Phase::closed);
+  if (phase == Phase::open) open_.erase({connection.run, connection.peer});
   connection.channel->close();
   // Its callers may still be using it, so it is removed later.
   wake_by(Clock::now());
@@ -353,6 +404,7 @@ void ConnectionManager::check_deadlines() {
     }
   }
   connections_.remove_if([](const Connection& connection) { return connection.phase == Phase::closed; });
+  if (fabric_ && has_closed_all_ && connections_.empty()) fabric_->close();
   place_calls();
   for (const Connection& connection : connections_) wake_by(std::min(connection.deadline, connection.heartbeat_at));
   for (const Dial& dial : dials_) wake_by(dial.try_at);

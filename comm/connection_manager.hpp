@@ -6,6 +6,7 @@
 #include <map>
 
 #include "comm/admission.hpp"
+#include "comm/fabric_router.hpp"
 #include "comm/greeting.hpp"
 #include "comm/transport.hpp"
 
@@ -24,6 +25,7 @@ class ConnectionManager {
   void close(std::uint64_t run, const std::string& reason);
   /// Once what is queued has left, or a short time has passed, `io` has no more work.
   void close_all();
+  void set_leader(std::uint64_t run, bool leads, const std::string& address);
   void dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience);
   void send(std::uint64_t run, NodeId peer, Payload payload);
   void hang_up(std::uint64_t run, NodeId peer);
@@ -40,8 +42,12 @@ class ConnectionManager {
     std::string refusal{};
     /// The latest try was welcomed. If it failed all the same, the peer hung up before its user was checked.
     bool was_welcomed = false;
+    /// Where the latest node that answered said that the leader is. It is tried once, before the next of `endpoints`.
+    std::optional<Endpoint> referral{};
 
-    [[nodiscard]] const Endpoint& endpoint() const { return endpoints[tries % endpoints.size()]; }
+    [[nodiscard]] const Endpoint& endpoint() const {
+      return referral ? *referral : endpoints[tries % endpoints.size()];
+    }
   };
 
   enum class Phase : std::uint8_t { greeting, open, closing, closed };
@@ -58,6 +64,8 @@ class ConnectionManager {
     NodeId peer = 0;
     Seconds heartbeat_period{};
     Time heartbeat_at = Time::max();
+    /// Null unless its tensors go over the fabric.
+    std::shared_ptr<FabricRouter::Route> route{};
   };
 
   Connection* find_open(std::uint64_t run, NodeId peer);
@@ -69,12 +77,14 @@ class ConnectionManager {
   void pass_on_news(const Port& port) const;
   void place_calls();
   void retry(Dial dial, const std::string& cause);
+  void follow_referral(Connection& connection, const std::string& address);
   void accept_calls();
   void accept_call();
   void receive(Connection& connection, const Payload& payload);
   void answer_call(Connection& connection, const Greeting& call);
   void take_answer(Connection& connection, const Greeting& answer);
   void establish(Connection& connection, const Greeting& greeting, NodeId peer);
+  void open_route(Connection& connection, const Port& port);
   void begin_closing(Connection& connection);
   void give_up(Connection& connection, const std::string& cause, LinkFailure failure);
   void refuse_stranger(const Connection& connection, const std::exception& error);
@@ -88,20 +98,30 @@ class ConnectionManager {
   TransportOptions options_;
   Log log_;
   Admission admission_;
+  std::optional<FabricRouter> fabric_;
   /// What the launcher has said.
   std::string news_;
   /// Where a coordinator last welcomed this node.
   std::string welcomed_at_;
   std::map<std::uint64_t, Port> ports_;
-  /// Why the latest runs ended.
-  std::map<std::uint64_t, std::string> ended_;
+  struct Ending {
+    std::string reason;
+    /// Otherwise the run may go on without this node.
+    bool was_leading;
+  };
+
+  /// Of the latest runs.
+  std::map<std::uint64_t, Ending> ended_;
   std::list<Connection> connections_;
+  /// Those that are open, by run and peer.
+  std::map<std::pair<std::uint64_t, NodeId>, Connection*> open_;
   std::list<Dial> dials_;
   Tcp::acceptor listener_{io_};
   asio::posix::stream_descriptor launcher_{io_};
   asio::steady_timer accept_pause_{io_};
   asio::steady_timer timer_{io_};
   Time wakes_at_ = Time::max();
+  bool has_closed_all_ = false;
 };
 
 }  // namespace troupe

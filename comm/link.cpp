@@ -148,14 +148,19 @@ void Link::begin_tensors() {
   if (!unfilled_.empty()) throw Error("it began a message before finishing the last");
   std::vector<std::uint64_t> sizes;
   unpack({.bytes = std::move(body_)}, sizes, arriving_.bytes);
-  std::size_t allowed = limits_.floats;
+  arriving_.tensors = room_for(sizes, limits_, pool_);
+  for (const Floats& tensor : arriving_.tensors) unfilled_.push_back(std::as_writable_bytes(tensor.span()));
+}
+
+std::vector<Floats> Link::room_for(const std::vector<std::uint64_t>& sizes, Limits limits, const FloatPool& pool) {
   for (const std::uint64_t size : sizes) {
-    if (size == 0 || size > allowed) throw Error("it sent a tensor that is too large");
-    allowed -= size;
+    if (size == 0 || size > limits.floats) throw Error("it sent a tensor that is too large");
+    limits.floats -= size;
   }
-  for (const std::uint64_t size : sizes) {
-    unfilled_.push_back(std::as_writable_bytes(arriving_.tensors.emplace_back(pool_.take(size)).span()));
-  }
+  std::vector<Floats> tensors;
+  tensors.reserve(sizes.size());
+  for (const std::uint64_t size : sizes) tensors.push_back(pool.take(size));
+  return tensors;
 }
 
 std::optional<Payload> Link::finish_frame() {

@@ -23,6 +23,9 @@ class Link {
   static constexpr std::size_t chunk_bytes = 512U << 10U;
   static constexpr std::size_t credit_bytes = 8 * chunk_bytes;
 
+  /// For tensors that the other end has announced. Throws Error if they are too large.
+  static std::vector<Floats> room_for(const std::vector<std::uint64_t>& sizes, Limits limits, const FloatPool& pool);
+
   explicit Link(Limits limits) : limits_(limits) {}
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;

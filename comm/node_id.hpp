@@ -5,8 +5,11 @@
 
 namespace troupe {
 
-/// Names a node within a run. Each node draws its own at random.
+/// Names a node within a run. Each runtime draws its own at random.
 using NodeId = std::uint64_t;
+
+/// A runtime's nodes share these bits of their names, by which MPI's ranks know each other.
+constexpr std::uint64_t process_of(NodeId node) { return node >> 16U; }
 
 /// No node's name. A node that joins dials it, and learns the leader's name from the answer.
 constexpr NodeId unknown_leader = 0;

@@ -30,6 +30,10 @@ class Endpoint {
   /// 0.0.0.0 or ::, which nobody can dial.
   [[nodiscard]] bool is_wildcard() const { return address_ == "0.0.0.0" || address_ == "::"; }
   [[nodiscard]] Endpoint with_port(std::uint16_t port) const { return {address_, port}; }
+  /// A loopback address that was heard from another machine means that machine.
+  [[nodiscard]] Endpoint heard_from(const Endpoint& source) const {
+    return is_loopback() && !source.is_loopback() ? source.with_port(port_) : *this;
+  }
 
  private:
   std::string address_;

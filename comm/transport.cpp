@@ -51,6 +51,12 @@ void Transport::close(std::uint64_t run, std::string reason) {
   loop_->post([run, reason = std::move(reason)](ConnectionManager& connections) { connections.close(run, reason); });
 }
 
+void Transport::set_leader(std::uint64_t run, bool leads, std::string address) {
+  loop_->post([=, address = std::move(address)](ConnectionManager& connections) {
+    connections.set_leader(run, leads, address);
+  });
+}
+
 void Transport::dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience) {
   loop_->post([=, endpoints = std::move(endpoints)](ConnectionManager& connections) {
     connections.dial(run, peer, endpoints, patience);

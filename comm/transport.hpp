@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "comm/fabric.hpp"
 #include "comm/link.hpp"
 #include "comm/node_id.hpp"
 #include "comm/socket.hpp"
@@ -30,6 +31,8 @@ struct Port {
   std::function<void(const LinkDown&)> on_down{};
   /// What a node that is about to join is told of the weights that the run starts from.
   std::string starting_notes{};
+  /// Where it sends those calls if it does not take them. Empty while no leader is known.
+  std::string leader_address{};
 };
 
 struct TransportOptions {
@@ -47,7 +50,11 @@ struct TransportOptions {
   /// The coordinator is at one of several ports, and the others may be anyone's. So a refusal is not final.
   bool searches_ports = false;
   /// A socket on which the launcher says that a rank has ended: the coordinator's or, to the coordinator, another.
+  /// A node that takes over sends its `rank` there.
   Descriptor launcher{};
+  std::uint32_t rank = 0;
+  /// Carries the tensors between its ranks. Null if only links do.
+  std::shared_ptr<Fabric> fabric{};
 };
 
 /// A runtime's connections, served by one thread. Each run has links of its own. No call waits.
@@ -61,8 +68,11 @@ class Transport {
   /// Hangs up all the run's links. Nodes that call later are told the reason.
   void close(std::uint64_t run, std::string reason);
 
-  /// Keeps trying the coordinator, which may not have started yet, until `patience` runs out. Another node is called
-  /// again only if it answered. Does nothing if the peer is linked or being called.
+  /// Changes the port's `leads` and `leader_address`.
+  void set_leader(std::uint64_t run, bool leads, std::string address);
+
+  /// For `unknown_leader`, tries the endpoints in turn, and those that they refer it to, until `patience` runs out.
+  /// Another node is called again only if it answered. Does nothing if the peer is linked or being called.
   void dial(std::uint64_t run, NodeId peer, std::vector<Endpoint> endpoints, Seconds patience);
   /// Does nothing if there is no link.
   void send(std::uint64_t run, NodeId peer, Payload payload);

@@ -36,7 +36,7 @@ int main(int count, char** arguments) try {
 
   troupe::Runtime runtime({.device = arguments[3]});
   const troupe::Result result =
-      runtime.start(runtime.is_coordinator() ? file.job(arguments[2]) : file.job_for_joining()).wait();
+      runtime.start(runtime.is_coordinator() ? file.job(arguments[2]) : file.job_for_joining({}, arguments[2])).wait();
   if (!result.ok()) throw troupe::Error(result.stop.detail);
   if (runtime.is_coordinator() && result.validation)
     std::cout << "accuracy " << (*result.validation)["accuracy"] << '\n';

@@ -60,12 +60,13 @@ int main(int count, char** arguments) try {
   const auto file = troupe::JobFile::load(arguments[1], {arguments + 3, arguments + count}, {{"median", read_median}});
 
   troupe::Runtime runtime;
-  const bool leads = runtime.is_coordinator();
+  const char* out = arguments[2];
   const troupe::Job job =
-      leads ? file.job(arguments[2], troupe::latest_checkpoint(arguments[2])) : file.job_for_joining();
+      runtime.is_coordinator() ? file.job(out, troupe::latest_checkpoint(out)) : file.job_for_joining({}, out);
   const troupe::Result result = runtime.start(job).wait();
   if (!result.ok()) throw troupe::Error(result.stop.detail);
-  if (leads) std::cout << result.stop.detail << ", accuracy " << result.validation.value()["accuracy"] << '\n';
+  if (runtime.is_coordinator())
+    std::cout << result.stop.detail << ", accuracy " << result.validation.value()["accuracy"] << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

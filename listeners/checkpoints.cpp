@@ -40,6 +40,8 @@ class Checkpoints final : public Listener, public NamesRowFolders {
         options_.folder.string());
     for (const fs::path& file : earlier) require_replaceable(file);
     if (!best_metric().empty()) require_replaceable(options_.folder / "best.ckpt");
+    // The earlier ones may be on a machine that has gone.
+    if (event.is_takeover && event.step > 0) save_periodic(control);
   }
 
   void on_step(const StepEvent& event, Control& control) override {

@@ -12,15 +12,28 @@ namespace troupe {
 namespace {
 
 /// Drops what a run logged after its checkpoint, which will now happen again, and any half-written line.
-void cut_after(const std::filesystem::path& file, std::uint64_t step) {
+/// Returns the step of the last validation that is left.
+std::optional<std::uint64_t> cut_after(const std::filesystem::path& file, std::uint64_t step) {
   std::ifstream input(file, std::ios::binary);
-  if (!input) return;
+  if (!input) return std::nullopt;
+  std::optional<std::uint64_t> validated;
   std::uintmax_t kept = 0;
   for (std::string line; std::getline(input, line) && !input.eof(); kept += line.size() + 1) {
     const Json event = parse_json_or_discard(line);
-    if (event.is_object() && event.contains("step") && event["step"] > step) break;
+    if (!event.is_object() || !event.contains("step")) continue;
+    if (event["step"] > step) break;
+    if (event.value("event", Json()) == "validation" && event["step"].is_number_unsigned()) validated = event["step"];
   }
   std::filesystem::resize_file(file, kept);
+  return validated;
+}
+
+/// An earlier leader that is only frozen may still have the file open. It is left with the old one.
+void replace_with_a_copy(const std::filesystem::path& file) {
+  if (!std::filesystem::is_regular_file(file)) return;
+  const std::filesystem::path copy = file.string() + ".partial";
+  std::filesystem::copy_file(file, copy, std::filesystem::copy_options::overwrite_existing);
+  std::filesystem::rename(copy, file);
 }
 
 class MetricsLog final : public Listener {
@@ -33,14 +46,20 @@ class MetricsLog final : public Listener {
     return {.name = "metrics_log", .mode = ListenerMode::watch, .wants_gradient_norms = options_.gradient_norms};
   }
 
-  void on_start(const StartEvent& event, Control& /*control*/) override {
+  void on_start(const StartEvent& event, Control& control) override {
+    if (event.is_takeover) replace_with_a_copy(options_.file);
     // A run that goes back to a checkpoint, or to its beginning, starts a second time.
-    if (event.step > 0 || output_.is_open()) cut_after(options_.file, event.step);
+    const bool goes_on = event.step > 0 || event.is_takeover || output_.is_open();
+    const std::optional<std::uint64_t> validated = goes_on ? cut_after(options_.file, event.step) : std::nullopt;
     std::filesystem::create_directories(std::filesystem::absolute(options_.file).parent_path());
     output_ = std::ofstream(options_.file, std::ios::binary | std::ios::app);
     if (!options_.report.empty())
       digest_ = event.step > 0 && output_ ? report::Digest::of_file(options_.file) : report::Digest();
-    write({{"event", "start"}, {"step", event.step}, {"total_steps", event.total_steps}});
+    logged_before_ = event.is_takeover ? validated : std::nullopt;
+    if (event.is_takeover) write_earlier_evaluations(event, control);
+    Json line = {{"event", "start"}, {"step", event.step}, {"total_steps", event.total_steps}};
+    if (event.is_takeover) line["takeover"] = true;
+    write(line);
   }
 
   void on_step(const StepEvent& event, Control& /*control*/) override {
@@ -67,6 +86,7 @@ class MetricsLog final : public Listener {
   }
 
   void on_validation(const ValidationEvent& event, Control& /*control*/) override {
+    if (event.evaluation.step <= logged_before_) return;
     Json line = {{"event", "validation"}};
     line.update(json_of(event.evaluation));
     for (const Standing& standing : event.leaderboard) line["leaderboard"].push_back(json_of(standing));
@@ -94,6 +114,12 @@ class MetricsLog final : public Listener {
  private:
   using Clock = std::chrono::steady_clock;
 
+  void write_earlier_evaluations(const StartEvent& event, Control& control) {
+    if (event.step > 0 && std::filesystem::is_empty(options_.file))
+      write({{"event", "start"}, {"step", 0}, {"total_steps", event.total_steps}});
+    for (const Evaluation& evaluation : event.evaluations) on_validation({evaluation}, control);
+  }
+
   void refresh_report() {
     if (digest_) write_page(*digest_, options_.report);
     report_due_ = Clock::now() + std::chrono::seconds(5);
@@ -110,6 +136,8 @@ class MetricsLog final : public Listener {
   std::ofstream output_;
   std::optional<report::Digest> digest_;
   Clock::time_point report_due_;
+  /// After a takeover, the step of the last validation that the file had.
+  std::optional<std::uint64_t> logged_before_;
 };
 
 }  // namespace

@@ -48,12 +48,13 @@ class TensorBoard final : public Listener {
 
   [[nodiscard]] ListenerSpec spec() const override { return {.name = "tensorboard", .mode = ListenerMode::watch}; }
 
-  void on_start(const StartEvent& event, Control& /*control*/) override {
+  void on_start(const StartEvent& event, Control& control) override {
     std::filesystem::create_directories(folder_);
     // TensorBoard reads a folder's files in the order of their names.
     file_ = folder_ / fmt::format("events.out.tfevents.{:.6f}.troupe", wall_time());
     output_ = std::ofstream(file_, std::ios::binary);
     write(0, [](protozero::pbf_writer& message) { message.add_string(3, "brain.Event:2"); });
+    for (const Evaluation& evaluation : event.evaluations) on_validation({evaluation}, control);
     // A session's start makes it forget the steps that a resumed run will take again.
     write(event.step + 1, [](protozero::pbf_writer& message) { protozero::pbf_writer(message, 7).add_enum(1, 1); });
     flush();

@@ -31,6 +31,9 @@ struct DataPosition {
   void serialize(auto& archive) { archive(epoch, used, owed); }
 };
 
+/// A run keeps its latest.
+constexpr std::size_t most_evaluations = 10000;
+
 using ListenerState = std::map<std::string, double>;
 
 /// All of a run's state but its tensors. It is a section of a checkpoint: a change needs a new version of that.

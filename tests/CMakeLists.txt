@@ -25,7 +25,7 @@ file(GLOB_RECURSE actor_tests RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEP
 list(FILTER unit_tests EXCLUDE REGEX "/torch_test.cpp$")
 add_executable(troupe_tests ${unit_tests} ${actor_tests})
 target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests troupe_graph_suite rapidcheck)
-set_source_files_properties(simulation/simulation_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(simulation/simulation_test.cpp simulation/takeover_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_compile_definitions(troupe_tests PRIVATE TROUPE_EXPORTED="${CMAKE_CURRENT_SOURCE_DIR}/system/exported"
   TROUPE_STORED="${CMAKE_CURRENT_SOURCE_DIR}/compatibility/stored")
 troupe_warnings(troupe_tests)

@@ -15,13 +15,14 @@ struct Placement {
   /// The GPU of each trainer; empty on the CPU.
   std::vector<std::uint32_t> cards{};
   Exchange exchange = Exchange::host;
-  /// Empty on the coordinator.
+  /// Empty on the first coordinator.
   std::string join{};
   std::optional<std::uint32_t> rank{};
   /// The coordinator's own.
   std::string address{};
   std::uint32_t nodes = 1;
   std::uint32_t min_nodes = 1;
+  bool takeover = false;
   Seconds join_timeout{};
   Seconds rejoin_timeout{};
   Seconds failure_timeout{};

@@ -6,22 +6,28 @@
 
 namespace troupe {
 
-Coordinator::Coordinator(const ActorArgs& args, const MakeDriver& make_driver)
+Coordinator::Coordinator(const ActorArgs& args, const MakeDriver& make_driver, const HeldRecord* held,
+                         std::shared_ptr<Lease> lease)
     : Actor(args, "coordinator"),
       tracker_(checked()),
       membership_(context(), node(), tracker_),
       partitioner_(checked(), nodes()),
       listeners_(context(), checked(), nodes()),
       last_number_(static_cast<std::uint64_t>(context().now().time_since_epoch().count())),
+      lease_(std::move(lease)),
+      quorum_(context().node(), held != nullptr ? &held->record : nullptr, *lease_, node().placement.failure_timeout,
+              context().now()),
       driver_(make_driver(*this)) {
   handle<FirstState, Hello, Ready, LostPeer, LeaveRequest, StreamGrew, StopRequest, PauseRequest, SetRequest,
-         EvaluationReport, ListenerReply, Watch>(this);
+         EvaluationReport, ListenerReply, Watch, Acknowledgement, GiveWay>(this);
+  if (held != nullptr) inherit(*held);
 }
 
 // The course of a run
 
 Task<> Coordinator::run() {
   co_await until([&] { return is_aborted_ || (has_first_state_ && nodes().find(context().node()) != nullptr); });
+  if (is_successor_) co_await wait_for_earlier_nodes();
   while (!has_finished_) {
     Task<> next = is_aborted_ ? finish() : go_on();
     co_await attempt(std::move(next));
@@ -50,6 +56,7 @@ Task<> Coordinator::attempt(Task<> task) {
 /// Does the one thing that is most urgent.
 Task<> Coordinator::go_on() {
   co_await assemble();
+  while (!replicate()) co_await next_message();
   co_await driver_->recover();
   if (phase_ == Phase::gathering) co_return begin_training();
   if (std::exchange(must_start_again_, false)) next_event_ = {tracker_.start_event(partitioner_.total_steps())};
@@ -81,6 +88,7 @@ Task<> Coordinator::finish() {
 }
 
 Task<> Coordinator::end() {
+  co_await confirm_the_lead();
   if (std::exchange(phase_, Phase::telling_deciders) == Phase::training) listeners_.tell_deciders(result());
   co_await until([&] { return !listeners_.awaits_replies(); });
   while (!saves_.empty()) co_await attempt(save_checkpoint());
@@ -95,6 +103,7 @@ Task<> Coordinator::end() {
 // Messages
 
 void Coordinator::receive(Envelope& envelope) {
+  if (!still_leads()) return;
   const std::type_info& type = envelope.message.type();
   // Whatever a node that has been dropped still says is ignored.
   if (sender() == context().node() || type == typeid(Hello) || type == typeid(Watch) ||
@@ -114,9 +123,7 @@ void Coordinator::on(FirstState& first) {
   has_first_state_ = true;
 }
 
-void Coordinator::on(Hello& hello) {
-  if (phase_ != Phase::over) membership_.consider(sender(), hello);
-}
+void Coordinator::on(Hello& hello) { membership_.consider(sender(), hello); }
 
 void Coordinator::on(Ready& ready) {
   const NodeList::Entry& from = *nodes().find(sender());
@@ -132,12 +139,23 @@ void Coordinator::on(Watch& watch) {
 
 void Coordinator::on(LostPeer& lost) {
   listeners_.forget(lost.peer);
-  if (phase_ != Phase::over && membership_.handle_loss(sender(), lost)) cancel();
+  if (membership_.handle_loss(sender(), lost)) cancel();
 }
 
 void Coordinator::on(LeaveRequest& /*request*/) {
   NodeList::Entry& from = *nodes().find(sender());
   if (!std::exchange(from.leaving, true) && !from.may_leave) nodes().unsettle();
+  quorum_.excuse(sender());
+}
+
+void Coordinator::on(PauseRequest& request) {
+  is_paused_ = request.paused;
+  is_record_stale_ = true;
+}
+
+void Coordinator::on(SetRequest& request) {
+  tracker_.change(request.name, requested_changes_[request.name] = request.value);
+  is_record_stale_ = true;
 }
 
 void Coordinator::on(StreamGrew& stream) {
@@ -147,7 +165,7 @@ void Coordinator::on(StreamGrew& stream) {
 }
 
 void Coordinator::on(StopRequest& request) {
-  was_asked_to_stop_ = true;
+  was_asked_to_stop_ = is_record_stale_ = true;
   stop(request.why);
 }
 
@@ -158,8 +176,10 @@ void Coordinator::broadcast(Role role, const std::any& message) {
 std::vector<Envelope> Coordinator::take_replies() {
   round_ = new_number();
   awaited_ = 0;
-  if (!is_cancelled_)
-    std::ranges::stable_sort(replies_, {}, [&](const Envelope& reply) { return nodes().find(reply.from)->peer.rank; });
+  const auto place = [&](const Envelope& reply) {
+    return std::pair(reply.from != context().node(), nodes().find(reply.from)->peer.rank);
+  };
+  if (!is_cancelled_) std::ranges::stable_sort(replies_, {}, place);
   return std::exchange(replies_, {});
 }
 
@@ -207,6 +227,7 @@ Task<> Coordinator::assemble() {
     co_await any_message();
   }
   short_since_.reset();
+  listeners_.show_roster(membership_.roster());
 }
 
 void Coordinator::wait_for_nodes() {
@@ -221,7 +242,9 @@ void Coordinator::wait_for_nodes() {
   if (now >= deadline)
     return fail(fmt::format("waited {:g} s in vain for {}", node().placement.join_timeout.count(), awaited));
   if (now < remind_at_) return;
-  if (shortage || now > *short_since_) node().log.info("waiting at {} for {}", node().placement.address, awaited);
+  if (shortage || now > *short_since_)
+    node().log.info("waiting at {} for {}",
+                    is_successor_ ? nodes().everyone()[0].peer.address : node().placement.address, awaited);
   remind_at_ = std::min(after(now, reminder_period), deadline);
   wake_after(remind_at_ - now);
 }
@@ -246,7 +269,9 @@ Task<> Coordinator::announce_all() {
     if (step != nullptr && !next.is_repeated) step->node_reports = history().reports_if_due(context().now());
     next.is_repeated ? listeners_.tell_only_deciders(next.event) : listeners_.tell_deciders(next.event);
     co_await until([&] { return !listeners_.awaits_replies(); });
-    listeners_.tell_watchers();
+    is_record_stale_ = true;
+    listeners_.hold_for_watchers(quorum_.index() + 1);
+    if (quorum_.is_alone()) tell_watchers_what_is_committed();
   }
 }
 

@@ -7,6 +7,7 @@
 #include "actors/coordinator/listener_hub.hpp"
 #include "actors/coordinator/membership.hpp"
 #include "actors/coordinator/partitioner.hpp"
+#include "actors/coordinator/quorum.hpp"
 #include "actors/runtime/actor.hpp"
 #include "troupe/error.hpp"
 
@@ -33,7 +34,9 @@ struct Reply {
 /// It is one coroutine, `run`, which goes on as far as it can after each message.
 class Coordinator final : public Actor {
  public:
-  Coordinator(const ActorArgs& args, const MakeDriver& make_driver);
+  /// With a record, it goes on from an earlier leader.
+  Coordinator(const ActorArgs& args, const MakeDriver& make_driver, const HeldRecord* held,
+              std::shared_ptr<Lease> lease);
 
   void on(FirstState& first);
   void on(Hello& hello);
@@ -42,11 +45,13 @@ class Coordinator final : public Actor {
   void on(LeaveRequest& request);
   void on(StreamGrew& stream);
   void on(StopRequest& request);
-  void on(PauseRequest& request) { is_paused_ = request.paused; }
-  void on(SetRequest& request) { tracker_.change(request.name, requested_changes_[request.name] = request.value); }
+  void on(PauseRequest& request);
+  void on(SetRequest& request);
   void on(EvaluationReport& report) { accept(std::move(report)); }
   void on(ListenerReply& reply);
   void on(Watch& watch);
+  void on(Acknowledgement& answer);
+  void on(GiveWay& request);
 
   // The rest is for the driver.
 
@@ -78,7 +83,7 @@ class Coordinator final : public Actor {
     if (body.round == round_) replies_.push_back({sender(), std::move(body)});
   }
 
-  /// Waits for a reply to each request. They are sorted by rank, so the leader's own comes first.
+  /// Waits for a reply to each request. The leader's own comes first, and then the others by rank.
   template <class Body>
   Task<std::vector<Reply<Body>>> replies() {
     co_await until([&] { return replies_.size() >= awaited_; });
@@ -123,6 +128,14 @@ class Coordinator final : public Actor {
   /// Returns to an earlier moment of the run. Listeners hear the start again, as after a resume.
   void go_back_to(Progress earlier);
 
+  // Takeover
+
+  /// Whether the nodes hold records that say where the run now stands. Until then, a successor may need older state.
+  /// A run that is ending gives no more records.
+  [[nodiscard]] bool is_replicated() const {
+    return quorum_.committed() == quorum_.index() || is_ending() || has_begun_last_evaluation();
+  }
+
   // Saving
 
   [[nodiscard]] const Save& next_save() const { return saves_.front(); }
@@ -153,7 +166,7 @@ class Coordinator final : public Actor {
 
   void receive(Envelope& envelope) override;
   std::vector<Envelope> take_replies();
-  Task<> any_message() const;
+  [[nodiscard]] Task<> any_message() const;
 
   Task<> run();
   Task<> attempt(Task<> task);
@@ -179,6 +192,20 @@ class Coordinator final : public Actor {
   Task<> end();
   [[nodiscard]] Result result() const;
   void tell_everyone(const Result& ended);
+
+  void inherit(const HeldRecord& held);
+  Task<> wait_for_earlier_nodes();
+  [[nodiscard]] const std::set<NodeId>& wanted_voters() const;
+  /// Sends a record if anything has changed. Returns whether the run may go on before more nodes have answered.
+  bool replicate();
+  void send_record(bool has_new_voters);
+  void ping();
+  void ping_later();
+  void tell_watchers_what_is_committed();
+  /// Before the run's outputs are written.
+  Task<> confirm_the_lead();
+  bool still_leads();
+  void step_down(SteppedDown news);
 
   ProgressTracker tracker_;
   Membership membership_;
@@ -224,6 +251,16 @@ class Coordinator final : public Actor {
   bool has_finished_ = false;
   std::optional<Scores> test_;
   std::uint64_t dropped_events_ = 0;
+
+  std::shared_ptr<Lease> lease_;
+  Quorum quorum_;
+  std::set<NodeId> only_leader_{context().node()};
+  bool is_successor_ = false;
+  bool is_record_stale_ = false;
+  bool will_ping_ = false;
+  /// Of the last record: its generation, and the step of its last evaluation.
+  std::uint64_t recorded_generation_ = 0;
+  std::optional<std::uint64_t> recorded_evaluation_;
 
   std::unique_ptr<Driver> driver_;
   coroutine::Fiber fiber_{run()};

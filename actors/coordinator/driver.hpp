@@ -54,6 +54,15 @@ class Driver {
   /// What a deciding listener has asked for, once the tracker has recorded it.
   virtual void follow(const ListenerReply& /*reply*/) {}
   virtual void complete(Result& /*result*/) const {}
+
+  // Takeover. A successor gets the progress and its node's model without the driver's help.
+
+  /// Whether the other nodes hold all that the run needs.
+  [[nodiscard]] virtual bool survives_leader() const { return true; }
+  /// What a successor's driver must know. It is asked for before `recover`, once listeners have heard all events.
+  [[nodiscard]] virtual std::string record() const { return {}; }
+  /// Comes before any task, and replaces whatever the job resumes.
+  virtual void take_over(const std::string& /*record*/) {}
 };
 
 }  // namespace troupe

@@ -4,10 +4,10 @@
 
 namespace troupe {
 
-std::size_t ListenerHub::tell_local(bool deciding, const Event& event) {
+std::size_t ListenerHub::tell_local(ListenerMode mode, const Event& event) {
   std::size_t count = 0;
   for (std::uint32_t i = 0; i < checked_.listeners.size(); ++i) {
-    if ((checked_.listeners[i].mode == ListenerMode::decide) != deciding) continue;
+    if (checked_.listeners[i].mode != mode) continue;
     context_.tell(context_.node(), {Role::listener, i}, Announce{event});
     ++count;
   }
@@ -20,7 +20,7 @@ void ListenerHub::tell_node(NodeId node, const Event& event) const {
 }
 
 void ListenerHub::tell_deciders(const Event& event) {
-  awaited_ = tell_local(true, event);
+  awaited_ = tell_local(ListenerMode::decide, event);
   if (!std::holds_alternative<Result>(event)) for_watchers_ = event;
 }
 
@@ -33,19 +33,29 @@ void ListenerHub::restore_deciders(const std::map<std::string, ListenerState>& s
   }
 }
 
-void ListenerHub::tell_watchers() {
-  if (!for_watchers_) return;
-  watchers_started_ = true;
-  tell_local(false, *for_watchers_);
-  tell_remote_watchers(*for_watchers_);
-  for (const NodeList::Entry& entry : nodes_.entries()) {
-    if (entry.peer.id != context_.node() && entry.has_state) tell_node(entry.peer.id, *for_watchers_);
+void ListenerHub::hold_for_watchers(std::uint64_t record) {
+  if (for_watchers_) held_.emplace_back(record, *std::exchange(for_watchers_, std::nullopt));
+}
+
+void ListenerHub::tell_watchers(std::uint64_t committed_record) {
+  for (; !held_.empty() && held_.front().first <= committed_record; held_.pop_front()) {
+    const Event& event = held_.front().second;
+    watchers_started_ = true;
+    tell_local(ListenerMode::watch, event);
+    tell_remote_watchers(event);
+    for (const NodeList::Entry& entry : nodes_.entries()) {
+      if (entry.has_state) tell_node(entry.peer.id, event);
+    }
   }
-  for_watchers_.reset();
+}
+
+bool ListenerHub::holds_weights() const {
+  return std::ranges::any_of(held_,
+                             [](const auto& held) { return std::holds_alternative<ValidationEvent>(held.second); });
 }
 
 void ListenerHub::tell_watchers_the_end(const Result& result) {
-  if (watchers_started_) awaited_ = tell_local(false, result);
+  if (watchers_started_) awaited_ = tell_local(ListenerMode::watch, result);
 }
 
 void ListenerHub::welcome(NodeId newcomer, const StartEvent& start) {
@@ -61,6 +71,13 @@ bool ListenerHub::hear_from(NodeId watcher, const Watch& watch) {
 
 void ListenerHub::tell_remote_watchers(const Event& event) {
   for (const auto& [id, watcher] : remote_watchers_) tell_remote_watcher(id, event);
+}
+
+void ListenerHub::show_roster(const Roster& roster) {
+  for (auto& [id, watcher] : remote_watchers_) {
+    if (std::exchange(watcher.generation, roster.generation) != roster.generation)
+      context_.tell(id, {Role::listener}, roster);
+  }
 }
 
 // What a slow watcher has not heard would pile up here, so it misses steps first, and then all but the end.

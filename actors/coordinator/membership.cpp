@@ -19,6 +19,59 @@ std::optional<std::string> Membership::objection_to(NodeId newcomer, const Hello
   return difference(hello.settings, "this node's job", node_.checked.shared_settings, "the coordinator's");
 }
 
+bool Membership::may_lead(const Hello& hello) const {
+  if (!node_.placement.takeover || !hello.leaders_settings) return false;
+  const auto differs =
+      difference(*hello.leaders_settings, "its job", node_.checked.leaders_settings(), "the coordinator's");
+  if (differs && std::max<std::size_t>(node_.placement.nodes, nodes_.everyone().size() + 1) > 2)
+    node_.log.info("the node at {} could not take over: {}", hello.address, *differs);
+  return !differs;
+}
+
+Cluster Membership::cluster(const Voters& voters) {
+  Cluster cluster{
+      .founder = founder_, .voters = voters, .history = history_.reports(context_.now()), .min_nodes = min_nodes_};
+  for (const NodeList::Entry& entry : nodes_.entries()) {
+    cluster.peers.push_back(entry.peer);
+    cluster.data.push_back(entry.data[0]);
+    addresses_[entry.peer.id] = entry.peer.address;
+  }
+  std::erase_if(addresses_, [&](const auto& known) {
+    return std::ranges::none_of(voters, [&](const std::set<NodeId>& set) { return set.contains(known.first); });
+  });
+  cluster.addresses = addresses_;
+  return cluster;
+}
+
+void Membership::inherit(const Record& record, std::uint64_t first_generation) {
+  earlier_ = record.cluster.value();
+  earlier_position_ = record.position;
+  founder_ = earlier_.founder;
+  addresses_ = earlier_.addresses;
+  min_nodes_ = earlier_.min_nodes;
+  has_assembled_ = true;
+  nodes_.count_from(first_generation);
+  history_.inherit(earlier_.history, earlier_.peers, context_.now());
+}
+
+bool Membership::awaits_earlier_nodes() {
+  return std::ranges::any_of(std::span(earlier_.peers).subspan(1),
+                             [&](const Peer& peer) { return nodes_.find(peer.id) == nullptr; });
+}
+
+void Membership::give_up_earlier_nodes() {
+  const std::uint64_t step = tracker_.progress().step;
+  for (std::size_t i = 0; i < earlier_.peers.size(); ++i) {
+    const Peer& peer = earlier_.peers[i];
+    if (nodes_.find(peer.id) != nullptr) continue;
+    const char* cause = i == 0 ? "it was the coordinator" : "it was missing when the coordinator changed";
+    node_.log.warn("lost {} after step {}: {}", name_of(peer), step, cause);
+    history_.depart(peer.id, step, cause, context_.now());
+    tracker_.record_departure(earlier_.data.at(i));
+  }
+  earlier_ = {};
+}
+
 void Membership::consider(NodeId newcomer, const Hello& hello) {
   if (nodes_.find(newcomer) != nullptr) return;
   if (const auto reason = objection_to(newcomer, hello)) {
@@ -27,7 +80,10 @@ void Membership::consider(NodeId newcomer, const Hello& hello) {
         newcomer,
         {.reason = StopReason::failed, .detail = "the coordinator refused this node: " + *reason, .bad_input = true});
   }
-  nodes_.add(newcomer, hello);
+  nodes_.add(newcomer, hello, may_lead(hello), hello.position == earlier_position_);
+  // The address that it listens at may be a name, or stand for all of its interfaces.
+  NodeList::Entry* own = nodes_.find(context_.node());
+  if (own != nullptr && !hello.leaders_address.empty()) own->peer.address = hello.leaders_address;
   const NodeList::Entry& entry = *nodes_.find(newcomer);
   tracker_.record_arrival(entry.data[0]);
   history_.arrive(entry.peer, tracker_.progress().step, context_.now());
@@ -87,8 +143,11 @@ bool Membership::assemble(bool for_the_end) {
   }
   if (!for_the_end && shortage()) return false;
   if (nodes_.needs_regrouping()) {
-    const Roster roster = nodes_.regroup();
-    for (const Peer& peer : roster.peers) context_.tell(peer.id, {Role::node_agent}, roster);
+    roster_ = nodes_.regroup();
+    roster_.founder = founder_;
+    roster_.term = context_.term();
+    earlier_position_.reset();
+    for (const Peer& peer : roster_.peers) context_.tell(peer.id, {Role::node_agent}, roster_);
   }
   has_assembled_ |= nodes_.is_settled();
   return nodes_.is_settled();
@@ -97,7 +156,7 @@ bool Membership::assemble(bool for_the_end) {
 std::optional<std::string> Membership::shortage() const {
   const Placement& placement = node_.placement;
   const std::span<const NodeList::Entry> entries = nodes_.everyone();
-  const std::uint32_t needed = has_assembled_ ? placement.min_nodes : std::max(placement.nodes, placement.min_nodes);
+  const std::uint32_t needed = has_assembled_ ? min_nodes_ : std::max(placement.nodes, min_nodes_);
   if (entries.size() >= needed) {
     if (node_.checked.traits.uses_shards && std::ranges::none_of(entries, &NodeList::Entry::serves)) return "a server";
     const auto trains = [](const NodeList::Entry& entry) { return entry.peer.trainers > 0; };

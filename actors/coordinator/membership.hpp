@@ -22,6 +22,16 @@ class Membership {
   [[nodiscard]] NodeHistory& history() { return history_; }
   [[nodiscard]] const NodeHistory& history() const { return history_; }
 
+  [[nodiscard]] const Roster& roster() const { return roster_; }
+
+  /// For a record.
+  [[nodiscard]] Cluster cluster(const Voters& voters);
+  /// Goes on from an earlier leader's record. Its nodes are still to say Hello.
+  void inherit(const Record& record, std::uint64_t first_generation);
+  /// Apart from that leader.
+  [[nodiscard]] bool awaits_earlier_nodes();
+  void give_up_earlier_nodes();
+
   /// A newcomer takes part from the next time that the nodes are assembled.
   void consider(NodeId newcomer, const Hello& hello);
   /// Returns whether a round in progress can no longer finish.
@@ -37,6 +47,7 @@ class Membership {
 
  private:
   [[nodiscard]] std::optional<std::string> objection_to(NodeId newcomer, const Hello& hello) const;
+  [[nodiscard]] bool may_lead(const Hello& hello) const;
   void send_away(NodeId node, Stop why);
   void remove(NodeId node, std::string cause_of_loss);
 
@@ -45,7 +56,15 @@ class Membership {
   ProgressTracker& tracker_;
   NodeList nodes_;
   NodeHistory history_;
+  Roster roster_;
+  NodeId founder_ = context_.node();
+  std::uint32_t min_nodes_ = node_.placement.min_nodes;
   bool has_assembled_ = false;
+  /// Of the last record's voters.
+  std::map<NodeId, std::string> addresses_;
+  /// Of the record that it has taken over from. The position counts only until the first roster.
+  Cluster earlier_;
+  std::optional<Position> earlier_position_;
 };
 
 }  // namespace troupe

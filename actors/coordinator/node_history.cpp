@@ -13,14 +13,28 @@ NodeReport NodeHistory::Stay::until(Time now) const {
   return whole;
 }
 
+void NodeHistory::inherit(const std::vector<NodeReport>& reports, const std::vector<Peer>& peers, Time now) {
+  for (const NodeReport& report : reports) {
+    const auto peer = std::ranges::find(peers, report.rank, &Peer::rank);
+    if (report.gone_after_step) {
+      gone_.push_back(report);
+    } else if (peer != peers.end()) {
+      const Time since = now - std::chrono::duration_cast<Time::duration>(Seconds(report.seconds));
+      present_.try_emplace(peer->id, Stay{report, since, std::max(peer->trainers, 1U)});
+    }
+  }
+}
+
 void NodeHistory::arrive(const Peer& peer, std::uint64_t step, Time now) {
-  present_.insert_or_assign(peer.id, Stay{{peer.rank, peer.address, step}, now, std::max(peer.trainers, 1U)});
+  present_.try_emplace(peer.id, Stay{{peer.rank, peer.address, step}, now, std::max(peer.trainers, 1U)});
   reported_at_.reset();
 }
 
 void NodeHistory::depart(NodeId node, std::uint64_t step, std::string cause_of_loss, Time now) {
   constexpr std::size_t most_remembered = 1000;
-  NodeReport& report = gone_.emplace_back(present_.extract(node).mapped().until(now));
+  const auto stay = present_.extract(node);
+  if (!stay) return;
+  NodeReport& report = gone_.emplace_back(stay.mapped().until(now));
   report.gone_after_step = step;
   report.cause_of_loss = std::move(cause_of_loss);
   if (gone_.size() > most_remembered) gone_.pop_front();

@@ -11,6 +11,8 @@ namespace troupe {
 /// Which nodes came and went, and where their time went.
 class NodeHistory {
  public:
+  /// The stays that an earlier coordinator reported. Those of its peers go on.
+  void inherit(const std::vector<NodeReport>& reports, const std::vector<Peer>& peers, Time now);
   void arrive(const Peer& peer, std::uint64_t step, Time now);
   void depart(NodeId node, std::uint64_t step, std::string cause_of_loss, Time now);
   void add_times(NodeId node, double compute_seconds, double exchange_seconds);

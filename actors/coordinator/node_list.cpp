@@ -6,16 +6,16 @@
 
 namespace troupe {
 
-void NodeList::add(NodeId node, const Hello& hello) {
-  const auto is_taken = [&](std::uint32_t rank) {
-    return rank == 0 || std::ranges::any_of(entries_, [&](const Entry& entry) { return entry.peer.rank == rank; });
-  };
-  std::uint32_t rank = hello.rank.value_or(1);
-  while (is_taken(rank)) ++rank;
+void NodeList::add(NodeId node, const Hello& hello, bool may_lead, bool has_record) {
+  std::set<std::uint32_t> taken;
+  for (const Entry& entry : entries_) taken.insert(entry.peer.rank);
+  std::uint32_t rank = hello.rank.value_or(node == leader_ ? 0 : 1);
+  while (taken.contains(rank)) ++rank;
   Entry entry{
-      .peer = {.id = node, .rank = node == leader_ ? 0 : rank, .trainers = hello.trainers, .address = hello.address},
+      .peer = {.id = node, .rank = rank, .trainers = hello.trainers, .address = hello.address, .may_lead = may_lead},
       .data = hello.data,
-      .has_state = node == leader_,
+      .has_state = node == leader_ || has_record,
+      .has_record = has_record,
       .serves = hello.serves,
       .may_leave = !hello.serves};
   // Nodes with the same local files still each go through them.
@@ -24,7 +24,15 @@ void NodeList::add(NodeId node, const Hello& hello) {
     while (std::ranges::any_of(entries_, [&](const Entry& other) { return other.data.at(split).key == key; })) ++key;
   }
   entries_.push_back(std::move(entry));
-  if (!has_regrouped_) std::ranges::sort(entries_, {}, [](const Entry& each) { return each.peer.rank; });
+  if (!has_regrouped_)
+    std::ranges::sort(entries_, {},
+                      [&](const Entry& each) { return std::pair(each.peer.id != leader_, each.peer.rank); });
+  index_entries();
+}
+
+void NodeList::index_entries() {
+  places_.clear();
+  for (std::size_t place = 0; place < entries_.size(); ++place) places_[entries_[place].peer.id] = place;
   changed_ = true;
 }
 
@@ -32,13 +40,13 @@ void NodeList::remove(NodeId node) {
   const auto place = std::ranges::find(entries_, node, [](const Entry& entry) { return entry.peer.id; });
   if (std::cmp_less(place - entries_.begin(), in_roster_)) --in_roster_;
   entries_.erase(place);
-  changed_ = true;
+  index_entries();
 }
 
 Roster NodeList::regroup() {
   changed_ = false;
   has_regrouped_ = true;
-  in_roster_ = entries_.size();
+  in_roster_ = unconfirmed_ = entries_.size();
   Roster roster{.generation = ++generation_, .leader = leader_};
   // Workers take turns to give newcomers the state. The leader does only if no other node has it.
   std::vector<NodeId> donors;
@@ -51,7 +59,12 @@ Roster NodeList::regroup() {
     entry.ready = false;
     entry.peer.first_trainer = std::exchange(first_trainer, first_trainer + entry.peer.trainers);
     entry.peer.donor = entry.has_state ? std::nullopt : std::optional(donors[roster.peers.size() % donors.size()]);
+    entry.peer.may_lead &= !entry.leaving;
     roster.peers.push_back(entry.peer);
+  }
+  voters_ = {leader_};
+  for (const Peer& peer : std::span(roster.peers).first(roster.allows_takeover() ? roster.peers.size() : 0)) {
+    if (peer.may_lead) voters_.insert(peer.id);
   }
   return roster;
 }
@@ -61,17 +74,15 @@ void NodeList::confirm(NodeId node, std::uint64_t generation) {
   // A node that came back may have got, on its new link, a roster that took it for its earlier self. It then confirms,
   // and passes on, a state that has missed a commit. Its return is a change, so that roster no longer counts.
   if (entry == nullptr || generation != generation_ || changed_) return;
-  entry->ready = true;
+  if (!std::exchange(entry->ready, true)) --unconfirmed_;
   entry->has_state = true;
 }
 
-bool NodeList::is_settled() const {
-  return has_regrouped_ && !changed_ && std::ranges::all_of(entries_, &Entry::ready);
-}
+bool NodeList::is_settled() const { return has_regrouped_ && !changed_ && unconfirmed_ == 0; }
 
 NodeList::Entry* NodeList::find(NodeId node) {
-  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) { return entry.peer.id == node; });
-  return found == entries_.end() ? nullptr : &*found;
+  const auto place = places_.find(node);
+  return place == places_.end() ? nullptr : &entries_[place->second];
 }
 
 std::uint32_t NodeList::trainers() const {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "actors/messages.hpp"
@@ -16,6 +17,8 @@ class NodeList {
     Peer peer{};
     std::array<DataShare, 3> data{};
     bool has_state = false;
+    /// It holds the very record that this coordinator has taken over from, and all that goes with it.
+    bool has_record = false;
     bool ready = false;
     bool leaving = false;
     bool serves = false;
@@ -29,7 +32,8 @@ class NodeList {
   /// Generations count on from `first`, which should tell them from those of an earlier coordinator.
   NodeList(NodeId leader, std::uint64_t first) : leader_(leader), generation_(first) {}
 
-  void add(NodeId node, const Hello& hello);
+  void count_from(std::uint64_t generation) { generation_ = generation; }
+  void add(NodeId node, const Hello& hello, bool may_lead = false, bool has_record = false);
   void remove(NodeId node);
   /// Links must be made again, though nobody has come or gone.
   void unsettle() { changed_ = true; }
@@ -47,10 +51,18 @@ class NodeList {
   [[nodiscard]] std::span<const Entry> everyone() const { return entries_; }
   [[nodiscard]] Entry* find(NodeId node);
   [[nodiscard]] std::uint32_t trainers() const;
+  /// Those of the last roster that could take over from each other, or else only the leader.
+  [[nodiscard]] const std::set<NodeId>& voters() const { return voters_; }
 
  private:
+  void index_entries();
+
   NodeId leader_;
   std::vector<Entry> entries_;
+  std::unordered_map<NodeId, std::size_t> places_;
+  std::set<NodeId> voters_{leader_};
+  /// Of the generation.
+  std::size_t unconfirmed_ = 0;
   std::size_t in_roster_ = 0;
   std::uint64_t generation_;
   bool has_regrouped_ = false;

@@ -20,20 +20,25 @@ struct Sharing {
 /// Gives out `unit` portions at a time: first once to each node, and then to whichever would finish them soonest.
 Sharing share_in_units(std::uint64_t portions, std::uint64_t unit, const std::vector<Capacity>& nodes) {
   Sharing sharing{.counts = std::vector<std::uint64_t>(nodes.size())};
-  for (std::uint64_t left = portions; left > 0; left -= std::min(unit, left)) {
-    const std::uint64_t taken = std::min(unit, left);
-    const auto cost = [&](std::size_t node) {
-      return std::tuple(
-          nodes[node].trainers == 0, sharing.counts[node] > 0,
-          divide_up(sharing.counts[node] + taken, std::max(nodes[node].trainers, 1U)) * nodes[node].slowness,
-          sharing.counts[node]);
-    };
-    std::size_t best = 0;
-    for (std::size_t node = 1; node < nodes.size(); ++node) {
-      if (cost(node) < cost(best)) best = node;
+  std::uint64_t taken = 0;
+  const auto cost = [&](std::size_t node) {
+    return std::tuple(
+        nodes[node].trainers == 0, sharing.counts[node] > 0,
+        divide_up(sharing.counts[node] + taken, std::max(nodes[node].trainers, 1U)) * nodes[node].slowness,
+        sharing.counts[node], node);
+  };
+  const auto costs_more = [&](std::size_t one, std::size_t other) { return cost(one) > cost(other); };
+  std::vector<std::size_t> heap(nodes.size());
+  std::iota(heap.begin(), heap.end(), 0);
+  for (std::uint64_t left = portions; left > 0; left -= taken) {
+    if (taken != std::min(unit, left)) {
+      taken = std::min(unit, left);
+      std::ranges::make_heap(heap, costs_more);
     }
-    sharing.duration = std::max(sharing.duration, std::get<2>(cost(best)));
-    sharing.counts[best] += taken;
+    std::ranges::pop_heap(heap, costs_more);
+    sharing.duration = std::max(sharing.duration, std::get<2>(cost(heap.back())));
+    sharing.counts[heap.back()] += taken;
+    std::ranges::push_heap(heap, costs_more);
   }
   return sharing;
 }
@@ -84,10 +89,7 @@ std::vector<std::uint64_t> share_portions(std::uint64_t portions, const std::vec
   return fastest.counts;
 }
 
-Assignment WorkPlan::assignment_of(NodeId node) const {
-  const auto found = std::ranges::find(assignments, node, &std::pair<NodeId, Assignment>::first);
-  return found == assignments.end() ? Assignment{} : found->second;
-}
+void WorkPlan::sort_by_node() { std::ranges::sort(assignments, {}, &std::pair<NodeId, Assignment>::first); }
 
 void Partitioner::note_pace(NodeList::Entry& node, double portion_seconds) {
   if (portion_seconds <= 0) return;

@@ -17,7 +17,8 @@ struct WorkPlan {
   /// Where the data stands once a step is committed.
   DataPosition after{};
 
-  [[nodiscard]] Assignment assignment_of(NodeId node) const;
+  /// So that two plans can be gone through side by side.
+  void sort_by_node();
 };
 
 struct Capacity {

@@ -5,11 +5,6 @@
 #include "core/text.hpp"
 
 namespace troupe {
-namespace {
-
-constexpr std::size_t most_evaluations = 10000;
-
-}  // namespace
 
 ProgressTracker::ProgressTracker(const CheckedJob& checked) : checked_(checked) {
   if (!checked.job.resume) {
@@ -199,7 +194,7 @@ Result ProgressTracker::result(const Stop& stop) const {
 }
 
 CheckpointContents ProgressTracker::checkpoint() const {
-  return {.settings = checked_.saved_settings,
+  return {.settings = saved_settings_,
           .tensors = *checked_.tensors,
           .progress = progress_,
           .state = state_,

@@ -37,6 +37,10 @@ class ProgressTracker {
   [[nodiscard]] const Progress& progress() const { return progress_; }
   [[nodiscard]] const ModelState& state() const { return state_; }
 
+  /// What the run's checkpoints say of its job.
+  [[nodiscard]] const Settings& saved_settings() const { return saved_settings_; }
+
+  void set_saved_settings(Settings settings) { saved_settings_ = std::move(settings); }
   void set_state(ModelState state) { state_ = std::move(state); }
   /// For the update that comes so many after the next.
   [[nodiscard]] Rates rates(std::uint64_t total_steps, std::uint64_t ahead = 0) const;
@@ -79,6 +83,7 @@ class ProgressTracker {
   void make_scheduled_changes();
 
   const CheckedJob& checked_;
+  Settings saved_settings_ = checked_.saved_settings;
   Progress progress_;
   ModelState state_;
   /// Sizes, by key.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "actors/coordinator/coordinator.hpp"
+#include "storage/atomic_file.hpp"
 #include "storage/safetensors.hpp"
 
 namespace troupe {
@@ -11,7 +12,11 @@ void Coordinator::write(std::string what, std::function<void()> work, std::funct
   ++writes_;
   offload({.worker = {ThreadRole::storage},
            .kind = TaskKind::write,
-           .work = std::move(work),
+           .work =
+               [this, work = std::move(work)] {
+                 const WriteGuard guard([this] { return lease_->holds_at(context().now()); });
+                 if (WriteGuard::allows_writing()) work();
+               },
            .done =
                [this, done = std::move(done)] {
                  --writes_;

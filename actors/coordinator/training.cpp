@@ -6,8 +6,9 @@
 namespace troupe {
 
 void Coordinator::begin_training() {
-  node().log.info("{} at step {}, with {} on {}", progress().step > 0 || job().resume ? "resuming" : "starting",
-                  progress().step, counted(nodes().trainers(), "trainer"), counted(nodes().entries().size(), "node"));
+  const char* action = progress().step > 0 || job().resume ? "resuming" : "starting";
+  node().log.info("{} at step {}, with {} on {}", is_successor_ ? "taking over" : action, progress().step,
+                  counted(nodes().trainers(), "trainer"), counted(nodes().entries().size(), "node"));
   for (const auto& [key, used] : progress().data.used) {
     const auto holds = [&](const NodeList::Entry& entry) { return entry.data[0].key == key; };
     if (!checked().local[0] || used == 0 || std::ranges::any_of(nodes().entries(), holds)) continue;
@@ -19,7 +20,10 @@ void Coordinator::begin_training() {
   phase_ = Phase::training;
   began_at_ = context().now();
   restore_listeners_and_changes();
-  next_event_ = {tracker_.start_event(partitioner_.total_steps())};
+  StartEvent start = tracker_.start_event(partitioner_.total_steps());
+  start.is_takeover = is_successor_;
+  if (is_successor_) start.evaluations = progress().evaluations;
+  next_event_ = {std::move(start)};
 }
 
 void Coordinator::warn_of_spare_trainers() {

@@ -270,6 +270,18 @@ bool CheckedJob::wants_gradient_norms() const {
   return std::ranges::any_of(listeners, &ListenerSpec::wants_gradient_norms);
 }
 
+Settings CheckedJob::leaders_settings() const {
+  std::vector<std::string> deciders;
+  for (const ListenerSpec& listener : listeners) {
+    if (listener.mode == ListenerMode::decide) deciders.push_back(listener.name);
+  }
+  const auto text_of = [](std::optional<std::uint64_t> limit) { return limit ? fmt::to_string(*limit) : "unset"; };
+  return {{"epochs", text_of(job.epochs)},
+          {"steps", text_of(job.steps)},
+          {"model_file", job.model_file.empty() ? "unset" : "set"},
+          {"the deciding listeners", fmt::format("{}", fmt::join(deciders, ", "))}};
+}
+
 Weights CheckedJob::as_weights(const Floats& values, std::uint64_t step, bool best) const {
   return weights_of(tensors, values, step).with_notes_of(noted).with_tables(best ? best_tables : latest_tables);
 }

@@ -70,6 +70,8 @@ struct CheckedJob {
   [[nodiscard]] bool scores_stream() const { return stream && !job.validation; }
   [[nodiscard]] bool has_listener(const std::string& name) const;
   [[nodiscard]] bool wants_gradient_norms() const;
+  /// What only the leader uses, and another node must agree on to take over from it.
+  [[nodiscard]] Settings leaders_settings() const;
   [[nodiscard]] Weights as_weights(const Floats& values, std::uint64_t step, bool best = false) const;
   /// How many portions a batch of so many samples is cut into.
   [[nodiscard]] std::uint64_t portions_of(std::uint64_t samples) const;

@@ -20,6 +20,8 @@ Actor::Actor(const ActorArgs& args, std::string name)
 }
 
 void Actor::deliver(Envelope& envelope) {
+  const bool checks_term = id_.role != Role::node_agent && id_.role != Role::coordinator;
+  if (!presence_ || (checks_term && envelope.term && *envelope.term != context_.term())) return;
   sender_ = envelope.from;
   try {
     receive(envelope);
@@ -41,7 +43,10 @@ void Actor::tell(NodeId node, Role role, std::any message) const { context_.tell
 void Actor::tell_coordinator(std::any message) const { tell(context_.leader(), Role::coordinator, std::move(message)); }
 
 void Actor::set_timer(Seconds wait, std::function<void()> action) const {
-  context_.send_at(after(context_.now(), wait), id_, {context_.node(), Continuation{std::move(action)}});
+  Continuation fire{[presence = std::weak_ptr(presence_), action = std::move(action)] {
+    if (!presence.expired()) action();
+  }};
+  context_.send_at(after(context_.now(), wait), id_, {context_.node(), std::move(fire)});
 }
 
 Stop Actor::failure(std::uint64_t step, const TaskOutcome& outcome) const {
@@ -56,8 +61,9 @@ Stop Actor::failure(std::uint64_t step, const TaskOutcome& outcome) const {
 void Actor::offload(WorkerTask task) {
   // A task that overruns outlives the run, so it keeps its actor alive.
   auto work = [self = shared_from_this(), body = std::move(task.work)] { body(); };
-  auto done = [this, step = task.step, succeeded = std::move(task.done),
+  auto done = [this, presence = std::weak_ptr(presence_), step = task.step, succeeded = std::move(task.done),
                failed = std::move(task.failed)](const TaskOutcome& outcome) {
+    if (presence.expired()) return;
     if (outcome.completed && succeeded) succeeded();
     if (!outcome.error) return;
     if (failed) return failed(outcome);

@@ -50,8 +50,11 @@ class Actor : public std::enable_shared_from_this<Actor> {
  public:
   virtual ~Actor() = default;
 
-  /// An exception in a handler fails the run, and so does a message that has no handler.
+  /// An exception in a handler fails the run, and so does a message that has no handler. What another node sent under
+  /// another leader is dropped, except by the node agent and the coordinator, which also hear from nodes that join.
   void deliver(Envelope& envelope);
+  /// For `ActorContext::dismiss`.
+  void dismiss() { presence_.reset(); }
   /// Runs before any message is handled.
   virtual void start() {}
 
@@ -98,6 +101,8 @@ class Actor : public std::enable_shared_from_this<Actor> {
   ActorId id_;
   std::string name_;
   NodeId sender_ = 0;
+  /// Continuations hold it weakly, since they may reach a later actor of the same id.
+  std::shared_ptr<bool> presence_ = std::make_shared<bool>();
   std::unordered_map<std::type_index, std::function<void(std::any&)>> handlers_;
 };
 

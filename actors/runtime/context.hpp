@@ -16,6 +16,8 @@ class Actor;
 struct Envelope {
   NodeId from = 0;
   std::any message;
+  /// On a message from another node, the term of the leader that it follows.
+  std::optional<std::uint64_t> term{};
 };
 
 struct WorkerId {
@@ -54,12 +56,21 @@ class ActorContext : public std::enable_shared_from_this<ActorContext> {
   /// The node that runs the coordinator, as far as this one knows.
   [[nodiscard]] NodeId leader() const { return leader_; }
   [[nodiscard]] bool leads() const { return leader_ == node_; }
-  void set_leader(NodeId leader) { leader_ = leader; }
+  /// Nodes that call this one to join are sent on to `address`, unless this one leads.
+  void set_leader(NodeId leader, const std::string& address = "") {
+    leader_ = leader;
+    refer_callers_to(address);
+  }
+  /// Of the last roster. See `Actor::deliver`.
+  [[nodiscard]] std::uint64_t term() const { return term_; }
+  void set_term(std::uint64_t term) { term_ = term; }
   /// It does not change once the actors have started.
   [[nodiscard]] Codec& codec() { return codec_; }
   [[nodiscard]] virtual Time now() const = 0;
 
   virtual void spawn(ActorId id, std::shared_ptr<Actor> actor) = 0;
+  /// Ends an actor at once. Its timers and its tasks' continuations are dropped.
+  virtual void dismiss(ActorId id) = 0;
   virtual void send(ActorId to, Envelope envelope) = 0;
   /// As `send`, from outside a handler.
   virtual void post(ActorId to, Envelope envelope) { send(to, std::move(envelope)); }
@@ -76,10 +87,12 @@ class ActorContext : public std::enable_shared_from_this<ActorContext> {
   /// tensors may overtake one with them.
   void tell(NodeId to_node, ActorId to, std::any message) {
     if (to_node == node_) return send(to, {to_node, std::move(message)});
-    send_to_node(to_node, codec_.encode({to, std::move(message)}));
+    send_to_node(to_node, codec_.encode({to, std::move(message), term_}));
   }
   /// The node agent hears LinkUp or LinkDown.
   virtual void dial(NodeId peer, const std::string& address, Seconds patience) = 0;
+  /// Dials `unknown_leader` at those addresses, and at the one that the node was given to join.
+  virtual void find_leader(const std::vector<std::string>& addresses, Seconds patience) = 0;
   /// An open link still ends in LinkDown, because its LinkUp may be waiting in the mailbox.
   virtual void hang_up(NodeId peer) = 0;
 
@@ -94,9 +107,11 @@ class ActorContext : public std::enable_shared_from_this<ActorContext> {
 
  private:
   virtual void send_to_node(NodeId node, Payload payload) = 0;
+  virtual void refer_callers_to(const std::string& address) = 0;
 
   NodeId node_;
   NodeId leader_;
+  std::uint64_t term_ = 0;
   Codec codec_;
 };
 

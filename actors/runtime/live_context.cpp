@@ -38,6 +38,12 @@ void LiveContext::spawn(ActorId id, std::shared_ptr<Actor> actor) {
   actors_[id] = std::move(actor);
 }
 
+void LiveContext::dismiss(ActorId id) {
+  const std::scoped_lock lock(mailboxes_mutex_);
+  mailboxes_.erase(id);
+  actors_.extract(id).mapped()->dismiss();
+}
+
 void LiveContext::open(FloatPool pool, std::size_t largest_message, std::string starting_notes) {
   constexpr std::size_t most_message_bytes = 256U << 20U;
   // Until every actor has its first message, no other can be sent.
@@ -62,7 +68,7 @@ void LiveContext::open_port(Port port) {
   port.on_down = [self](const LinkDown& link) { self->deliver_now({Role::node_agent}, {self->node(), link}); };
   port.on_payload = [self](NodeId peer, const Payload& payload) {
     Message message = self->codec().decode(payload);
-    self->deliver_now(message.to, {peer, std::move(message.body)});
+    self->deliver_now(message.to, {peer, std::move(message.body), message.term});
   };
   services_.transport->open(std::move(port));
 }
@@ -95,14 +101,32 @@ void LiveContext::send_to_node(NodeId node, Payload payload) {
   services_.transport->send(run_, node, std::move(payload));
 }
 
+// A node that reached the coordinator over loopback is on the coordinator's machine.
+Endpoint LiveContext::endpoint_of(const std::string& address) const {
+  const Endpoint endpoint = resolve(address).front();
+  return services_.coordinator.empty() ? endpoint : endpoint.heard_from(services_.coordinator[0]);
+}
+
 void LiveContext::dial(NodeId peer, const std::string& address, Seconds patience) {
-  if (peer == unknown_leader) return services_.transport->dial(run_, peer, services_.coordinator, patience);
-  std::vector<Endpoint> endpoints = resolve(address);
-  // A node that reached the coordinator over loopback is on the coordinator's machine.
-  const Endpoint& coordinator = services_.coordinator.at(0);
-  if (endpoints[0].is_loopback() && !coordinator.is_loopback())
-    endpoints = {coordinator.with_port(endpoints[0].port())};
-  services_.transport->dial(run_, peer, std::move(endpoints), patience);
+  services_.transport->dial(run_, peer, {endpoint_of(address)}, patience);
+}
+
+void LiveContext::find_leader(const std::vector<std::string>& addresses, Seconds patience) {
+  std::vector<Endpoint> endpoints;
+  endpoints.reserve(addresses.size() + services_.coordinator.size());
+  for (const std::string& address : addresses) endpoints.push_back(endpoint_of(address));
+  endpoints.insert(endpoints.end(), services_.coordinator.begin(), services_.coordinator.end());
+  if (!endpoints.empty()) services_.transport->dial(run_, unknown_leader, std::move(endpoints), patience);
+}
+
+void LiveContext::refer_callers_to(const std::string& address) {
+  if (services_.transport == nullptr) return;
+  std::vector<Endpoint> endpoints;
+  if (!leads() && !address.empty()) endpoints = {endpoint_of(address)};
+  services_.transport->set_leader(run_, leads(), endpoints.empty() ? "" : endpoints[0].text());
+  // The first coordinator is best reached as it was in this run.
+  if (term() == 0 && !services_.coordinator.empty()) endpoints.clear();
+  services_.leader.set({leads(), std::move(endpoints)});
 }
 
 void LiveContext::hang_up(NodeId peer) { services_.transport->hang_up(run_, peer); }

@@ -6,6 +6,7 @@
 
 #include "actors/runtime/actor_system.hpp"
 #include "actors/runtime/context.hpp"
+#include "actors/runtime/known_leader.hpp"
 #include "actors/runtime/worker.hpp"
 #include "comm/transport.hpp"
 
@@ -16,8 +17,9 @@ struct RuntimeServices {
   ActorSystem& actors;
   /// Null for a process that works alone.
   Transport* transport;
-  /// The coordinator's addresses, looked up beforehand because a handler must not wait.
+  /// Where the node joins, looked up beforehand because a handler must not wait. Empty on the first coordinator.
   std::vector<Endpoint> coordinator;
+  KnownLeader& leader;
   ThreadStarter threads;
   Seconds callback_timeout;
   Seconds stop_timeout;
@@ -47,9 +49,11 @@ class LiveContext final : public ActorContext {
 
   [[nodiscard]] Time now() const override { return Clock::now(); }
   void spawn(ActorId id, std::shared_ptr<Actor> actor) override;
+  void dismiss(ActorId id) override;
   void send(ActorId to, Envelope envelope) override;
   void send_at(Time time, ActorId to, Envelope envelope) override;
   void dial(NodeId peer, const std::string& address, Seconds patience) override;
+  void find_leader(const std::vector<std::string>& addresses, Seconds patience) override;
   void hang_up(NodeId peer) override;
   void run(WorkerId worker, TaskKind kind, std::function<void()> work, ActorId owner,
            std::function<void(const TaskOutcome&)> done) override;
@@ -59,6 +63,8 @@ class LiveContext final : public ActorContext {
 
  private:
   void send_to_node(NodeId node, Payload payload) override;
+  void refer_callers_to(const std::string& address) override;
+  [[nodiscard]] Endpoint endpoint_of(const std::string& address) const;
   /// From a thread of the runtime's that is not in a handler.
   void deliver_now(ActorId to, Envelope envelope);
   Envelope internal_task(void (LiveContext::*function)());

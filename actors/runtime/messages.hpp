@@ -2,6 +2,7 @@
 
 // The messages that any actor may send or get.
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -20,8 +21,10 @@ struct Peer {
   std::string address{};
   /// The node that sends it the state, if it needs that.
   std::optional<NodeId> donor{};
+  /// It could take over from the leader, and so has a vote.
+  bool may_lead = false;
 
-  void serialize(auto& archive) { archive(id, rank, first_trainer, trainers, address, donor); }
+  void serialize(auto& archive) { archive(id, rank, first_trainer, trainers, address, donor, may_lead); }
 };
 
 /// Who is in the run. Each node dials those after it, and answers Ready once it has all links and the state.
@@ -29,9 +32,15 @@ struct Roster {
   std::uint64_t generation = 0;
   /// The node that runs the coordinator.
   NodeId leader = 0;
+  /// The first leader's name. A coordinator that is started again has another, and its terms begin anew.
+  NodeId founder = 0;
+  /// Each election raises it, so no two leaders have the same.
+  std::uint64_t term = 0;
   std::vector<Peer> peers{};
 
-  void serialize(auto& archive) { archive(generation, leader, peers); }
+  /// Two nodes could not tell the other's death from a broken link.
+  [[nodiscard]] bool allows_takeover() const { return std::ranges::count(peers, true, &Peer::may_lead) >= 3; }
+  void serialize(auto& archive) { archive(generation, leader, founder, term, peers); }
 };
 
 /// From a host, a listener, or an actor that failed.

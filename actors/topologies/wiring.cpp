@@ -19,16 +19,27 @@ void Spawner::spawn_trainers(Role fed) {
 }
 
 void Spawner::finish(const MakeDriver& make_driver, WorkerId for_deciding) {
-  const auto args = [&](Role role, std::uint32_t index = 0) { return ActorArgs{context_, node_, {role, index}}; };
+  LeadersActors leaders;
   for (std::uint32_t i = 0; i < node_->checked.listeners.size(); ++i) {
-    const ListenerMode mode = node_->checked.listeners[i].mode;
-    if (!context_.leads() && mode != ListenerMode::watch_on_every_node) continue;
-    const WorkerId thread = mode == ListenerMode::decide ? for_deciding : WorkerId{ThreadRole::listener, i};
-    context_.spawn({Role::listener, i}, make_listener(args(Role::listener, i), thread));
+    const ActorId id{Role::listener, i};
+    if (node_->checked.listeners[i].mode == ListenerMode::watch_on_every_node) {
+      context_.spawn(id, make_listener({context_, node_, id}, {ThreadRole::listener, i}, std::make_shared<Lease>()));
+    } else {
+      leaders.ids.push_back(id);
+    }
   }
-  if (context_.leads())
-    context_.spawn({Role::coordinator}, std::make_shared<Coordinator>(args(Role::coordinator), make_driver));
-  context_.spawn({Role::node_agent}, make_node_agent(args(Role::node_agent), spawned_));
+  leaders.spawn = [&context = context_, node = node_, listeners = leaders.ids, make_driver, for_deciding](
+                      const HeldRecord* held, const std::shared_ptr<Lease>& lease) {
+    for (const ActorId id : listeners) {
+      const bool decides = node->checked.listeners[id.index].mode == ListenerMode::decide;
+      const WorkerId thread = decides ? for_deciding : WorkerId{ThreadRole::listener, id.index};
+      context.spawn(id, make_listener({context, node, id}, thread, lease));
+    }
+    const ActorArgs args{context, node, {Role::coordinator}};
+    context.spawn(args.id, std::make_shared<Coordinator>(args, make_driver, held, lease));
+  };
+  leaders.ids.push_back({Role::coordinator});
+  context_.spawn({Role::node_agent}, make_node_agent({context_, node_, {Role::node_agent}}, spawned_, leaders));
 }
 
 const Payload* resumed_section(const Job& job, const std::string& name, std::uint64_t version) {

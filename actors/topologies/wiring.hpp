@@ -27,7 +27,8 @@ class Spawner {
   /// Without threads of their own, feeders use their trainers'.
   [[nodiscard]] std::vector<WorkerId> feeder_threads(std::uint32_t trainer) const;
   /// Comes last: the listeners, the node's agent and, on the leader, the coordinator. Deciding listeners share one
-  /// thread. Where training waits for them, the first trainer's is free and already awake.
+  /// thread. Where training waits for them, the first trainer's is free and already awake. `make_driver` must own what
+  /// it uses, since any node may come to lead.
   void finish(const MakeDriver& make_driver, WorkerId for_deciding = {ThreadRole::trainer, 0});
 
  private:

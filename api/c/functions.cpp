@@ -114,12 +114,16 @@ Schema columns_of(const Weights& weights, const troupe_shape* input) {
 
 troupe_run start(Runtime& runtime, const troupe_job& job) {
   const JobFile file = job.file.with(job.own);
-  if (!runtime.is_coordinator()) {
+  std::unique_ptr<RunFolder> folder;
+  Job made;
+  if (runtime.is_coordinator()) {
+    if (!job.folder.empty()) folder = std::make_unique<RunFolder>(job.folder, job.resume);
+    made = file.job(job.folder, folder && job.resume ? folder->checkpoint_to_resume() : std::nullopt);
+  } else {
     const bool starts_afresh = !job.resume && !file.has_init();
-    return {nullptr, runtime.start(file.job_for_joining(starts_afresh ? std::nullopt : runtime.starting_notes()))};
+    made = file.job_for_joining(starts_afresh ? std::nullopt : runtime.starting_notes(), job.folder);
+    if (!job.folder.empty()) RunFolder::for_joining(job.folder, job.resume);
   }
-  auto folder = job.folder.empty() ? nullptr : std::make_unique<RunFolder>(job.folder, job.resume);
-  Job made = file.job(job.folder, folder && job.resume ? folder->checkpoint_to_resume() : std::nullopt);
   made.listeners.insert(made.listeners.end(), job.listeners.begin(), job.listeners.end());
   return {std::move(folder), runtime.start(std::move(made))};
 }

@@ -115,7 +115,7 @@ struct Job {
   /// `nan_stop()` comes before them, unless they have one.
   std::vector<std::shared_ptr<Listener>> listeners{};
 
-  // Only the coordinator's count; it sends the state to the other nodes.
+  // Only the coordinator's count; it sends the state to the other nodes. One that takes over uses its own `model_file`.
 
   /// Where the run saves its model when it ends, as `save_weights` does, but with each server writing its own rows.
   std::filesystem::path model_file{};

@@ -48,9 +48,11 @@ class TROUPE_API JobFile {
   /// The job, which writes its model, checkpoints and logs into `out`, or nothing if that is empty.
   /// With a checkpoint to resume from, the file of `model.init` is not needed.
   [[nodiscard]] Job job(const std::filesystem::path& out, std::optional<Checkpoint> resume = {}) const;
-  /// The job for a node other than the coordinator, which needs neither listeners nor first weights.
-  /// It takes what `Runtime::starting_notes` gives; without that, it reads the notes of `model.init` if it can.
-  [[nodiscard]] Job job_for_joining(std::optional<Notes> starting_notes = {}) const;
+  /// The job for a node other than the coordinator, which needs no first weights. It takes what
+  /// `Runtime::starting_notes` gives; without that, it reads the notes of `model.init` if it can. If the node takes
+  /// over, it writes into `out`. Without that folder, it cannot take over from a coordinator that has one.
+  [[nodiscard]] Job job_for_joining(std::optional<Notes> starting_notes = {},
+                                    const std::filesystem::path& out = {}) const;
   /// Whether the job has a `model.init`.
   [[nodiscard]] bool has_init() const;
   /// A job that only scores `weights` on the validation data.

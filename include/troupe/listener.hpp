@@ -22,6 +22,9 @@ struct StartEvent {
   std::map<std::string, bool> metrics{};
   /// Of a population. Its steps and epochs are then each member's own.
   std::uint32_t members = 0;
+  /// This node has taken the run over from a lost coordinator. `evaluations` then has all that were made before.
+  bool is_takeover = false;
+  std::vector<Evaluation> evaluations{};
 };
 
 /// Why a step was not applied.
@@ -132,7 +135,7 @@ class TROUPE_API Listener {
   virtual void on_step(const StepEvent& /*event*/, Control& /*control*/) {}
   virtual void on_validation(const ValidationEvent& /*event*/, Control& /*control*/) {}
   virtual void on_epoch(const EpochEvent& /*event*/, Control& /*control*/) {}
-  /// Comes once to every listener that got `on_start` and has not thrown.
+  /// Comes once to every listener that got `on_start` and has not thrown, unless its node has lost the lead.
   virtual void on_end(const Result& /*result*/, Control& /*control*/) {}
 };
 

@@ -24,14 +24,18 @@ enum class ThreadRole : std::uint8_t { trainer, feeder, listener, storage, actor
 /// What a node does under the parameter server. A server has no trainers, in any topology.
 enum class NodeRole : std::uint8_t { both, server, trainer };
 
-/// How gradients travel between GPUs. All nodes must choose the same.
+/// How tensors travel between nodes. All of a launch's processes must choose the same.
 enum class Exchange : std::uint8_t {
   /// Through the hosts' memory and Troupe's own links, summed in a fixed order.
   host,
-  /// Much faster, but the bits depend on the cluster, and NCCL opens sockets of its own that TLS does not cover.
+  /// Between GPUs. Much faster, but the bits depend on the cluster, and NCCL opens sockets of its own that TLS does not
+  /// cover.
   nccl,
   /// The same, with gradients rounded to bf16 and summed in it.
   nccl_bf16,
+  /// As `host`, with the same bits, but over the cluster's MPI, which TLS does not cover. It is for the ranks of mpirun
+  /// or srun, which must all make their runtimes in the same order.
+  mpi,
 };
 
 /// A process's place among those that divide one machine's cores and cards.
@@ -65,7 +69,7 @@ struct RuntimeOptions {
   /// "HOST:PORT" to listen at; port 0 picks a free one. Without `join`, this makes the node the coordinator.
   /// A node that joins listens by default on a free port of the interface that leads to the coordinator.
   std::string listen{};
-  /// The coordinator's "HOST:PORT".
+  /// The "HOST:PORT" of the coordinator or, once the run has begun, of any of its nodes.
   std::string join{};
   /// For a node that joins: the "HOST" or "HOST:PORT" that others reach it at, if not where it listens.
   std::string advertise{};
@@ -73,6 +77,10 @@ struct RuntimeOptions {
   std::uint32_t nodes = 1;
   /// For the coordinator: with fewer nodes than this, a run that has started waits for more.
   std::uint32_t min_nodes = 1;
+  /// With three nodes or more, a majority of them chooses a successor if the coordinator is lost, and fewer than half
+  /// never train on. Turned off on the coordinator, the run goes on with any nodes that are left, but not without it.
+  /// Turned off on another node, that one neither takes over nor votes.
+  bool takeover = true;
   /// A folder from `troupe certs`. Any address but loopback needs either this or `insecure`.
   std::filesystem::path tls{};
   bool insecure = false;
@@ -162,13 +170,14 @@ class TROUPE_API Runtime {
   /// In a cluster, every node starts the same jobs in the same order.
   [[nodiscard]] Run start(Job job);
 
-  /// True also for a process that works alone: the node that should write the results.
+  /// True also for a process that works alone: the node that should write the results. It changes when another
+  /// node takes over, so ask again once the run has ended.
   [[nodiscard]] bool is_coordinator() const;
   /// This process's number among `nodes`, as its launcher says: the way to choose a share of local data.
   /// Without a launcher it is 0 of 1. Processes that the launcher makes servers are not counted, and are 0.
   [[nodiscard]] std::uint32_t rank() const;
   [[nodiscard]] std::uint32_t nodes() const;
-  /// Where the coordinator listens, with the real port; empty for a process that works alone.
+  /// Where the first coordinator listens, with the real port; empty for a process that works alone.
   [[nodiscard]] std::string address() const;
   /// The coordinator's `briefing`. On another node this waits, up to the join timeout.
   [[nodiscard]] std::string briefing() const;
@@ -177,7 +186,8 @@ class TROUPE_API Runtime {
   [[nodiscard]] std::optional<Notes> starting_notes() const;
   /// Calls a listener on this thread with the events of a run of the coordinator at `join`, without taking part in it.
   /// Runs are numbered from 1 as they start. Returns the result, or nothing if `stop` or the listener ended the
-  /// watching, and throws Error if the coordinator is lost. Weights stay there, and a slow listener misses events.
+  /// watching, and throws Error if the coordinator is lost and has no successor. Weights stay there, and a slow
+  /// listener misses events.
   [[nodiscard]] std::optional<Result> watch(Listener& listener, const std::stop_token& stop = {},
                                             std::uint64_t run = 1) const;
 

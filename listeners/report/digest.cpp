@@ -91,7 +91,8 @@ void Digest::add(const Json& line) {
   if (event == "start") {
     if (step > 0) resumed_at.push_back(step);
     total_steps = line.at("total_steps");
-    earlier_nodes = nodes.size();
+    // A successor reports the earlier nodes too.
+    if (!line.contains("takeover")) earlier_nodes = nodes.size();
     reason = detail = "";
   }
   if (event == "step") add_step(*this, line);

@@ -18,7 +18,7 @@ class FirstRows final : public Listener, public NamesRowFolders {
  public:
   explicit FirstRows(fs::path weights) : weights_(std::move(weights)) {}
 
-  [[nodiscard]] ListenerSpec spec() const override { return {.name = "first_rows"}; }
+  [[nodiscard]] ListenerSpec spec() const override { return {.name = "first_rows", .mode = ListenerMode::watch}; }
   // The weights themselves may be only on the coordinator's disk, so the path may be of any kind.
   [[nodiscard]] std::vector<fs::path> folders_to_read() const override {
     if (weights_.extension() == ".ckpt") return {weights_.parent_path() / "tables"};

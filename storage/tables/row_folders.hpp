@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "core/log.hpp"
@@ -33,6 +34,8 @@ class RowFolders {
  public:
   RowFolders(const Job& job, bool is_coordinator, Log log);
 
+  void set_coordinator(bool is_coordinator) { is_coordinator_ = is_coordinator; }
+
   /// On the coordinator, before a server is asked to write the file: leaves an empty NAME.partial.
   void reserve(const std::filesystem::path& file) const;
   std::filesystem::path place_to_write(const std::filesystem::path& file);
@@ -54,7 +57,7 @@ class RowFolders {
   [[nodiscard]] std::filesystem::path spare_folder_for(const std::filesystem::path& folder) const;
   std::optional<LocalRowFile> find(const std::filesystem::path& folder, const RowFile& file);
 
-  bool is_coordinator_;
+  std::atomic<bool> is_coordinator_;
   Log log_;
   std::filesystem::path spare_root_;
   /// Null unless the job starts from saved rows.

@@ -25,16 +25,21 @@ class SimulatedNode final : public ActorContext {
   void request_stop() override { stop_.request_stop(); }
 
   void spawn(ActorId id, std::shared_ptr<Actor> actor) override {
+    mailboxes_[id] = std::make_shared<Mailbox>(Mailbox{actor});
     send(id, {id_, Continuation{[starting = actor.get()] { starting->start(); }}});
-    actors_[id] = std::move(actor);
   }
 
+  void dismiss(ActorId id) override { mailboxes_.extract(id).mapped()->actor->dismiss(); }
+
   void send(ActorId to, Envelope envelope) override {
-    mailboxes_[to].push_back(std::move(envelope));
-    later(world_.jitter(2e-5), [this, to] {
-      Envelope next = std::move(mailboxes_[to].front());
-      mailboxes_[to].pop_front();
-      if (actors_.contains(to)) actors_[to]->deliver(next);
+    if (!mailboxes_.contains(to)) return;
+    mailboxes_[to]->queue.push_back(std::move(envelope));
+    later(world_.jitter(2e-5), [weak = std::weak_ptr(mailboxes_[to])] {
+      const std::shared_ptr<Mailbox> mailbox = weak.lock();
+      if (!mailbox) return;
+      Envelope next = std::move(mailbox->queue.front());
+      mailbox->queue.pop_front();
+      mailbox->actor->deliver(next);
     });
   }
 
@@ -80,6 +85,17 @@ class SimulatedNode final : public ActorContext {
     later(world_.jitter(1e-3), [this, peer, give_up_at] { world_.dial(shared(), peer, give_up_at); });
   }
 
+  void find_leader(const std::vector<std::string>& addresses, Seconds patience) override {
+    searched.clear();
+    for (const std::string& address : addresses) searched.push_back(std::stoull(address));
+    if (!dials.contains(unknown_leader)) dial(unknown_leader, "", patience);
+  }
+
+  void refer_callers_to(const std::string& address) override {
+    referral = address.empty() ? unknown_leader : std::stoull(address);
+    if (leads()) world_.leader_ = id_;
+  }
+
   void hang_up(NodeId peer) override {
     dials.erase(peer);
     if (links.contains(peer)) lose(peer, "this node hung up");
@@ -115,14 +131,22 @@ class SimulatedNode final : public ActorContext {
   Traffic sent;
   std::map<NodeId, std::shared_ptr<World::Wire>> links;
   std::map<NodeId, Time> dials;
+  /// A node's address is its name. Those that it joins at, and also looks for a leader at, and sends callers on to.
+  std::optional<NodeId> entrance;
+  std::vector<NodeId> searched;
+  NodeId referral = unknown_leader;
 
  private:
+  struct Mailbox {
+    std::shared_ptr<Actor> actor;
+    std::deque<Envelope> queue{};
+  };
+
   World& world_;
   NodeId id_;
   double slowness_;
   std::stop_source stop_;
-  std::map<ActorId, std::shared_ptr<Actor>> actors_;
-  std::map<ActorId, std::deque<Envelope>> mailboxes_;
+  std::map<ActorId, std::shared_ptr<Mailbox>> mailboxes_;
   std::map<WorkerId, std::deque<std::function<void()>>> tasks_;
   std::map<WorkerId, Time> free_at_;
 };
@@ -151,12 +175,14 @@ Seconds World::jitter(double typical) {
 
 NodeId World::add_node(const Job& job, Placement placement, bool coordinates, double slowness) {
   const NodeId id = 1 + random_.below(1'000'000'000);
-  if (coordinates) leader_ = id;
+  if (coordinates) leader_ = founder_ = id;
+  placement.address = std::to_string(id);
   placement.join = coordinates ? "" : "the coordinator";
   placement.join_timeout = Seconds(60);
   placement.rejoin_timeout = rejoin_timeout;
   placement.failure_timeout = failure_timeout;
   nodes_[id] = std::make_shared<SimulatedNode>(*this, id, coordinates, slowness);
+  if (!coordinates) nodes_[id]->entrance = entrance_;
   WiredJob wired = check_job(job);
   wired.wire(*nodes_[id], std::make_shared<const Node>(std::move(wired.checked), placement, Log()));
   return id;
@@ -172,6 +198,13 @@ std::vector<NodeId> World::running() const {
 
 const std::optional<Result>& World::result_of(NodeId node) const { return nodes_.at(node)->result; }
 
+bool World::leads(NodeId node) const {
+  const SimulatedNode& its = *nodes_.at(node);
+  return its.leads() && (its.is_running || its.result);
+}
+
+std::uint64_t World::term_of(NodeId node) const { return nodes_.at(node)->term(); }
+
 const Codec& World::codec_of(NodeId node) const { return nodes_.at(node)->codec(); }
 
 Traffic World::sent_by(NodeId node) const { return nodes_.at(node)->sent; }
@@ -182,9 +215,26 @@ Time World::blocked_until(NodeId from, NodeId to) const {
                   nodes_.contains(to) ? nodes_.at(to)->thaws_at : Time());
 }
 
+NodeId World::leader_found_by(const SimulatedNode& from) {
+  std::vector<NodeId> tried = from.searched;
+  if (from.entrance) tried.push_back(*from.entrance == unknown_leader ? founder_ : *from.entrance);
+  const auto answers = [&](NodeId id) {
+    return id != from.node() && nodes_.contains(id) && nodes_[id]->is_running && blocked_until(from.node(), id) <= now_;
+  };
+  std::vector<NodeId> found;
+  for (NodeId id : tried) {
+    if (answers(id) && !nodes_[id]->leads()) id = nodes_[id]->referral;
+    if (answers(id) && nodes_[id]->leads()) found.push_back(id);
+  }
+  if (found.size() > 1) return found[random_.below(found.size())];
+  return found.empty() ? unknown_leader : found[0];
+}
+
 void World::dial(const std::shared_ptr<SimulatedNode>& from, NodeId dialled, Time give_up_at) {
   if (!from->dials.contains(dialled) || from->dials[dialled] != give_up_at) return;
-  const NodeId to = dialled == unknown_leader ? leader_ : dialled;
+  const NodeId to = dialled == unknown_leader ? leader_found_by(*from) : dialled;
+  // As in the transport, a peer that is linked is not called again.
+  if (dialled != unknown_leader && from->links.contains(to)) return void(from->dials.erase(dialled));
   const bool is_there = nodes_.contains(to) && nodes_[to]->is_running;
   if (!is_there || blocked_until(from->node(), to) > now_) {
     if (now_ < give_up_at && (is_there || dialled == unknown_leader)) {
@@ -206,7 +256,7 @@ void World::dial(const std::shared_ptr<SimulatedNode>& from, NodeId dialled, Tim
     if (node->links.contains(peer)) node->lose(peer, "it connected again");
     node->links[peer] = wire;
     node->send({Role::node_agent},
-               {node->node(), LinkUp{peer, "somewhere", node == from && dialled == unknown_leader}});
+               {node->node(), LinkUp{peer, std::to_string(node->node()), node == from && dialled == unknown_leader}});
   }
 }
 
@@ -229,7 +279,7 @@ void World::pump(const std::shared_ptr<Wire>& wire) {
   if (!to->links.contains(wire->from) || to->links[wire->from] != wire->reverse.lock()) return;
   if (!payload) return to->lose(wire->from, "the connection closed");
   Message message = to->codec().decode(*payload);
-  to->send(message.to, {wire->from, std::move(message.body)});
+  to->send(message.to, {wire->from, std::move(message.body), message.term});
 }
 
 void World::crash(NodeId node) {
@@ -267,6 +317,14 @@ void World::partition(NodeId one, NodeId other, Seconds duration) {
 }
 
 void World::ask_to_leave(NodeId node) { nodes_.at(node)->send({Role::node_agent}, {node, LeaveRequest{}}); }
+
+void World::pause_for(Seconds duration) {
+  const auto ask = [this](bool paused) {
+    nodes_.at(leader_)->send({Role::node_agent}, {leader_, PauseRequest{paused}});
+  };
+  ask(true);
+  schedule(duration, [ask] { ask(false); });
+}
 
 void World::cancel() {
   nodes_.at(leader_)->send({Role::node_agent}, {leader_, StopRequest{{.reason = StopReason::cancelled}}});

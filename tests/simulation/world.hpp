@@ -37,11 +37,14 @@ class World {
 
   /// `slowness` multiplies the time that its tasks take.
   NodeId add_node(const Job& job, Placement placement, bool coordinates, double slowness = 1);
-  /// The last node that was added as the coordinator.
+  /// The last node that was added as the coordinator, or has taken over.
   [[nodiscard]] NodeId leader() const { return leader_; }
   /// The nodes that have neither crashed nor finished. The leader comes first.
   [[nodiscard]] std::vector<NodeId> running() const;
   [[nodiscard]] const std::optional<Result>& result_of(NodeId node) const;
+  /// Whether the node has not crashed, and thinks or thought at its end that it leads.
+  [[nodiscard]] bool leads(NodeId node) const;
+  [[nodiscard]] std::uint64_t term_of(NodeId node) const;
   [[nodiscard]] const Codec& codec_of(NodeId node) const;
   [[nodiscard]] Traffic sent_by(NodeId node) const;
 
@@ -50,6 +53,9 @@ class World {
   void partition(NodeId one, NodeId other, Seconds duration);
   void ask_to_leave(NodeId node);
   void cancel();
+  void pause_for(Seconds duration);
+  /// For nodes that are added later: they join through this one, and not through the coordinator.
+  void join_through(NodeId node) { entrance_ = node; }
 
  private:
   friend class SimulatedNode;
@@ -59,6 +65,8 @@ class World {
   /// Mostly short, and now and then a hundred times longer.
   Seconds jitter(double typical);
   [[nodiscard]] Time blocked_until(NodeId from, NodeId to) const;
+  /// A node that leads and that `from` can reach, at one of the addresses that it tries or where those refer it.
+  [[nodiscard]] NodeId leader_found_by(const SimulatedNode& from);
   void dial(const std::shared_ptr<SimulatedNode>& from, NodeId dialled, Time give_up_at);
   void transmit(const std::shared_ptr<Wire>& wire, std::optional<Payload> payload);
   void pump(const std::shared_ptr<Wire>& wire);
@@ -66,6 +74,9 @@ class World {
 
   Random random_;
   NodeId leader_ = unknown_leader;
+  /// The node at the first coordinator's address.
+  NodeId founder_ = unknown_leader;
+  NodeId entrance_ = unknown_leader;
   Time now_;
   std::uint64_t trace_ = 0;
   std::multimap<Time, std::function<void()>> agenda_;

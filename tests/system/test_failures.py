@@ -80,7 +80,7 @@ def test_sigterm_leaves_without_costing_a_step(job, tmp_path, cluster):
 
 def test_a_restarted_coordinator_takes_its_nodes_back(job, tmp_path, start, cluster):
     out = tmp_path / "out"
-    coordinator, address, _ = cluster()
+    coordinator, address, _ = cluster("--no-takeover")
     wait_until(lambda: latest_step_event(out)["step"] > 150 and list(out.glob("checkpoints/step-*.ckpt")))
     coordinator.kill()
     coordinator.wait()
@@ -95,7 +95,7 @@ def test_a_restarted_coordinator_takes_its_nodes_back(job, tmp_path, start, clus
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
 def test_nodes_give_up_on_a_coordinator_that_is_killed_or_frozen(cluster, how):
-    coordinator, _, workers = cluster("--failure-timeout=1", "--rejoin-timeout=1")
+    coordinator, _, workers = cluster("--failure-timeout=1", "--rejoin-timeout=1", "--no-takeover")
     coordinator.send_signal(how)
     for worker in workers:
         assert worker.wait(timeout=60) == 1
@@ -118,7 +118,7 @@ def test_thirty_two_processes(job, tmp_path):
 
 def test_nodes_come_back_to_a_coordinator_that_was_frozen(job, tmp_path, start):
     out = tmp_path / "out"
-    options = ["--trainers=1", "--failure-timeout=1"]
+    options = ["--trainers=1", "--failure-timeout=1", "--no-takeover"]
     coordinator = start("train", job, "--out", out, *ENDLESS, "--listen=127.0.0.1:0", "--min-nodes=3", *options)
     address = address_of(coordinator)
     workers = [start("join", address, *options) for _ in range(3)]

@@ -45,7 +45,11 @@ class MethodDriver final : public Driver {
   }
 
   Task<> recover() override {
-    if (!std::exchange(has_started_, true)) warn_of_spare_trainers();
+    if (!std::exchange(has_started_, true)) {
+      warn_of_spare_trainers();
+      // On a successor: a node with another record has its replicas as they were in another round.
+      forget_replicas([](const NodeList::Entry* keeper) { return keeper == nullptr || !keeper->has_record; });
+    }
     run_.tracker().record_repeats(std::exchange(steps_in_flight_, 0));
     co_return;
   }
@@ -78,7 +82,27 @@ class MethodDriver final : public Driver {
     co_return snapshot;
   }
 
+  /// Until the first round after a resume, only the leader has the replicas.
+  [[nodiscard]] bool survives_leader() const override { return !keepers_.empty() || saved_.replicas.empty(); }
+
+  [[nodiscard]] std::string record() const override {
+    return pack(saved_.updates, saved_.numbers, keepers_, has_changed_model_ || run_.job().resume).bytes;
+  }
+
+  void take_over(const std::string& record) override {
+    saved_ = {};
+    unpack({.bytes = record}, saved_.updates, saved_.numbers, keepers_, has_changed_model_);
+  }
+
  private:
+  struct Layout {
+    std::uint64_t generation = 0;
+    std::vector<NodeId> nodes{};
+    std::vector<std::uint32_t> ends{};
+
+    bool operator==(const Layout&) const = default;
+  };
+
   [[nodiscard]] const MethodSpec& spec() const { return method_.spec; }
 
   Task<> run_round(RoundPlan& plan) {
@@ -123,14 +147,21 @@ class MethodDriver final : public Driver {
       }
       if (spec().keeps_state && !provide_state(plan.work[replica], node)) request.fresh.push_back(replica);
     }
+    const std::set<NodeId> busy(request.nodes.begin(), request.nodes.end());
     for (const NodeList::Entry& entry : run_.nodes().entries()) {
-      if (std::ranges::count(request.nodes, entry.peer.id) == 0) request.nodes.push_back(entry.peer.id);
+      if (!busy.contains(entry.peer.id)) request.nodes.push_back(entry.peer.id);
     }
-    for (std::size_t i = 0; i < request.nodes.size(); ++i) {
-      request.own = {request.own.end, i < request.ends.size() ? request.ends[i] : request.own.end};
+    // Sending every node the lists in each round would cost the square of their number.
+    const Layout layout{run_.nodes().generation(), request.nodes, request.ends};
+    if (std::exchange(layout_sent_, layout) == layout) {
+      request.nodes.clear();
+      request.ends.clear();
+    }
+    for (std::size_t i = 0; i < layout.nodes.size(); ++i) {
+      request.own = {request.own.end, i < layout.ends.size() ? layout.ends[i] : request.own.end};
       const std::span own = request.own.of(std::span(plan.work));
       request.work.assign(own.begin(), own.end());
-      run_.ask(request.nodes[i], {Role::model}, request);
+      run_.ask(layout.nodes[i], {Role::model}, request);
     }
     return request;
   }
@@ -210,8 +241,12 @@ class MethodDriver final : public Driver {
   }
 
   void forget_lost_replicas() {
+    forget_replicas([](const NodeList::Entry* keeper) { return keeper == nullptr; });
+  }
+
+  void forget_replicas(bool (*is_lost)(const NodeList::Entry* keeper)) {
     const std::size_t lost =
-        std::erase_if(keepers_, [&](const auto& keeper) { return run_.nodes().find(keeper.second) == nullptr; });
+        std::erase_if(keepers_, [&](const auto& keeper) { return is_lost(run_.nodes().find(keeper.second)); });
     if (lost > 0 && saved_.replicas.empty())
       run_.node().log.warn("the state of {} went with its node", counted(lost, "replica"));
   }
@@ -230,6 +265,7 @@ class MethodDriver final : public Driver {
   /// The node that has each replica's state.
   std::map<ReplicaId, NodeId> keepers_;
   std::map<NodeId, Idle> idle_;
+  Layout layout_sent_;
   std::uint64_t steps_in_flight_ = 0;
   bool has_started_ = false;
   bool has_changed_model_ = false;

@@ -64,6 +64,7 @@ struct RoundRequest {
   std::uint64_t model_updates = 0;
   std::vector<double> numbers{};
   /// All nodes, those with replicas first. Each of those has the replicas up to its entry in `ends`.
+  /// Both are empty if they are the last round's.
   std::vector<NodeId> nodes{};
   std::vector<std::uint32_t> ends{};
   /// In rising order.

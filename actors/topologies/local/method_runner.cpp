@@ -29,6 +29,8 @@ class MethodRunner final : public Scorer {
 
   void on(RoundRequest& request) {
     begin_round(request.round);
+    if (!request.nodes.empty()) layout_ = {request.nodes, request.ends};
+    std::tie(request.nodes, request.ends) = layout_;
     active_ = std::make_shared<Active>(node(), method_, constants_, std::move(request), state());
     active_->since = active_->began = context().now();
     check_for_idleness_later();
@@ -129,6 +131,10 @@ class MethodRunner final : public Scorer {
   void forget_round() override {
     active_.reset();
     inboxes_.erase(inboxes_.begin(), inboxes_.lower_bound(round()));
+  }
+
+  std::function<void()> remember() override {
+    return [this, kept = kept_] { kept_ = kept; };
   }
 
   [[nodiscard]] bool is_active(std::uint64_t number) const { return active_ && number == round(); }
@@ -328,6 +334,8 @@ class MethodRunner final : public Scorer {
   CheckedMethod method_;
   ConstantVectors constants_{node()};
   ReplicaStates kept_;
+  /// The last request's `nodes` and `ends`.
+  std::pair<std::vector<NodeId>, std::vector<std::uint32_t>> layout_;
   std::shared_ptr<Active> active_;
   /// By round.
   std::map<std::uint64_t, Inbox> inboxes_;

@@ -131,7 +131,7 @@ Wiring check_method(CheckedJob& checked) {
     spawner.spawn({Role::model}, make_method_runner, method);
     spawner.spawn({Role::averager}, make_averager);
     spawner.spawn_trainers();
-    spawner.finish([&](Coordinator& coordinator) { return make_method_driver(coordinator, method, saved); });
+    spawner.finish([=](Coordinator& coordinator) { return make_method_driver(coordinator, method, saved); });
   };
 }
 

@@ -81,6 +81,16 @@ class ServerDriver final : public Driver {
     if (reply.keep_as_best) best_is_latest() ? gathered_.reset() : log_.want_best();
   }
 
+  // The shards' last commit has all else.
+
+  [[nodiscard]] bool survives_leader() const override { return recovery_.survives_leader(); }
+  [[nodiscard]] std::string record() const override { return recovery_.record(); }
+
+  void take_over(const std::string& record) override {
+    recovery_.take_over(record);
+    dispatcher_.set_saved_states(0, {});
+  }
+
  private:
   // Training
 

@@ -6,6 +6,7 @@
 
 #include "actors/shards/parameters.hpp"
 #include "actors/topologies/parameter_server/placement.hpp"
+#include "core/archive.hpp"
 #include "core/text.hpp"
 #include "storage/tables/stored_tables.hpp"
 
@@ -21,13 +22,14 @@ Task<> ShardRecovery::recover() {
     nodes_.unsettle();
     co_await run_.next_message();
   }
-  if (!log_.has_begun()) note_start();
+  if (!log_.has_begun() && has_origin_) note_start();
   while (waits_for_earlier_servers()) co_await run_.next_message();
   generation_ = nodes_.generation();
   missing_since_.reset();
 
   ask_all(ListCopies{.generation = generation_, .saved = origin_.tables});
   listed_ = co_await run_.replies<Answer>();
+  while (waits_for_all_shards()) co_await run_.next_message();
   if (!log_.has_begun()) choose_head();
   ask_to_catch_up();
   co_await run_.replies<Answer>();
@@ -63,7 +65,24 @@ void ShardRecovery::note_start() {
 
 void ShardRecovery::fall_back_on(const CheckpointContents& saved, const SavedTables& tables) {
   origin_ = {log_.head().run, saved.state, saved.progress, tables, std::nullopt, log_.head().id};
+  has_origin_ = true;
   if (!tables.parts.empty()) origin_.rows = Move::Source::checkpoint;
+}
+
+bool ShardRecovery::survives_leader() const {
+  if (done_generation_ == 0) return !has_origin_;
+  const std::vector only_leader = {run_.context().node()};
+  return std::ranges::count(holders_, only_leader) == 0;
+}
+
+std::string ShardRecovery::record() const {
+  return pack(log_.has_begun() ? log_.head().run : origin_.run, copies_).bytes;
+}
+
+void ShardRecovery::take_over(const std::string& record) {
+  unpack({.bytes = record}, origin_.run, copies_);
+  has_origin_ = false;
+  servers_ = 0;
 }
 
 std::uint32_t ShardRecovery::count_servers() const {
@@ -76,17 +95,48 @@ bool ShardRecovery::waits_for_earlier_servers() {
          wait_for(std::min(node_.placement.failure_timeout, Seconds(2)));
 }
 
-void ShardRecovery::choose_head() {
+const Answer* ShardRecovery::latest_head() const {
   const Answer* latest = nullptr;
   const auto place = [](const Answer& answer) { return std::pair(answer.head->step, answer.head->length); };
   for (const auto& [node, answer] : listed_) {
     if (!answer.head || answer.copies.empty() || answer.head->run != origin_.run) continue;
     if (latest == nullptr || place(answer) > place(*latest)) latest = &answer;
   }
+  return latest;
+}
+
+Holders ShardRecovery::holders_at(const ShardCommit& head) const {
+  Holders holders(head.shards);
+  for (const auto& [node, answer] : listed_) {
+    for (const CopyMark& copy : answer.copies) {
+      // A copy that is one commit behind has that commit's pushes only if it was a holder then.
+      const bool is_good =
+          copy.commit == head.id || (copy.commit == head.previous && copy.generation == head.generation);
+      if (is_good && copy.shard < head.shards) holders[copy.shard].push_back(node);
+    }
+  }
+  return holders;
+}
+
+// A successor can only go on from what the servers hold, and some of them may be late.
+bool ShardRecovery::waits_for_all_shards() {
+  if (log_.has_begun() || has_origin_) return false;
+  const Answer* latest = latest_head();
+  if (latest != nullptr && latest->head->step >= run_.progress().step &&
+      std::ranges::none_of(holders_at(*latest->head), &std::vector<NodeId>::empty))
+    return false;
+  if (!run_.is_aborted() && wait_for(node_.placement.rejoin_timeout)) return true;
+  throw Unrecoverable(
+      fmt::format("a shard lost its last copy with the coordinator, after step {}; resume from a checkpoint",
+                  run_.progress().step));
+}
+
+void ShardRecovery::choose_head() {
+  const Answer* latest = latest_head();
   // The only trainer's optimizer went with the earlier coordinator, and only the checkpoint has one to match its
   // shards.
-  const bool has_lost_the_trainer =
-      steps_locally(options_.mode) && !node_.checked.stream && nodes_.trainers() == 1 && node_.placement.trainers == 1;
+  const bool has_lost_the_trainer = has_origin_ && steps_locally(options_.mode) && !node_.checked.stream &&
+                                    nodes_.trainers() == 1 && node_.placement.trainers == 1;
   if (latest != nullptr && !has_lost_the_trainer && log_.adopt(*latest->head, latest->evaluations))
     return node_.log.info("the servers still hold step {}", latest->head->step);
   origin_.commit = run_.new_number();
@@ -95,18 +145,12 @@ void ShardRecovery::choose_head() {
 
 void ShardRecovery::ask_to_catch_up() {
   const ShardCommit& head = log_.head();
-  current_.assign(head.shards, {});
+  current_ = holders_at(head);
   for (const auto& [node, answer] : listed_) {
     if (!answer.copies.empty() && (answer.head->run != head.run || answer.head->step > head.step)) {
       node_.log.warn(
           "a server drops its shards of step {}, which are of {}", answer.head->step,
           answer.head->run == head.run ? "steps that this run takes again" : "a run that this one does not resume");
-    }
-    for (const CopyMark& copy : answer.copies) {
-      // A copy that is one commit behind has that commit's pushes only if it was a holder then.
-      const bool is_good =
-          copy.commit == head.id || (copy.commit == head.previous && copy.generation == head.generation);
-      if (is_good && copy.shard < head.shards) current_[copy.shard].push_back(node);
     }
   }
   for (std::uint32_t shard = 0; shard < head.shards; ++shard) {
@@ -144,6 +188,7 @@ bool ShardRecovery::must_go_back() const {
 }
 
 const char* ShardRecovery::obstacle_to_going_back() const {
+  if (!has_origin_) return "the last checkpoint is with the earlier coordinator";
   if (done_generation_ == 0) return nullptr;
   if (node_.checked.stream) return "a stream cannot be read again";
   return run_.may_go_back() ? nullptr : "the run was ending";
@@ -207,10 +252,10 @@ void ShardRecovery::ask_to_arrange() {
   const ShardCommit& head = log_.head();
   const std::vector<NodeId> servers = choose_servers();
   servers_ = static_cast<std::uint32_t>(servers.size());
-  holders_ = place_shards(current_, servers, node_.placement.copies);
+  holders_ = place_shards(current_, servers, copies_);
   // Two copies are the default, which a single server is not warned of.
-  if (node_.placement.copies > 2 && servers.size() < node_.placement.copies)
-    node_.log.warn("{} cannot keep {} copies of each shard", counted(servers.size(), "server"), node_.placement.copies);
+  if (copies_ > 2 && servers.size() < copies_)
+    node_.log.warn("{} cannot keep {} copies of each shard", counted(servers.size(), "server"), copies_);
 
   std::map<NodeId, Arrange> orders;
   for (const NodeList::Entry& entry : nodes_.entries())

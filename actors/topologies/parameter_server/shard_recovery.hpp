@@ -24,6 +24,11 @@ class ShardRecovery {
   [[nodiscard]] const Holders& holders() const { return holders_; }
   [[nodiscard]] std::uint32_t servers() const { return servers_; }
 
+  /// As in Driver. A successor has no checkpoint to go back to until it has saved one.
+  [[nodiscard]] bool survives_leader() const;
+  [[nodiscard]] std::string record() const;
+  void take_over(const std::string& record);
+
  private:
   /// What the run started from, or its last checkpoint.
   struct Origin {
@@ -38,6 +43,10 @@ class ShardRecovery {
 
   void note_start();
   [[nodiscard]] std::uint32_t count_servers() const;
+  [[nodiscard]] const Answer* latest_head() const;
+  /// For each shard, the nodes whose copies are at that commit, or can be brought to it.
+  [[nodiscard]] Holders holders_at(const ShardCommit& head) const;
+  bool waits_for_all_shards();
   void choose_head();
   void ask_to_catch_up();
   [[nodiscard]] std::vector<NodeId> choose_servers();
@@ -63,7 +72,9 @@ class ShardRecovery {
   NodeList& nodes_ = run_.nodes();
 
   Origin origin_;
+  bool has_origin_ = true;
   std::uint32_t servers_;
+  std::uint32_t copies_ = node_.placement.copies;
   std::uint64_t generation_ = 0;
   std::uint64_t done_generation_ = 0;
   std::vector<Reply<Answer>> listed_;

@@ -129,7 +129,7 @@ void wire_parameter_server(Spawner& spawner, const ParameterServer& options, con
   spawner.spawn_trainers(Role::runner);
   spawner.spawn({Role::shard}, make_parameter_shard, clients, tables);
   // Trainers go on while listeners decide, so those need a thread of their own.
-  spawner.finish([&](Coordinator& coordinator) { return make_server_driver(coordinator, options, saved); },
+  spawner.finish([=](Coordinator& coordinator) { return make_server_driver(coordinator, options, saved); },
                  {ThreadRole::listener, static_cast<std::uint32_t>(node.checked.listeners.size())});
 }
 

@@ -20,13 +20,15 @@ class PopulationDriver final : public Driver {
         population_(std::move(population)),
         lineages_(std::move(saved.lineages)),
         resumed_states_(std::move(saved.states)) {
-    run_.handle<Obtained, IntervalReport>(this);
+    run_.handle<Obtained, IntervalReport, HeldStates>(this);
   }
 
   void on(Obtained& obtained) {
     registry_.collect(run_.sender(), std::move(obtained));
     keep_up();
   }
+
+  void on(HeldStates& held) { run_.accept(std::move(held)); }
 
   void on(IntervalReport& report) {
     run_.history().add_trainer_times(run_.sender(), report.training_seconds, 0);
@@ -43,7 +45,12 @@ class PopulationDriver final : public Driver {
 
   Task<> recover() override {
     if (!std::exchange(has_started_, true)) install_first_states();
+    if (inherited_) co_await find_inherited_states();
     keep_up();
+    has_spread_states_ = run_.nodes().voters().size() > 1 && (has_spread_states_ || registry_.is_safe());
+    // Until then, a successor would go on from the states of the round before.
+    while (has_spare_states_ && !run_.is_replicated()) co_await run_.next_message();
+    if (std::exchange(has_spare_states_, false)) drop_spare_states();
     while (!is_shown_ && !show_leader()) co_await run_.next_message();
   }
 
@@ -118,8 +125,28 @@ class PopulationDriver final : public Driver {
     if (!ensemble.empty()) result.ensemble = join_ensemble(ensemble);
   }
 
+  [[nodiscard]] bool survives_leader() const override { return has_spread_states_; }
+
+  [[nodiscard]] std::string record() const override {
+    return pack(lineages_, saved_ids_, inherited_.value_or(registry_.record())).bytes;
+  }
+
+  void take_over(const std::string& record) override {
+    unpack({.bytes = record}, lineages_, saved_ids_, inherited_.emplace());
+    resumed_states_.clear();
+    has_started_ = has_spread_states_ = true;
+    ranked_ = standings_of(population_, lineages_.members);
+    is_shown_ = !lineages_.leader || has_failed(ranked_[0]);
+  }
+
  private:
   // States
+
+  Task<> find_inherited_states() {
+    for (const NodeList::Entry& entry : run_.nodes().entries()) run_.ask(entry.peer.id, {Role::model}, ListStates{});
+    std::vector<Reply<HeldStates>> held = co_await run_.replies<HeldStates>();
+    registry_.take_over(*std::exchange(inherited_, std::nullopt), std::move(held));
+  }
 
   void install_first_states() {
     for (const auto& [id, state] : std::exchange(resumed_states_, {})) {
@@ -132,7 +159,7 @@ class PopulationDriver final : public Driver {
   }
 
   void keep_up() {
-    if (!run_.nodes().is_settled()) return;
+    if (!run_.nodes().is_settled() || inherited_) return;
     for (const StateRegistry::Route& lost : registry_.keep_up()) {
       run_.tracker().record_repeats(lost.steps.size());
       if (lost.member) round_->repeat(lost);
@@ -163,6 +190,7 @@ class PopulationDriver final : public Driver {
   }
 
   void drop_spare_states() {
+    if (has_spare_states_) return;
     std::set<StateId> needed = saved_ids_;
     for (const MemberRecord& member : lineages_.members) needed.insert(member.at);
     if (round_) round_->add_states(needed);
@@ -199,7 +227,7 @@ class PopulationDriver final : public Driver {
     stop_if_none_is_left();
     is_shown_ = has_failed(ranked_[0]);
     if (!is_shown_) lineages_.leader = lineages_.members[ranked_[0].member];
-    drop_spare_states();
+    has_spare_states_ = true;
   }
 
   /// Makes the leading member the run's model on every node. Returns false while its state is on its way to some.
@@ -270,7 +298,11 @@ class PopulationDriver final : public Driver {
   LineageTree lineages_;
   std::map<StateId, LocalState> resumed_states_;
   StateRegistry registry_{run_, population_, lineages_};
+  /// On a successor, until it has asked the nodes for their states.
+  std::optional<StateRegistry::Record> inherited_;
   bool has_started_ = false;
+  bool has_spread_states_ = false;
+  bool has_spare_states_ = false;
   std::size_t branches_when_pruned_ = 0;
   std::unique_ptr<PopulationRound> round_;
   /// Listeners are hearing of it.

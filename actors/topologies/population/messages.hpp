@@ -87,6 +87,22 @@ struct StateSent {
   void serialize(auto& archive) { archive(number, state); }
 };
 
+/// From a coordinator that has taken over. The store gives up its intervals, and answers HeldStates.
+struct ListStates {
+  std::uint64_t round = 0;
+
+  void serialize(auto& archive) { archive(round); }
+};
+
+struct HeldStates {
+  std::uint64_t round = 0;
+  std::set<std::uint64_t> numbers{};
+  /// As in IntervalReport.
+  std::map<std::uint64_t, LocalState> states{};
+
+  void serialize(auto& archive) { archive(round, numbers); }
+};
+
 /// The store drops all other states.
 struct Retain {
   std::set<std::uint64_t> numbers{};

@@ -12,6 +12,26 @@ void StateRegistry::install(StateId id, const LocalState& state) {
   context_.tell(context_.node(), {Role::model}, StateSent{number, state});
 }
 
+StateRegistry::Record StateRegistry::record() const {
+  Record record{.first_step = first_step_, .has_root = has_root_};
+  for (const auto& [id, state] : states_) record.numbers[id] = state.number;
+  return record;
+}
+
+void StateRegistry::take_over(const Record& record, std::vector<Reply<HeldStates>> held) {
+  first_step_ = record.first_step;
+  has_root_ = record.has_root;
+  for (const auto& [id, number] : record.numbers) {
+    for (auto& [node, store] : held) {
+      if (!store.numbers.contains(number)) continue;
+      State& state = states_[ids_[number] = id];
+      state.number = number;
+      state.holders.insert(node);
+      if (node == context_.node()) state.own = std::move(store.states.at(number));
+    }
+  }
+}
+
 // Membership
 
 std::vector<StateRegistry::Route> StateRegistry::keep_up() {
@@ -57,14 +77,16 @@ void StateRegistry::find_free_slots() {
 }
 
 bool StateRegistry::secure(State& state) {
-  // The run does not outlive the coordinator's node, so what is there needs no copy.
-  if (state.holders.contains(context_.node())) return true;
-  std::size_t copies = 0;
+  const bool is_on_leader = state.holders.contains(context_.node());
+  // Unless another node could take over, the run does not outlive the leader, and what is there needs no copy.
+  if (is_on_leader && nodes_.voters().size() == 1) return true;
+  std::size_t copies = is_on_leader ? 1 : 0;
   std::vector<NodeId> others;
   for (const NodeList::Entry& entry : nodes_.entries()) {
     if (entry.leaving || entry.peer.id == context_.node()) continue;
     state.holders.contains(entry.peer.id) ? void(++copies) : others.push_back(entry.peer.id);
   }
+  if (is_on_leader && others.empty()) return true;
   if (copies >= 2) return true;
   if (state.asked.empty())
     bring(ids_.at(state.number), others.empty() ? context_.node() : others[state.number % others.size()]);
@@ -87,6 +109,10 @@ std::optional<NodeId> StateRegistry::free_node() const {
 }
 
 void StateRegistry::send(const Route& route) {
+  const bool lacks_root = route.from.branch == 0 && has_root_ && !states_.contains(route.from);
+  if (lacks_root || (!route.member && route.steps.begin < first_step_))
+    throw Unrecoverable(
+        "a member lost its last copy, and so did the state that it started from; resume from a checkpoint");
   const std::uint64_t number = run_.new_number();
   send_interval(number, intervals_[number] = {route, free_slots_.back()});
   free_slots_.pop_back();

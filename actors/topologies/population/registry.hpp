@@ -18,11 +18,24 @@ class StateRegistry {
     std::optional<std::uint32_t> member{};
   };
 
+  /// What a successor needs. It asks the nodes which of the states they hold.
+  struct Record {
+    std::map<StateId, std::uint64_t> numbers{};
+    /// Earlier steps were those of a run that this one resumes, whose limits and schedule may have differed.
+    std::uint64_t first_step = 0;
+    /// The members start from the weights of `model.init`, and not from their seeds.
+    bool has_root = false;
+
+    void serialize(auto& archive) { archive(numbers, first_step, has_root); }
+  };
+
   StateRegistry(Coordinator& coordinator, const CheckedPopulation& population, const LineageTree& lineages)
       : run_(coordinator), population_(population), lineages_(lineages) {}
 
   /// Of a checkpoint, on the leader.
   void install(StateId id, const LocalState& state);
+  [[nodiscard]] Record record() const;
+  void take_over(const Record& record, std::vector<Reply<HeldStates>> held);
   /// Follows a change of membership, makes second copies, and lets nodes leave that are no longer needed. Call it
   /// after each message, while the membership is settled. Returns the intervals that were lost with their nodes.
   std::vector<Route> keep_up();
@@ -32,7 +45,7 @@ class StateRegistry {
 
   /// A free trainer's, if there is one.
   [[nodiscard]] std::optional<NodeId> free_node() const;
-  /// To a trainer of the node that `free_node` gave.
+  /// To a trainer of the node that `free_node` gave. Throws Unrecoverable if it would not make the same state again.
   void send(const Route& route);
   void give_up_members_intervals();
   [[nodiscard]] bool has_intervals_out() const { return !intervals_.empty(); }
@@ -42,7 +55,7 @@ class StateRegistry {
   /// Each of these returns whether it is so, and otherwise sees to it.
   bool provide(StateId id);
   bool bring(StateId id, NodeId node);
-  /// Whether any one node but the leader could go without a loss.
+  /// Whether any one node could go without a loss. The leader counts only if another could take over.
   [[nodiscard]] bool is_safe() const { return unsafe_.empty(); }
 
   [[nodiscard]] std::uint64_t number_of(StateId id) const { return states_.at(id).number; }
@@ -85,6 +98,8 @@ class StateRegistry {
   ActorContext& context_ = run_.context();
   NodeList& nodes_ = run_.nodes();
 
+  std::uint64_t first_step_ = run_.progress().step;
+  bool has_root_ = run_.checked().saved_settings.contains("model.init");
   std::uint64_t generation_ = 0;
   /// Each has a holder.
   std::map<StateId, State> states_;

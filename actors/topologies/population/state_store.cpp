@@ -12,7 +12,7 @@ namespace {
 class StateStore final : public Scorer {
  public:
   explicit StateStore(const ActorArgs& args) : Scorer(args, "model"), slots_(node().placement.trainers) {
-    handle<Interval, IntervalReport, Obtain, RequestState, StateSent, Retain, Show>(this);
+    handle<Interval, IntervalReport, Obtain, RequestState, StateSent, ListStates, Retain, Show>(this);
   }
 
   using Scorer::on;
@@ -41,10 +41,7 @@ class StateStore final : public Scorer {
 
   // It takes the trainers from any intervals, which the driver has given up by now.
   void on(Evaluate& evaluate) override {
-    for (std::uint32_t i = 0; i < slots_.size(); ++i) {
-      slots_[i] = {};
-      tell({Role::runner, i}, RunInterval{});
-    }
+    give_up_intervals();
     Scorer::on(evaluate);
   }
 
@@ -74,6 +71,13 @@ class StateStore final : public Scorer {
     }
   }
 
+  void on(ListStates& request) {
+    give_up_intervals();
+    HeldStates held{.round = request.round, .states = states_};
+    for (const auto& [number, state] : states_) held.numbers.insert(number);
+    tell_coordinator(std::move(held));
+  }
+
   void on(Retain& retain) {
     std::erase_if(states_, [&](const auto& held) { return !retain.numbers.contains(held.first); });
   }
@@ -94,6 +98,13 @@ class StateStore final : public Scorer {
 
   void begin_with(const ModelState& first) override {
     adopt({first.step, first.weights, {}, first.best, first.best_step});
+  }
+
+  void give_up_intervals() {
+    for (std::uint32_t i = 0; i < slots_.size(); ++i) {
+      slots_[i] = {};
+      tell({Role::runner, i}, RunInterval{});
+    }
   }
 
   void begin(TrainerSlot& slot) {

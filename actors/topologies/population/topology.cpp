@@ -143,13 +143,13 @@ Wiring population_wiring(const CheckedPopulation& population, const Job& job) {
   if (const Payload* section = resumed_section(job, SavedPopulation::section, SavedPopulation::version))
     unpack(*section, saved);
   return [population, saved](Spawner& spawner) {
-    add_message_types<Interval, IntervalReport, Obtain, Obtained, RequestState, StateSent, Retain, Show>(
-        spawner.context().codec());
+    add_message_types<Interval, IntervalReport, Obtain, Obtained, RequestState, StateSent, ListStates, HeldStates,
+                      Retain, Show>(spawner.context().codec());
     spawner.spawn({Role::model}, make_state_store);
     for (std::uint32_t i = 0; i < spawner.node().placement.trainers; ++i)
       spawner.spawn({Role::runner, i}, make_member_runner);
     spawner.spawn_trainers();
-    spawner.finish([&](Coordinator& coordinator) { return make_population_driver(coordinator, population, saved); });
+    spawner.finish([=](Coordinator& coordinator) { return make_population_driver(coordinator, population, saved); });
   };
 }
 

@@ -70,18 +70,32 @@ class SyncDriver final : public Driver {
     return !run_.is_overdue(is_short ? left : 0) && is_short;
   }
 
-  void ask_for_step(const WorkPlan& plan, const Rates& rates) {
+  void ask_for_step(WorkPlan& plan, const Rates& rates) {
     const std::uint64_t number = run_.progress().step + 1;
-    const std::vector<WorkPlan> later = run_.partitioner().steps_after(number, plan, variants_);
-    Step step{.slices = plan.busy_nodes,
+    std::vector<WorkPlan> later = run_.partitioner().steps_after(number, plan, variants_);
+    plan.sort_by_node();
+    for (WorkPlan& each : later) each.sort_by_node();
+    Step step{.nodes = nodes_if_changed(plan),
+              .slices = plan.busy_nodes,
               .update = {number, rates, run_.tracker().hosts_hyperparameters(), run_.checked().wants_gradient_norms()}};
-    for (const auto& [peer, assignment] : plan.assignments) step.nodes.push_back(peer);
-    for (const auto& [peer, assignment] : plan.assignments) {
-      step.work = assignment;
+    for (std::size_t i = 0; i < plan.assignments.size(); ++i) {
+      step.work = plan.assignments[i].second;
       step.next.clear();
-      for (const WorkPlan& each : later) step.next.push_back(each.assignment_of(peer));
-      run_.ask(peer, {Role::model}, step);
+      for (const WorkPlan& each : later) step.next.push_back(each.assignments[i].second);
+      run_.ask(plan.assignments[i].first, {Role::model}, step);
     }
+  }
+
+  /// Sending every node the list in each step would cost the square of their number.
+  std::vector<NodeId> nodes_if_changed(const WorkPlan& plan) {
+    std::vector<NodeId> nodes;
+    for (const bool is_busy : {true, false}) {
+      for (const auto& [peer, assignment] : plan.assignments) {
+        if ((assignment.mine.size() > 0) == is_busy) nodes.push_back(peer);
+      }
+    }
+    const std::pair sent(run_.nodes().generation(), nodes);
+    return std::exchange(nodes_sent_, sent) == sent ? std::vector<NodeId>() : nodes;
   }
 
   TakenStep merged(std::vector<Reply<StepReport>>& reports) {
@@ -104,6 +118,8 @@ class SyncDriver final : public Driver {
 
   Coordinator& run_;
   std::uint64_t variants_;
+  /// With their generation.
+  std::pair<std::uint64_t, std::vector<NodeId>> nodes_sent_;
   bool has_started_ = false;
   bool is_in_a_step_ = false;
   /// Since the last step.

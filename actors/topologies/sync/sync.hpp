@@ -20,7 +20,7 @@ struct Step {
   Assignment work{};
   /// The steps that will probably follow, for the feeders to prepare.
   std::vector<Assignment> next{};
-  /// As in Reduce.
+  /// As in Reduce. Empty if they are the last step's.
   std::vector<NodeId> nodes{};
   std::uint32_t slices = 0;
   UpdateSettings update{};

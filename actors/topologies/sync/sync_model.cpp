@@ -25,6 +25,7 @@ class SyncModel final : public Scorer {
 
   void on(Step& step) {
     begin_round(step.round);
+    if (step.nodes.empty()) step.nodes = std::move(step_.nodes);
     step_ = step;
     tell({Role::averager}, Reduce{step.round, step.work, step.nodes, step.slices, checked().buckets});
     Work work{

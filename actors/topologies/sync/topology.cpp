@@ -36,7 +36,7 @@ Wiring sync_wiring(const Estimator& estimator) {
     spawner.spawn({Role::model}, make_sync_model, estimator);
     spawner.spawn({Role::averager}, spawner.node().nccl ? make_nccl_averager : make_averager);
     spawner.spawn_trainers();
-    spawner.finish([&](Coordinator& coordinator) { return make_sync_driver(coordinator, estimator); });
+    spawner.finish([=](Coordinator& coordinator) { return make_sync_driver(coordinator, estimator); });
   };
 }
 
