@@ -31,11 +31,13 @@ struct Hello {
   std::optional<Settings> leaders_settings{};
   /// Of the record that it holds.
   Position position{};
+  /// The silence after which it gives its leader up.
+  double patience_seconds = 0;
   /// The leader's own agent adds this: where this link has reached it.
   std::string leaders_address{};
 
   void serialize(auto& archive) {
-    archive(rank, trainers, address, settings, data, serves, leaders_settings, position);
+    archive(rank, trainers, address, settings, data, serves, leaders_settings, position, patience_seconds);
   }
 };
 

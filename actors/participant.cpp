@@ -94,6 +94,7 @@ void Participant::join(NodeId leader, const std::string& own_address) {
   Hello greeting = hello();
   greeting.address = own_address;
   greeting.position = election_.position();
+  greeting.patience_seconds = node().placement.failure_timeout.count();
   if (const Peer* own = own_peer()) greeting.rank = own->rank;
   pass_on(std::move(greeting));
   for (std::any& message : std::exchange(held_messages_, {})) pass_on(std::move(message));
@@ -252,8 +253,11 @@ void Participant::try_again() {
   if (context().now() >= gives_up_at_) {
     const auto is_reached = [&](NodeId id) { return id == context().node() || linked_.contains(id); };
     const std::string why = election_.may_stand() ? election_.shortage(is_reached) : last_failure_;
-    return drop_out({.reason = StopReason::failed,
-                     .detail = fmt::format("lost the coordinator: {}; resume the run from a checkpoint", why)});
+    return drop_out(
+        {.reason = StopReason::failed,
+         .detail = fmt::format(
+             "lost the coordinator: {}; resume the run from a checkpoint, unless other nodes have gone on with it",
+             why)});
   }
   ++tries_;
   if (!is_searching_) search();
@@ -295,7 +299,9 @@ void Participant::on(Elected& news) {
 
 Elected Participant::elected() const {
   Hash job;
-  for (const auto& [key, value] : checked().shared_settings) job.add(key).add(value);
+  for (const Settings& settings : {checked().shared_settings, checked().leaders_settings()}) {
+    for (const auto& [key, value] : settings) job.add(key).add(value);
+  }
   return {election_.founder(), context().term(), job.value()};
 }
 

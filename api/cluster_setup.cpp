@@ -7,6 +7,7 @@
 #include "api/devices.hpp"
 #include "api/environment.hpp"
 #include "api/load_module.hpp"
+#include "core/archive.hpp"
 #include "core/check.hpp"
 #include "core/text.hpp"
 
@@ -123,7 +124,8 @@ Placement placement_of(const RuntimeOptions& options, const std::optional<Launch
           .rank = launch ? std::optional(launch->rank) : std::nullopt,
           .nodes = launch ? launch->nodes : options.nodes,
           .min_nodes = options.min_nodes,
-          .takeover = options.takeover,
+          // MPI ends all ranks when one is lost.
+          .takeover = options.takeover && options.exchange != Exchange::mpi,
           .join_timeout = options.join_timeout,
           .rejoin_timeout = options.rejoin_timeout,
           .failure_timeout = options.failure_timeout,
@@ -135,7 +137,6 @@ Placement placement_of(const RuntimeOptions& options, const std::optional<Launch
 TransportOptions transport_of(const RuntimeOptions& options, const LaunchRole& launch) {
   const std::string tls = option_or_variable(options.tls, "TROUPE_TLS");
   return {.tls = tls.empty() ? std::nullopt : std::optional<Tls>(tls),
-          .briefing = options.briefing,
           .failure_timeout = options.failure_timeout,
           .is_private = tls.empty() && !options.insecure && process_environment("TROUPE_INSECURE") != "1",
           .launch = launch.launch,
@@ -175,6 +176,7 @@ ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) : toke
   }
   role = role_of(options, launch);
   placement = placement_of(options, launch, role);
+  briefing = {placement.join.empty() ? fmt::format("{:016x}", token_) : "", options.briefing};
   place_on_devices(role == NodeRole::server ? RuntimeOptions{.trainers = 0} : options,
                    options.share.value_or(launch ? launch->share : MachineShare{}), placement);
   if (!is_placed && !launch) {
@@ -185,6 +187,7 @@ ClusterSetup::ClusterSetup(const RuntimeOptions& options, const Log& log) : toke
   }
 
   transport = transport_of(options, launch.value_or(LaunchRole{}));
+  transport->briefing = pack(briefing).bytes;
   if (options.exchange == Exchange::mpi) transport->fabric = connect_mpi(launch, token_, log);
   const Addresses addresses{
       .may_leave_machine = !transport->is_private, .patience = launch ? options.join_timeout : Seconds(0), .log = log};

@@ -5,6 +5,15 @@
 
 namespace troupe {
 
+/// What a node tells any process that asks.
+struct Briefing {
+  /// Empty on a node that has joined without asking for it.
+  std::string cluster_name{};
+  std::string text{};
+
+  void serialize(auto& archive) { archive(cluster_name, text); }
+};
+
 /// Where a runtime stands, from its options and its environment.
 struct ClusterSetup {
   /// Looks the addresses up, and begins to listen. Throws InputError.
@@ -14,6 +23,7 @@ struct ClusterSetup {
   [[nodiscard]] NodeId node_id(std::uint64_t run) const;
 
   Placement placement;
+  Briefing briefing;
   /// Nothing for a process that works alone.
   std::optional<TransportOptions> transport;
   /// Empty on the coordinator.

@@ -172,12 +172,13 @@ Job JobFile::job_from(const std::optional<Notes>& saved) const {
   return job;
 }
 
-Job JobFile::job_for_joining(std::optional<Notes> starting_notes, const fs::path& out) const {
+Job JobFile::job_for_joining(std::optional<Notes> starting_notes, const fs::path& out, const fs::path& rows) const {
   const JobKeys& keys = parsed_->keys;
   if (!starting_notes && keys.init && fs::exists(*keys.init))
     starting_notes = notes_with_fresh_tensors(load_weights(*keys.init), keys.fresh);
   Job job = job_from(starting_notes);
   add_outputs(keys, out, job);
+  if (!rows.empty()) job.listeners.push_back(rows_in(rows));
   if (keys.init) job.listeners.push_back(first_rows_beside(*keys.init));
   return job;
 }

@@ -121,6 +121,12 @@ std::optional<fs::path> trace_of_a_run_in(const fs::path& folder) {
   return found == paths.end() ? std::nullopt : std::optional(*found);
 }
 
+bool has_coordinators_outputs(const fs::path& folder) {
+  const std::vector<Output> outputs = outputs_in(folder);
+  return !periodic_checkpoints(folder / "checkpoints").empty() || !entries_of(folder, is_event_file).empty() ||
+         std::ranges::any_of(outputs, has_contents, &Output::file);
+}
+
 std::vector<fs::path> weights_in(const fs::path& folder) {
   std::vector<fs::path> files = entries_of(folder / "model.members", [](const fs::path& file) {
     return file.extension() == ".safetensors" &&

@@ -16,6 +16,9 @@ std::optional<std::filesystem::path> foreign_file_in(const std::filesystem::path
 /// Anything that a run has left in the folder.
 std::optional<std::filesystem::path> trace_of_a_run_in(const std::filesystem::path& folder);
 
+/// Whether any name that a coordinator writes is taken. The rows of tables do not count, since servers write those too.
+bool has_coordinators_outputs(const std::filesystem::path& folder);
+
 /// Where the model and a population's other weights are, or would be.
 std::vector<std::filesystem::path> weights_in(const std::filesystem::path& folder);
 /// The same for the metrics log, the report and TensorBoard's events.

@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <fstream>
+#include <random>
 
 #include "api/run_files.hpp"
 #include "core/check.hpp"
@@ -36,23 +38,34 @@ bool is_lock_taken(int folder) { return flock(folder, LOCK_EX | LOCK_NB) != 0 &&
 
 int open_folder(const fs::path& path) { return open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); }
 
-}  // namespace
+constexpr const char* mark_name = ".troupe-cluster";
 
-RunFolder RunFolder::for_joining(fs::path path, bool resume) {
-  require(!fs::exists(path) || fs::is_directory(path), "{} is not a folder", path.string());
-  const std::optional<Ending> ending =
-      resume || !fs::exists(path / "model.safetensors") ? std::nullopt : ending_in(path);
-  const bool has_finished = ending && (ending->reason == "finished" || ending->reason == "early_stopping");
-  require(!has_finished || is_lock_taken(Descriptor(open_folder(path)).get()),
-          "{} holds a run that has finished, which this node would replace if it took over: choose another folder",
-          path.string());
-  require_usable(path, true);
-  return RunFolder(std::move(path));
+// The outputs are looked at first, since a coordinator marks its folder before it writes any.
+bool is_free_for(const fs::path& folder, const std::string& cluster_name) {
+  require(!fs::exists(folder) || fs::is_directory(folder), "{} is not a folder", folder.string());
+  const bool has_outputs = has_coordinators_outputs(folder);
+  std::string mark;
+  std::ifstream(folder / mark_name) >> mark;
+  return mark.empty() ? !has_outputs : mark == cluster_name;
 }
 
-void RunFolder::try_to_lock() {
+}  // namespace
+
+RunFolder RunFolder::for_joining(const fs::path& wanted, const std::string& cluster_name) {
+  if (!wanted.empty() && is_free_for(wanted, cluster_name)) return RunFolder(wanted);
+  return RunFolder(fmt::format("troupe-run-{:08x}", std::random_device()()));
+}
+
+void RunFolder::claim(const std::string& cluster_name) {
+  fs::create_directories(path_);
   if (lock_ < 0) lock_ = open_folder(path_);
   std::ignore = is_lock_taken(lock_);
+  write(mark_name, cluster_name);
+}
+
+void RunFolder::release() const {
+  std::error_code absent;
+  fs::remove(path_ / mark_name, absent);
 }
 
 RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)) {
@@ -71,8 +84,11 @@ RunFolder::RunFolder(fs::path path, bool resume) : path_(std::move(path)) {
 }
 
 RunFolder::~RunFolder() {
-  // These remove only empty folders.
+  // These remove only empty folders, and the mark of one that is otherwise empty.
   if (!had_checkpoints_) rmdir((path_ / "checkpoints").c_str());
+  std::error_code unreadable;
+  const bool has_one_entry = lock_ >= 0 && std::distance(fs::directory_iterator(path_, unreadable), {}) == 1;
+  if (has_one_entry) release();
   if (created_) rmdir(path_.c_str());
   close(lock_);
 }

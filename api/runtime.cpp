@@ -37,6 +37,12 @@ struct Runtime::State {
             options.rejoin_timeout};
   }
 
+  Briefing briefing() {
+    const std::scoped_lock lock(visit_mutex);
+    if (!leader.place().is_here) unpack({.bytes = ask_for_briefing(visit(0))}, setup.briefing);
+    return setup.briefing;
+  }
+
   RuntimeOptions options;
   Log log;
   ClusterSetup setup;
@@ -112,11 +118,9 @@ std::string Runtime::address() const {
   return placement.join.empty() ? placement.address : placement.join;
 }
 
-std::string Runtime::briefing() const {
-  if (state_->leader.place().is_here) return state_->options.briefing;
-  const std::scoped_lock lock(state_->visit_mutex);
-  return ask_for_briefing(state_->visit(0));
-}
+std::string Runtime::briefing() const { return state_->briefing().text; }
+
+std::string Runtime::cluster_name() const { return state_->briefing().cluster_name; }
 
 std::optional<Notes> Runtime::starting_notes() const {
   require(!state_->leader.place().is_here, "starting_notes: it is for a node that joins");

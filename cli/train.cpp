@@ -3,7 +3,6 @@
 #include <atomic>
 #include <cstdlib>
 #include <deque>
-#include <random>
 
 #include "child.hpp"
 #include "commands.hpp"
@@ -13,17 +12,6 @@ namespace troupe::cli {
 namespace {
 
 using namespace std::chrono_literals;
-
-/// Notes whether training began.
-class StartWatch final : public Listener {
- public:
-  [[nodiscard]] ListenerSpec spec() const override { return {.name = "start_watch", .mode = ListenerMode::watch}; }
-  void on_start(const StartEvent& /*event*/, Control& /*control*/) override { started_ = true; }
-  [[nodiscard]] bool started() const { return started_; }
-
- private:
-  std::atomic<bool> started_ = false;
-};
 
 Result wait_for_end(const Run& run, const std::function<void()>& check = [] {}) {
   while (true) {
@@ -43,31 +31,62 @@ std::optional<Job> replay_of(const Job& job, const Result& result) {
   }
 }
 
-void write_result(const RunFolder& folder, const JobFile& file, const Job& job, const Result& result) {
-  folder.write(result);
-  if (const std::optional<Job> again = replay_of(job, result)) folder.write("replay.toml", file.text_of_replay(*again));
-}
+/// Keeps the run's folder while this node leads. As a listener, it has written the result before the other nodes hear
+/// that the run has ended, so they can still take over if this one is lost.
+class FolderKeeper final : public Listener {
+ public:
+  FolderKeeper(RunFolder& folder, const JobFile& file, Job job, std::string cluster_name)
+      : folder_(folder), file_(file), job_(std::move(job)), cluster_name_(std::move(cluster_name)) {}
 
-/// A name that no other node or run has.
-std::filesystem::path spare_folder() { return fmt::format("troupe-run-{:08x}", std::random_device()()); }
+  [[nodiscard]] ListenerSpec spec() const override { return {.name = "run_folder", .mode = ListenerMode::watch}; }
+
+  void on_start(const StartEvent& event, Control& /*control*/) override {
+    has_started_ = true;
+    if (!event.is_takeover) return;
+    folder_.claim(cluster_name_);
+    say("this node has taken over, and writes the run into " + folder_.path().string());
+  }
+
+  void on_end(const Result& result, Control& /*control*/) override {
+    if (result.ok()) write(result);
+  }
+
+  [[nodiscard]] bool has_started() const { return has_started_; }
+
+  /// With the result that the host gets, which also has what went wrong after `on_end`.
+  void finish(const Result& result) const {
+    folder_.release();
+    if (has_started_) write(result);
+  }
+
+ private:
+  void write(const Result& result) const {
+    folder_.write(result);
+    if (const std::optional<Job> again = replay_of(job_, result))
+      folder_.write("replay.toml", file_.text_of_replay(*again));
+  }
+
+  RunFolder& folder_;
+  const JobFile& file_;
+  Job job_;
+  std::string cluster_name_;
+  std::atomic<bool> has_started_ = false;
+};
 
 int work_as_node(Runtime& runtime, const JobFile& file, std::optional<Notes> notes, const Arguments& arguments,
                  bool quiet) {
-  const std::filesystem::path out = arguments.out.empty() ? spare_folder() : arguments.out;
-  Job job = file.job_for_joining(std::move(notes), out);
-  RunFolder folder = RunFolder::for_joining(out, arguments.resume);
-  const auto watch = std::make_shared<StartWatch>();
-  job.listeners.push_back(watch);
+  const std::string cluster_name = runtime.cluster_name();
+  RunFolder folder = RunFolder::for_joining(arguments.out, cluster_name);
+  if (!arguments.out.empty() && folder.path() != arguments.out) {
+    say(fmt::format("{} holds another run, or an earlier start of this one; if this node takes over, it writes into {}",
+                    arguments.out.string(), folder.path().string()));
+  }
+  Job job = file.job_for_joining(std::move(notes), folder.path(), arguments.out);
+  const auto keeper = std::make_shared<FolderKeeper>(folder, file, job, cluster_name);
+  job.listeners.push_back(keeper);
   catch_interrupts();
-  bool has_led = false;
-  const auto note_takeover = [&] {
-    if (!watch->started()) return;
-    if (!std::exchange(has_led, true)) say("this node has taken over, and writes the run into " + out.string());
-    folder.try_to_lock();
-  };
-  const Result result = wait_for_end(runtime.start(job), note_takeover);
-  note_takeover();
-  if (runtime.is_coordinator() && has_led) write_result(folder, file, job, result);
+  const Result result = wait_for_end(runtime.start(std::move(job)));
+  if (runtime.is_coordinator()) keeper->finish(result);
   // The coordinator reports how the run ended, but not what happened to this node alone.
   const bool is_shared = !runtime.is_coordinator() && (result.ok() || result.samples > 0);
   return quiet && is_shared ? status_of(result) : conclude(result);
@@ -139,11 +158,12 @@ int train(Arguments arguments) {
     return work_as_node(runtime, file, starts_afresh ? std::nullopt : runtime.starting_notes(), arguments, true);
   }
 
-  const RunFolder folder(arguments.out, arguments.resume);
+  RunFolder folder(arguments.out, arguments.resume);
+  if (arguments.runtime.takeover && !runtime.address().empty()) folder.claim(runtime.cluster_name());
   Job job = file.job(arguments.out, arguments.resume ? folder.checkpoint_to_resume() : std::nullopt);
   if (arguments.resume && !job.resume) say("there is no checkpoint yet, so the run starts from the beginning");
-  const auto watch = std::make_shared<StartWatch>();
-  job.listeners.push_back(watch);
+  const auto keeper = std::make_shared<FolderKeeper>(folder, file, job, runtime.cluster_name());
+  job.listeners.push_back(keeper);
 
   catch_interrupts();
   std::deque<Child> children;
@@ -153,14 +173,14 @@ int train(Arguments arguments) {
   const Result result = wait_for_end(run, [&] {
     for (std::size_t i = 0; i < children.size() && pending_interrupt().signal == 0; ++i) {
       // The run would wait for it until the join timeout.
-      if (children[i].status() && !watch->started() && !run.wait_for(1s) && !watch->started())
+      if (children[i].status() && !keeper->has_started() && !run.wait_for(1s) && !keeper->has_started())
         throw Error(fmt::format("rank {} {} before the run began", i + 1, children[i].ending()));
     }
   });
   const int status = conclude(result);
-  if (watch->started() && runtime.is_coordinator()) write_result(folder, file, job, result);
+  if (runtime.is_coordinator()) keeper->finish(result);
   if (result.ok() && !runtime.is_coordinator()) say("another node took over, and has written the run's outputs");
-  const auto deadline = std::chrono::steady_clock::now() + (watch->started() ? 2s : 0s);
+  const auto deadline = std::chrono::steady_clock::now() + (keeper->has_started() ? 2s : 0s);
   for (Child& child : children) child.wait_until(deadline);
   return status;
 }

@@ -83,6 +83,11 @@ void Channel::close() {
   std::ignore = socket_.close(ignored);
 }
 
+bool Channel::has_been_closed() {
+  char byte = 0;
+  return recv(socket_.native_handle(), &byte, 1, MSG_PEEK | MSG_DONTWAIT) == 0;
+}
+
 bool Channel::has_unread_bytes() const {
   std::error_code ignored;
   return socket_.available(ignored) > 0;

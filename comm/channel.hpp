@@ -53,6 +53,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   [[nodiscard]] Link& link() { return link_; }
   [[nodiscard]] bool has_unread_bytes() const;
+  /// By the other end.
+  [[nodiscard]] bool has_been_closed();
   [[nodiscard]] Endpoint own_end() const { return from_asio(socket_.local_endpoint()); }
   [[nodiscard]] Endpoint other_end() const { return from_asio(socket_.remote_endpoint()); }
 

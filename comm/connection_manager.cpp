@@ -259,6 +259,8 @@ void ConnectionManager::receive(Connection& connection, const Payload& payload) 
 }
 
 void ConnectionManager::answer_call(Connection& connection, const Greeting& call) {
+  // Calls pile up while a node is frozen, and are given up.
+  if (connection.channel->has_been_closed()) return fail(connection, "");
   Greeting answer = greeting_from(call.run, call.from);
   answer.answer = Greeting::Answer::welcome;
   const std::uint64_t run = call.run & ~asks_for_notes;

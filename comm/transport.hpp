@@ -41,6 +41,7 @@ struct TransportOptions {
   /// Where others reach this node, if not at its listener. Port 0 means the listener's.
   std::string advertised{};
   std::optional<Tls> tls{};
+  /// For a call to run 0. It is replaced by what such a call of this node is told.
   std::string briefing{};
   Seconds failure_timeout{10};
   /// Only processes of this user, on this machine, may be at the other end of a connection.

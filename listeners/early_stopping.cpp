@@ -16,7 +16,18 @@ class EarlyStopping final : public Listener {
     require(options_.patience.value_or(1) > 0, "early_stopping: patience must be at least 1");
   }
 
-  [[nodiscard]] ListenerSpec spec() const override { return {.name = "early_stopping"}; }
+  [[nodiscard]] ListenerSpec spec() const override {
+    std::string settings = fmt::format("metric {}, min_delta {}", options_.metric, options_.min_delta);
+    const auto add = [&](std::string_view key, const auto& value) {
+      if (value) settings += fmt::format(", {} {}", key, *value);
+    };
+    add("patience", options_.patience);
+    add("target", options_.target);
+    add("max_epochs", options_.max_epochs);
+    add("max_seconds", options_.max_seconds);
+    add("max_loss", options_.max_loss);
+    return {.name = "early_stopping", .settings = settings};
+  }
 
   // A run that is resumed after it stopped stops again, unless the conditions have been relaxed.
   void on_start(const StartEvent& event, Control& control) override {

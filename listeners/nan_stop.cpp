@@ -10,7 +10,9 @@ class NanStop final : public Listener {
  public:
   explicit NanStop(NanStopOptions options) : options_(options) {}
 
-  [[nodiscard]] ListenerSpec spec() const override { return {.name = "nan_stop"}; }
+  [[nodiscard]] ListenerSpec spec() const override {
+    return {.name = "nan_stop", .settings = fmt::format("skip {}", options_.skip)};
+  }
 
   void on_step(const StepEvent& event, Control& control) override {
     if (!event.skipped || event.skipped->in_a_row <= options_.skip) return;

@@ -123,7 +123,13 @@ void Coordinator::on(FirstState& first) {
   has_first_state_ = true;
 }
 
-void Coordinator::on(Hello& hello) { membership_.consider(sender(), hello); }
+void Coordinator::on(Hello& hello) {
+  membership_.consider(sender(), hello);
+  const NodeList::Entry* entry = nodes().find(sender());
+  if (entry == nullptr || !entry->peer.may_lead) return;
+  quorum_.limit_lease_time(Seconds(hello.patience_seconds), context().now());
+  ping_later();
+}
 
 void Coordinator::on(Ready& ready) {
   const NodeList::Entry& from = *nodes().find(sender());

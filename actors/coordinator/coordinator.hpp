@@ -257,7 +257,7 @@ class Coordinator final : public Actor {
   std::set<NodeId> only_leader_{context().node()};
   bool is_successor_ = false;
   bool is_record_stale_ = false;
-  bool will_ping_ = false;
+  Time next_ping_at_ = Time::max();
   /// Of the last record: its generation, and the step of its last evaluation.
   std::uint64_t recorded_generation_ = 0;
   std::optional<std::uint64_t> recorded_evaluation_;

@@ -16,6 +16,14 @@ Quorum::Quorum(NodeId leader, const Record* inherited, Lease& lease, Seconds lea
   count();
 }
 
+void Quorum::limit_lease_time(Seconds patience, Time now) {
+  if (patience <= Seconds(0) || patience >= lease_time_) return;
+  lease_time_ = patience;
+  // The last answers came at the pace of the longer time.
+  lease_from_ = now;
+  count();
+}
+
 bool Quorum::move_towards(const std::set<NodeId>& wanted, Time now) {
   if (!has_committed_its_voters() || (voters_.size() == 1 && voters_[0] == wanted)) return false;
   if (is_alone()) lease_from_ = now;

@@ -23,6 +23,10 @@ class Quorum {
   /// Half of the voters were following this leader at that time, or later.
   [[nodiscard]] Time confirmed_at() const { return confirmed_at_; }
 
+  [[nodiscard]] Seconds lease_time() const { return lease_time_; }
+
+  /// The lease must run out before any voter would give the leader up.
+  void limit_lease_time(Seconds patience, Time now);
   /// Takes one step towards the wanted voters, if the last is committed. Returns whether it did. A record must follow.
   bool move_towards(const std::set<NodeId>& wanted, Time now);
   /// Call it for each record or ping that is sent.

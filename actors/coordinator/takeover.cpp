@@ -111,9 +111,11 @@ void Coordinator::ping() {
 
 void Coordinator::ping_later() {
   constexpr double pings_in_a_lease = 8;
-  if (quorum_.is_alone() || phase_ == Phase::over || std::exchange(will_ping_, true)) return;
-  set_timer(node().placement.failure_timeout / pings_in_a_lease, [this] {
-    will_ping_ = false;
+  const Seconds period = quorum_.lease_time() / pings_in_a_lease;
+  if (quorum_.is_alone() || phase_ == Phase::over || after(context().now(), period) >= next_ping_at_) return;
+  set_timer(period, [this, due = next_ping_at_ = after(context().now(), period)] {
+    if (due != next_ping_at_) return;
+    next_ping_at_ = Time::max();
     if (!quorum_.is_alone()) ping();
     ping_later();
   });
@@ -145,13 +147,14 @@ Task<> Coordinator::confirm_the_lead() {
 
 void Coordinator::on(GiveWay& request) {
   if (phase_ == Phase::gathering && has_first_state_ && !is_successor_)
-    step_down({.cause = "the run has gone on under another node", .successor = request.successor});
+    step_down({.cause = "the run has gone on under another node, which this one joins as a worker",
+               .successor = request.successor});
 }
 
 bool Coordinator::still_leads() {
   if (phase_ != Phase::over && !lease_->holds_at(context().now())) {
-    step_down({.cause = fmt::format("fewer than half of the nodes have answered for {:g} s",
-                                    node().placement.failure_timeout.count())});
+    step_down(
+        {.cause = fmt::format("fewer than half of the nodes have answered for {:g} s", quorum_.lease_time().count())});
   }
   return phase_ != Phase::over;
 }

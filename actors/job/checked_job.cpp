@@ -273,7 +273,8 @@ bool CheckedJob::wants_gradient_norms() const {
 Settings CheckedJob::leaders_settings() const {
   std::vector<std::string> deciders;
   for (const ListenerSpec& listener : listeners) {
-    if (listener.mode == ListenerMode::decide) deciders.push_back(listener.name);
+    if (listener.mode != ListenerMode::decide) continue;
+    deciders.push_back(listener.name + (listener.settings.empty() ? "" : " (" + listener.settings + ")"));
   }
   const auto text_of = [](std::optional<std::uint64_t> limit) { return limit ? fmt::to_string(*limit) : "unset"; };
   return {{"epochs", text_of(job.epochs)},

@@ -118,11 +118,14 @@ troupe_run start(Runtime& runtime, const troupe_job& job) {
   Job made;
   if (runtime.is_coordinator()) {
     if (!job.folder.empty()) folder = std::make_unique<RunFolder>(job.folder, job.resume);
+    if (folder && !runtime.address().empty()) folder->claim(runtime.cluster_name());
     made = file.job(job.folder, folder && job.resume ? folder->checkpoint_to_resume() : std::nullopt);
   } else {
     const bool starts_afresh = !job.resume && !file.has_init();
-    made = file.job_for_joining(starts_afresh ? std::nullopt : runtime.starting_notes(), job.folder);
-    if (!job.folder.empty()) RunFolder::for_joining(job.folder, job.resume);
+    std::optional<Notes> notes = starts_afresh ? std::nullopt : runtime.starting_notes();
+    const auto out =
+        job.folder.empty() ? job.folder : RunFolder::for_joining(job.folder, runtime.cluster_name()).path();
+    made = file.job_for_joining(std::move(notes), out, job.folder);
   }
   made.listeners.insert(made.listeners.end(), job.listeners.begin(), job.listeners.end());
   return {std::move(folder), runtime.start(std::move(made))};

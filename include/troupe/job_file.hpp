@@ -51,8 +51,9 @@ class TROUPE_API JobFile {
   /// The job for a node other than the coordinator, which needs no first weights. It takes what
   /// `Runtime::starting_notes` gives; without that, it reads the notes of `model.init` if it can. If the node takes
   /// over, it writes into `out`. Without that folder, it cannot take over from a coordinator that has one.
-  [[nodiscard]] Job job_for_joining(std::optional<Notes> starting_notes = {},
-                                    const std::filesystem::path& out = {}) const;
+  /// As a server, it also keeps rows in the run's folder `rows`.
+  [[nodiscard]] Job job_for_joining(std::optional<Notes> starting_notes = {}, const std::filesystem::path& out = {},
+                                    const std::filesystem::path& rows = {}) const;
   /// Whether the job has a `model.init`.
   [[nodiscard]] bool has_init() const;
   /// A job that only scores `weights` on the validation data.

@@ -122,6 +122,8 @@ struct ListenerSpec {
   std::string name = "custom";
   ListenerMode mode = ListenerMode::decide;
   bool wants_gradient_norms = false;
+  /// What a deciding listener decides by, in words. A node takes over only if its listeners have the coordinator's.
+  std::string settings{};
 };
 
 /// Implement the events that you want. A run calls a listener once at a time, in the order of the events.

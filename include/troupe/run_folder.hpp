@@ -16,17 +16,21 @@ class TROUPE_API RunFolder {
   /// Throws InputError if another run is using the folder or, unless `resume` is set, has left anything in it; and if
   /// a file that is not a run's has a name that runs write.
   RunFolder(std::filesystem::path path, bool resume);
-  /// For a node that joins, and writes there only if it takes over. The folder may be the coordinator's, on a shared
-  /// disk, so it is neither made nor locked. Throws InputError for a file that is not a run's and, unless `resume` is
-  /// set, for an earlier run that has finished there.
-  static RunFolder for_joining(std::filesystem::path path, bool resume);
+  /// For a node that joins, and writes there only if it takes over, so nothing is made or locked yet. The folder is
+  /// `wanted` if that has no run's outputs, or is the coordinator's own on a shared disk. Otherwise it is a new one in
+  /// the working directory. Call it after `Runtime::starting_notes`, if you call that.
+  static RunFolder for_joining(const std::filesystem::path& wanted, const std::string& cluster_name);
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
   /// Takes away what it made, if the run wrote nothing.
   ~RunFolder();
 
-  /// For a node that has taken over. It does nothing while the earlier coordinator has the lock.
-  void try_to_lock();
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  /// For a cluster's coordinator, before its run starts and when it takes over: marks the folder as that of
+  /// `Runtime::cluster_name`, and locks it unless an earlier coordinator still has the lock.
+  void claim(const std::string& cluster_name);
+  /// Takes the mark away, once the run has ended under this node.
+  void release() const;
   /// For `Job::resume`. Of a run that broke off before its first checkpoint, it removes the logs and gives nothing.
   [[nodiscard]] std::optional<Checkpoint> checkpoint_to_resume() const;
   /// As result.json.
@@ -34,11 +38,11 @@ class TROUPE_API RunFolder {
   void write(const std::string& name, std::string_view text) const;
 
  private:
-  explicit RunFolder(std::filesystem::path path) : path_(std::move(path)), had_checkpoints_(true) {}
+  explicit RunFolder(std::filesystem::path path) : path_(std::move(path)) {}
 
   std::filesystem::path path_;
   bool created_ = false;
-  bool had_checkpoints_ = false;
+  bool had_checkpoints_ = true;
   int lock_ = -1;
 };
 

@@ -181,6 +181,9 @@ class TROUPE_API Runtime {
   [[nodiscard]] std::string address() const;
   /// The coordinator's `briefing`. On another node this waits, up to the join timeout.
   [[nodiscard]] std::string briefing() const;
+  /// Tells this start of the cluster from any other, also of the same job. On a node that joins, it waits as `briefing`
+  /// does.
+  [[nodiscard]] std::string cluster_name() const;
   /// For a node that joins: waits for the coordinator to start the run that this node starts next, and returns the
   /// notes of the weights that it starts from, if any. They are for `Job::starting_notes`.
   [[nodiscard]] std::optional<Notes> starting_notes() const;

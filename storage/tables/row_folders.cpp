@@ -30,6 +30,19 @@ class FirstRows final : public Listener, public NamesRowFolders {
   fs::path weights_;
 };
 
+class RunsRows final : public Listener, public NamesRowFolders {
+ public:
+  explicit RunsRows(fs::path run) : run_(std::move(run)) {}
+
+  [[nodiscard]] ListenerSpec spec() const override { return {.name = "runs_rows", .mode = ListenerMode::watch}; }
+  [[nodiscard]] std::vector<fs::path> folders_to_write() const override {
+    return {run_ / "model.tables", run_ / "checkpoints" / "tables"};
+  }
+
+ private:
+  fs::path run_;
+};
+
 void check_folder(const fs::path& folder) {
   // The system would end the path there.
   require(folder.native().find('\0') == std::string::npos, "a path with a zero byte is no folder for rows");
@@ -58,6 +71,8 @@ bool is_same_folder(const fs::path& one, const fs::path& other) {
 }  // namespace
 
 std::shared_ptr<Listener> first_rows_beside(const fs::path& weights) { return std::make_shared<FirstRows>(weights); }
+
+std::shared_ptr<Listener> rows_in(const fs::path& run) { return std::make_shared<RunsRows>(run); }
 
 RowFolders::RowFolders(const Job& job, bool is_coordinator, Log log)
     : is_coordinator_(is_coordinator),

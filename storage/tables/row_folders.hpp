@@ -21,6 +21,9 @@ class NamesRowFolders {
 /// model, a checkpoint or a run's folder.
 std::shared_ptr<Listener> first_rows_beside(const std::filesystem::path& weights);
 
+/// Lets a node keep rows in a run's folder into which it would not write the run.
+std::shared_ptr<Listener> rows_in(const std::filesystem::path& run);
+
 /// Decides where a node reads, writes and removes the row files that the coordinator names. A node other than the
 /// coordinator does not take a folder on trust. It uses the first of these that applies:
 ///

@@ -115,7 +115,7 @@ class Succession {
     }
     decided.train_seconds = 0;
     decided.nodes.clear();
-    decided.repeated_steps = decided.bytes_sent = 0;
+    decided.repeated_steps = decided.bytes_sent = decided.dropped_events = 0;
     std::string text = to_json(decided) + model + bits_of(decided.ensemble) + bits_of(saved.value().weights());
     if (kind_ == Kind::tables) text += testing::PrintToString(rows_of(saved->weights(), "embedding"));
     return text;

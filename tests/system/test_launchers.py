@@ -79,7 +79,7 @@ def test_a_rank_is_refused_at_once_at_a_port_that_the_user_chose(start_rank):
 
 def test_a_launch_takes_nodes_that_join_by_hand_and_a_coordinator_that_does(job, tmp_path, start, start_rank, network):
     out = tmp_path / "0"
-    coordinator, _ = (start_rank(slurm, 0, rank, *ENDLESS) for rank in range(2))
+    coordinator, _ = (start_rank(slurm, 0, rank, *ENDLESS, "--no-takeover") for rank in range(2))
     start("join", "127.0.0.1:7648", "--trainers=1", under=network)
     wait_for_nodes(out, 3)
     coordinator.kill()

@@ -177,7 +177,7 @@ def test_with_two_copies_ten_killed_servers_change_no_bit(jobs, tmp_path, start,
 
 def test_with_one_copy_every_node_is_restarted_in_turn(jobs, tmp_path, start, cluster):
     out = tmp_path / "out"
-    coordinator, address, servers = cluster("--copies=1")
+    coordinator, address, servers = cluster("--copies=1", "--no-takeover")
     for server in servers:
         server.terminate()
         assert server.wait() == 130
@@ -222,7 +222,7 @@ def test_by_default_a_killed_child_process_loses_no_push(jobs, tmp_path, start):
 def test_servers_that_return_after_the_coordinator_was_frozen_lose_no_push(jobs, tmp_path, start):
     out = tmp_path / "out"
     job = [jobs / "click.toml", *ENDLESS, *IN_STEP, "--out", out, "--trainers=1"]
-    coordinator = start("train", *job, "--listen=127.0.0.1:0", "--nodes=3", "--failure-timeout=4")
+    coordinator = start("train", *job, "--listen=127.0.0.1:0", "--nodes=3", "--failure-timeout=4", "--no-takeover")
     servers = [
         start("join", address, "--role=server", "--failure-timeout=4") for address in [address_of(coordinator)] * 2
     ]

@@ -184,13 +184,38 @@ def test_a_node_without_a_folder_makes_one_if_it_takes_over(job, tmp_path, start
     assert result_in(out)["stop"]["reason"] == "cancelled"
 
 
-def test_a_node_does_not_take_a_finished_runs_folder(job, tmp_path, start):
+def test_a_successor_leaves_another_runs_folder_alone(job, tmp_path, start):
     train(job, tmp_path / "earlier")
-    first = start("train", job, "--out", tmp_path / "out", "--listen=127.0.0.1:0", "--nodes=2")
-    assert (
-        "holds a run that has finished"
-        in troupe("join", address_of(first), "--out", tmp_path / "earlier", status=2).stderr
+    before = {file: file.read_bytes() for file in (tmp_path / "earlier").rglob("*") if file.is_file()}
+    first = start("train", job, "--out", tmp_path / "out", *ENDLESS, "--listen=127.0.0.1:0", "--nodes=3")
+    address = address_of(first)
+    workers = [start("join", address, "--out=earlier", cwd=tmp_path) for _ in range(2)]
+    first.wait_to_hear("3 nodes can take over")
+    first.kill()
+    successor = wait_until(lambda: next((w for w in workers if "has taken over" in w.said_so_far()), None))
+    out = tmp_path / successor.wait_to_hear(r"earlier holds another run.* writes into (\S+)\s")[1]
+    successor.terminate()
+    assert successor.wait() == 130
+    assert result_in(out)["stop"]["reason"] == "cancelled"
+    assert {file: file.read_bytes() for file in (tmp_path / "earlier").rglob("*") if file.is_file()} == before
+
+
+def test_a_node_whose_listeners_decide_otherwise_does_not_take_over(job, tmp_path, start):
+    first = start("train", job, "--out", tmp_path / "out", *ENDLESS, *VALIDATING, "--listen=127.0.0.1:0", "--nodes=3")
+    start("join", address_of(first), "--set=listeners.early_stopping.patience=1")
+    first.wait_to_hear("could not take over: .*patience 1\\b")
+
+
+def test_the_lease_ends_before_the_least_patient_node_gives_up(job, tmp_path, start):
+    first = start(
+        "train", job, "--out", tmp_path / "out", *ENDLESS, "--listen=127.0.0.1:0", "--nodes=3", "--failure-timeout=1000"
     )
+    address = address_of(first)
+    workers = [start("join", address, "--failure-timeout=2") for _ in range(2)]
+    first.wait_to_hear("3 nodes can take over")
+    for worker in workers:
+        worker.send_signal(signal.SIGSTOP)
+    first.wait_to_hear("no longer leading: fewer than half of the nodes have answered for 2 s")
 
 
 def launch_a_host(job, out, start, epochs):

@@ -67,7 +67,7 @@ class Averaging final : public Method {
   /// The model is the running mean of the weights after each pass.
   static void add_pass(Round& round, const Vector& latest) {
     State& model = round.model();
-    model.numbers = {passes(model) + 1};
+    model.numbers = std::vector(1, passes(model) + 1);
     model.vectors[0] = latest;
     model.weights = round.make(latest.size(), [&, count = static_cast<float>(passes(model))](std::size_t i) {
       return model.weights[i] + ((latest[i] - model.weights[i]) / count);

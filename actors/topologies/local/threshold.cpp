@@ -28,7 +28,7 @@ class SharingSigns final : public Method {
     State& state = replica.state();
     if (round.is_fresh(replica.index())) {
       state.vectors = {round.make(first.size(), [](std::size_t) { return 0; })};
-      state.numbers = {static_cast<float>(options_.threshold)};
+      state.numbers = std::vector<double>(1, static_cast<float>(options_.threshold));
     }
     const std::uint64_t updates = state.updates;
     co_await replica.train();
