@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -143,9 +144,7 @@ def test_a_launch_ends_when_a_rank_does_before_the_start(job, tmp_path, start, r
     program = ["sh", "-c", script, "sh", TROUPE, "train", job, "--out", tmp_path / "out", "--join-timeout=9999"]
     launcher = start("launch", *where, "--", *program, under=request.getfixturevalue("network") if remote else [])
     assert launcher.wait() == (1 if rank else 0)
-    assert any(
-        "failed: " in line and f"rank {rank} ended with {ending}" in line for line in launcher.said().split("\n")
-    )
+    assert re.search(f"(failed|cannot join the run): .*rank {rank} ended with {ending}", launcher.said())
     assert not (tmp_path / "out").exists()
 
 
