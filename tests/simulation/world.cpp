@@ -316,6 +316,11 @@ void World::partition(NodeId one, NodeId other, Seconds duration) {
   time_out_links(one, other, duration);
 }
 
+void World::reset(NodeId noticing, NodeId other, Seconds duration) {
+  partition(noticing, other, duration);
+  if (nodes_.at(noticing)->links.contains(other)) nodes_.at(noticing)->lose(other, "the connection was reset");
+}
+
 void World::ask_to_leave(NodeId node) { nodes_.at(node)->send({Role::node_agent}, {node, LeaveRequest{}}); }
 
 void World::pause_for(Seconds duration) {

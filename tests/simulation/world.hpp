@@ -51,6 +51,8 @@ class World {
   void crash(NodeId node);
   void freeze(NodeId node, Seconds duration);
   void partition(NodeId one, NodeId other, Seconds duration);
+  /// A partition that `noticing` sees at once, as a connection that was reset.
+  void reset(NodeId noticing, NodeId other, Seconds duration);
   void ask_to_leave(NodeId node);
   void cancel();
   void pause_for(Seconds duration);

@@ -191,6 +191,8 @@ class PopulationDriver final : public Driver {
 
   void drop_spare_states() {
     if (has_spare_states_) return;
+    // After a takeover, these may have been lost.
+    std::erase_if(saved_ids_, [&](StateId id) { return !registry_.is_held(id); });
     std::set<StateId> needed = saved_ids_;
     for (const MemberRecord& member : lineages_.members) needed.insert(member.at);
     if (round_) round_->add_states(needed);
