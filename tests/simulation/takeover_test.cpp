@@ -375,6 +375,21 @@ TEST(TakeoverSimulation, ALeaderThatWakesJoinsAsAWorker) {
   });
 }
 
+TEST(TakeoverSimulation, AnOrderOfAnEarlierTermChangesNothing) {
+  const std::string& expected = calm_outcome_of(Kind::sync);
+  Succession cluster(1, Kind::sync, 3);
+  World& world = cluster.world;
+  const NodeId first = world.leader();
+  cluster.on_step = [&](const StepEvent& event) {
+    if (event.step == 20 && cluster.takeovers == 0) world.schedule(Seconds(0), [&] { world.crash(first); });
+    // No validation is of this step, so these weights are never the best.
+    if (event.step != 47) return;
+    for (const NodeId node : world.running()) world.deliver(node, {Role::model}, {first, KeepBest{}, 0});
+  };
+  cluster.run();
+  EXPECT_EQ(cluster.outcome(), expected);
+}
+
 TEST(TakeoverSimulation, ACoordinatorThatIsStartedAgainGivesWayToTheSuccessor) {
   const std::string& expected = calm_outcome_of(Kind::sync);
   Succession cluster(1, Kind::sync, 3);

@@ -321,6 +321,8 @@ void World::reset(NodeId noticing, NodeId other, Seconds duration) {
   if (nodes_.at(noticing)->links.contains(other)) nodes_.at(noticing)->lose(other, "the connection was reset");
 }
 
+void World::deliver(NodeId node, ActorId to, Envelope envelope) { nodes_.at(node)->send(to, std::move(envelope)); }
+
 void World::ask_to_leave(NodeId node) { nodes_.at(node)->send({Role::node_agent}, {node, LeaveRequest{}}); }
 
 void World::pause_for(Seconds duration) {

@@ -53,6 +53,7 @@ class World {
   void partition(NodeId one, NodeId other, Seconds duration);
   /// A partition that `noticing` sees at once, as a connection that was reset.
   void reset(NodeId noticing, NodeId other, Seconds duration);
+  void deliver(NodeId node, ActorId to, Envelope envelope);
   void ask_to_leave(NodeId node);
   void cancel();
   void pause_for(Seconds duration);
