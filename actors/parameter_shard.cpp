@@ -101,7 +101,11 @@ class ParameterShard final : public Actor {
     head_ = std::make_shared<const ShardCommit>(std::move(arrange.head));
     evaluations_ = std::move(arrange.evaluations);
     drop_unless([&](std::uint32_t shard) { return arrange.kept.contains(shard); });
-    for (auto& [index, copy] : copies_) copy.staged.clear();
+    for (auto& [index, copy] : copies_) {
+      // Without its pushes, it can no longer catch up with a commit of the generation before.
+      copy.staged.clear();
+      copy.mark.generation = 0;
+    }
     for (NewCopy& made : arrange.made) {
       const auto shard = std::make_shared<Shard>(node(), made.mark.shard, head_->shards);
       if (made.slice) shard->set_slice(std::move(*made.slice));

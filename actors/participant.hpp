@@ -20,7 +20,7 @@ class Participant : public Actor {
   void on(Ping& ping);
   void on(VoteRequest& request);
   void on(Vote& vote);
-  void on(Elected& elected);
+  void on(Elected& news);
   void on(SteppedDown& news);
 
  protected:

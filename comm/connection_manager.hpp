@@ -107,7 +107,7 @@ class ConnectionManager {
   struct Ending {
     std::string reason;
     /// Otherwise the run may go on without this node.
-    bool was_leading;
+    bool was_leading = false;
   };
 
   /// Of the latest runs.

@@ -258,6 +258,7 @@ class Coordinator final : public Actor {
   bool is_successor_ = false;
   bool is_record_stale_ = false;
   Time next_ping_at_ = Time::max();
+  std::uint64_t generations_first_record_ = 0;
   /// Of the last record: its generation, and the step of its last evaluation.
   std::uint64_t recorded_generation_ = 0;
   std::optional<std::uint64_t> recorded_evaluation_;

@@ -14,6 +14,7 @@ void NodeList::add(NodeId node, const Hello& hello, bool may_lead, bool has_reco
   Entry entry{
       .peer = {.id = node, .rank = rank, .trainers = hello.trainers, .address = hello.address, .may_lead = may_lead},
       .data = hello.data,
+      .generation_before = generation_,
       .has_state = node == leader_ || has_record,
       .has_record = has_record,
       .serves = hello.serves,

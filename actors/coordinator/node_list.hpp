@@ -16,6 +16,8 @@ class NodeList {
   struct Entry {
     Peer peer{};
     std::array<DataShare, 3> data{};
+    /// The last before it came, or came back.
+    std::uint64_t generation_before = 0;
     bool has_state = false;
     /// It holds the very record that this coordinator has taken over from, and all that goes with it.
     bool has_record = false;

@@ -73,8 +73,11 @@ bool Coordinator::replicate() {
   const bool has_new_voters = quorum_.move_towards(wanted_voters(), context().now());
   const bool has_new_nodes = recorded_generation_ != nodes().generation();
   if (has_new_voters || (!quorum_.is_alone() && (has_new_nodes || is_record_stale_))) send_record(has_new_voters);
-  // Steps go on while their records are on the way. Whatever is written or shown waits.
+  if (has_new_nodes) generations_first_record_ = quorum_.index();
+  // Steps go on while their records are on the way. Whatever is written or shown waits. So does a new generation,
+  // whose nodes may have followed a later leader.
   const bool must_wait = stop_ || !saves_.empty() || listeners_.holds_weights();
+  if (quorum_.committed() < generations_first_record_) return false;
   return quorum_.has_committed_its_voters() && (!must_wait || quorum_.committed() == quorum_.index());
 }
 

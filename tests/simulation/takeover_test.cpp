@@ -268,7 +268,8 @@ TEST(TakeoverSimulation, LeadersMakeOneHistoryWhateverHappens) {
         if (!result || result->ok()) continue;
         reasons += result->stop.detail + '\n';
         EXPECT_THAT(result->stop.detail,
-                    testing::ContainsRegex("lost the coordinator|cannot join|left the run|dropped this|last copy"));
+                    testing::ContainsRegex(
+                        "lost the coordinator|cannot join|left the run|dropped this|last copy|run ended before"));
       }
       // A node also goes for good when it is dropped because another cannot reach it.
       if (!may_remove) {

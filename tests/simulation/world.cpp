@@ -1,8 +1,10 @@
 #include "tests/simulation/world.hpp"
 
 #include <algorithm>
+#include <iostream>
 
 #include "actors/topologies/registry.hpp"
+#include "api/environment.hpp"
 
 namespace troupe::test {
 
@@ -183,8 +185,12 @@ NodeId World::add_node(const Job& job, Placement placement, bool coordinates, do
   placement.failure_timeout = failure_timeout;
   nodes_[id] = std::make_shared<SimulatedNode>(*this, id, coordinates, slowness);
   if (!coordinates) nodes_[id]->entrance = entrance_;
+  const auto print = [this, id](LogLevel /*level*/, std::string_view line) {
+    std::cout << Seconds(now_.time_since_epoch()).count() << ' ' << id << ": " << line << '\n';
+  };
+  const Log log = process_environment("TROUPE_SIMULATION_LOG") ? Log(print) : Log();
   WiredJob wired = check_job(job);
-  wired.wire(*nodes_[id], std::make_shared<const Node>(std::move(wired.checked), placement, Log()));
+  wired.wire(*nodes_[id], std::make_shared<const Node>(std::move(wired.checked), placement, log));
   return id;
 }
 

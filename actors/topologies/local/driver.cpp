@@ -45,11 +45,7 @@ class MethodDriver final : public Driver {
   }
 
   Task<> recover() override {
-    if (!std::exchange(has_started_, true)) {
-      warn_of_spare_trainers();
-      // On a successor: a node with another record has its replicas as they were in another round.
-      forget_replicas([](const NodeList::Entry* keeper) { return keeper == nullptr || !keeper->has_record; });
-    }
+    if (!std::exchange(has_started_, true)) warn_of_spare_trainers();
     run_.tracker().record_repeats(std::exchange(steps_in_flight_, 0));
     co_return;
   }
@@ -86,7 +82,10 @@ class MethodDriver final : public Driver {
   [[nodiscard]] bool survives_leader() const override { return !keepers_.empty() || saved_.replicas.empty(); }
 
   [[nodiscard]] std::string record() const override {
-    return pack(saved_.updates, saved_.numbers, keepers_, has_changed_model_ || run_.job().resume).bytes;
+    // A node that has come back is sent this record too, and must not pass for a keeper by that.
+    std::map<ReplicaId, NodeId> keepers = keepers_;
+    std::erase_if(keepers, [&](const auto& keeper) { return has_lost_its_replicas(keeper.second); });
+    return pack(saved_.updates, saved_.numbers, keepers, has_changed_model_ || run_.job().resume).bytes;
   }
 
   void take_over(const std::string& record) override {
@@ -118,6 +117,7 @@ class MethodDriver final : public Driver {
     run_.broadcast(Role::model, Commit{number, is_finite});
     record_model(reports, is_finite);
     keepers_.clear();
+    keepers_generation_ = run_.nodes().generation();
     saved_.replicas.clear();
     for (std::uint32_t replica = 0; spec().keeps_state && replica < plan.work.size(); ++replica) {
       if ((is_finite && plan.steps.size() > 0) || !std::ranges::binary_search(request.fresh, replica))
@@ -240,13 +240,17 @@ class MethodDriver final : public Driver {
                                  !has_tried_when_cancelled_ && run_.nodes().is_settled());
   }
 
-  void forget_lost_replicas() {
-    forget_replicas([](const NodeList::Entry* keeper) { return keeper == nullptr; });
+  /// Also if its node has come back, and so may have missed a commit. On a successor that has yet to commit a round, a
+  /// node counts only if it holds the same record.
+  [[nodiscard]] bool has_lost_its_replicas(NodeId keeper) const {
+    const NodeList::Entry* entry = run_.nodes().find(keeper);
+    if (entry == nullptr) return true;
+    return keepers_generation_ ? entry->generation_before >= *keepers_generation_ : !entry->has_record;
   }
 
-  void forget_replicas(bool (*is_lost)(const NodeList::Entry* keeper)) {
+  void forget_lost_replicas() {
     const std::size_t lost =
-        std::erase_if(keepers_, [&](const auto& keeper) { return is_lost(run_.nodes().find(keeper.second)); });
+        std::erase_if(keepers_, [&](const auto& keeper) { return has_lost_its_replicas(keeper.second); });
     if (lost > 0 && saved_.replicas.empty())
       run_.node().log.warn("the state of {} went with its node", counted(lost, "replica"));
   }
@@ -264,6 +268,7 @@ class MethodDriver final : public Driver {
   SavedMethod saved_;
   /// The node that has each replica's state.
   std::map<ReplicaId, NodeId> keepers_;
+  std::optional<std::uint64_t> keepers_generation_;
   std::map<NodeId, Idle> idle_;
   Layout layout_sent_;
   std::uint64_t steps_in_flight_ = 0;

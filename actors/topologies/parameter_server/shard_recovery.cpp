@@ -76,11 +76,12 @@ bool ShardRecovery::survives_leader() const {
 }
 
 std::string ShardRecovery::record() const {
-  return pack(log_.has_begun() ? log_.head().run : origin_.run, copies_).bytes;
+  if (!log_.has_begun()) return pack(origin_.run, copies_, recorded_head_).bytes;
+  return pack(log_.head().run, copies_, std::pair(log_.head().generation, log_.head().length)).bytes;
 }
 
 void ShardRecovery::take_over(const std::string& record) {
-  unpack({.bytes = record}, origin_.run, copies_);
+  unpack({.bytes = record}, origin_.run, copies_, recorded_head_);
   has_origin_ = false;
   servers_ = 0;
 }
@@ -95,12 +96,21 @@ bool ShardRecovery::waits_for_earlier_servers() {
          wait_for(std::min(node_.placement.failure_timeout, Seconds(2)));
 }
 
+// A successor takes only a head that every shard can reach, and that is no older than its record's. A later one may be
+// of a leader that was cut off, and that no listener has heard of.
 const Answer* ShardRecovery::latest_head() const {
   const Answer* latest = nullptr;
-  const auto place = [](const Answer& answer) { return std::pair(answer.head->step, answer.head->length); };
+  const auto place = [&](const ShardCommit& head) {
+    return std::pair(has_origin_ ? head.step : head.generation, head.length);
+  };
+  const auto suits_successor = [&](const ShardCommit& head) {
+    return place(head) >= recorded_head_ && head.step >= run_.progress().step &&
+           std::ranges::none_of(holders_at(head), &std::vector<NodeId>::empty);
+  };
   for (const auto& [node, answer] : listed_) {
     if (!answer.head || answer.copies.empty() || answer.head->run != origin_.run) continue;
-    if (latest == nullptr || place(answer) > place(*latest)) latest = &answer;
+    if (latest != nullptr && place(*answer.head) <= place(*latest->head)) continue;
+    if (has_origin_ || suits_successor(*answer.head)) latest = &answer;
   }
   return latest;
 }
@@ -120,11 +130,7 @@ Holders ShardRecovery::holders_at(const ShardCommit& head) const {
 
 // A successor can only go on from what the servers hold, and some of them may be late.
 bool ShardRecovery::waits_for_all_shards() {
-  if (log_.has_begun() || has_origin_) return false;
-  const Answer* latest = latest_head();
-  if (latest != nullptr && latest->head->step >= run_.progress().step &&
-      std::ranges::none_of(holders_at(*latest->head), &std::vector<NodeId>::empty))
-    return false;
+  if (log_.has_begun() || has_origin_ || latest_head() != nullptr) return false;
   if (!run_.is_aborted() && wait_for(node_.placement.rejoin_timeout)) return true;
   throw Unrecoverable(
       fmt::format("a shard lost its last copy with the coordinator, after step {}; resume from a checkpoint",

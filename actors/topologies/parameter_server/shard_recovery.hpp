@@ -73,6 +73,8 @@ class ShardRecovery {
 
   Origin origin_;
   bool has_origin_ = true;
+  /// On a successor: the generation and the length of the last commit that its record knows.
+  std::pair<std::uint64_t, std::uint64_t> recorded_head_;
   std::uint32_t servers_;
   std::uint32_t copies_ = node_.placement.copies;
   std::uint64_t generation_ = 0;
