@@ -105,7 +105,7 @@ class Succession {
   [[nodiscard]] std::string outcome() const {
     if (result() == nullptr) return "no result";
     Result decided = *result();
-    const std::string counts = std::to_string(decided.steps) + " steps, samples: " + std::to_string(decided.samples);
+    std::string counts = std::to_string(decided.steps) + " steps, samples: " + std::to_string(decided.samples);
     if (kind_ == Kind::gossip) return counts;
     const std::string model = bits_of(decided.model);
     if (kind_ == Kind::async) return counts + model;
