@@ -94,9 +94,7 @@ def compare_with_a_calm_run(job, out, changes):
     assert (out / "last.safetensors").read_bytes() == (out.parent / "calm/last.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize("topology", TOPOLOGIES)
-def test_five_leaders_are_killed(job, tmp_path, start, topology):
-    changes = [*ENDLESS, *VALIDATING, *TOPOLOGIES[topology]]
+def kill_five_leaders(start, job, tmp_path, changes):
     # Only the closing of its connections can tell that the leader has died.
     cluster = Cluster(start, job, tmp_path, changes, ["--failure-timeout=1000"])
     for _ in range(5):
@@ -109,8 +107,24 @@ def test_five_leaders_are_killed(job, tmp_path, start, topology):
     result = cluster.stop()
     assert [worker.wait() for worker in cluster.workers] == [130, 130]
     assert sum("cause_of_loss" in node for node in result["nodes"]) == 5
+    return cluster
+
+
+@pytest.mark.parametrize("topology", TOPOLOGIES)
+def test_five_leaders_are_killed(job, tmp_path, start, topology):
+    changes = [*ENDLESS, *VALIDATING, *TOPOLOGIES[topology]]
+    cluster = kill_five_leaders(start, job, tmp_path, changes)
     compare_with_a_calm_run(job, cluster.leader.out, changes)
     assert (cluster.leader.out / "report.html").exists()
+
+
+@pytest.mark.parametrize("mode", ["async", "bounded", "geo", "elastic"])
+def test_asynchronous_modes_lose_no_push_that_was_logged(job, tmp_path, start, mode):
+    changes = [*ENDLESS, f"--set=topology={{type='parameter_server', mode='{mode}'}}"]
+    out = kill_five_leaders(start, job, tmp_path, changes).leader.out
+    epochs = result_in(out)["epochs"] + 1
+    result = train(job, out, *changes, f"--set=epochs={epochs}", "--resume")
+    assert (result["samples"], result["lost_updates"]) == (500 * epochs, 0)
 
 
 def test_a_frozen_leader_wakes_as_a_worker_and_leaves_the_shared_folder_alone(job, tmp_path, start):

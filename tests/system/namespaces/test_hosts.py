@@ -187,6 +187,22 @@ def test_no_process_is_left_however_the_launcher_ends(job, tmp_path, start, host
     assert result_in(tmp_path / "out")["stop"]["reason"] == "cancelled"
 
 
+def test_a_host_takes_over_from_a_coordinator_that_is_cut_off(job, tmp_path, start, tls):
+    out = tmp_path / "out"
+    (tmp_path / "hosts").write_text("host1\nhost2\nhost3\n")
+    options = ["--hosts", tmp_path / "hosts", *tls, "--trainers=1", "--failure-timeout=2"]
+    launcher = start("train", job, "--out", out, *ENDLESS, *options)
+    launcher.wait_to_hear("3 nodes can take over")
+    wait_for_nodes(out, 3)
+    with partition(1, 2, 3):
+        launcher.wait_to_hear("this node has taken over")
+        wait_for_nodes(out, 2)
+    wait_for_nodes(out, 3)
+    assert "[0 host1] troupe: no longer leading" in launcher.said_so_far()
+    assert "this rank leads" not in launcher.said_so_far()
+    stop_and_compare_with_a_calm_run(launcher, job, out)
+
+
 def test_mpirun(tls):
     variables = ["-x", f"TROUPE_TLS={tls[1]}", "-x", "TROUPE_COORDINATOR=host1:7004"]
     command = ["mpirun", "--allow-run-as-root", "--host", "host1,host2,host3", "--bind-to", "none", *variables, FIRST]
