@@ -329,7 +329,10 @@ void World::reset(NodeId noticing, NodeId other, Seconds duration) {
 
 void World::deliver(NodeId node, ActorId to, Envelope envelope) { nodes_.at(node)->send(to, std::move(envelope)); }
 
-void World::ask_to_leave(NodeId node) { nodes_.at(node)->send({Role::node_agent}, {node, LeaveRequest{}}); }
+// A node that is elected before it hears this cancels the run, as any coordinator does.
+void World::ask_to_leave(NodeId node) {
+  nodes_.at(node)->send({Role::node_agent}, {node, LeaveRequest{"a node left the run"}});
+}
 
 void World::pause_for(Seconds duration) {
   const auto ask = [this](bool paused) {
