@@ -109,10 +109,10 @@ def state_of(job_id):
     return output_of("squeue", "-h", "--states=all", "-j", job_id, "-o", "%T")
 
 
-def release_at_once(job_id):
-    """Slurm holds a requeued job back for two minutes."""
+def release_soon(job_id):
+    """Slurm holds a requeued job back for two minutes. It must not start in the second in which it was revoked."""
     wait_until(lambda: state_of(job_id) == "PENDING")
-    output_of("scontrol", "update", f"JobId={job_id}", "StartTime=now")
+    output_of("scontrol", "update", f"JobId={job_id}", "StartTime=now+5seconds")
 
 
 def test_the_slurm_example_goes_through_a_preemption_a_takeover_and_its_time_limit(job, tmp_path, slurm):
@@ -121,7 +121,7 @@ def test_the_slurm_example_goes_through_a_preemption_a_takeover_and_its_time_lim
     wait_for_nodes(out, 3)
 
     output_of("sbatch", "--partition=urgent", "--nodes=3", "--wrap=true")
-    release_at_once(job_id)
+    release_soon(job_id)
     wait_until(lambda: sum(event["event"] == "start" for event in events_in(out)) == 2)
     wait_for_nodes(out, 3)
 
@@ -133,7 +133,7 @@ def test_the_slurm_example_goes_through_a_preemption_a_takeover_and_its_time_lim
     output_of("scontrol", "update", f"JobId={job_id}", "TimeLimit=60")
     steps = step_in(out) + 100
     job.write_text(f"steps = {steps}\n{job.read_text()}")
-    release_at_once(job_id)
+    release_soon(job_id)
     wait_until(lambda: state_of(job_id) == "COMPLETED")
 
     # Each start goes on from the very step that the last had reached.
