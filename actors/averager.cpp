@@ -159,6 +159,7 @@ class Averager final : public Actor {
         Contribution contribution{round_->request.round, bucket};
         for (const PartialSum& sum : sums) {
           contribution.terms.push_back(part_of(sum, slice(bucket, index), index == 0 || swaps()));
+          if (index > 0) contribution.terms.back().experience.clear();
           count_bytes(round_->request.nodes[index], contribution.terms.back());
         }
         tell(round_->request.nodes[index], Role::averager, std::move(contribution));
@@ -198,14 +199,18 @@ class Averager final : public Actor {
     require_size(terms, size);
     sum_subtrees(std::move(terms), size, [this, bucket, index](const std::vector<PartialSum>& sums) {
       for (const NodeId peer : round_->request.nodes) {
-        count_bytes(peer, sums[0]);
-        tell(peer, Role::averager, ReducedSlice{round_->request.round, bucket, index, sums[0]});
+        ReducedSlice reduced{round_->request.round, bucket, index, sums[0]};
+        if (peer != context().node()) reduced.sum.experience.clear();
+        count_bytes(peer, reduced.sum);
+        tell(peer, Role::averager, std::move(reduced));
       }
     });
   }
 
   void count_bytes(NodeId to, const PartialSum& term) {
-    if (to != context().node()) round_->bytes_sent += term.gradient.span().size_bytes();
+    if (to == context().node()) return;
+    round_->bytes_sent += term.gradient.span().size_bytes();
+    for (const Floats& played : term.experience) round_->bytes_sent += played.span().size_bytes();
   }
 
   static void require_size(const std::vector<PartialSum>& terms, std::size_t size) {
@@ -263,7 +268,8 @@ class Averager final : public Actor {
                   .scoring = std::move(total.scoring),
                   .parts = std::move(round_->parts),
                   .exchange_seconds = exchanged ? Seconds(context().now() - round_->own_done_at).count() : 0,
-                  .bytes_sent = round_->bytes_sent});
+                  .bytes_sent = round_->bytes_sent,
+ .experience = std::move(total.experience)});
     inbox_.erase(round_->request.round);
     round_.reset();
   }

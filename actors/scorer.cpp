@@ -41,9 +41,8 @@ void Scorer::on(SendState& request) {
 }
 
 void Scorer::on(StateCopy& copy) {
-  const auto fits = [&](const Floats& vector) { return vector.size() == checked().size; };
   const ModelState& state = copy.state;
-  require(fits(state.weights) && std::ranges::all_of(state.slots, fits) && (state.best.empty() || fits(state.best)),
+  require(checked().fits(state) && (state.best.empty() || state.best.size() == checked().size),
           "a node sent a state of the wrong size");
   adopt(state);
 }

@@ -109,6 +109,7 @@ class Trainer final : public Actor {
     ModelRunner::Inputs inputs{work, round.portion, fed, round.work.weights, round.work.hyperparameters, stop};
     inputs.count = round.count;
     inputs.estimator = round.work.estimator.get();
+    inputs.carried = round.work.carried;
     const bool is_last = round.portion + round.count == work.mine.end;
     if (round.work.reports_buckets && is_last) return compute_in_stages(round, inputs);
     PartialSum term = runner_.compute(inputs);

@@ -33,7 +33,7 @@ constexpr std::array launchers = {
     // A batch script has SLURM_NTASKS too, though it is one process. Only srun's tasks have a step.
     Launcher{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "TROUPE_LOCAL_NODES"}};
 
-std::optional<std::uint32_t> number_in(const Environment& environment, const char* name) {
+std::optional<std::uint32_t> number_in(const Variables& environment, const char* name) {
   const std::optional<std::string> text = environment(name);
   if (!text) return std::nullopt;
   std::uint32_t number = 0;
@@ -62,7 +62,7 @@ std::string first_slurm_host(std::string_view list) {
   return host;
 }
 
-std::string coordinator_in(const Environment& environment, const LaunchRole& role) {
+std::string coordinator_in(const Variables& environment, const LaunchRole& role) {
   if (const auto given = environment("TROUPE_COORDINATOR")) return *given;
   if (const auto host = environment("MASTER_ADDR")) {
     // torchrun's own store listens on MASTER_PORT.
@@ -81,7 +81,7 @@ std::string coordinator_in(const Environment& environment, const LaunchRole& rol
 }
 
 /// The variables that tell this launch from others, with their values.
-std::string launch_variables(const Environment& environment, const Launcher& launcher) {
+std::string launch_variables(const Variables& environment, const Launcher& launcher) {
   const auto values_of = [&](std::initializer_list<const char*> names) {
     std::string text;
     for (const char* name : names) {
@@ -118,7 +118,7 @@ void name_launch(const std::string& variables, bool may_change_port, LaunchRole&
 }
 
 /// The first server is the coordinator, and trainers come after the servers.
-LaunchRole paddle_role(const Environment& environment, std::string_view list) {
+LaunchRole paddle_role(const Variables& environment, std::string_view list) {
   const auto needed = [&](const char* name) {
     require(environment(name).has_value(), "PADDLE_PSERVERS_IP_PORT_LIST is set, so {} must be too", name);
     return name;
@@ -154,7 +154,7 @@ std::optional<std::string> process_environment(const char* name) {
   return value == nullptr || *value == '\0' ? std::nullopt : std::optional<std::string>(value);
 }
 
-std::optional<LaunchRole> role_from(const Environment& environment) {
+std::optional<LaunchRole> role_from(const Variables& environment) {
   if (const auto servers = environment("PADDLE_PSERVERS_IP_PORT_LIST"); servers && !environment("TROUPE_RANK"))
     return paddle_role(environment, *servers);
   for (const Launcher& launcher : launchers) {

@@ -32,12 +32,12 @@ struct LaunchRole {
 };
 
 /// Looks a variable up. One that is empty counts as not set.
-using Environment = std::function<std::optional<std::string>(const char* name)>;
+using Variables = std::function<std::optional<std::string>(const char* name)>;
 
 std::optional<std::string> process_environment(const char* name);
 
 /// Knows Troupe's own launcher, Paddle's, torchrun, Kubernetes' indexed jobs, Open MPI and Slurm. Nothing if none of
 /// them started several processes. Throws InputError if the variables make no sense.
-std::optional<LaunchRole> role_from(const Environment& environment);
+std::optional<LaunchRole> role_from(const Variables& environment);
 
 }  // namespace troupe

@@ -13,8 +13,10 @@
 #include "models/onnx/layer.hpp"
 #include "models/onnx/recovery.hpp"
 #include "models/population/ensemble.hpp"
+#include "models/ppo/saved_policy.hpp"
 #include "storage/atomic_file.hpp"
 #include "storage/input_file.hpp"
+#include "troupe/ppo.hpp"
 
 namespace troupe {
 namespace {
@@ -64,6 +66,13 @@ ModelFactory network_around(LayerFactory layer, Schema columns, std::shared_ptr<
   });
 }
 
+void write_file(onnx::File written, const fs::path& file) {
+  written.producer = onnx::own_producer;
+  AtomicFile out(file);
+  out.write(onnx::serialize(written));
+  out.commit();
+}
+
 }  // namespace
 
 LayerFactory onnx_layer(const fs::path& file, const OnnxOptions& options) {
@@ -106,6 +115,7 @@ Weights load_onnx(const fs::path& file, const Schema& columns) {
 }
 
 void export_onnx(const Weights& weights, const fs::path& file) {
+  if (rl::has_policies(weights.notes())) return export_onnx(saved_policy(weights), weights, file);
   export_onnx(described_model(weights, "export"), weights, file);
 }
 
@@ -121,14 +131,20 @@ void export_onnx(const ModelFactory& model, const Weights& weights, const fs::pa
   const std::optional<ModelDescription> description = ModelDescription::in(weights.notes());
   onnx::File written =
       onnx::exported(*network, arranged(weights, spec.tensors), description ? description->columns : Schema());
-  written.producer = onnx::own_producer;
   // So that whoever serves it can prepare its inputs and name its outputs.
   for (const auto& [name, note] : weights.notes()) {
     if (name != model_note && name != "csv_split") written.metadata["troupe." + name] = note;
   }
-  AtomicFile out(file);
-  out.write(onnx::serialize(written));
-  out.commit();
+  write_file(std::move(written), file);
+}
+
+void export_onnx(const Policy& policy, const Weights& weights, const fs::path& file) {
+  const ActorCritic made(policy);
+  const std::vector<Tensor> tensors = made.tensors();
+  const std::optional<std::size_t> offset = offset_of(weights, tensors);
+  require(offset.has_value(), "export: the weights lack the tensors that ppo gives the policy \"{}\"", policy.name);
+  const std::span<const float> own = weights.values().subspan(*offset, made.size());
+  write_file(onnx::exported(made, Weights(tensors, {own.begin(), own.end()})), file);
 }
 
 }  // namespace troupe

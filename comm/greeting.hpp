@@ -9,7 +9,7 @@
 namespace troupe {
 
 /// Goes up with any change to the frames or the messages.
-constexpr std::uint32_t protocol_version = 8;
+constexpr std::uint32_t protocol_version = 9;
 
 /// Stands for a rank that its launcher has seen end, and which may never have had a link.
 constexpr NodeId ended_rank = UINT64_MAX;

@@ -180,6 +180,16 @@ ModelFactory network_from(const std::string& architecture, const Schema& schema)
   });
 }
 
+std::vector<LayerFactory> layers_from(const std::string& architecture) {
+  std::vector<LayerFactory> layers;
+  unless_damaged([&] {
+    const Json saved = parse_json(architecture);
+    std::ranges::transform(saved.at("network").at("nodes"), std::back_inserter(layers), saved_layer);
+  });
+  std::erase(layers, nullptr);
+  return layers;
+}
+
 FreeEnds free_ends(const std::string& architecture, const MixingLayers& layers) {
   if (layers.empty()) return {};
   return unless_damaged([&]() -> FreeEnds {

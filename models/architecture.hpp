@@ -41,6 +41,9 @@ class ArchitectureWriter {
 /// InputError if the architecture is damaged, or has a layer of a host's own.
 ModelFactory network_from(const std::string& architecture, const Schema& schema);
 
+/// The layers of such a network that is one chain.
+std::vector<LayerFactory> layers_from(const std::string& architecture);
+
 /// The layers that have a matrix or filters, in their order, and for each whether those are fresh.
 using MixingLayers = std::vector<std::pair<std::string, bool>>;
 

@@ -149,7 +149,7 @@ class HostRule final : public Rule {
     }
     if (!check.passed()) return false;
     const auto copied = [size = gradient.size()](Change change) {
-      std::copy_n(change.before, size, change.after);
+      if (change.before != change.after) std::copy_n(change.before, size, change.after);
       return std::span(change.after, size);
     };
     const std::span<float> weights = copied(step.weights);

@@ -10,7 +10,8 @@
 
 namespace troupe {
 
-/// A vector before and after a step. They are different memory, so that a bad step can be thrown away.
+/// A vector before and after a step. They are different memory, so that a bad step can be thrown away, unless it
+/// is a copy already.
 struct Change {
   const float* before = nullptr;
   float* after = nullptr;

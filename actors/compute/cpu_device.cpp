@@ -20,11 +20,17 @@ class CpuModel final : public DeviceModel {
 
   void compute_gradient(Pass& pass, const Operands& operands, PartialSum& term) override {
     const std::shared_ptr<Model> model = own_model();
+    pass.weights = operands.weights.span();
+    if (auto* player = dynamic_cast<RolloutModel*>(model.get())) {
+      const auto [experience, moves, loss] = player->play(pass, operands.carried, term.portions.begin, node_.checked.portions);
+      term.experience.push_back(experience);
+      term.training = {.samples = moves, .loss = loss};
+      return;
+    }
     term.gradient = node_.pool.take(node_.checked.size);
     const std::span<float> gradient = term.gradient.span();
     if (!node_.checked.spec.overwrites_gradient) std::ranges::fill(gradient, 0.0F);
     term.training.sums.resize(node_.checked.spec.statistics);
-    pass.weights = operands.weights.span();
     pass.statistics = term.training.sums;
     if (operands.portions.size() > 1) {
       term.training.loss = dynamic_cast<LayerGraph&>(*model).gradient_of_portions(

@@ -23,6 +23,8 @@ struct Operands {
   std::span<const Random> random{};
   /// Hears that the gradient is complete from an offset on. It may be null.
   const std::function<void(std::size_t)>* complete = nullptr;
+  /// As in Work.
+  Floats carried{};
 };
 
 /// One trainer's model on the device. It is used only on the trainer's thread.
@@ -32,7 +34,8 @@ class DeviceModel {
 
   /// Returns the summed loss, and fills `pass.outputs`.
   virtual double score(Pass& pass, const Operands& operands) = 0;
-  /// Gives the term its gradient, loss and statistics. They may stay on the device until `download`.
+  /// Gives the term its gradient, loss and statistics. They may stay on the device until `download`. A rollout's term
+  /// gets its experience instead, and its number of samples.
   virtual void compute_gradient(Pass& pass, const Operands& operands, PartialSum& term) = 0;
   /// After an exception, which may have left the model in no state to go on.
   virtual void forget_model() {}

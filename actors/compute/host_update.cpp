@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "actors/compute/optimizer_step.hpp"
-#include "actors/compute/update.hpp"
+#include "actors/compute/rollout_update.hpp"
 #include "core/tile_pool.hpp"
 #include "core/vector_math.hpp"
 
@@ -103,17 +103,25 @@ void download(const Node& node, Computed& computed) {
   for (PartialSum& term : computed.terms) node.device->download(node, computed.local_trainer, term);
 }
 
-LocalStep step_alone(const Node& node, Computed computed, const UpdateSettings& settings, LocalState& state) {
+LocalStep step_alone(const Node& node, Computed computed, const UpdateSettings& settings, LocalState& state,
+                     const std::stop_token& stop) {
   download(node, computed);
   const PartialSum whole = computed.terms.at(0);
-  HostUpdate update(
-      node, settings,
-      {.segments = {{{0, node.checked.size}, {whole}}}, .training = whole.training, .parts = {std::move(computed)}},
-      state.state);
+  Averaged sum{.segments = {{{0, node.checked.size}, {whole}}}, .training = whole.training, .parts = {std::move(computed)},
+               .experience = whole.experience};
+  const auto conclude = [&](const PendingUpdate& update) -> LocalStep {
+    if (!update.is_finite()) return {whole.training, settings.rates.lr, update.blame(), update.norms()};
+    state = {update.after(), state.updates + 1};
+    return {update.gradient().training, settings.rates.lr, std::nullopt, update.norms()};
+  };
+  if (node.checked.plays_rollouts()) {
+    RolloutUpdate update(node, settings, std::move(sum), state.state);
+    update.adopt(update.learn(stop));
+    return conclude(update);
+  }
+  HostUpdate update(node, settings, std::move(sum), state.state);
   update.complete();
-  if (!update.is_finite()) return {whole.training, settings.rates.lr, update.blame(), update.norms()};
-  state = {update.after(), state.updates + 1};
-  return {whole.training, settings.rates.lr, std::nullopt, update.norms()};
+  return conclude(update);
 }
 
 }  // namespace troupe

@@ -166,7 +166,9 @@ PartialSum ModelRunner::compute_with(const Inputs& inputs, const Floats& weights
   Pass pass = pass_for(Draw::training, work.step);
   // Alone, a sample has no statistics to be normalized by, and would give no gradient. It takes the running ones.
   if (batch.size() < checked.spec.smallest_portion && !checked.begun_by_0_1) pass.training = false;
+  term.training.samples = batch.size();
   if (checked.computes_gradients) {
+    operands.carried = inputs.carried;
     const std::function complete = [&](std::size_t offset) { inputs.advanced(term, offset); };
     if (inputs.advanced) operands.complete = &complete;
     term.rounding = checked.compression;
@@ -174,7 +176,6 @@ PartialSum ModelRunner::compute_with(const Inputs& inputs, const Floats& weights
   } else {
     term.training.loss = model_->score(pass, operands);
   }
-  term.training.samples = batch.size();
   term.training.weight = pass.weight;
   term.training.records = std::move(pass.records);
   term.training.policy_weights = std::move(pass.policy_weights);

@@ -42,6 +42,7 @@ class ModelRunner {
     /// The portions in the batch, from `portion` on: as many as `portions_at_once` allows.
     std::uint64_t count = 1;
     const GradientEstimator* estimator = nullptr;
+    Floats carried{};
   };
 
   ModelRunner(const Node& node, std::uint32_t trainer)

@@ -52,6 +52,7 @@ void add_losses(PartialSum& left, const PartialSum& right) {
   left.portions.end = right.portions.end;
   left.training += right.training;
   left.scoring += right.scoring;
+  left.experience.insert(left.experience.end(), right.experience.begin(), right.experience.end());
 }
 
 }  // namespace
@@ -111,7 +112,7 @@ void push_and_merge(std::vector<PartialSum>& stack, PartialSum term, std::uint64
 
 PartialSum sum_losses(std::span<const PartialSum> terms) {
   if (terms.size() == 1)
-    return {.portions = terms[0].portions, .training = terms[0].training, .scoring = terms[0].scoring};
+    return {.portions = terms[0].portions, .training = terms[0].training, .scoring = terms[0].scoring, .experience = terms[0].experience};
   const auto [left, right] = children(terms);
   PartialSum sum = sum_losses(left);
   add_losses(sum, sum_losses(right));

@@ -53,8 +53,6 @@ class PendingUpdate {
   ModelState before_;
   ModelState after_;
   std::atomic<bool> finite_ = true;
-
- private:
   std::map<std::string, double> norms_;
 };
 
@@ -98,7 +96,8 @@ class HostUpdate : public PendingUpdate {
 
 /// A step that a member or a replica takes by itself, on the calling thread, from what one trainer has computed.
 /// `state` moves on unless the step has a fault, which names the trainer or the optimizer.
-LocalStep step_alone(const Node& node, Computed computed, const UpdateSettings& settings, LocalState& state);
+LocalStep step_alone(const Node& node, Computed computed, const UpdateSettings& settings, LocalState& state,
+ const std::stop_token& stop = {});
 
 /// Brings a trainer's terms from the device into the host's memory. It waits.
 void download(const Node& node, Computed& computed);

@@ -54,8 +54,10 @@ struct PartialSum {
   /// What the gradient counts as rounded to. It is stored so only if it is packed.
   Compression rounding = Compression::none;
   bool is_packed = false;
+  /// In place of a gradient, what each portion has played.
+  std::vector<Floats> experience{};
 
-  void serialize(auto& archive) { archive(portions, gradient, training, scoring, rounding, is_packed); }
+  void serialize(auto& archive) { archive(portions, gradient, training, scoring, rounding, is_packed, experience); }
 };
 
 /// To a trainer, which answers Computed. It replaces any earlier work.
@@ -76,6 +78,8 @@ struct Work {
   bool reports_buckets = false;
   /// Null unless it takes the place of the backward pass.
   std::shared_ptr<const GradientEstimator> estimator{};
+  /// For a rollout, what the step before has left.
+  Floats carried{};
 };
 
 /// The sums that a trainer will answer with, of which so many buckets are complete. Their losses are not.
@@ -117,6 +121,8 @@ struct Averaged {
   LossSums own_scoring{};
   /// By GPU, if NCCL is summing. It may not have finished.
   std::vector<std::shared_ptr<Communicator>> group{};
+  /// Of all portions of a rollout, on the first of the step's nodes.
+  std::vector<Floats> experience{};
 };
 
 /// What an optimizer step needs beside its gradient.

@@ -123,7 +123,7 @@ bool Partitioner::is_complete() const {
 }
 
 std::uint64_t Partitioner::total_steps() const {
-  const std::uint64_t batch = checked_.job.batch;
+  const std::uint64_t batch = checked_.samples_in_a_step();
   if (!is_local(Split::train) || !checked_.traits.batches_by_node)
     return total_steps_of(checked_, divide_up(samples_left({}), batch));
   std::uint64_t batches = 0;
@@ -133,7 +133,7 @@ std::uint64_t Partitioner::total_steps() const {
 
 WorkPlan Partitioner::step(std::uint64_t step, const DataPosition& position, std::uint64_t copies) {
   const std::uint64_t left = samples_left(position);
-  const std::uint64_t size = std::min(checked_.job.batch, left);
+  const std::uint64_t size = std::min(checked_.samples_in_a_step(), left);
   if (size == 0) return nothing();
   Assignment pattern{.split = Split::train, .step = step, .epoch = position.epoch};
   DataPosition after = position;
@@ -220,7 +220,7 @@ WorkPlan Partitioner::share_portions_of(Assignment whole) {
 }
 
 WorkPlan Partitioner::cut_by_node(const Assignment& pattern, const std::vector<Range>& samples) const {
-  const std::uint64_t portion_size = divide_up(checked_.job.batch, checked_.portions);
+  const std::uint64_t portion_size = divide_up(checked_.samples_in_a_step(), checked_.portions);
   WorkPlan plan;
   Assignment assignment = pattern;
   for (std::size_t node = 0; node < samples.size(); ++node) {

@@ -6,7 +6,9 @@ namespace troupe {
 
 Assignment whole_evaluation(const CheckedJob& checked, Split split, std::uint64_t step) {
   const Range samples = checked.data_shares.at(static_cast<std::size_t>(split)).samples;
-  const Range portions{0, divide_up(samples.size(), divide_up(checked.job.batch, checked.portions))};
+  const std::uint64_t each = checked.rollouts != nullptr ? checked.rollouts->layout().scored_together
+                                                         : divide_up(checked.job.batch, checked.portions);
+  const Range portions{0, divide_up(samples.size(), each)};
   return {split, step, 0, samples, portions, portions, portions.size()};
 }
 
@@ -16,8 +18,8 @@ std::uint64_t steps_in_an_epoch(const CheckedJob& checked) {
 }
 
 Assignment whole_step(const CheckedJob& checked, std::uint64_t step) {
-  const std::uint64_t begin = (step - 1) % steps_in_an_epoch(checked) * checked.job.batch;
-  const std::uint64_t end = begin + checked.job.batch;
+  const std::uint64_t begin = (step - 1) % steps_in_an_epoch(checked) * checked.samples_in_a_step();
+  const std::uint64_t end = begin + checked.samples_in_a_step();
   const Range samples{begin, checked.job.train ? std::min(end, checked.data_shares[0].samples.end) : end};
   const Range portions{0, checked.portions_of(samples.size())};
   return {Split::train, step, (step - 1) / steps_in_an_epoch(checked), samples, portions, portions, portions.size()};

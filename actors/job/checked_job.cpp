@@ -35,6 +35,7 @@ void check_model(CheckedJob& checked) {
     checked.job.model = [one = checked.job.model, size] { return ensemble_of(one(), size); };
     checked.model = checked.job.model();
   }
+  checked.rollouts = dynamic_cast<const RolloutModel*>(checked.model.get());
   checked.spec = checked.model->spec();
   checked.tensors = std::make_shared<const std::vector<Tensor>>(checked.spec.tensors);
   checked.size = total_size(*checked.tensors);
@@ -164,6 +165,7 @@ void check_groups(CheckedJob& checked) {
 
 /// A few sequences are as much work as many plain samples. A batch norm still needs many.
 std::uint64_t usual_portions(const CheckedJob& checked) {
+  if (checked.rollouts != nullptr) return checked.rollouts->layout().usual_portions;
   const std::uint64_t batch = checked.job.batch;
   const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get());
   const std::uint64_t length = network != nullptr && checked.spec.statistics == 0 ? network->positions() : 1;
@@ -180,7 +182,7 @@ void check_steps(CheckedJob& checked) {
         return 1;
       },
       job.topology);
-  require(asked <= job.batch, "topology.portions is {}, more than the batch of {}", asked, job.batch);
+  require(asked <= job.batch || checked.rollouts != nullptr, "topology.portions is {}, more than the batch of {}", asked, job.batch);
   checked.portions = asked > 0 ? asked : usual_portions(checked);
   checked.computes_gradients = job.learn;
   if (!job.learn) checked.shared_settings["learn"] = "false";
@@ -193,11 +195,25 @@ void check_steps(CheckedJob& checked) {
                                   {"topology.portions", fmt::to_string(checked.portions)}});
 }
 
+void check_rollouts(CheckedJob& checked) {
+  const Job& job = checked.job;
+  if (checked.rollouts == nullptr) return;
+  require(std::holds_alternative<Sync>(job.topology) || std::holds_alternative<Population>(job.topology),
+          "ppo needs the topology Sync or Population");
+  require(!job.train || checked.stream, "ppo: data.train must be a stream of moves, or be left out");
+  require(checked.compression == Compression::none, "topology.compression: ppo sends moves, and no gradients");
+  if (!checked.plays_rollouts()) return;
+  const std::uint64_t most = checked.rollouts->layout().most_portions;
+  require(checked.portions <= most, "topology.portions is {}, but ppo's environments and rollout allow {}", checked.portions, most);
+  // Episodes may be of any length.
+  checked.traits.largest_message = std::size_t{1} << 30U;
+}
+
 std::vector<Range> gradient_buckets(const CheckedJob& checked) {
   // Smaller buckets would cost more in messages than they hide.
   constexpr std::size_t least_in_a_bucket = std::size_t{1} << 18U;
   constexpr std::size_t most_buckets = 32;
-  if (!checked.computes_gradients) return std::vector<Range>(1);
+  if (!checked.computes_gradients || checked.plays_rollouts()) return std::vector<Range>(1);
   return buckets_of(*checked.tensors, std::max(least_in_a_bucket, checked.size / most_buckets));
 }
 
@@ -243,6 +259,7 @@ CheckedJob::CheckedJob(Job unchecked, const std::function<void(CheckedJob&)>& ch
   check_steps(*this);
   check_table_names(*this);
   check_topology(*this);
+  check_rollouts(*this);
   require(spec.tables.empty() || traits.uses_shards,
           "the model has tables, which need the topology parameter_server; its mode sync takes one step at a time");
   check_scheduled_changes(*this);
@@ -260,6 +277,12 @@ CheckedJob::CheckedJob(Job unchecked, const std::function<void(CheckedJob&)>& ch
 const Data& CheckedJob::data(Split split) const {
   if (split == Split::train) return job.train;
   return split == Split::validation ? job.validation : job.test;
+}
+
+bool CheckedJob::fits(const ModelState& state) const {
+  const auto has_size = [this](const Floats& vector) { return vector.size() == size; };
+  const std::span vectors = std::span(state.slots).first(plays_rollouts() ? std::min(slots, state.slots.size()) : state.slots.size());
+  return has_size(state.weights) && std::ranges::all_of(vectors, has_size);
 }
 
 bool CheckedJob::has_listener(const std::string& name) const {

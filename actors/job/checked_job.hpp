@@ -6,6 +6,7 @@
 
 #include "core/state.hpp"
 #include "models/blocks.hpp"
+#include "models/rollout_model.hpp"
 #include "models/row_rules.hpp"
 #include "models/schedules.hpp"
 #include "storage/sample_queue.hpp"
@@ -68,6 +69,11 @@ struct CheckedJob {
   [[nodiscard]] const Data& data(Split split) const;
   /// A stream stands in for validation data that the job does not have.
   [[nodiscard]] bool scores_stream() const { return stream && !job.validation; }
+  /// Whether a step plays a rollout and learns from it, in place of one gradient.
+  [[nodiscard]] bool plays_rollouts() const { return rollouts != nullptr && computes_gradients; }
+  [[nodiscard]] std::uint64_t samples_in_a_step() const { return plays_rollouts() ? rollouts->layout().moves : job.batch; }
+  /// Whether the state's vectors have this job's size. One that plays rollouts carries more in a last slot.
+  [[nodiscard]] bool fits(const ModelState& state) const;
   [[nodiscard]] bool has_listener(const std::string& name) const;
   [[nodiscard]] bool wants_gradient_norms() const;
   /// What only the leader uses, and another node must agree on to take over from it.
@@ -95,6 +101,8 @@ struct CheckedJob {
   Job job;
   /// Only for its const functions: each trainer makes its own.
   std::unique_ptr<const Model> model;
+  /// The model, if it is of this kind.
+  const RolloutModel* rollouts = nullptr;
   ModelSpec spec;
   std::shared_ptr<const std::vector<Tensor>> tensors;
   std::size_t size = 0;

@@ -45,6 +45,7 @@ void check_tunables(CheckedJob& checked) {
         fmt::to_string(value);
   }
   if (const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get())) all.merge(network->tunables());
+  if (checked.rollouts != nullptr) all.merge(checked.rollouts->tunables());
   Optimizer optimizer = job.optimizer;
   for_each_setting(optimizer, [&](const char* name, double value) { all[name] = value; });
 }
@@ -64,6 +65,7 @@ void check_change(const Hyperparameters& known, const std::string& name, double 
   require(known.contains(name), "\"{}\" cannot be changed; this job can change {}", name,
           fmt::join(std::views::keys(known), ", "));
   require(std::isfinite(value), "{} must be finite", name);
+  if (name.starts_with("model.") && !name.starts_with("model.layers[")) return check_rollout_setting(name, value);
   if (name.starts_with("optimizer.") || name.starts_with("model.")) require_at_least_zero(name, value);
   if (name.starts_with("optimizer.beta") || name.starts_with("model."))
     require(value < 1, "{} must be below 1, not {}", name, value);

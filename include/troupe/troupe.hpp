@@ -14,6 +14,7 @@
 #include "troupe/method.hpp"
 #include "troupe/network.hpp"
 #include "troupe/onnx.hpp"
+#include "troupe/ppo.hpp"
 #include "troupe/predictor.hpp"
 #include "troupe/run_folder.hpp"
 #include "troupe/runtime.hpp"

@@ -7,6 +7,7 @@
 #include "models/onnx/layer.hpp"
 #include "models/onnx/recovery.hpp"
 #include "models/onnx/samples.hpp"
+#include "models/policies/actor_critic.hpp"
 
 namespace troupe::onnx {
 namespace {
@@ -71,7 +72,20 @@ File exported(const LayerGraph& network, const Weights& weights, const Schema& c
     }
     inputs.push_back(std::move(port));
   }
-  return graph_as_file(graph, weights, std::move(inputs), is_only_the_file ? source->outputs[0].name : "output");
+  return graph_as_file(graph, weights, std::move(inputs), {is_only_the_file ? source->outputs[0].name : "output"});
+}
+
+File exported(const ActorCritic& policy, const Weights& weights) {
+  graph::Graph graph = policy.graph_to_serve(weights.values());
+  graph::prune(graph);
+  std::vector<Port> inputs = {{"observation", DataType::float32, {{0, "batch"}}}};
+  for (const std::size_t size : policy.policy.shape) inputs[0].dimensions.push_back({size});
+  std::vector<std::string> outputs = {"action", "value"};
+  if (policy.policy.memory > 0) {
+    inputs.push_back({"state", DataType::float32, {{0, "batch"}, {2 * policy.actor.state_size()}}});
+    outputs.emplace_back("next_state");
+  }
+  return graph_as_file(graph, weights, std::move(inputs), outputs);
 }
 
 }  // namespace troupe::onnx

@@ -151,10 +151,24 @@ std::string write_node(NodeWriter& w, const op::BatchNorm& op, const graph::Node
   return x.shape.empty() ? w.reshape(result, {}) : result;
 }
 
+void write_output(NodeWriter& w, const std::string& name, std::span<const graph::ValueId> results) {
+  Names parts;
+  Shape shape = {0};
+  for (const graph::ValueId id : results) {
+    const graph::Value& value = w.graph.values[id];
+    parts.push_back(results.size() == 1 ? w[id] : w.reshape(w[id], {value.size()}));
+    shape = results.size() == 1 ? value.shape : Shape{shape[0] + value.size()};
+  }
+  parts.size() == 1 ? w.add("Identity", parts) : w.add("Concat", parts, {{"axis", integer(1)}});
+  w.written.nodes.back().outputs = {name};
+  Port& port = w.written.outputs.emplace_back(Port{name, DataType::float32, {{0, "batch"}}});
+  for (const std::size_t size : shape) port.dimensions.push_back({size});
+}
+
 }  // namespace
 
 File graph_as_file(const graph::Graph& graph, const Weights& weights, std::vector<Port> inputs,
-                   const std::string& output) {
+                   const std::vector<std::string>& outputs) {
   NodeWriter w(graph, weights, std::move(inputs));
   for (const graph::Node& node : graph.nodes) {
     const auto write_any = [&](const auto& op) -> std::string {
@@ -163,16 +177,8 @@ File graph_as_file(const graph::Graph& graph, const Weights& weights, std::vecto
     };
     w.name(node.outputs[0], std::visit(write_any, node.operation));
   }
-  Names parts;
-  Shape shape = {0};
-  for (const graph::ValueId id : graph.results) {
-    parts.push_back(graph.results.size() == 1 ? w[id] : w.reshape(w[id], {graph.values[id].size()}));
-    shape = graph.results.size() == 1 ? graph.values[id].shape : Shape{shape[0] + graph.values[id].size()};
-  }
-  parts.size() == 1 ? w.add("Identity", parts) : w.add("Concat", parts, {{"axis", integer(1)}});
-  w.written.nodes.back().outputs = {output};
-  Port& port = w.written.outputs.emplace_back(Port{output, DataType::float32, {{0, "batch"}}});
-  for (const std::size_t size : shape) port.dimensions.push_back({size});
+  const std::size_t each = graph.results.size() / outputs.size();
+  for (std::size_t i = 0; i < outputs.size(); ++i) write_output(w, outputs[i], std::span(graph.results).subspan(i * each, each));
   return {std::move(w.written), {{"", 17}}};
 }
 

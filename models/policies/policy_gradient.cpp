@@ -2,18 +2,18 @@
 
 #include "core/check.hpp"
 #include "core/text.hpp"
-#include "models/policies/policy_network.hpp"
+#include "models/policies/reinforce.hpp"
 
 namespace troupe {
 namespace {
 
-class PolicyGradient final : public PolicyModel {
+class PolicyGradient final : public ReinforceModel {
  public:
   PolicyGradient(const std::vector<Policy>& policies, const PolicyGradientOptions& options)
-      : PolicyModel(policies, options.entropy), schema_(move_schema(policies)), max_age_(options.max_age) {}
+      : ReinforceModel(policies, options.entropy), schema_(move_schema(policies)), max_age_(options.max_age) {}
 
   [[nodiscard]] ModelSpec spec() const override {
-    ModelSpec spec = PolicyModel::spec();
+    ModelSpec spec = ReinforceModel::spec();
     spec.settings["max_age"] = fmt::to_string(max_age_);
     return spec;
   }
@@ -26,7 +26,7 @@ class PolicyGradient final : public PolicyModel {
   double gradient(Pass& pass, std::span<float> gradient) override {
     const Batch& batch = pass.batch;
     const std::size_t width = schema_[0].shape[0];
-    std::vector<Moves> moves(networks().size());
+    std::vector<WeighedMoves> moves(policies().size());
     for (std::size_t i = 0; i < batch.size(); ++i) {
       const auto policy = static_cast<std::size_t>(batch.integers("policy")[i]);
       require(policy < moves.size(), "a move is of the policy {}, but there are {}", batch.integers("policy")[i],
@@ -35,16 +35,16 @@ class PolicyGradient final : public PolicyModel {
       const double age = static_cast<double>(pass.step) - 1 - static_cast<double>(batch.integers("step")[i]);
       pass.records["age"].add(age);
       if (age > static_cast<double>(max_age_)) continue;
-      std::ranges::copy(batch.dense("input").subspan(i * width, networks()[policy].inputs()),
+      std::ranges::copy(batch.dense("input").subspan(i * width, policies()[policy].network().inputs()),
                         std::back_inserter(moves[policy].inputs));
-      moves[policy].actions.push_back(batch.integers("action")[i]);
+      moves[policy].actions.push_back(static_cast<float>(batch.integers("action")[i]));
       moves[policy].advantages.push_back(batch.dense("advantage")[i]);
     }
     double loss = 0;
     pass.weight = 0;
     for (std::size_t policy = 0; policy < moves.size(); ++policy) {
-      loss += networks()[policy].learn(pass, moves[policy], gradient);
-      pass.weight += pass.policy_weights[networks()[policy].name()] = static_cast<double>(moves[policy].actions.size());
+      loss += policies()[policy].learn(pass, moves[policy], gradient);
+      pass.weight += pass.policy_weights[policies()[policy].name()] = static_cast<double>(moves[policy].actions.size());
     }
     return loss;
   }

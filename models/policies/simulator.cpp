@@ -4,22 +4,25 @@
 #include <numeric>
 
 #include "core/check.hpp"
-#include "models/policies/policy_network.hpp"
+#include "models/policies/reinforce.hpp"
 
 namespace troupe {
 namespace {
 
 class Participant final : public Agent {
  public:
-  Participant(PolicyNetwork& network, const Pass& pass, Random random)
-      : network_(network), pass_(pass), random_(random) {}
+  Participant(ReinforcePolicy& policy, const Pass& pass, Random random)
+      : policy_(policy), pass_(pass), random_(random) {}
 
   std::size_t act(std::span<const float> observation) override {
-    const std::span<const float> logits = compute(observation);
-    if (!pass_.training) return static_cast<std::size_t>(std::ranges::max_element(logits) - logits.begin());
-    moves_.inputs.insert(moves_.inputs.end(), observation.begin(), observation.end());
-    moves_.advantages.push_back(0);
-    return static_cast<std::size_t>(moves_.actions.emplace_back(draw_action(logits, random_)));
+    std::array<float, 1> action{};
+    policy_.distribution().draw({compute(observation)}, pass_.training ? &random_ : nullptr, action);
+    if (pass_.training) {
+      moves_.inputs.insert(moves_.inputs.end(), observation.begin(), observation.end());
+      moves_.actions.push_back(action[0]);
+      moves_.advantages.push_back(0);
+    }
+    return static_cast<std::size_t>(action[0]);
   }
 
   // Other agents share the network's buffer.
@@ -34,11 +37,11 @@ class Participant final : public Agent {
     if (!moves_.advantages.empty()) moves_.advantages.back() += static_cast<float>(amount);
   }
 
-  [[nodiscard]] const PolicyNetwork& network() const { return network_; }
+  [[nodiscard]] const ReinforcePolicy& policy() const { return policy_; }
   [[nodiscard]] double total() const { return total_; }
 
   /// Each with its discounted return.
-  void hand_over(float discount, Moves& all) {
+  void hand_over(float discount, WeighedMoves& all) {
     require(!pass_.training || outputs_.empty() || !moves_.actions.empty(),
             "simulator: a gradient comes only from `act`; an agent that uses `outputs` alone needs Evolution or "
             "Truncation");
@@ -52,27 +55,27 @@ class Participant final : public Agent {
  private:
   std::span<const float> compute(std::span<const float> observation) {
     if (pass_.stop.stop_requested()) throw Error("the run is ending");
-    return network_.outputs(network_.range().of(pass_.weights), observation);
+    return policy_.outputs(pass_, observation);
   }
 
-  PolicyNetwork& network_;
+  ReinforcePolicy& policy_;
   const Pass& pass_;
   Random random_;
-  Moves moves_;
+  WeighedMoves moves_;
   std::vector<float> outputs_;
   double total_ = 0;
 };
 
 class Playing final : public Episode {
  public:
-  Playing(std::vector<PolicyNetwork>& networks, Pass& pass, Random random)
-      : networks_(networks), pass_(pass), random_(random) {}
+  Playing(std::deque<ReinforcePolicy>& policies, Pass& pass, Random random)
+      : policies_(policies), pass_(pass), random_(random) {}
 
   // Agents draw apart from the environment, so that it goes the same way for all who act alike.
   Agent& add_agent(std::string_view policy) override {
-    const auto network = std::ranges::find(networks_, policy, &PolicyNetwork::name);
-    require(network != networks_.end(), "add_agent: there is no policy \"{}\"", policy);
-    return agents_.emplace_back(*network, pass_, random_.fork(agents_.size()));
+    const auto found = std::ranges::find(policies_, policy, &ReinforcePolicy::name);
+    require(found != policies_.end(), "add_agent: there is no policy \"{}\"", policy);
+    return agents_.emplace_back(*found, pass_, random_.fork(agents_.size()));
   }
   Random& random() override { return random_; }
   [[nodiscard]] const Hyperparameters& hyperparameters() const override { return pass_.hyperparameters; }
@@ -81,13 +84,13 @@ class Playing final : public Episode {
   std::deque<Participant>& agents() { return agents_; }
 
  private:
-  std::vector<PolicyNetwork>& networks_;
+  std::deque<ReinforcePolicy>& policies_;
   Pass& pass_;
   Random random_;
   std::deque<Participant> agents_;
 };
 
-void standardize(std::vector<float>& values) {
+void standardize_returns(std::vector<float>& values) {
   // One value would always become 0.
   if (values.size() < 2) return;
   const auto count = static_cast<double>(values.size());
@@ -97,16 +100,16 @@ void standardize(std::vector<float>& values) {
   for (float& value : values) value = static_cast<float>((value - mean) / (std::sqrt(squares / count) + 1e-8));
 }
 
-class Simulator final : public PolicyModel {
+class Simulator final : public ReinforceModel {
  public:
   explicit Simulator(const SimulatorOptions& options)
-      : PolicyModel(options.policies, options.entropy), options_(options) {
+      : ReinforceModel(options.policies, options.entropy), options_(options) {
     require(options.play != nullptr, "simulator: it has nothing to play");
     require(options.discount >= 0 && options.discount <= 1, "simulator: the discount must be from 0 to 1");
   }
 
   [[nodiscard]] ModelSpec spec() const override {
-    ModelSpec spec = PolicyModel::spec();
+    ModelSpec spec = ReinforceModel::spec();
     spec.settings["discount"] = fmt::to_string(options_.discount);
     spec.scores = options_.scores;
     spec.scores["return"] = true;
@@ -116,28 +119,28 @@ class Simulator final : public PolicyModel {
   }
 
   double gradient(Pass& pass, std::span<float> gradient) override {
-    std::map<std::string, Moves> moves;
+    std::map<std::string, WeighedMoves> moves;
     for (auto& [name, weight] : pass.policy_weights) weight = 0;
     double loss = 0;
     for (std::size_t episode = 0; episode < pass.batch.size(); ++episode) loss -= play(pass, episode, moves);
-    for (PolicyNetwork& network : networks()) {
-      standardize(moves[network.name()].advantages);
-      network.learn(pass, moves[network.name()], gradient);
+    for (ReinforcePolicy& policy : policies()) {
+      standardize_returns(moves[policy.name()].advantages);
+      policy.learn(pass, moves[policy.name()], gradient);
     }
     return loss;
   }
 
  private:
   /// Returns the agents' mean return.
-  double play(Pass& pass, std::size_t number, std::map<std::string, Moves>& moves) {
-    Playing episode(networks(), pass, pass.random.fork(number));
+  double play(Pass& pass, std::size_t number, std::map<std::string, WeighedMoves>& moves) {
+    Playing episode(policies(), pass, pass.random.fork(number));
     options_.play(episode);
     require(!episode.agents().empty(), "simulator: an episode added no agent");
     Summary returns;
     for (Participant& agent : episode.agents()) {
-      const std::string& name = agent.network().name();
+      const std::string& name = agent.policy().name();
       returns.add(agent.total());
-      if (networks().size() > 1) pass.records[name + ".return"].add(agent.total());
+      if (policies().size() > 1) pass.records[name + ".return"].add(agent.total());
       agent.hand_over(static_cast<float>(options_.discount), moves[name]);
       ++pass.policy_weights[name];
     }
@@ -149,6 +152,10 @@ class Simulator final : public PolicyModel {
 };
 
 }  // namespace
+
+Action Agent::choose(std::span<const float> /*observation*/, Mask /*allowed*/) { reject("choose: it needs the model ppo"); }
+void Agent::cut_off(std::span<const float> /*observation*/) { reject("cut_off: it needs the model ppo"); }
+Agent& Episode::add_opponent(std::string_view /*policy*/) { reject("add_opponent: it needs the model ppo"); }
 
 ModelFactory simulator(SimulatorOptions options) {
   return [options = std::move(options)] { return std::make_unique<Simulator>(options); };

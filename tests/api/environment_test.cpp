@@ -7,7 +7,7 @@
 namespace troupe::test {
 namespace {
 
-Environment lookup_in(const std::map<std::string, std::string>& variables) {
+Variables lookup_in(const std::map<std::string, std::string>& variables) {
   return [=](const char* name) { return variables.contains(name) ? std::optional(variables.at(name)) : std::nullopt; };
 }
 
@@ -16,7 +16,7 @@ std::string role_in(const std::map<std::string, std::string>& variables) {
   return role ? std::to_string(role->rank) + "/" + std::to_string(role->nodes) + " " + role->coordinator : "alone";
 }
 
-TEST(Environment, OfSlurm) {
+TEST(Variables, OfSlurm) {
   const auto with_hosts = [](const char* hosts) {
     return role_in({{"SLURM_PROCID", "2"},
                     {"SLURM_STEP_NUM_TASKS", "4"},
@@ -29,7 +29,7 @@ TEST(Environment, OfSlurm) {
   EXPECT_EQ(role_in({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "4"}}), "alone");
 }
 
-TEST(Environment, OfOpenMpi) {
+TEST(Variables, OfOpenMpi) {
   std::map<std::string, std::string> variables = {
       {"OMPI_COMM_WORLD_RANK", "1"}, {"OMPI_COMM_WORLD_SIZE", "2"}, {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}};
   EXPECT_EQ(role_in(variables), "1/2 127.0.0.1:7643");
@@ -39,7 +39,7 @@ TEST(Environment, OfOpenMpi) {
   EXPECT_EQ(role_in(variables), "1/2 head:9");
 }
 
-TEST(Environment, GivesAProcessItsShareOfTheMachine) {
+TEST(Variables, GivesAProcessItsShareOfTheMachine) {
   std::map<std::string, std::string> variables = {
       {"RANK", "5"}, {"WORLD_SIZE", "8"}, {"MASTER_ADDR", "a"}, {"LOCAL_RANK", "2"}, {"LOCAL_WORLD_SIZE", "3"}};
   const auto share = [&] {
@@ -51,7 +51,7 @@ TEST(Environment, GivesAProcessItsShareOfTheMachine) {
   EXPECT_EQ(share(), std::pair(0U, 1U));
 }
 
-TEST(Environment, OfTorchrunAndKubernetes) {
+TEST(Variables, OfTorchrunAndKubernetes) {
   EXPECT_EQ(role_in({{"RANK", "3"},
                      {"WORLD_SIZE", "8"},
                      {"MASTER_ADDR", "fd00::1"},
@@ -65,7 +65,7 @@ TEST(Environment, OfTorchrunAndKubernetes) {
   EXPECT_THAT(refusal([] { role_in({{"RANK", "first"}, {"WORLD_SIZE", "2"}}); }), HasSubstr("RANK is \"first\""));
 }
 
-TEST(Environment, TellsLaunchesApartButNotTheirRanks) {
+TEST(Variables, TellsLaunchesApartButNotTheirRanks) {
   using Variables = std::map<std::string, std::string>;
   const auto tells_apart = [](Variables variables, const std::string& name) {
     variables[name] = "0";
@@ -93,7 +93,7 @@ TEST(Environment, TellsLaunchesApartButNotTheirRanks) {
     EXPECT_FALSE(tells_apart(variables, name)) << name;
 }
 
-TEST(Environment, OfPaddle) {
+TEST(Variables, OfPaddle) {
   std::map<std::string, std::string> variables = {{"PADDLE_PSERVERS_IP_PORT_LIST", "10.0.0.1:81,10.0.0.2:82"},
                                                   {"PADDLE_TRAINERS_NUM", "3"},
                                                   {"TRAINING_ROLE", "TRAINER"},

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "actors/compute/model_runner.hpp"
-#include "actors/compute/update.hpp"
+#include "actors/compute/rollout_update.hpp"
 #include "actors/topologies/population/topology.hpp"
 #include "core/check.hpp"
 #include "core/seeds.hpp"
@@ -30,10 +30,10 @@ class MemberRunner final : public Actor {
 
   void on(Computed& computed) {
     if (!running_ || computed.round != last_work_) return;
-    run([this, computed](Running& running) mutable {
+    run([this, computed, stop = context().stop_token()](Running& running) mutable {
       const PartialSum& whole = computed.terms.at(0);
       if (!whole.training.exception.empty()) throw Error(whole.training.exception);
-      if (running.work.split == Split::train) return take_step(running, std::move(computed));
+      if (running.work.split == Split::train) return take_step(running, std::move(computed), stop);
       running.report.validation = scores_of(checked(), whole.scoring);
     });
   }
@@ -92,9 +92,11 @@ class MemberRunner final : public Actor {
     if (has_trained) running.work.members_seed = job().seed;
     std::vector<Assignment> next;
     if (running.work.step < running.interval.steps.end) next.push_back(step_of(running, running.work.step + 1));
-    tell({Role::trainer, id().index},
-         Work{++last_work_, running.work, std::move(next), node().device->take(running.report.made.state.weights),
-              checked().for_passes(running.interval.stretch.settings), running.interval.trainer, id()});
+    const ModelState& state = running.report.made.state;
+    Work work{++last_work_, running.work, std::move(next), node().device->take(state.weights),
+              checked().for_passes(running.interval.stretch.settings), running.interval.trainer, id()};
+    work.carried = carried_by(checked(), state);
+    tell({Role::trainer, id().index}, std::move(work));
   }
 
   [[nodiscard]] Assignment step_of(const Running& running, std::uint64_t step) const {
@@ -118,14 +120,14 @@ class MemberRunner final : public Actor {
     state.weights = noisy;
   }
 
-  void take_step(Running& running, Computed computed) const {
+  void take_step(Running& running, Computed computed, const std::stop_token& stop) const {
     LocalState& member = running.report.made;
     const Hyperparameters& settings = running.interval.stretch.settings;
     const Rates rates = checked().rates(settings, {member.updates, running.work.epoch, running.interval.total_steps});
     LocalStep taken{computed.terms[0].training, rates.lr};
     if (checked().computes_gradients) {
       taken = step_alone(node(), std::move(computed), {running.work.step, rates, settings, running.interval.measures},
-                         member);
+                         member, stop);
     } else if (!taken.training.has_finite_loss()) {
       taken.fault = {.value = "loss"};
     }

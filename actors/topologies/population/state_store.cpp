@@ -60,10 +60,7 @@ class StateStore final : public Scorer {
 
   void on(StateSent& sent) {
     const ModelState& given = sent.state.state;
-    const auto fits = [&](const Floats& vector) { return vector.size() == checked().size; };
-    require(fits(given.weights) && given.slots.size() == checked().rule->slot_count() &&
-                std::ranges::all_of(given.slots, fits),
-            "a member's state has the wrong size");
+    require(checked().fits(given) && given.slots.size() >= checked().slots, "a member's state has the wrong size");
     states_[sent.number] = sent.state;
     tell_coordinator(Obtained{sent.number, std::move(sent.state)});
     for (TrainerSlot& slot : slots_) {

@@ -54,7 +54,7 @@ class SyncDriver final : public Driver {
     ModelState state = step.event.skipped ? run_.tracker().state() : reports[0].body.state;
     state.step = run_.progress().step + 1;
     run_.tracker().set_state(std::move(state));
-    step.event.samples = plan.samples;
+    step.event.samples = run_.checked().plays_rollouts() ? step.training.samples : plan.samples;
     step.event.lr = rates.lr;
     step.after = std::move(plan.after);
     run_.commit(std::move(step));
@@ -66,7 +66,7 @@ class SyncDriver final : public Driver {
  private:
   bool waits_for_stream(std::uint64_t left) {
     if (!run_.checked().stream) return false;
-    const bool is_short = left < run_.job().batch && !run_.partitioner().is_complete();
+    const bool is_short = left < run_.checked().samples_in_a_step() && !run_.partitioner().is_complete();
     return !run_.is_overdue(is_short ? left : 0) && is_short;
   }
 

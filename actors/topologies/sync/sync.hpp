@@ -9,6 +9,8 @@
 //                    model <--Averaged-- averager <--Contribution, ReducedSlice--> other nodes' averagers
 //   driver <--StepReport-- model
 //   driver --Commit--> model
+//
+// A rollout's moves go to the first node alone, whose model learns from them and sends LearntState to all models.
 
 #include "actors/compute/gradient_estimator.hpp"
 #include "actors/topologies/wiring.hpp"

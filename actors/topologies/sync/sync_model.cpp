@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "actors/compute/update.hpp"
+#include "actors/compute/rollout_update.hpp"
 #include "actors/scorer.hpp"
 #include "actors/topologies/sync/sync.hpp"
 #include "core/check.hpp"
@@ -13,13 +13,13 @@ namespace {
 class SyncModel final : public Scorer {
  public:
   SyncModel(const ActorArgs& args, Estimator estimator) : Scorer(args, "optimizer"), estimator_(std::move(estimator)) {
-    handle<Step, Averaged, Commit>(this);
+    handle<Step, Averaged, LearntState, Commit>(this);
   }
 
   using Scorer::on;
 
   void on(StateCopy& copy) override {
-    require(copy.state.slots.size() == checked().slots, "a node sent a state of the wrong size");
+    require(copy.state.slots.size() >= checked().slots, "a node sent a state of the wrong size");
     Scorer::on(copy);
   }
 
@@ -33,6 +33,7 @@ class SyncModel final : public Scorer {
     work.reports_buckets =
         step.nodes.size() > 1 && checked().buckets.size() > 1 && !node().device->traits().only_queues_work;
     work.estimator = estimator_;
+    work.carried = carried_by(checked(), state());
     share_out(work);
   }
 
@@ -40,9 +41,22 @@ class SyncModel final : public Scorer {
     if (averaged.round != round()) return;
     update_began_ = context().now();
     if (estimator_) return estimate(std::move(averaged));
+    if (checked().plays_rollouts()) return learn(std::move(averaged));
     if (!checked().computes_gradients)
       return apply(std::make_shared<NoUpdate>(node(), step_.update, std::move(averaged), state()));
     apply(node().device->make_update(node(), step_.update, std::move(averaged), state()));
+  }
+
+  // It may come before this node's own step, which another node sends.
+  void on(LearntState& learnt) {
+    if (learnt.round < round()) return;
+    learnt_ = std::move(learnt);
+    adopt_if_learnt();
+  }
+
+  void on(Roster& roster) override {
+    learnt_.reset();
+    Scorer::on(roster);
   }
 
   void on(Commit& commit) {
@@ -55,7 +69,27 @@ class SyncModel final : public Scorer {
   }
 
  private:
-  void forget_round() override { update_.reset(); }
+  void forget_round() override {
+    update_.reset();
+    learning_.reset();
+  }
+
+  void learn(Averaged played) {
+    learning_ = std::make_shared<RolloutUpdate>(node(), step_.update, std::move(played), state());
+    if (step_.nodes[0] != context().node()) return adopt_if_learnt();
+    const auto learnt = std::make_shared<LearntState>();
+    offload({.step = step_.work.step,
+             .work = [learnt, update = learning_, stop = context().stop_token()] { *learnt = update->learn(stop); },
+             .done = unless_cancelled([this, learnt] {
+               for (const NodeId peer : step_.nodes) tell(peer, Role::model, *learnt);
+             })});
+  }
+
+  void adopt_if_learnt() {
+    if (!learning_ || !learnt_ || learnt_->round != round()) return;
+    learning_->adopt(*std::exchange(learnt_, std::nullopt));
+    apply(std::exchange(learning_, nullptr));
+  }
 
   void estimate(Averaged scores) {
     const auto gradient = std::make_shared<Averaged>(std::move(scores));
@@ -159,6 +193,9 @@ class SyncModel final : public Scorer {
   Estimator estimator_;
   Step step_;
   std::shared_ptr<PendingUpdate> update_;
+  /// A rollout's step, until the first node has learnt from it.
+  std::shared_ptr<RolloutUpdate> learning_;
+  std::optional<LearntState> learnt_;
   Time update_began_;
   bool is_watching_ = false;
 };

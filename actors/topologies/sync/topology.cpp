@@ -1,3 +1,4 @@
+#include "actors/compute/rollout_update.hpp"
 #include "actors/topologies/sync/sync.hpp"
 #include "comm/message_types.hpp"
 
@@ -32,7 +33,7 @@ Wiring check_sync(CheckedJob& checked) {
 
 Wiring sync_wiring(const Estimator& estimator) {
   return [estimator](Spawner& spawner) {
-    add_message_types<Step, StepReport>(spawner.context().codec());
+    add_message_types<Step, StepReport, LearntState>(spawner.context().codec());
     spawner.spawn({Role::model}, make_sync_model, estimator);
     spawner.spawn({Role::averager}, spawner.node().nccl ? make_nccl_averager : make_averager);
     spawner.spawn_trainers();

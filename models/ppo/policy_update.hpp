@@ -1,0 +1,62 @@
+#pragma once
+
+#include "models/ppo/rollout.hpp"
+#include "models/rollout_model.hpp"
+#include "troupe/ppo.hpp"
+
+namespace troupe::rl {
+
+/// One policy's part of a step. Its two networks share no weights, so each can make its passes on another thread.
+class PolicyUpdate {
+ public:
+  /// It estimates the advantages, and brings the normalization up to date. `range` is the policy's in the weights.
+  PolicyUpdate(const PpoOptions& options, const RolloutModel::Learning& learning, ActorCritic& policy, Range range,
+               const Moves& moves, PolicyProgress& progress);
+
+  [[nodiscard]] bool has_moves() const { return !learnt_from_.empty(); }
+  /// These two return whether all updates were finite.
+  bool train_actor(Random random);
+  bool train_critic(Random random);
+  /// After them.
+  void record(const std::string& prefix, Records& records) const;
+
+ private:
+  /// Writes the slopes of some rows' mean loss.
+  using Loss = std::function<void(std::span<const std::size_t> rows, std::span<const float> outputs,
+                                  std::span<float> slopes, std::span<float> gradient)>;
+
+  [[nodiscard]] Distribution::Parameters parameters(std::size_t row, std::span<const float> outputs) const;
+  void weigh_old_moves();
+  void estimate_advantages();
+  void normalize_targets();
+  bool train(PolicyNetwork& network, std::size_t which, Range own, Random& random, const Loss& loss);
+
+  const PpoOptions& options_;
+  const RolloutModel::Learning& learning_;
+  ActorCritic& policy_;
+  Range range_;
+  std::span<float> weights_ = range_.of(learning_.weights);
+  Rollout rollout_;
+  std::vector<std::size_t> learnt_from_;
+  /// In a pass, and before this step.
+  std::size_t updates_ = 0;
+  std::uint64_t earlier_updates_;
+  std::array<Rollout::Unrolled, 2> unrolled_;
+
+  // For each row.
+  std::vector<float> inputs_;
+  /// Under the weights that this step began with.
+  std::vector<float> log_probabilities_;
+  /// Below 1 for a move that older weights chose, and that has become less likely since.
+  std::vector<float> importances_;
+  std::vector<float> advantages_;
+  std::vector<float> targets_;
+
+  // Over the last pass.
+  Summary divergence_;
+  Summary clipped_;
+  Summary entropy_;
+  alignas(64) Summary value_loss_;
+};
+
+}  // namespace troupe::rl
