@@ -61,6 +61,8 @@ class Feeder final : public Actor {
     Batch part{Schema()};
   };
 
+  [[nodiscard]] const Node& node_of(const Portion& portion) const { return portion.variant ? *portion.variant : node(); }
+
   void serve() {
     if (const auto built = wanted_ ? find(wanted_->second) : ready_.end(); built != ready_.end()) {
       tell(client_, Fed{wanted_->first, std::move(built->batch), std::move(built->staged)});
@@ -81,7 +83,7 @@ class Feeder final : public Actor {
   }
 
   void build(const Portion& portion, TaskKind kind) {
-    const Schema& schema = checked().schemas.at(static_cast<std::size_t>(portion.split));
+    const Schema& schema = node_of(portion).checked.schemas.at(static_cast<std::size_t>(portion.split));
     std::shared_ptr<Batch> batch = std::move(spare_);
     if (!batch || batch->schema() != schema) batch = std::make_shared<Batch>(schema);
     // Sharing costs a copy and some messages, so it is only for slow data, such as images to decode.
@@ -135,7 +137,7 @@ class Feeder final : public Actor {
              .done = [this, reading] { finish(*reading, cancellations_); }});
   }
 
-  void send_to_device(Built& built) const { built.staged = node().device->stage(id().index, *built.batch); }
+  void send_to_device(Built& built) const { built.staged = node_of(built.portion).device->stage(id().index, *built.batch); }
 
   void finish(Reading& reading, std::uint64_t cancellations) {
     // A batch that was given up may since have been trained on elsewhere, and left its stream.
@@ -151,10 +153,11 @@ class Feeder final : public Actor {
   void read(const Portion& portion, const std::stop_token& stop, std::vector<std::uint64_t>& indices,
             Batch& batch) const {
     batch.reset(portion.samples.size());
-    const Data& data = checked().data(portion.split);
+    const CheckedJob& own = node_of(portion).checked;
+    const Data& data = own.data(portion.split);
     if (!data) return;
     const bool training = portion.split == Split::train;
-    const DataShare& share = checked().data_shares.at(static_cast<std::size_t>(portion.split));
+    const DataShare& share = own.data_shares.at(static_cast<std::size_t>(portion.split));
     // Local samples of the same index are different samples, so they get different draws.
     const std::uint64_t owner = data->is_local() ? share.key : 0;
     const auto random = [&](Draw purpose) {
@@ -164,7 +167,7 @@ class Feeder final : public Actor {
     indices.clear();
     for (std::uint64_t position = portion.samples.begin; position < portion.samples.end; ++position)
       indices.push_back(position);
-    if (training && job().shuffle && !checked().stream) {
+    if (training && own.job.shuffle && !checked().stream) {
       std::ranges::transform(indices, indices.begin(), Permutation(share.samples.size(), random(Draw::order)));
     }
     data->read({.indices = indices, .training = training, .epoch_random = random(Draw::samples), .stop = stop}, batch);

@@ -58,7 +58,7 @@ struct StateCopy {
   std::uint64_t generation = 0;
   ModelState state{};
 
-  void serialize(auto& archive) { archive(generation, state); }
+  void serialize(auto& archive) { archive(generation, state, state.member, state.best_member); }
 };
 
 /// From the model's actor on the leader: what the run starts from.

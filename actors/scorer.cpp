@@ -42,14 +42,13 @@ void Scorer::on(SendState& request) {
 
 void Scorer::on(StateCopy& copy) {
   const ModelState& state = copy.state;
-  require(checked().fits(state) && (state.best.empty() || state.best.size() == checked().size),
+  require(checked().of_member(state.member).fits(state) && (state.best.empty() || state.best.size() == checked().of_member(state.best_member).size),
           "a node sent a state of the wrong size");
   adopt(state);
 }
 
 void Scorer::on(KeepBest& /*keep*/) {
-  state_.best = state_.weights;
-  state_.best_step = state_.step;
+  state_.keep_as_best();
   adopt(state_);
 }
 
@@ -67,9 +66,18 @@ void Scorer::on(Evaluate& evaluate) {
   begin_round(evaluate.round);
   evaluation_ = {.round = evaluate.round};
   const Floats weights = evaluate.best_weights ? state_.best : state_.weights;
-  awaited_ =
-      1 +
-      share_out({evaluate.round, evaluate.work, {}, weights, evaluate.hyperparameters, 0, id(), evaluate.best_weights});
+  awaited_ = 1;
+  Work work{evaluate.round, evaluate.work, {}, weights, evaluate.hyperparameters, 0, id(), evaluate.best_weights};
+  if (const CheckedJob& own = checked().of_member(evaluate.best_weights ? state_.best_member : state_.member); &own != &checked()) {
+    ++awaited_;
+    const auto held = std::make_shared<Work>(std::move(work));
+    offload({.work = [this, held, &own] { held->now.variant = node_for(node(), own); }, .done = unless_cancelled([this, held] {
+               awaited_ += share_out(*held);
+               finish_evaluation_part();
+             })});
+  } else {
+    awaited_ += share_out(work);
+  }
   const auto hash = std::make_shared<std::uint64_t>();
   const auto compute_hash = [weights, hash, is_needed = !is_alone_] {
     if (is_needed) *hash = Hash().add(weights.on_host().span()).value();
@@ -91,7 +99,9 @@ void Scorer::on(Computed& computed) {
 void Scorer::on(Retire& /*retire*/) {
   begin_round(0);
   if (state_.weights.is_on_host()) return retire_after({});
-  retire_after({}, [this, last = ModelState{state_.step, state_.weights, {}, state_.best, state_.best_step}] {
+  ModelState last = state_;
+  last.slots.clear();
+  retire_after({}, [this, last] {
     try {
       publish(last.on_host());
     } catch (const Error&) {
@@ -126,8 +136,7 @@ std::function<void()> Scorer::unless_cancelled(std::function<void()> action) con
 
 void Scorer::publish(const ModelState& state) const {
   node().snapshots->publish(
-      checked().as_weights(state.weights, state.step),
-      state.best_step > 0 || !state.best.empty() ? checked().as_weights(state.best, state.best_step, true) : Weights());
+      checked().latest_weights(state), state.best_step > 0 || !state.best.empty() ? checked().best_weights(state) : Weights());
 }
 
 void Scorer::finish_evaluation_part() {

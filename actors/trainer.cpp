@@ -23,7 +23,7 @@ class Trainer final : public Actor {
     if (has_retired_) return;
     rename(fmt::format("trainer {}", work.trainer));
     const bool has_run_ahead = round_ && !round_->reply_to && has_same_result(round_->work, work);
-    if (!has_run_ahead) round_ = std::make_shared<Round>(Round{.work = work, .portion = work.now.mine.begin});
+    if (!has_run_ahead) round_ = std::make_shared<Round>(work, runner_for(work.now.variant), work.now.mine.begin);
     round_->number = work.round;
     round_->reply_to = work.reply_to;
     has_run_ahead ? reply_if_done() : fetch();
@@ -63,6 +63,7 @@ class Trainer final : public Actor {
   void on(Retire& /*retire*/) {
     has_retired_ = true;
     round_.reset();
+    close_variant();
     retire_after(worker_, [this] { runner_.close(); });
   }
 
@@ -70,6 +71,7 @@ class Trainer final : public Actor {
   /// Shared with the task in progress, which may belong to a round that has been given up.
   struct Round {
     Work work;
+    ModelRunner& runner;
     std::uint64_t portion;
     /// The portions in the batch that is being fetched or computed.
     std::uint64_t count = 1;
@@ -80,17 +82,35 @@ class Trainer final : public Actor {
     std::optional<ActorId> reply_to{};
   };
 
+  /// A member's own job, and its model.
+  struct Variant {
+    std::shared_ptr<const Node> node;
+    ModelRunner runner;
+  };
+
+  ModelRunner& runner_for(const std::shared_ptr<const Node>& variant) {
+    if (variant_ && variant_->node != variant) close_variant();
+    if (variant && !variant_) variant_ = std::make_shared<Variant>(variant, ModelRunner(*variant, id().index));
+    return variant ? variant_->runner : runner_;
+  }
+
+  /// It lasts until the tasks that use it have ended, which come before this one.
+  void close_variant() {
+    if (variant_)
+      offload({.worker = worker_, .work = [old = std::exchange(variant_, nullptr)] { old->runner.close(); }, .done = [] {}});
+  }
+
   void fetch() {
     const Work& work = round_->work;
     std::vector<Portion> upcoming;
     const auto look_ahead = [&](const Assignment& assignment, std::uint64_t index) {
       while (index < assignment.mine.end && upcoming.size() < prefetched_portions) {
-        const std::uint64_t count = runner_.portions_at_once(assignment, index);
+        const std::uint64_t count = round_->runner.portions_at_once(assignment, index);
         upcoming.push_back(portion_of(assignment, index, count));
         index += count;
       }
     };
-    round_->count = runner_.portions_at_once(work.now, round_->portion);
+    round_->count = round_->runner.portions_at_once(work.now, round_->portion);
     look_ahead(work.now, round_->portion + round_->count);
     for (const Assignment& later : work.next) look_ahead(later, later.mine.begin);
     tell({Role::feeder, id().index}, Fetch{++ticket_, portion_of(work.now, round_->portion, round_->count),
@@ -112,9 +132,10 @@ class Trainer final : public Actor {
     inputs.carried = round.work.carried;
     const bool is_last = round.portion + round.count == work.mine.end;
     if (round.work.reports_buckets && is_last) return compute_in_stages(round, inputs);
-    PartialSum term = runner_.compute(inputs);
+    PartialSum term = round.runner.compute(inputs);
+    const Node& own = work.variant ? *work.variant : node();
     if (!node().nccl || work.split != Split::train)
-      return push_and_merge(round.terms, std::move(term), work.portions, node().device.get(), id().index);
+      return push_and_merge(round.terms, std::move(term), work.portions, own.device.get(), id().index);
     // NCCL keeps to no tree, and adds the last gradient bucket by bucket, while the card is still computing the rest.
     if (round.terms.empty() || is_last) return round.terms.push_back(std::move(term));
     merge(round.terms[0], term, node().device.get(), id().index);
@@ -137,6 +158,7 @@ class Trainer final : public Actor {
   WorkerId worker_{ThreadRole::trainer, id().index};
   bool has_retired_ = false;
   ModelRunner runner_;
+  std::shared_ptr<Variant> variant_;
   std::uint64_t ticket_ = 0;
   std::shared_ptr<Round> round_;
   std::shared_ptr<Batch> spent_;

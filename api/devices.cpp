@@ -140,11 +140,17 @@ void equip(Node& node) {
       node.log.warn("this node's processor lacks the job's precision, and computes in float32");
     return;
   }
-  const std::shared_ptr<const GpuJob> job = gpu_job(node.checked, placement.exchange);
+  const auto make_device = [placement](const CheckedJob& checked, std::vector<std::shared_ptr<Gpu>>& cards) {
+    const std::shared_ptr<const GpuJob> job = gpu_job(checked, placement.exchange);
+    for (const std::uint32_t ordinal : placement.cards) cards.push_back(load_cuda().make(job, ordinal, cards.size()));
+    return gpu_device(cards, job->is_replayable && checked.compression == Compression::none);
+  };
   std::vector<std::shared_ptr<Gpu>> cards;
-  cards.reserve(placement.cards.size());
-  for (const std::uint32_t ordinal : placement.cards) cards.push_back(load_cuda().make(job, ordinal, cards.size()));
-  node.device = gpu_device(cards, job->is_replayable && node.checked.compression == Compression::none);
+  node.device = make_device(node.checked, cards);
+  node.make_device = [make_device](const CheckedJob& variant) {
+    std::vector<std::shared_ptr<Gpu>> own;
+    return make_device(variant, own);
+  };
   if (placement.exchange != Exchange::host) node.nccl.emplace(Nccl{load_nccl(), cards});
 }
 

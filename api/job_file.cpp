@@ -1,6 +1,7 @@
 #include "troupe/job_file.hpp"
 
 #include <algorithm>
+#include <mutex>
 #include <sstream>
 
 #include "actors/job/label_units.hpp"
@@ -26,6 +27,10 @@ void anchor_paths(toml::table& root, const fs::path& folder) {
   };
   for (const std::string_view key : path_keys) {
     anchor(root.at_path(key).as_string());
+    const toml::node_view searched = root["topology"]["search"][key];
+    if (toml::array* choices = (searched.is_table() ? searched["values"] : searched).as_array()) {
+      for (toml::node& choice : *choices) anchor(choice.as_string());
+    }
     if (toml::table* files = key.ends_with(".inputs") ? root.at_path(key).as_table() : nullptr) {
       for (auto&& [name, file] : *files) anchor(file.as_string());
     }
@@ -83,8 +88,8 @@ void add_outputs(JobKeys keys, const fs::path& out, Job& job) {
 struct JobFile::Parsed {
   Parsed(toml::table root, const fs::path& folder, const std::vector<std::string>& overrides, OwnTopologies own)
       : topologies(std::move(own)) {
-    anchor_paths(root, folder);
     join_setting_names(root);
+    anchor_paths(root, folder);
     for (const std::string& assignment : overrides) apply_override(root, assignment);
     anchor_paths(root, fs::current_path());
     text = text_of(root);
@@ -169,7 +174,40 @@ Job JobFile::job_from(const std::optional<Notes>& saved) const {
   job.validation = read(own_.validation, keys.data.validation, notes);
   job.test = read(own_.test, keys.data.test, notes);
   job.model = file.model(job.train->schema());
+  if (auto* population = std::get_if<Population>(&job.topology))
+    population->vary = variation(population->search, has_init() ? saved : std::nullopt);
   return job;
+}
+
+std::function<void(Job&, const Hyperparameters&)> JobFile::variation(SearchSpace search, std::optional<Notes> saved) const {
+  // Members whose keys of [data] agree share one copy.
+  struct ReadData {
+    std::mutex mutex;
+    std::map<Hyperparameters, std::array<std::weak_ptr<const DataSource>, 3>> splits;
+  };
+  return [file = *this, search = std::move(search), saved = std::move(saved), read = std::make_shared<ReadData>()](
+             Job& job, const Hyperparameters& settings) {
+    const auto names_under = [&](std::string_view table) {
+      return std::ranges::any_of(settings, [&](const auto& setting) { return setting.first.starts_with(table); });
+    };
+    Hyperparameters of_data = settings;
+    std::erase_if(of_data, [](const auto& each) { return !each.first.starts_with("data") && each.first != "model.loss"; });
+    JobFile own = parse(file.text(), overrides_for(search, settings), file.parsed_->topologies).with(file.own_);
+    require(!file.own_.model || !names_under("model"), "the host supplies the model, so its keys do nothing");
+    const std::scoped_lock lock(read->mutex);
+    auto& splits = read->splits[of_data];
+    if (of_data.empty()) splits = {job.train, job.validation, job.test};
+    if (Data train = splits[0].lock()) own.own_ = {file.own_.model, std::move(train), splits[1].lock(), splits[2].lock()};
+    const Job made = own.job_from(saved);
+    splits = {made.train, made.validation, made.test};
+    // The host may have changed other parts of the job since it was read.
+    job.starting_notes = saved;
+    if (!of_data.empty()) std::tie(job.train, job.validation, job.test, job.shuffle) = std::tie(made.train, made.validation, made.test, made.shuffle);
+    if (!of_data.empty() || names_under("model")) job.model = made.model;
+    if (names_under("optimizer")) std::tie(job.optimizer, job.groups, job.clip) = std::tie(made.optimizer, made.groups, made.clip);
+    if (names_under("schedule")) std::tie(job.schedule, job.warmup) = std::tie(made.schedule, made.warmup);
+    if (names_under("precision")) job.precision = made.precision;
+  };
 }
 
 Job JobFile::job_for_joining(std::optional<Notes> starting_notes, const fs::path& out, const fs::path& rows) const {
@@ -209,12 +247,22 @@ Job JobFile::job_for_evaluating(Weights weights) const {
   job.model = file.model(job.validation->schema());
   if (weights.tables() && std::holds_alternative<Sync>(job.topology))
     job.topology = parse("topology.type = 'parameter_server'").parsed_->keys.job.topology;
+  // One model is scored, whatever was searched.
+  if (auto* population = std::get_if<Population>(&job.topology)) job.topology = Sync{population->portions};
   job.init = std::move(weights);
   return job;
 }
 
-std::string JobFile::text_of_replay(const Job& replayed) const {
+std::string JobFile::text_of_replay(const Job& replayed, const std::vector<Stretch>& lineage) const {
   toml::table root = toml::parse(parsed_->text);
+  Hyperparameters keys = lineage.empty() ? Hyperparameters() : lineage[0].settings;
+  std::map<std::uint64_t, Hyperparameters> schedule = replayed.changes;
+  // The first values of the optimizer's settings read best as its keys. Other names may be no keys of the file.
+  std::erase_if(keys, [&](const auto& key) { return schedule[0].contains(key.first) && !key.first.starts_with("optimizer."); });
+  std::erase_if(schedule[0], [&](const auto& change) { return keys.contains(change.first); });
+  if (schedule[0].empty()) schedule.erase(0);
+  const auto* population = std::get_if<Population>(&parsed_->keys.job.topology);
+  for (const std::string& assignment : overrides_for(population != nullptr ? population->search : SearchSpace(), keys)) apply_override(root, assignment);
   const auto whole = [](std::uint64_t number) { return static_cast<std::int64_t>(number); };
   root.erase("epochs");
   root.insert_or_assign("seed", whole(replayed.seed));
@@ -225,11 +273,11 @@ std::string JobFile::text_of_replay(const Job& replayed) const {
   // It would choose a model of its own.
   if (toml::table* listeners = root["listeners"].as_table()) listeners->erase("early_stopping");
   toml::table changes;
-  for (const auto& [step, values] : replayed.changes) {
+  for (const auto& [step, values] : schedule) {
     toml::table& own = *changes.emplace<toml::table>(fmt::to_string(step)).first->second.as_table();
     for (const auto& [name, value] : values) own.insert(name, value);
   }
-  root.insert_or_assign("changes", std::move(changes));
+  if (!changes.empty()) root.insert_or_assign("changes", std::move(changes));
   return text_of(root) + '\n';
 }
 

@@ -41,6 +41,22 @@ std::string_view nearest(std::string_view name, const JobSection::Names& known) 
   });
 }
 
+/// toml++ breaks long lists into lines, and writes a table as a file.
+std::string on_one_line(const toml::node& node) {
+  std::vector<std::string> parts;
+  if (const toml::array* list = node.as_array()) {
+    for (const toml::node& element : *list) parts.push_back(on_one_line(element));
+    return fmt::format("[{}]", fmt::join(parts, ", "));
+  }
+  if (const toml::table* table = node.as_table()) {
+    for (const auto& [key, value] : *table) parts.push_back(on_one_line(toml::value(std::string(key.str()))) + " = " + on_one_line(value));
+    return fmt::format("{{{}}}", fmt::join(parts, ", "));
+  }
+  std::ostringstream text;
+  text << toml::toml_formatter(node, toml::format_flags::allow_unicode_strings);
+  return text.str();
+}
+
 }  // namespace
 
 JobSection section_of(const toml::table& table) { return JobSection(value_of(&table)); }
@@ -76,6 +92,16 @@ void JobSection::refuse_type(const Value* found, std::string_view key, std::stri
     text << (node.is_array() ? "a list" : "a table");
   }
   refuse(found, key, fmt::format("must be {}, not {}", expected, text.str()));
+}
+
+bool JobSection::has_numbers(std::string_view key) const {
+  return has_list(key) && std::ranges::all_of(*node_of(find(key)).as_array(), &toml::node::is_number);
+}
+
+std::vector<std::string> JobSection::as_toml(std::string_view key) const {
+  std::vector<std::string> entries;
+  for (const Value* element : elements(find(key), key, "a list")) entries.push_back(on_one_line(node_of(element)));
+  return entries;
 }
 
 JobSection::Names JobSection::keys() const {

@@ -99,6 +99,16 @@ void join_setting_names(toml::table& root) {
   }
 }
 
+std::vector<std::string> overrides_for(const SearchSpace& search, const Hyperparameters& settings) {
+  std::vector<std::string> overrides;
+  for (const auto& [name, value] : settings) {
+    const auto searched = search.find(name);
+    const bool is_choice = searched != search.end() && !searched->second.choices.empty();
+    overrides.push_back(fmt::format("{}={}", name, is_choice ? searched->second.choices.at(static_cast<std::size_t>(value)) : fmt::to_string(value)));
+  }
+  return overrides;
+}
+
 void apply_override(toml::table& root, std::string_view assignment) {
   const std::size_t equals = assignment.find('=');
   require(equals != std::string_view::npos, "the override \"{}\" is not of the form KEY=VALUE", assignment);

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "troupe/population.hpp"
+
 namespace troupe {
 
 constexpr std::size_t most_toml_bytes = 1U << 20U;
@@ -17,5 +19,8 @@ void join_setting_names(toml::table& root);
 
 /// "dotted.key=value". Throws InputError if it has no such form, or no place.
 void apply_override(toml::table& root, std::string_view assignment);
+
+/// The overrides that give a job the settings of one member of a population.
+std::vector<std::string> overrides_for(const SearchSpace& search, const Hyperparameters& settings);
 
 }  // namespace troupe

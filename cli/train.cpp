@@ -63,7 +63,8 @@ class FolderKeeper final : public Listener {
   void write(const Result& result) const {
     folder_.write(result);
     if (const std::optional<Job> again = replay_of(job_, result))
-      folder_.write("replay.toml", file_.text_of_replay(*again));
+      folder_.write("replay.toml", file_.text_of_replay(*again, result.lineage));
+    if (!result.leaderboard.empty()) folder_.write("trials.csv", to_csv(result.leaderboard));
   }
 
   RunFolder& folder_;

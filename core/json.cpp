@@ -66,6 +66,7 @@ Json json_of(const Standing& standing) {
                {"name", name_of(standing)},
                {"score", standing.score},
                {"settings", standing.settings}};
+  if (!standing.choices.empty()) json["choices"] = standing.choices;
   json.update(json_of(standing.evaluation));
   if (standing.stopped) json["stopped"] = json_of(*standing.stopped);
   if (!standing.lineage.empty()) json["lineage"] = json_of(standing.lineage);

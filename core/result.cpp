@@ -1,9 +1,28 @@
 #include "troupe/result.hpp"
 
+#include <iomanip>
+#include <set>
+#include <sstream>
+
 #include "core/check.hpp"
 #include "core/json.hpp"
 
 namespace troupe {
+namespace {
+
+/// An apostrophe keeps a spreadsheet from taking it for a formula.
+std::string text_cell(const std::string& text) {
+  if (text.empty()) return text;
+  std::ostringstream cell;
+  cell << std::quoted(text.find_first_of("=+-@\t\r") == 0 ? fmt::format("'{}", text) : text, '"', '"');
+  return cell.str();
+}
+
+std::string number_cell(const std::map<std::string, double>& numbers, const std::string& name) {
+  return numbers.contains(name) ? fmt::to_string(numbers.at(name)) : "";
+}
+
+}  // namespace
 
 std::string_view to_string(StopReason reason) {
   switch (reason) {
@@ -31,8 +50,36 @@ double Evaluation::operator[](std::string_view name) const {
 
 std::string name_of(const Standing& standing) {
   std::string name = fmt::to_string(standing.member);
-  for (const auto& [key, value] : standing.settings) name += fmt::format(" {}={:.4g}", key, value);
+  for (const auto& [key, value] : standing.settings) {
+    const auto choice = standing.choices.find(key);
+    name += fmt::format(" {}={}", key, choice != standing.choices.end() ? choice->second : fmt::format("{:.4g}", value));
+  }
   return name;
+}
+
+std::string to_csv(const std::vector<Standing>& leaderboard) {
+  std::set<std::string> settings;
+  std::set<std::string> scores;
+  for (const Standing& standing : leaderboard) {
+    for (const auto& [name, value] : standing.settings) settings.insert(name);
+    for (const auto& [name, value] : standing.evaluation.validation.values) scores.insert(name);
+  }
+  std::string csv = "place,member,steps,score,train_loss";
+  const auto add = [&](const std::string& cell) { (csv += ',') += cell; };
+  for (const std::set<std::string>* names : {&scores, &settings}) {
+    for (const std::string& name : *names) add(text_cell(name));
+  }
+  csv += ",stopped\n";
+  for (std::size_t place = 0; const Standing& standing : leaderboard) {
+    const Evaluation& evaluation = standing.evaluation;
+    csv += fmt::format("{},{},{},{},{}", ++place, standing.member, evaluation.step, standing.score, evaluation.train_loss);
+    for (const std::string& name : scores) add(number_cell(evaluation.validation.values, name));
+    for (const std::string& name : settings)
+      add(standing.choices.contains(name) ? text_cell(standing.choices.at(name)) : number_cell(standing.settings, name));
+    add(text_cell(standing.stopped ? standing.stopped->detail : ""));
+ csv += '\n';
+  }
+  return csv;
 }
 
 std::string to_json(const Scores& scores) { return to_line(json_of(scores)); }

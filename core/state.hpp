@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "core/floats.hpp"
@@ -19,6 +20,16 @@ struct ModelState {
   /// The weights that a listener kept, if any.
   Floats best{};
   std::uint64_t best_step = 0;
+  /// In a population, whose weights and best weights these are, since members may differ in their shapes. A checkpoint
+  /// has them in its progress.
+  std::optional<std::uint32_t> member{};
+  std::optional<std::uint32_t> best_member{};
+
+  void keep_as_best() {
+    best = weights;
+    best_step = step;
+    best_member = member;
+  }
 
   /// See Floats.
   [[nodiscard]] ModelState on_host() const {
@@ -27,7 +38,7 @@ struct ModelState {
 
   template <class Change>
   [[nodiscard]] ModelState with_each(Change change) const {
-    ModelState changed{step, change(weights), {}, change(best), best_step};
+    ModelState changed{step, change(weights), {}, change(best), best_step, member, best_member};
     for (const Floats& slot : slots) changed.slots.push_back(change(slot));
     return changed;
   }

@@ -20,6 +20,9 @@ struct Section {
 
 using Sections = std::map<std::string, Section>;
 
+/// The job's own notes, if the checkpoint's weights are of a member that has others.
+constexpr const char* job_notes_section = "job_notes";
+
 /// Null if there is none of that name. Throws InputError if it has another version.
 const Payload* find_section(const Sections& sections, const std::string& name, std::uint64_t version);
 

@@ -25,7 +25,7 @@ constexpr std::uint64_t most_portions_at_once = 16;
 Portion portion_of(const Assignment& work, std::uint64_t index, std::uint64_t count) {
   const auto part = [&](std::uint64_t i) { return work.samples.part(i - work.cut.begin, work.cut.size()); };
   const Range samples = work.cut.size() == 0 ? work.samples : Range{part(index).begin, part(index + count - 1).end};
-  return {work.split, work.epoch, samples, work.step, work.members_seed};
+  return {work.split, work.epoch, samples, work.step, work.members_seed, work.variant};
 }
 
 std::vector<Work> share_among_trainers(const Work& whole, std::uint32_t trainers, std::uint32_t first_trainer) {
@@ -43,10 +43,18 @@ ModelState first_state(const Node& node) {
   if (checked.job.resume) {
     const CheckpointContents& saved = CheckpointContents::of(*checked.job.resume);
     ModelState state = saved.state;
+    state.member = saved.progress.member;
+    if (saved.progress.best) state.best_member = saved.progress.best->member;
     if (!checked.has_listener(saved.progress.best_kept_by)) state.best = {};
     return state;
   }
   return fresh_state(node, checked.job.seed);
+}
+
+std::shared_ptr<const Node> node_for(const Node& node, CheckedJob variant) {
+  const auto own = std::make_shared<Node>(std::move(variant), node.placement, node.log, node.pool, node.snapshots);
+  if (node.make_device) own->device = node.make_device(own->checked);
+  return own;
 }
 
 Floats zeros(const Node& node) {

@@ -14,6 +14,9 @@ Portion portion_of(const Assignment& work, std::uint64_t index, std::uint64_t co
 /// A run of the node's portions for each trainer that gets any.
 std::vector<Work> share_among_trainers(const Work& whole, std::uint32_t trainers, std::uint32_t first_trainer);
 
+/// The node as a member with a job of its own sees it. It is not for a handler.
+std::shared_ptr<const Node> node_for(const Node& node, CheckedJob variant);
+
 /// As long as the weights, in the host's memory.
 Floats zeros(const Node& node);
 std::vector<Floats> zeroed_slots(const Node& node, std::size_t count);

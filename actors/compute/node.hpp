@@ -53,6 +53,8 @@ struct Node {
   std::shared_ptr<SnapshotStore> snapshots = std::make_shared<SnapshotStore>();
   std::shared_ptr<const Device> device = cpu_device();
   std::optional<Nccl> nccl{};
+  /// The same device for another job; null for the CPU.
+  std::function<std::shared_ptr<const Device>(const CheckedJob&)> make_device{};
 };
 
 }  // namespace troupe

@@ -22,6 +22,7 @@ struct Portion {
   /// For errors.
   std::uint64_t step = 0;
   std::optional<std::uint64_t> members_seed{};
+  std::shared_ptr<const Node> variant{};
 
   bool operator==(const Portion&) const = default;
 };

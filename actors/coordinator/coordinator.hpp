@@ -180,7 +180,7 @@ class Coordinator final : public Actor {
   Task<> validate(bool is_last);
   Task<> test();
   Task<LossSums> evaluate(const WorkPlan& plan, bool best_weights, Hyperparameters settings);
-  Task<Scores> scores(LossSums sums);
+  Task<Scores> scores(const CheckedJob& scored, LossSums sums);
 
   bool has_event();
   Task<> announce_all();

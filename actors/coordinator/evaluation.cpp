@@ -12,9 +12,10 @@ Task<> Coordinator::validate(bool is_last) {
   Snapshot snapshot = co_await settle(Need::weights);
   if (is_last) before_last_evaluation_ = tracker_.checkpoint();
   if (!snapshot.scores) {
-    const WorkPlan plan = partitioner_.evaluation(Split::validation, progress().step);
+    const CheckedJob& scored = checked().of_member(tracker_.state().member);
+    const WorkPlan plan = partitioner_.evaluation(scored, Split::validation, progress().step);
     const LossSums sums = co_await evaluate(plan, false, snapshot.settings);
-    snapshot.scores = co_await scores(tracker_.sums_to_report(sums));
+    snapshot.scores = co_await scores(scored, tracker_.sums_to_report(sums));
   }
   ValidationEvent event = tracker_.record_evaluation(std::move(*snapshot.scores));
   event.leaderboard = std::move(snapshot.leaderboard);
@@ -25,9 +26,10 @@ Task<> Coordinator::test() {
   const Snapshot snapshot = co_await settle(Need::weights);
   const bool has_best = progress().best.has_value();
   const Hyperparameters& settings = has_best ? snapshot.best_settings : snapshot.settings;
-  const WorkPlan plan = partitioner_.evaluation(Split::test, progress().step);
+  const CheckedJob& scored = checked().of_member(has_best ? tracker_.state().best_member : tracker_.state().member);
+  const WorkPlan plan = partitioner_.evaluation(scored, Split::test, progress().step);
   const LossSums sums = co_await evaluate(plan, has_best, settings);
-  test_ = co_await scores(sums);
+  test_ = co_await scores(scored, sums);
 }
 
 /// The nodes also compare their weights.
@@ -54,9 +56,9 @@ Task<LossSums> Coordinator::evaluate(const WorkPlan& plan, bool best_weights, Hy
   co_return terms.empty() ? LossSums() : sum_losses(terms).scoring;
 }
 
-Task<Scores> Coordinator::scores(LossSums sums) {
+Task<Scores> Coordinator::scores(const CheckedJob& scored, LossSums sums) {
   const auto computed = std::make_shared<Scores>();
-  std::function<void()> work = [this, computed, sums = std::move(sums)] { *computed = scores_of(checked(), sums); };
+  std::function<void()> work = [&scored, computed, sums = std::move(sums)] { *computed = scores_of(scored, sums); };
   co_await compute("coordinator", std::move(work));
   co_return std::move(*computed);
 }

@@ -180,13 +180,13 @@ std::vector<WorkPlan> Partitioner::steps_after(std::uint64_t step, const WorkPla
   return plans;
 }
 
-WorkPlan Partitioner::evaluation(Split split, std::uint64_t step) {
+WorkPlan Partitioner::evaluation(const CheckedJob& scored, Split split, std::uint64_t step) {
   if (!checked_.data(split)) return nothing();
   std::vector<Range> samples;
   for (const NodeList::Entry& entry : nodes_.entries())
     samples.push_back(entry.data.at(static_cast<std::size_t>(split)).samples);
   if (is_local(split)) return cut_by_node({.split = split, .step = step}, samples);
-  return share_portions_of(whole_evaluation(checked_, split, step));
+  return share_portions_of(whole_evaluation(scored, split, step));
 }
 
 WorkPlan Partitioner::share(std::uint64_t count) { return share_portions_of({.portions = count}); }

@@ -46,7 +46,7 @@ class Partitioner {
   /// A few of the steps that follow it, as far as they are known and no validation comes between.
   [[nodiscard]] std::vector<WorkPlan> steps_after(std::uint64_t step, const WorkPlan& plan, std::uint64_t copies);
   /// With no portions if the job lacks that split.
-  [[nodiscard]] WorkPlan evaluation(Split split, std::uint64_t step);
+  [[nodiscard]] WorkPlan evaluation(const CheckedJob& scored, Split split, std::uint64_t step);
   /// Shares out so many equal pieces of work, such as replicas, as portions without samples.
   [[nodiscard]] WorkPlan share(std::uint64_t count);
   [[nodiscard]] WorkPlan nothing() const;

@@ -41,7 +41,7 @@ void ProgressTracker::record_round(const TakenRound& round) {
 }
 
 void ProgressTracker::follow_member(const Evaluation& member, const LossSums& training, ModelState state) {
-  progress_.member = member.member;
+  state_.member = progress_.member = member.member;
   progress_.loss_since_evaluation = training;
   state_.step = member.step;
   state_.weights = std::move(state.weights);
@@ -109,7 +109,7 @@ ValidationEvent ProgressTracker::record_evaluation(Scores scores) {
                                    .validation = std::move(scores),
                                    .records = checked_.all_records(trained.records),
                                    .member = progress_.member});
-  return {progress_.evaluations.back(), checked_.as_weights(state_.weights, progress_.step)};
+  return {progress_.evaluations.back(), checked_.of_member(state_.member).as_weights(state_.weights, progress_.step)};
 }
 
 std::optional<EpochEvent> ProgressTracker::take_epoch() {
@@ -125,8 +125,7 @@ void ProgressTracker::record_reply(const ListenerReply& reply) {
   if (!reply.keep_as_best) return;
   progress_.best = progress_.evaluations.back();
   progress_.best_kept_by = name;
-  state_.best = state_.weights;
-  state_.best_step = state_.step;
+  state_.keep_as_best();
 }
 
 bool ProgressTracker::is_evaluated() const {
@@ -182,8 +181,7 @@ Result ProgressTracker::result(const Stop& stop) const {
                 .repeated_steps = progress_.repeated_steps,
                 .bytes_sent = progress_.bytes_sent,
                 .train_seconds = progress_.train_seconds,
-                .model = progress_.best ? checked_.as_weights(state_.best, state_.best_step, true)
-                                        : checked_.as_weights(state_.weights, state_.step),
+                .model = progress_.best ? checked_.best_weights(state_) : checked_.latest_weights(state_),
                 .best = progress_.best,
                 .evaluations = progress_.evaluations};
   if (progress_.best || is_evaluated()) {
@@ -194,11 +192,8 @@ Result ProgressTracker::result(const Stop& stop) const {
 }
 
 CheckpointContents ProgressTracker::checkpoint() const {
-  return {.settings = saved_settings_,
-          .tensors = *checked_.tensors,
-          .progress = progress_,
-          .state = state_,
-          .notes = checked_.noted.notes()};
+  const CheckedJob& own = checked_.of_member(state_.member);
+  return {.settings = saved_settings_, .tensors = *own.tensors, .progress = progress_, .state = state_, .notes = own.noted.notes()};
 }
 
 Progress ProgressTracker::summary() {

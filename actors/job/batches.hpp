@@ -7,6 +7,8 @@
 
 namespace troupe {
 
+struct Node;
+
 /// A node's or a trainer's work: `samples` are cut evenly into the portions `cut`, and it computes `mine` of those.
 /// With no cut, each portion has all the samples.
 struct Assignment {
@@ -21,6 +23,8 @@ struct Assignment {
   std::uint64_t portions = 0;
   /// In place of the job's, for a member of a population.
   std::optional<std::uint64_t> members_seed{};
+  /// In place of the node, for a member with a job of its own. It does not travel.
+  std::shared_ptr<const Node> variant{};
 
   bool operator==(const Assignment&) const = default;
   void serialize(auto& archive) { archive(split, step, epoch, samples, cut, mine, portions, members_seed); }

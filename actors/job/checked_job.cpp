@@ -75,7 +75,7 @@ void check_policies(CheckedJob& checked) {
   }
 }
 
-void check_data(CheckedJob& checked, Split split, const std::string& key) {
+void check_data(CheckedJob& checked, Split split, const std::string& key, const CheckedJob* like) {
   const Data& data = checked.data(split);
   if (!data) return;
   const auto index = static_cast<std::size_t>(split);
@@ -98,7 +98,8 @@ void check_data(CheckedJob& checked, Split split, const std::string& key) {
     checked.shared_settings[key] = fmt::format("a stream ({})", to_text(schema));
     return;
   }
-  DataShare& share = checked.data_shares.at(index) = {.key = data->fingerprint(), .samples = {0, data->size()}};
+  const bool is_known = like != nullptr && like->data(split) == data;
+  DataShare& share = checked.data_shares.at(index) = is_known ? like->data_shares.at(index) : DataShare{data->fingerprint(), {0, data->size()}};
   require(data->is_local() || share.samples.size() > 0, "{} has no samples", key);
   if (!data->is_local()) {
     checked.shared_settings[key] = describe_data(*data, share.key);
@@ -206,7 +207,7 @@ void check_rollouts(CheckedJob& checked) {
   const std::uint64_t most = checked.rollouts->layout().most_portions;
   require(checked.portions <= most, "topology.portions is {}, but ppo's environments and rollout allow {}", checked.portions, most);
   // Episodes may be of any length.
-  checked.traits.largest_message = std::size_t{1} << 30U;
+  checked.traits.largest_message += std::size_t{1} << 30U;
 }
 
 std::vector<Range> gradient_buckets(const CheckedJob& checked) {
@@ -244,16 +245,16 @@ void add_under(Settings& settings, std::string_view prefix, const Settings& adde
   for (const auto& [key, value] : added) settings[fmt::format("{}.{}", prefix, key)] = value;
 }
 
-CheckedJob::CheckedJob(Job unchecked, const std::function<void(CheckedJob&)>& check_topology)
+CheckedJob::CheckedJob(Job unchecked, const std::function<void(CheckedJob&)>& check_topology, const CheckedJob* like)
     : job(std::move(unchecked)) {
   prepare_for_starting_point(*this);
   require_safetensors_name(job.model_file);
   check_model(*this);
   prepare_for_model(*this);
   check_policies(*this);
-  check_data(*this, Split::train, "data.train");
-  check_data(*this, Split::validation, "data.validation");
-  check_data(*this, Split::test, "data.test");
+  check_data(*this, Split::train, "data.train", like);
+  check_data(*this, Split::validation, "data.validation", like);
+  check_data(*this, Split::test, "data.test", like);
   check_optimizer(*this);
   check_groups(*this);
   check_steps(*this);

@@ -64,7 +64,19 @@ struct TopologyTraits {
 /// A job that has been found valid, with what follows from it. Nothing in it changes during a run.
 struct CheckedJob {
   /// Throws InputError. `check_topology` is called once the model, the data and the optimizer have been checked.
-  CheckedJob(Job unchecked, const std::function<void(CheckedJob&)>& check_topology);
+  /// Data that `like` has too is not read again.
+  CheckedJob(Job unchecked, const std::function<void(CheckedJob&)>& check_topology, const CheckedJob* like = nullptr);
+
+  /// The job that a member's weights are of, which is this one unless members differ in their shapes.
+  [[nodiscard]] const CheckedJob& of_member(std::optional<std::uint32_t> member) const {
+    return member && *member < variants.size() ? *variants[*member] : *this;
+  }
+  [[nodiscard]] Weights latest_weights(const ModelState& state) const {
+    return of_member(state.member).as_weights(state.weights, state.step);
+  }
+  [[nodiscard]] Weights best_weights(const ModelState& state) const {
+    return of_member(state.best_member).as_weights(state.best, state.best_step, true);
+  }
 
   [[nodiscard]] const Data& data(Split split) const;
   /// A stream stands in for validation data that the job does not have.
@@ -100,7 +112,7 @@ struct CheckedJob {
 
   Job job;
   /// Only for its const functions: each trainer makes its own.
-  std::unique_ptr<const Model> model;
+  std::shared_ptr<const Model> model;
   /// The model, if it is of this kind.
   const RolloutModel* rollouts = nullptr;
   ModelSpec spec;
@@ -122,6 +134,10 @@ struct CheckedJob {
   std::vector<Range> buckets;
   Compression compression = Compression::none;
   TopologyTraits traits;
+  /// Each member's own job, if they have any that last.
+  std::vector<std::shared_ptr<const CheckedJob>> variants;
+  /// What the topology has left to check once the job's notes are known.
+  std::function<void(CheckedJob&)> finish_topology;
   bool computes_gradients = true;
   /// For each tensor, or empty for a model without policies.
   std::vector<std::string> policy_of;

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <sstream>
+#include <utility>
 
 #include "actors/job/label_units.hpp"
+#include "core/archive.hpp"
 #include "core/check.hpp"
 #include "core/description.hpp"
 #include "core/hash.hpp"
@@ -153,7 +155,8 @@ void check_resume(CheckedJob& checked) {
             "cannot resume from a checkpoint of another job: {} computes other values than it did",
             std::string_view(probe.first).substr(is_probe(probe) ? probe_prefix.size() : 0));
   }
-  require(saved.tensors == *checked.tensors && saved.state.slots.size() >= checked.slots,
+  const CheckedJob& own = checked.of_member(saved.progress.member);
+  require(saved.tensors == *own.tensors && saved.state.slots.size() >= own.slots,
           "cannot resume: the checkpoint has the model's tensors in another order");
   require(saved.tables.tables == checked.spec.tables,
           "cannot resume: the checkpoint has the model's tables in another order");
@@ -163,7 +166,9 @@ void check_resume(CheckedJob& checked) {
 
 std::optional<Notes> starting_notes_of(const Job& job) {
   if (job.resume) {
-    Notes notes = CheckpointContents::of(*job.resume).notes;
+    const CheckpointContents& saved = CheckpointContents::of(*job.resume);
+    Notes notes = saved.notes;
+    if (const Payload* own = find_section(saved.sections, job_notes_section, 1)) unpack(*own, notes);
     if (!job.resume->settings().contains(arithmetic_key)) notes[begun_by_0_1_note] = "true";
     return notes;
   }
@@ -228,6 +233,7 @@ void check_starting_point(CheckedJob& checked) {
     checked.shared_settings["Job::starting_notes"] = "of a run that Troupe 0.1 began";
   add_probes(checked);
   if (!job.init.empty()) check_init(checked);
+  if (checked.finish_topology) std::exchange(checked.finish_topology, nullptr)(checked);
   if (job.resume) check_resume(checked);
 }
 

@@ -59,8 +59,9 @@ class TROUPE_API JobFile {
   /// A job that only scores `weights` on the validation data.
   [[nodiscard]] Job job_for_evaluating(Weights weights) const;
 
-  /// The text of a job file for what `troupe::replay` made of this one's job.
-  [[nodiscard]] std::string text_of_replay(const Job& replayed) const;
+  /// The text of a job file for what `troupe::replay` made of this one's job. With the result's lineage, it
+  /// also has the winner's own keys, such as its widths.
+  [[nodiscard]] std::string text_of_replay(const Job& replayed, const std::vector<Stretch>& lineage = {}) const;
 
   /// Samples without labels, from a file in the job's data format, for weights with those notes.
   [[nodiscard]] Data read_inputs(const std::filesystem::path& file, const Notes& notes) const;
@@ -73,6 +74,8 @@ class TROUPE_API JobFile {
 
   [[nodiscard]] JobFile for_notes(const Notes& saved, bool trains) const;
   [[nodiscard]] Job job_from(const std::optional<Notes>& saved) const;
+  /// For `Population::vary`.
+  [[nodiscard]] std::function<void(Job&, const Hyperparameters&)> variation(SearchSpace search, std::optional<Notes> saved) const;
 
   std::shared_ptr<const Parsed> parsed_;
   OwnParts own_;

@@ -27,6 +27,10 @@ class TROUPE_API JobSection {
   [[nodiscard]] bool has(std::string_view key) const { return find(key) != nullptr; }
   [[nodiscard]] bool has_table(std::string_view key) const;
   [[nodiscard]] bool has_list(std::string_view key) const;
+  /// Whether it is a list of numbers.
+  [[nodiscard]] bool has_numbers(std::string_view key) const;
+  /// Each entry of a list, as it could be written on one line.
+  [[nodiscard]] std::vector<std::string> as_toml(std::string_view key) const;
   [[nodiscard]] Names keys() const;
   [[nodiscard]] bool is_present() const { return table_ != nullptr; }
 

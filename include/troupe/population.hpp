@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -12,6 +13,8 @@
 
 namespace troupe {
 
+struct Job;
+
 /// The values that one setting may take: those from `min` to `max`, or those listed if there are any.
 struct TROUPE_API Dimension {
   double min = 0;
@@ -19,13 +22,16 @@ struct TROUPE_API Dimension {
   bool log = false;
   bool integer = false;
   std::vector<double> values{};
+  /// In place of those, for a setting that is no number. Its value is then a place in this list. From a job file, each
+  /// is TOML.
+  std::vector<std::string> choices{};
 
   [[nodiscard]] double draw(Random& random) const;
-  /// Times 0.8 or 1.2, or a neighbour in the list. It stays within the bounds, and can leave them.
+  /// Times 0.8 or 1.2, or a neighbour in the list. It stays within the bounds, and can leave them. A choice stays.
   [[nodiscard]] double perturb(double value, Random& random) const;
 };
 
-/// By the names that `Run::set` takes.
+/// By the names that `Run::set` takes, "batch", "seed", and any that `Population::vary` knows.
 using SearchSpace = std::map<std::string, Dimension>;
 
 /// The worst members copy a random one of the best, with its optimizer's state, and change its settings.
@@ -60,6 +66,18 @@ struct Restarts {
 /// A member for every combination of the listed values, all with the job's seed.
 struct Grid {};
 
+/// Successive halving. At each rung, only the best 1 / `reduction` of the members go on. The first rung comes after
+/// the population's `interval`, and each later one is `reduction` times as far.
+struct Halving {
+  std::uint32_t reduction = 3;
+};
+
+/// Several halvings side by side, called brackets. Each has fewer members than the one before, and skips one more rung,
+/// so that members which start slowly have a chance too.
+struct Hyperband {
+  std::uint32_t reduction = 3;
+};
+
 /// A strategy of the host's own. For results to repeat, it keeps nothing between calls and draws only from `random`.
 class TROUPE_API SelectionRule {
  public:
@@ -90,16 +108,18 @@ class TROUPE_API SelectionRule {
   [[nodiscard]] virtual Start start(std::uint32_t member, const SearchSpace& space, Random& random) const;
   /// Without them, a member's step only scores its batch.
   [[nodiscard]] virtual bool uses_gradients() const { return true; }
+  /// Without that, a member can be only its own donor, and members may differ in their shapes.
+  [[nodiscard]] virtual bool copies_weights() const { return true; }
   /// The rule and its settings, for comparing jobs.
   [[nodiscard]] virtual std::string description() const { return "custom"; }
 };
 
-using Strategy = std::variant<Pbt, Truncation, Evolution, Restarts, Grid, std::shared_ptr<const SelectionRule>>;
+using Strategy = std::variant<Pbt, Truncation, Evolution, Restarts, Grid, std::shared_ptr<const SelectionRule>, Halving, Hyperband>;
 
 /// Members each train a model of their own, on whichever trainer is free. The job's limits are each member's.
 struct Population {
   Strategy strategy = Pbt{};
-  /// 0 means 8, or as many as the grid has.
+  /// 0 means 8, or as many as the grid has, or as halving needs to be left with one at its last rung.
   std::uint32_t members = 0;
   /// The steps between two rankings. 0 means those between validations, or 1 without gradients or without data.
   std::uint64_t interval = 0;
@@ -110,6 +130,9 @@ struct Population {
   std::optional<std::uint32_t> keep{};
   /// The parts that a member's batch is computed in, one after another.
   std::uint32_t portions = 1;
+  /// Makes a member's own job, such as one with a model of another width. It gets a copy of the job, and the member's
+  /// settings that Troupe itself does not know. Several threads call it at once.
+  std::function<void(Job& job, const Hyperparameters& settings)> vary{};
 };
 
 }  // namespace troupe

@@ -77,6 +77,8 @@ struct Standing {
   /// Only in a result: its last 1,000 stretches and, on the coordinator, its weights if the population keeps them.
   std::vector<Stretch> lineage{};
   Weights weights{};
+  /// For each setting that is a place in a list of choices, what stands there.
+  Settings choices{};
 };
 
 /// Its number and its settings: "3 optimizer.lr=0.01".
@@ -150,6 +152,8 @@ struct Result {
   }
 };
 
+/// A row for each member, as the command writes it to trials.csv.
+TROUPE_API std::string to_csv(const std::vector<Standing>& leaderboard);
 TROUPE_API std::string to_json(const Scores& scores);
 /// All but the weights, as the command writes it to result.json.
 TROUPE_API std::string to_json(const Result& result);

@@ -17,6 +17,7 @@ struct Leader {
   Hyperparameters settings{};
   std::string stopped{};
   std::vector<Stretch> lineage{};
+  Settings choices{};
 };
 
 /// What a report shows of a metrics log. It stays small however long the run is.

@@ -150,8 +150,11 @@ std::string lineage_section(const Digest& digest) {
 std::string leaderboard_of(const Digest& digest) {
   Rows rows;
   for (const Leader& each : digest.leaderboard) {
-    std::string settings;
-    for (const auto& [name, value] : each.settings) settings += fmt::format("{}={:.4g} ", name, value);
+    Standing standing;
+    standing.settings = each.settings;
+    standing.choices = each.choices;
+    const std::string name = name_of(standing) + " ";
+    const std::string settings = name.substr(name.find(' ') + 1);
     rows.push_back({swatch(each.member, fmt::to_string(each.member)), fmt::format("{:.5g}", each.score),
                     escaped(settings), escaped(each.stopped)});
   }

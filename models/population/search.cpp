@@ -6,6 +6,7 @@
 namespace troupe {
 
 double Dimension::draw(Random& random) const {
+  if (!choices.empty()) return static_cast<double>(random.below(choices.size()));
   if (!values.empty()) return values[random.below(values.size())];
   const double share = static_cast<double>(random() >> 11U) * 0x1p-53;
   // Each whole number has the stretch up to the next.
@@ -15,6 +16,8 @@ double Dimension::draw(Random& random) const {
 }
 
 double Dimension::perturb(double value, Random& random) const {
+  // Choices have no order.
+  if (!choices.empty()) return value;
   const bool grows = random.below(2) == 0;
   if (!values.empty()) {
     const auto nearest = std::ranges::min_element(values, {}, [&](double each) { return std::abs(each - value); });

@@ -117,7 +117,7 @@ class PopulationDriver final : public Driver {
       const MemberRecord& member = lineages_.members[standing.member];
       standing.lineage = lineages_.lineage(member.at, most_stretches);
       if (member.at.branch == 0 || !registry_.is_on(member.at, run_.context().node())) continue;
-      const Weights weights = run_.checked().as_weights(registry_.own(member.at).state.weights, member.evaluation.step);
+      const Weights weights = run_.checked().of_member(standing.member).as_weights(registry_.own(member.at).state.weights, member.evaluation.step);
       if (place < population_.keep) standing.weights = weights;
       if (place < population_.ensemble && !has_failed(standing) && std::isfinite(standing.score))
         ensemble.push_back(weights);
@@ -166,13 +166,31 @@ class PopulationDriver final : public Driver {
     }
   }
 
+  void add_state_of(const Standing& standing, std::set<StateId>& ids) const {
+    const StateId id = lineages_.members[standing.member].at;
+    if (!standing.stopped || registry_.can_provide(id)) ids.insert(id);
+  }
+
+  /// Those of the members that go on, and of as many stopped ones as the result might have.
+  [[nodiscard]] std::set<StateId> useful_states() const {
+    std::size_t places = std::max({*population_.keep, population_.ensemble, 1U});
+    std::set<StateId> ids;
+    for (const Standing& standing : ranked_) {
+      if (standing.stopped && places-- == 0) break;
+      add_state_of(standing, ids);
+    }
+    ids.erase(StateId{});
+    return ids;
+  }
+
   /// What the leader must hold.
   [[nodiscard]] std::set<StateId> states_for(Need need) const {
-    std::size_t count = run_.stopping() ? std::max(*population_.keep, population_.ensemble) : 0;
-    if (need == Need::checkpoint) count = ranked_.size();
+    if (need == Need::checkpoint) return useful_states();
+    const std::size_t count = run_.stopping() ? std::max(*population_.keep, population_.ensemble) : 0;
     std::set<StateId> ids;
-    for (const Standing& standing : std::span(ranked_).first(std::min(count, ranked_.size())))
-      ids.insert(lineages_.members[standing.member].at);
+    for (const Standing& standing : std::span(ranked_).first(std::min(count, ranked_.size()))) {
+      add_state_of(standing, ids);
+    }
     ids.erase(StateId{});
     return ids;
   }
@@ -193,8 +211,14 @@ class PopulationDriver final : public Driver {
     if (has_spare_states_) return;
     // After a takeover, these may have been lost.
     std::erase_if(saved_ids_, [&](StateId id) { return !registry_.is_held(id); });
-    std::set<StateId> needed = saved_ids_;
-    for (const MemberRecord& member : lineages_.members) needed.insert(member.at);
+    std::set<StateId> needed = useful_states();
+    // A checkpoint's state only shortens the way to a later one of its branch.
+    std::set<std::uint64_t> branches;
+    for (StateId id : needed) {
+      while (id.branch != 0 && branches.insert(id.branch).second) id = lineages_.branches.at(id.branch).parent;
+    }
+    std::erase_if(saved_ids_, [&](StateId id) { return !branches.contains(id.branch); });
+    needed.insert(saved_ids_.begin(), saved_ids_.end());
     if (round_) round_->add_states(needed);
     registry_.keep_only(needed);
   }
@@ -212,8 +236,9 @@ class PopulationDriver final : public Driver {
   Task<> begin_round() {
     const std::uint64_t step = run_.progress().step;
     const std::uint64_t limit = run_.partitioner().total_steps();
-    const std::uint64_t room = population_.interval - (step % population_.interval);
-    const Range steps{step, step + (limit == 0 ? room : std::min(room, limit - step))};
+    const std::uint64_t end = population_.end_of_round_after(step);
+    const Range steps{step, limit == 0 ? end : std::min(end, limit)};
+    if (population_.rungs) stop_losers(step);
     const auto next = std::make_shared<std::vector<NextMember>>();
     std::function<void()> work = [this, next, step, members = lineages_.members] {
       *next = select(run_.checked(), population_, members, step);
@@ -238,7 +263,7 @@ class PopulationDriver final : public Driver {
     bool is_everywhere = true;
     for (const NodeList::Entry& entry : run_.nodes().entries()) is_everywhere &= bring(leader.at, entry.peer.id);
     if (!is_everywhere) return false;
-    run_.broadcast(Role::model, Show{registry_.number_of(leader.at), leader.evaluation.step});
+    run_.broadcast(Role::model, Show{registry_.number_of(leader.at), leader.evaluation.step, leader.evaluation.member});
     run_.tracker().follow_member(leader.evaluation, leader.interval_loss, registry_.own(leader.at).state);
     // It walks all lineages, so it waits until that is worth while.
     if (!registry_.has_intervals_out() && lineages_.branches.size() > 2 * branches_when_pruned_) {
@@ -257,6 +282,16 @@ class PopulationDriver final : public Driver {
     if (stopped.actor.empty()) stopped.actor = fmt::format("member {}", member);
     if (stopped.step == 0) stopped.step = event_step_;
     run_.node().log.info("member {} stopped: {}", member, why.detail);
+  }
+
+  // Not as a round ends: if it is the last, the members stay, so that the run can be extended.
+  void stop_losers(std::uint64_t step) {
+    for (auto& [member, why] : population_.rungs->losers(ranked_, step)) {
+      why.actor = fmt::format("member {}", member);
+      lineages_.members[member].stopped = why;
+    }
+    ranked_ = standings_of(population_, lineages_.members);
+    drop_spare_states();
   }
 
   bool stop_if_none_is_left() {

@@ -53,10 +53,12 @@ struct IntervalReport {
   std::optional<Stop> failure{};
   double training_seconds = 0;
   double validation_seconds = 0;
+  /// Of the member's own job.
+  std::uint64_t steps_in_an_epoch = 1;
   /// The coordinator takes it from its own node, so it does not travel.
   LocalState made{};
 
-  void serialize(auto& archive) { archive(number, steps, validation, failure, training_seconds, validation_seconds); }
+  void serialize(auto& archive) { archive(number, steps, validation, failure, training_seconds, validation_seconds, steps_in_an_epoch); }
 };
 
 /// To a store, which answers Obtained once it has the state.
@@ -114,8 +116,9 @@ struct Retain {
 struct Show {
   std::uint64_t number = 0;
   std::uint64_t step = 0;
+  std::optional<std::uint32_t> member{};
 
-  void serialize(auto& archive) { archive(number, step); }
+  void serialize(auto& archive) { archive(number, step, member); }
 };
 
 }  // namespace troupe

@@ -52,6 +52,8 @@ class StateRegistry {
 
   [[nodiscard]] bool is_on(StateId id, NodeId node) const;
   [[nodiscard]] bool is_held(StateId id) const { return id.branch == 0 || states_.contains(id); }
+  /// False for a state that the checkpoint of a resumed run left out.
+  [[nodiscard]] bool can_provide(StateId id) const { return is_held(id) || id.step > first_step_; }
   /// Each of these returns whether it is so, and otherwise sees to it.
   bool provide(StateId id);
   bool bring(StateId id, NodeId node);

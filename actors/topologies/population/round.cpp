@@ -98,7 +98,7 @@ void PopulationRound::enter(std::uint32_t member, TakenRound& taken) {
   }
   record.at = own.route->to;
   record.evaluation = {steps_.end,
-                       taken.epoch,
+                       steps_.end / own.report->steps_in_an_epoch,
                        checked_.loss_of(record.interval_loss),
                        std::move(own.report->validation),
                        checked_.all_records(record.interval_loss.records),
@@ -111,7 +111,7 @@ bool PopulationRound::is_evaluated() const {
   if (population_.ranks_by_validation || (checked_.job.validate_every == 0 && !checked_.job.train)) return true;
   const std::uint64_t period =
       checked_.job.validate_every > 0 ? checked_.job.validate_every : steps_in_an_epoch(checked_);
-  return steps_.end / period > (steps_.end - population_.interval) / period;
+  return steps_.end / period > std::min(steps_.begin, steps_.end - population_.interval) / period;
 }
 
 TakenRound PopulationRound::commit(Pace pace) {
@@ -140,7 +140,7 @@ StepEvent PopulationRound::event_of(std::uint32_t member, std::uint64_t index) {
   MemberRecord& record = lineages_.members[member];
   LocalStep& step = intervals_[member].report->steps.at(index);
   const std::uint64_t number = steps_.begin + index + 1;
-  const std::uint64_t epoch_steps = steps_in_an_epoch(checked_);
+  const std::uint64_t epoch_steps = intervals_[member].report->steps_in_an_epoch;
   const double share_left = 1 - (static_cast<double>(index + 1) / static_cast<double>(steps_.size()));
   record.skipped_in_a_row = step.fault ? record.skipped_in_a_row + 1 : 0;
   step.fault ? void(step.fault->in_a_row = record.skipped_in_a_row) : void(record.epoch_loss += step.training);

@@ -59,8 +59,8 @@ class StateStore final : public Scorer {
   }
 
   void on(StateSent& sent) {
-    const ModelState& given = sent.state.state;
-    require(checked().fits(given) && given.slots.size() >= checked().slots, "a member's state has the wrong size");
+    const auto fits = [&](const auto& variant) { return variant->fits(sent.state.state); };
+    require(fits(&checked()) || std::ranges::any_of(checked().variants, fits), "a member's state has the wrong size");
     states_[sent.number] = sent.state;
     tell_coordinator(Obtained{sent.number, std::move(sent.state)});
     for (TrainerSlot& slot : slots_) {
@@ -82,7 +82,7 @@ class StateStore final : public Scorer {
   // The run's weights
 
   void on(Show& show) {
-    adopt({show.step, states_.at(show.number).state.weights, {}, state().best, state().best_step});
+    adopt({show.step, states_.at(show.number).state.weights, {}, state().best, state().best_step, show.member, state().best_member});
   }
 
  private:
@@ -94,7 +94,7 @@ class StateStore final : public Scorer {
   };
 
   void begin_with(const ModelState& first) override {
-    adopt({first.step, first.weights, {}, first.best, first.best_step});
+    adopt({first.step, first.weights, {}, first.best, first.best_step, first.member, first.best_member});
   }
 
   void give_up_intervals() {

@@ -89,10 +89,12 @@ class RestartsRule : public SelectionRule {
                                     Random& /*random*/) const override {
     return {};
   }
+  [[nodiscard]] bool copies_weights() const override { return false; }
   [[nodiscard]] std::string description() const override { return "restarts"; }
 };
 
 std::uint64_t value_count(const Dimension& dimension) {
+  if (!dimension.choices.empty()) return dimension.choices.size();
   return dimension.values.empty() ? static_cast<std::uint64_t>(std::min(dimension.max - dimension.min, 0x1p31)) + 1
                                   : dimension.values.size();
 }
@@ -105,8 +107,9 @@ class GridRule final : public RestartsRule {
     std::uint64_t rest = member;
     for (const auto& [name, dimension] : std::views::reverse(space)) {
       const std::uint64_t index = std::exchange(rest, rest / value_count(dimension)) % value_count(dimension);
+      const double first_value = dimension.choices.empty() ? dimension.min : 0;
       first.settings[name] =
-          dimension.values.empty() ? dimension.min + static_cast<double>(index) : dimension.values[index];
+          dimension.values.empty() ? first_value + static_cast<double>(index) : dimension.values[index];
     }
     return first;
   }
@@ -128,6 +131,9 @@ std::shared_ptr<const SelectionRule> make_selection_rule(const Strategy& strateg
                  [](const Truncation& options) -> Shared { return std::make_shared<TruncationRule>(options); },
                  [](const Evolution&) -> Shared { return nullptr; },
                  [](const Restarts&) -> Shared { return std::make_shared<RestartsRule>(); },
+                 // The driver stops their members.
+                 [](const Halving&) -> Shared { return std::make_shared<RestartsRule>(); },
+                 [](const Hyperband&) -> Shared { return std::make_shared<RestartsRule>(); },
                  [](const Grid&) -> Shared { return std::make_shared<GridRule>(); },
                  [](const Shared& own) {
                    require(own != nullptr, "the population's selection rule is null");
@@ -139,7 +145,7 @@ std::shared_ptr<const SelectionRule> make_selection_rule(const Strategy& strateg
 std::uint64_t grid_size(const SearchSpace& space) {
   std::uint64_t size = 1;
   for (const auto& [name, dimension] : space) {
-    require(!dimension.values.empty() || dimension.integer, "topology.search: a grid needs a list of values for {}",
+    require(!dimension.values.empty() || !dimension.choices.empty() || dimension.integer, "topology.search: a grid needs a list of values for {}",
             name);
     size = std::min(size * value_count(dimension), std::uint64_t{1} << 32U);
   }

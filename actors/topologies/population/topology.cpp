@@ -6,6 +6,7 @@
 
 #include "actors/topologies/population/evolution.hpp"
 #include "actors/topologies/population/strategies.hpp"
+#include "actors/topologies/population/variants.hpp"
 #include "actors/topologies/sync/sync.hpp"
 #include "comm/message_types.hpp"
 #include "core/check.hpp"
@@ -17,8 +18,10 @@ Dimension read_dimension(const JobSection& table, std::string_view key) {
   Dimension dimension;
   if (!table.has_table(key) || table.section(key).has("values")) {
     if (table.has_table(key)) table.section(key).allow({"values"});
-    table.has_table(key) ? table.section(key).read("values", dimension.values) : table.read(key, dimension.values);
-    if (dimension.values.empty()) table.refuse(key, "must list at least one value");
+    const JobSection holder = table.has_table(key) ? table.section(key) : table;
+    const std::string_view list = table.has_table(key) ? "values" : key;
+    holder.has_numbers(list) ? holder.read(list, dimension.values) : void(dimension.choices = holder.as_toml(list));
+    if (dimension.values.empty() && dimension.choices.empty()) table.refuse(key, "must list at least one value");
     return dimension;
   }
   const JobSection range = table.section(key);
@@ -35,7 +38,7 @@ Strategy read_strategy(const JobSection& topology) {
     own.insert(own.end(), {"type", "strategy", "members", "interval", "metric", "search", "keep", "portions"});
     topology.allow(own);
   };
-  const std::string_view name = topology.choice("strategy", {"pbt", "truncation", "es", "restarts", "grid"}, "pbt");
+  const std::string_view name = topology.choice("strategy", {"pbt", "truncation", "es", "restarts", "grid", "halving", "hyperband"}, "pbt");
   if (name != "restarts" && topology.has("ensemble")) topology.refuse("ensemble", "is only for the strategy restarts");
   if (name == "pbt") {
     allow({"share", "redraw"});
@@ -58,6 +61,12 @@ Strategy read_strategy(const JobSection& topology) {
     topology.read("deviation", evolution.deviation);
     return evolution;
   }
+  if (name == "halving" || name == "hyperband") {
+    allow({"reduction"});
+    Halving halving;
+    topology.read("reduction", halving.reduction);
+    return name == "halving" ? Strategy(halving) : Hyperband{halving.reduction};
+  }
   allow(name == "grid" ? JobSection::Names{} : JobSection::Names{"ensemble"});
   Restarts restarts;
   topology.read("ensemble", restarts.ensemble);
@@ -73,15 +82,31 @@ Topology read_population(std::string_view /*name*/, const JobSection& topology) 
   topology.read("keep", population.keep);
   topology.read("portions", population.portions);
   const JobSection search = topology.section("search");
-  for (const std::string_view name : search.keys()) population.search[std::string(name)] = read_dimension(search, name);
+  for (const std::string_view name : search.keys()) {
+    const std::string_view table = name.substr(0, name.find_first_of(".["));
+    const JobSection::Names shared = {"steps", "epochs", "learn", "changes", "validation", "topology", "tables", "listeners"};
+    if (std::ranges::count(shared, table) > 0 || name == "model.init" || name == "model.fresh")
+      search.refuse(name, "is the same for all members, and cannot be searched");
+    population.search[std::string(name)] = read_dimension(search, name);
+  }
   return population;
 }
 
 std::string check_dimension(const CheckedJob& checked, const std::string& name, const Dimension& dimension) {
-  const auto& [min, max, log, integer, values] = dimension;
+  const auto& [min, max, log, integer, values, choices] = dimension;
   try {
-    for (const double value : values.empty() ? std::vector{min, max} : values)
-      check_change(checked.tunables, name, value);
+    require(checked.tunables.contains(name) || name == "batch" || name == "seed" || std::get<Population>(checked.job.topology).vary,
+            "\"{}\" needs Population::vary; without that, this job can search batch, seed, {}", name,
+            fmt::join(std::views::keys(checked.tunables), ", "));
+    require(choices.empty() || (values.empty() && !checked.tunables.contains(name) && name != "batch" && name != "seed"),
+            "{} needs numbers", name);
+    if (!choices.empty()) return fmt::format("one of {}", fmt::join(choices, ", "));
+    for (const double value : values.empty() ? std::vector{min, max} : values) {
+      require(std::isfinite(value), "{} must be finite", name);
+      require(name != "seed" || (value >= 0 && value < 0x1p53 && value == std::floor(value) && (integer || !values.empty())),
+              "seed needs whole numbers, from 0 to 2^53");
+      if (checked.tunables.contains(name)) check_change(checked.tunables, name, value);
+    }
     if (!values.empty()) return fmt::format("one of {}", fmt::join(values, ", "));
     require(min < max, "{} needs a min below its max, or else a list of values", name);
     require(std::isfinite(max - min), "the range of {} is too wide", name);
@@ -93,6 +118,21 @@ std::string check_dimension(const CheckedJob& checked, const std::string& name, 
   }
   return fmt::format("{} from {} to {}{}", integer ? "an integer" : "a number", min, max,
                      log ? ", on a log scale" : "");
+}
+
+void check_rounds(const CheckedJob& checked, CheckedPopulation& population) {
+  const Job& job = checked.job;
+  std::uint64_t usual = population.rule->uses_gradients() ? job.validate_every : 1;
+  if (usual == 0) usual = job.train ? steps_in_an_epoch(checked) : 1;
+  if (population.interval == 0) population.interval = usual;
+  population.longest_round = population.interval;
+  const auto* halving = std::get_if<Halving>(&population.strategy);
+  const auto* hyperband = std::get_if<Hyperband>(&population.strategy);
+  if (halving == nullptr && hyperband == nullptr) return;
+  population.rungs.emplace(halving != nullptr ? halving->reduction : hyperband->reduction, hyperband != nullptr,
+                           population.interval, total_steps_of(checked, steps_in_an_epoch(checked)), population.members);
+  population.members = population.rungs->members();
+  population.longest_round *= divide_up(usual, population.interval);
 }
 
 void check_members(CheckedPopulation& population) {
@@ -147,7 +187,7 @@ Wiring population_wiring(const CheckedPopulation& population, const Job& job) {
                       Retain, Show>(spawner.context().codec());
     spawner.spawn({Role::model}, make_state_store);
     for (std::uint32_t i = 0; i < spawner.node().placement.trainers; ++i)
-      spawner.spawn({Role::runner, i}, make_member_runner);
+      spawner.spawn({Role::runner, i}, make_member_runner, population);
     spawner.spawn_trainers();
     spawner.finish([=](Coordinator& coordinator) { return make_population_driver(coordinator, population, saved); });
   };
@@ -167,25 +207,30 @@ Wiring check_population(CheckedJob& checked) {
   Settings settings = {{"type", "population"}};
   for (const auto& [name, dimension] : population.search)
     settings["search." + name] = check_dimension(checked, name, dimension);
+  require(!population.search.contains("seed") || checked.tunables.contains("seed") || !population.rule || !population.rule->copies_weights(),
+          "topology.search: a member takes its donor's seed, so this strategy cannot search it");
   const bool uses_gradients = population.rule && population.rule->uses_gradients();
   checked.computes_gradients &= uses_gradients;
   for (const auto& [name, dimension] : population.search)
     require(uses_gradients || !name.starts_with("optimizer."), "topology.search: {} does nothing under this strategy",
             name);
+  if (population.rule) check_rounds(checked, population);
   check_members(population);
   check_metric(checked, population, uses_gradients);
   settings.insert({{"members", fmt::to_string(population.members)}, {"metric", population.metric}});
   if (population.rule) {
     require(job.changes.empty(), "changes: a population's settings are its members' own");
-    if (population.interval == 0 && uses_gradients) population.interval = job.validate_every;
-    if (population.interval == 0) population.interval = uses_gradients && job.train ? steps_in_an_epoch(checked) : 1;
-    settings.insert({{"strategy", population.rule->description()}, {"interval", fmt::to_string(population.interval)}});
+    settings.insert({{"strategy", population.rungs ? population.rungs->description() : population.rule->description()},
+                     {"interval", fmt::to_string(population.interval)}});
     checked.traits = {.members = population.members, .spreads_state = true};
   } else {
     settings.merge(check_evolution(population));
   }
   add_under(checked.shared_settings, "topology", settings);
-  if (population.rule) return population_wiring(population, job);
+  if (population.rule) {
+    checked.finish_topology = [population](CheckedJob& whole) { check_variants(whole, population); };
+    return population_wiring(population, job);
+  }
   return sync_wiring(job.learn ? evolution_strategies(population) : nullptr);
 }
 

@@ -75,9 +75,10 @@ class SyncDriver final : public Driver {
     std::vector<WorkPlan> later = run_.partitioner().steps_after(number, plan, variants_);
     plan.sort_by_node();
     for (WorkPlan& each : later) each.sort_by_node();
-    Step step{.nodes = nodes_if_changed(plan),
-              .slices = plan.busy_nodes,
-              .update = {number, rates, run_.tracker().hosts_hyperparameters(), run_.checked().wants_gradient_norms()}};
+    Step step;
+    step.nodes = nodes_if_changed(plan);
+    step.slices = plan.busy_nodes;
+    step.update = {number, rates, run_.tracker().hosts_hyperparameters(), run_.checked().wants_gradient_norms()};
     for (std::size_t i = 0; i < plan.assignments.size(); ++i) {
       step.work = plan.assignments[i].second;
       step.next.clear();
