@@ -61,6 +61,19 @@ void keep_units_of_onnx(toml::table& root) {
   if (root["model"]["loss"] == "mse") root["data"].as_table()->insert("standardize_label", false);
 }
 
+/// A member's weights say which values of a search they were trained with.
+void drop_searched_keys(toml::table& root) {
+  const toml::table* search = root["topology"]["search"].as_table();
+  if (search == nullptr) return;
+  for (const auto& [key, values] : *search) {
+    const std::string_view name = key.str();
+    if (name.starts_with("model")) root.erase("model");
+    toml::table* data = root["data"].as_table();
+    const std::string_view own = name.substr(name.find('.') + 1);
+    if (data != nullptr && name.starts_with("data.") && std::ranges::count(path_keys, name) == 0) data->erase(own);
+  }
+}
+
 Data read(const Data& own, const DataKeys::Split& split, const Notes& notes) {
   return own || !split ? own : split(notes);
 }
@@ -100,9 +113,10 @@ struct JobFile::Parsed {
 
   Parsed(const Parsed& job, const Notes& saved, Purpose purpose) : topologies(job.topologies), coding(job.coding) {
     toml::table root = toml::parse(job.text);
+    const std::optional<ModelDescription> description = ModelDescription::in(saved);
+    if (purpose == Purpose::serving && description && !description->architecture.empty()) drop_searched_keys(root);
     fill_data_keys(root, saved, purpose);
     text = text_of(root);
-    const std::optional<ModelDescription> description = ModelDescription::in(saved);
     if (description) fill_model_keys(root, *description);
     keep_bounded_labels(root);
     keep_units_of_onnx(root);

@@ -10,6 +10,7 @@ from pathlib import Path
 import dense
 import exchange
 import population
+import reinforcement
 import sequences
 import sparse
 from harness import PEERS, ROOT, TROUPE, Setup, output_of, print_heading
@@ -44,7 +45,10 @@ WORKLOADS: dict[str, Callable[[Setup], str | None]] = {
     "exchange-mpi": exchange.compare_with_mpi,
     "ctr": sparse.compare_ctr,
     "deepwalk": sparse.compare_deepwalk,
-    "pbt": population.compare,
+    "pbt": population.compare_pbt,
+    "halving": population.compare_halving,
+    "ppo": reinforcement.compare_ppo,
+    "walker": reinforcement.compare_walker,
     "gpu": compare_on_gpu,
 }
 

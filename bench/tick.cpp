@@ -7,7 +7,6 @@
 
 #include <iostream>
 #include <thread>
-#include <tuple>
 
 #include "../examples/game.hpp"
 
@@ -23,7 +22,7 @@ using Clock = std::chrono::steady_clock;
 /// Returns the allocations and locks of the acting.
 std::uint64_t measure(const char* what, std::size_t ticks, bool trains) {
   using namespace std::chrono_literals;
-  const auto moves = troupe::stream(troupe::move_schema(Game::policies()), {.capacity = 4096});
+  const auto moves = Game::stream();
   troupe::Runtime runtime({.trainers = 1});
   const troupe::Run run = runtime.start(Game::job(moves));
   troupe::Follower follower = run.follow();
@@ -37,13 +36,31 @@ std::uint64_t measure(const char* what, std::size_t ticks, bool trains) {
     const std::uint64_t before = heap_calls + locks;
     game.tick(follower.latest());
     forbidden += heap_calls + locks - before;
-    if (trains && game.trajectory() != nullptr) std::ignore = moves->push(*game.trajectory());
+    if (trains) game.hand_over_moves(*moves);
     taken = std::chrono::duration<double, std::micro>(Clock::now() - began).count();
   }
   std::ranges::sort(microseconds);
   std::cout << "| " << what << " | " << microseconds[ticks / 2] << " | " << microseconds[ticks * 99 / 100] << " | "
             << microseconds[ticks * 999 / 1000] << " | " << follower.latest().step() << " | " << forbidden << " |\n";
   return forbidden;
+}
+
+/// Returns the allocations and locks of an agent with memory, masks and both kinds of action, from its first move on.
+std::uint64_t in_a_recurrent_agent() {
+  const troupe::Policy policy{.inputs = 3, .actions = {{2, 3}, {-1}, {1}}, .memory = 16};
+  troupe::Runtime runtime({.trainers = 1});
+  const troupe::Weights weights = runtime.start({.model = troupe::ppo({.policies = {policy}}), .steps = 0}).wait().model;
+  troupe::LiveAgent agent({policy}, policy.name, 4);
+  troupe::Player player(policy);
+  troupe::Random random;
+  const std::array seen = {1.0F, 2.0F, 3.0F};
+  const std::uint64_t before = heap_calls + locks;
+  for (int move = 0; move < 20; ++move) {
+    agent.reward(agent.draw(weights, seen, random, std::array{true, true, false, true, true}).numbers[0]);
+    agent.reward(player.choose(weights, seen).numbers[0]);
+    if (move % 7 == 0) move % 2 == 0 ? agent.end() : agent.cut_off(seen);
+  }
+  return heap_calls + locks - before;
 }
 
 /// Returns the allocations and locks of a model's gradient, from its second call for each size on.
@@ -131,7 +148,7 @@ int main(int count, char** arguments) {
   const std::size_t ticks = std::max<std::size_t>(count > 1 ? std::strtoull(arguments[1], nullptr, 10) : 2'000'000, 1);
   std::cout << "| Microseconds a tick | Median | p99 | p99.9 | Steps trained | Allocations and locks in acting "
                "|\n|---|---|---|---|---|---|\n";
-  const std::uint64_t forbidden = measure("without training", ticks, false) + measure("with training", ticks, true);
+  const std::uint64_t forbidden = measure("without training", ticks, false) + measure("with training", ticks, true) + in_a_recurrent_agent();
   const troupe::Shape image = {3, 32, 32};
   const std::uint64_t in_gradients =
       in_a_steady_gradient(troupe::preset("resnet18", image, 2, troupe::cross_entropy()), image) +

@@ -1,8 +1,8 @@
-foreach(example cart_pole first game host_loop median online own_model sentences sparse_models)
+foreach(example cart_pole connect_four first game host_loop median online own_model pendulum sentences sparse_models)
   troupe_program(example_${example} ${example}.cpp)
 endforeach()
 
-foreach(example cart_pole first game host_loop own_model sentences)
+foreach(example cart_pole connect_four first game host_loop own_model pendulum sentences)
   add_test(NAME example.${example} COMMAND example_${example})
   set_tests_properties(example.${example} PROPERTIES TIMEOUT 300)
 endforeach()
@@ -16,6 +16,16 @@ target_link_libraries(example_from_c PRIVATE m)
 set_target_properties(example_from_c PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 add_test(NAME example.from_c COMMAND example_from_c)
 set_tests_properties(example.from_c PROPERTIES PASS_REGULAR_EXPRESSION "is above and \\(0, 0\\) is below" TIMEOUT 300)
+
+# Debian 12's own CMake file for it names a folder that is not installed.
+find_package(MuJoCo MODULE QUIET)
+if(MuJoCo_FOUND)
+  troupe_program(example_walker walker.cpp)
+  target_link_libraries(example_walker PRIVATE MuJoCo::MuJoCo)
+  add_test(NAME example.walker COMMAND example_walker ${CMAKE_CURRENT_SOURCE_DIR}/walker.xml 30)
+  # An untrained walker gets less than 100.
+  set_tests_properties(example.walker PROPERTIES PASS_REGULAR_EXPRESSION "\"return\": ([2-9]|[1-9][0-9])[0-9][0-9]" TIMEOUT 300)
+endif()
 
 if(TROUPE_TEST_LIBTORCH)
   find_package(Torch REQUIRED GLOBAL)

@@ -1,37 +1,24 @@
-// Balances a pole in the host's own simulator, in three ways that differ only in the job.
+// Balances a pole in the host's own simulator, in three ways that differ only in the job, and then with PPO.
 
-#include <array>
-#include <cmath>
+#include "cart_pole.hpp"
+
 #include <iostream>
 #include <troupe/troupe.hpp>
 
 namespace {
 
-/// The cart-pole of Barto, Sutton and Anderson. A step is 20 ms, and each that the pole stays up is worth 1.
 void play(troupe::Episode& episode) {
-  constexpr float gravity = 9.8F;
-  constexpr float mass = 1.1F;
-  constexpr float pole_mass = 0.1F;
-  constexpr float half_length = 0.5F;
-  constexpr float tick = 0.02F;
-  constexpr float twelve_degrees = 0.2094F;
-
   troupe::Agent& agent = episode.add_agent("policy");
-  std::array<float, 4> state{};
-  for (float& value : state) value = episode.random().uniform(-0.05F, 0.05F);
-  auto& [place, speed, angle, spin] = state;
-  for (int step = 0; step < 500 && std::abs(place) < 2.4F && std::abs(angle) < twelve_degrees; ++step) {
-    const float force = agent.act(state) == 1 ? 10 : -10;
-    const float push = (force + (pole_mass * half_length * spin * spin * std::sin(angle))) / mass;
-    const float turning = ((gravity * std::sin(angle)) - (push * std::cos(angle))) /
-                          (half_length * ((4.0F / 3) - (pole_mass * std::cos(angle) * std::cos(angle) / mass)));
-    place += tick * speed;
-    speed += tick * (push - (pole_mass * half_length * turning * std::cos(angle) / mass));
-    angle += tick * spin;
-    spin += tick * turning;
-    agent.reward(1);
+  CartPole world;
+  std::array<float, 4> seen{};
+  world.reset({seen}, episode.random());
+  troupe::Outcome outcome;
+  while (!outcome.ended && !outcome.cut_off) {
+    const std::array choice = {agent.act(seen)};
+    outcome = world.step({choice}, {seen}, episode.random());
+    agent.reward(outcome.reward);
   }
-  episode.record("falls", std::abs(angle) < twelve_degrees ? 0 : 1);
+  episode.record("falls", outcome.ended ? 1 : 0);
 }
 
 }  // namespace
@@ -49,8 +36,8 @@ int main(int count, char** arguments) {
                   .listeners = {troupe::early_stopping({.metric = "return", .target = 499})}};
 
   troupe::Runtime runtime;
-  const auto solve = [&](const char* method, std::uint64_t episodes, troupe::Topology topology) {
-    job.batch = episodes;
+  const auto solve = [&](const char* method, std::uint64_t batch, troupe::Topology topology) {
+    job.batch = batch;
     job.topology = std::move(topology);
     const troupe::Result result = runtime.start(job).wait();
     const double steps_up = result.test ? (*result.test)["return"] : 0;
@@ -63,5 +50,8 @@ int main(int count, char** arguments) {
                   troupe::Population{.strategy = troupe::Evolution{.deviation = 0.1}, .members = 32});
   solved &= solve("truncation", 4,
                   troupe::Population{.strategy = troupe::Truncation{.replaced = 8, .deviation = 0.05}, .members = 32});
+  job.model = troupe::ppo({.policies = {CartPole::policy()}, .play = play});
+  job.optimizer = troupe::Adam{};
+  solved &= solve("ppo", 128, troupe::Sync{});
   return solved ? 0 : 1;
 }

@@ -3,12 +3,10 @@
 #include "game.hpp"
 
 #include <iostream>
-#include <tuple>
 
 int main() {
   using namespace std::chrono_literals;
-  const std::shared_ptr<troupe::Stream> moves =
-      troupe::stream(troupe::move_schema(Game::policies()), {.capacity = 4096});
+  const std::shared_ptr<troupe::Stream> moves = Game::stream();
   troupe::Runtime runtime({.trainers = 1});
   const troupe::Run run = runtime.start(Game::job(moves));
   troupe::Follower follower = run.follow();
@@ -17,12 +15,11 @@ int main() {
 
   Game game;
   int recent_meals = 0;
-  while (follower.latest().step() < 300 && !run.wait_for(0s)) {
+  while (follower.latest().step() < 60 && !run.wait_for(0s)) {
     const int earlier = game.meals();
     for (int tick = 0; tick < 5000; ++tick) {
       game.tick(follower.latest());
-      // If training has fallen behind, the moves are dropped, and the game goes on.
-      if (const troupe::Batch* trajectory = game.trajectory()) std::ignore = moves->push(*trajectory);
+      game.hand_over_moves(*moves);
     }
     recent_meals = game.meals() - earlier;
     std::cout << "step " << follower.latest().step() << ": " << recent_meals << " meals in 5000 ticks\n";

@@ -54,6 +54,9 @@ set_tests_properties(compatibility PROPERTIES TIMEOUT 300)
 
 # Real processes, real data and PyTorch.
 troupe_program(faulty_host system/faulty_host.cpp)
+troupe_program(ppo_host system/ppo_host.cpp)
+target_link_libraries(ppo_host PRIVATE nlohmann_json::nlohmann_json)
+target_compile_options(ppo_host PRIVATE -O0)
 file(GLOB system_tests CONFIGURE_DEPENDS system/test_*.py)
 foreach(file IN LISTS system_tests)
   cmake_path(GET file STEM name)

@@ -204,6 +204,9 @@ void check_rollouts(CheckedJob& checked) {
   require(!job.train || checked.stream, "ppo: data.train must be a stream of moves, or be left out");
   require(checked.compression == Compression::none, "topology.compression: ppo sends moves, and no gradients");
   if (!checked.plays_rollouts()) return;
+  require(!checked.stream || checked.stream->options().capacity >= 2 * checked.samples_in_a_step(),
+          "ppo: a step waits for a whole rollout, so the stream's capacity must be at least two of them, or {}",
+          2 * checked.samples_in_a_step());
   const std::uint64_t most = checked.rollouts->layout().most_portions;
   require(checked.portions <= most, "topology.portions is {}, but ppo's environments and rollout allow {}", checked.portions, most);
   // Episodes may be of any length.

@@ -13,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
-WALKER = Path(__file__).resolve().parents[2] / "examples/environments/walker.xml"
+WALKER = Path(__file__).resolve().parents[2] / "examples/walker.xml"
 EPISODES = 50
 
 # The environment, how many of them, the return to reach, and the settings.

@@ -30,7 +30,7 @@ void initialize_for_ppo(const PolicyNetwork& network, std::span<float> weights, 
     if (tensor.name.ends_with(".bias")) std::ranges::fill(own, 0.0F);
     if (!tensor.name.ends_with(".weight") || tensor.shape.size() < 2) continue;
     const std::size_t fan_in = own.size() / tensor.shape[0];
-    const float deviation = std::sqrt(knob("GAIN", 2) / static_cast<float>(knob("ORTHO", 1) > 0 ? std::max(fan_in, tensor.shape[0]) : fan_in));
+    const float deviation = std::sqrt(2 / static_cast<float>(fan_in));
     for (float& weight : own) weight = deviation * random.normal();
   }
 }
@@ -100,9 +100,7 @@ void add_rows(Moments<float> moments, std::span<const float> rows, double most_e
 std::vector<LayerFactory> layers_of(const Policy& policy) {
   const std::size_t outputs = Distribution(policy.actions, policy.name).outputs();
   if (!policy.layers.empty() || outputs == 0) return policy.layers;
-  const auto H = static_cast<std::size_t>(knob("H", 64));
-  const LayerFactory act = knob("RELU", 0) > 0 ? relu() : tanh();
-  std::vector layers = {linear(H), act, linear(H), act, linear(outputs)};
+  std::vector layers = {linear(64), tanh(), linear(64), tanh(), linear(outputs)};
   if (policy.shape.size() > 1) layers.insert(layers.begin(), flatten());
   return layers;
 }

@@ -121,6 +121,7 @@ bool PolicyUpdate::train(PolicyNetwork& network, std::size_t which, Range own, R
   for (std::uint64_t update = 0; update < options_.passes * updates_; ++update) {
     if (learning_.stop.stop_requested()) throw Error("the run is ending");
     if (update % updates_ == 0) {
+      if (which == 0 && update > 0 && divergence_.mean() > knob("KL", 1e9)) break;
       // std::shuffle differs between standard libraries.
       for (std::size_t i = order.size(); i > 1; --i) std::swap(order[i - 1], order[random.below(i)]);
       which == 0 ? void(divergence_ = clipped_ = entropy_ = {}) : void(value_loss_ = {});

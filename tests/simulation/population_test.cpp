@@ -20,10 +20,14 @@ double wander(Pass& pass, std::span<float> gradient) {
 class Company {
  public:
   Company(std::uint64_t seed, std::uint64_t kind) : world(seed) {
-    const std::array<Strategy, 4> strategies = {Pbt{}, Truncation{}, Restarts{2}, Evolution{}};
+    const std::array<Strategy, 6> strategies = {Pbt{}, Truncation{}, Restarts{2}, Evolution{}, Halving{2}, Hyperband{2}};
     Population population{.strategy = strategies.at(kind), .members = 6};
     if (kind != 3) population = {population.strategy, 6, 3, "", {{"optimizer.lr", {0.01, 0.1}}}, 2, 2};
     if (kind == 1) population.search.clear();
+    if (kind > 3) {
+      population.search.insert({{"size", {1, 30, false, true}}, {"batch", {.values = {2, 3}}}});
+      population.vary = [](Job& job, const Hyperparameters& own) { job.model = model_of(wander, static_cast<std::size_t>(own.at("size"))); };
+    }
     job_ = {.model = model_of(wander, 20),
             .train = numbered(10),
             .validation = numbered(3),
@@ -88,8 +92,8 @@ const std::string& calm_outcome(std::uint64_t kind) {
 }
 
 TEST(PopulationSimulation, EndsAsACalmRunDoesWhateverHappens) {
-  for_each_seed(300, [](std::uint64_t seed) {
-    Company company(seed, seed % 4);
+  for_each_seed(360, [](std::uint64_t seed) {
+    Company company(seed, seed % 6);
     World& world = company.world;
     Random& random = world.random();
     const auto workers = static_cast<std::uint32_t>(1 + random.below(4));
@@ -101,7 +105,7 @@ TEST(PopulationSimulation, EndsAsACalmRunDoesWhateverHappens) {
         world.schedule(Seconds(random.uniform(0, 0.2F)), hit);
     };
     EXPECT_TRUE(world.run());
-    EXPECT_EQ(company.outcome(), calm_outcome(seed % 4));
+    EXPECT_EQ(company.outcome(), calm_outcome(seed % 6));
   });
 }
 

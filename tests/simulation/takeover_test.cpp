@@ -4,12 +4,13 @@
 #include <set>
 
 #include "tests/simulation/storms.hpp"
+#include "tests/support/mazes.hpp"
 #include "tests/support/tables.hpp"
 
 namespace troupe::test {
 namespace {
 
-enum class Kind : std::uint8_t { sync, local_sgd, servers_in_step, population, async, gossip, evolution, tables };
+enum class Kind : std::uint8_t { sync, local_sgd, servers_in_step, population, async, gossip, evolution, ppo, halving, tables };
 
 constexpr std::size_t sample_count = 24;
 constexpr std::uint64_t epoch_count = 8;
@@ -34,12 +35,15 @@ Job job_of(Kind kind) {
   constexpr ParameterServer one_step_at_a_time{.mode = ParameterServer::Mode::sync, .portions = 2};
   Job job{.model = model_of(drift, sample_count), .train = numbered(sample_count), .validation = numbered(5)};
   if (kind == Kind::tables) job = click_job();
-  job.epochs = kind == Kind::tables ? std::nullopt : std::optional(epoch_count);
-  job.steps = kind == Kind::tables ? std::optional(48) : std::nullopt;
+  if (kind == Kind::ppo) job = {.model = ppo(in_mazes(2)), .validation = episodes(2)};
+  const bool has_epochs = kind != Kind::tables && kind != Kind::ppo;
+  job.epochs = has_epochs ? std::optional(epoch_count) : std::nullopt;
+  job.steps = has_epochs ? std::nullopt : std::optional(48);
   job.batch = 4;
   job.validate_every = 4;
   job.listeners = {early_stopping({})};
   switch (kind) {
+    case Kind::ppo: job.batch = 16; [[fallthrough]];
     case Kind::sync: job.topology = Sync{4}; break;
     case Kind::local_sgd: job.topology = LocalSgd{3, 1, true, OuterOptimizer{}}; break;
     case Kind::servers_in_step:
@@ -48,6 +52,10 @@ Job job_of(Kind kind) {
     case Kind::evolution: job.topology = Population{.strategy = Evolution{}, .members = 4}; break;
     case Kind::population:
       job.topology = Population{Pbt{}, 4, 4, "", {{"optimizer.lr", {0.01, 0.1}}}, 2, 2};
+      return job;
+    case Kind::halving:
+      job.topology = Population{Halving{2}, 6, 4, "", {{"size", {1, 30, false, true}}}, 2, 2, [](Job& own, const Hyperparameters& settings) {
+        own.model = model_of(drift, static_cast<std::size_t>(settings.at("size"))); }};
       return job;
     case Kind::async:
       job.topology = ParameterServer{};
@@ -201,7 +209,7 @@ const std::string& calm_outcome_of(Kind kind) {
 }
 
 /// Tables are saved to disk, which is slow, so they come seldom.
-Kind kind_for(std::uint64_t seed) { return seed % 50 == 0 ? Kind::tables : static_cast<Kind>(seed % 7); }
+Kind kind_for(std::uint64_t seed) { return seed % 50 == 0 ? Kind::tables : static_cast<Kind>(seed % 9); }
 
 void split(World& world, const std::vector<NodeId>& running, std::size_t first_part, Seconds duration) {
   for (std::size_t one = 0; one < first_part; ++one) {
@@ -247,7 +255,7 @@ TEST(TakeoverSimulation, LeadersMakeOneHistoryWhateverHappens) {
   std::uint64_t resumes = 0;
   const std::uint64_t seeds = for_each_seed(700, [&](std::uint64_t seed) {
     const std::string& expected = calm_outcome_of(kind_for(seed));
-    Succession cluster(seed, kind_for(seed), static_cast<std::uint32_t>(3 + (seed / 7 % 4)));
+    Succession cluster(seed, kind_for(seed), static_cast<std::uint32_t>(3 + (seed / 9 % 4)));
     Random& random = cluster.world.random();
     const bool may_remove = seed % 3 != 0;
     int faults_left = 6;

@@ -67,6 +67,8 @@ class SyncDriver final : public Driver {
   bool waits_for_stream(std::uint64_t left) {
     if (!run_.checked().stream) return false;
     const bool is_short = left < run_.checked().samples_in_a_step() && !run_.partitioner().is_complete();
+    // Many passes over a few moves would do harm.
+    if (run_.checked().plays_rollouts()) return is_short;
     return !run_.is_overdue(is_short ? left : 0) && is_short;
   }
 

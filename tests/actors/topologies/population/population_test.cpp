@@ -212,7 +212,7 @@ TEST(Population, WrongSettingsAreRefusedByName) {
     job.topology = population;
     return refusal([&] { describe(job); });
   };
-  EXPECT_THAT(refusal_of({.search = {{"optimizer.rate", {0, 1}}}}), HasSubstr("can change optimizer.lr"));
+  EXPECT_THAT(refusal_of({.search = {{"optimizer.rate", {0, 1}}}}), HasSubstr("can search batch, seed, optimizer.lr"));
   EXPECT_THAT(refusal_of({.search = {{"optimizer.lr", {0, 1, true}}}}), HasSubstr("min above 0"));
   EXPECT_THAT(refusal_of({.search = {{"optimizer.lr", {2, 1}}}}), HasSubstr("min below its max"));
   EXPECT_THAT(refusal_of({.strategy = Grid{}, .search = {{"optimizer.lr", {0, 1}}}}), HasSubstr("a grid needs a list"));

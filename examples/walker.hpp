@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <troupe/error.hpp>
 #include <troupe/ppo.hpp>
 
 /// walker.xml in MuJoCo, with the observations and rewards of Gymnasium's Walker2d-v5.
