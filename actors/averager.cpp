@@ -269,7 +269,7 @@ class Averager final : public Actor {
                   .parts = std::move(round_->parts),
                   .exchange_seconds = exchanged ? Seconds(context().now() - round_->own_done_at).count() : 0,
                   .bytes_sent = round_->bytes_sent,
- .experience = std::move(total.experience)});
+                  .experience = std::move(total.experience)});
     inbox_.erase(round_->request.round);
     round_.reset();
   }

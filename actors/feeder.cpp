@@ -61,7 +61,9 @@ class Feeder final : public Actor {
     Batch part{Schema()};
   };
 
-  [[nodiscard]] const Node& node_of(const Portion& portion) const { return portion.variant ? *portion.variant : node(); }
+  [[nodiscard]] const Node& node_of(const Portion& portion) const {
+    return portion.variant ? *portion.variant : node();
+  }
 
   void serve() {
     if (const auto built = wanted_ ? find(wanted_->second) : ready_.end(); built != ready_.end()) {
@@ -137,7 +139,9 @@ class Feeder final : public Actor {
              .done = [this, reading] { finish(*reading, cancellations_); }});
   }
 
-  void send_to_device(Built& built) const { built.staged = node_of(built.portion).device->stage(id().index, *built.batch); }
+  void send_to_device(Built& built) const {
+    built.staged = node_of(built.portion).device->stage(id().index, *built.batch);
+  }
 
   void finish(Reading& reading, std::uint64_t cancellations) {
     // A batch that was given up may since have been trained on elsewhere, and left its stream.

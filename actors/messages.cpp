@@ -7,7 +7,8 @@ namespace troupe {
 // Weights are left out of events and results: every node has its own.
 
 static void serialize(Archive auto& archive, Standing& standing) {
-  archive(standing.member, standing.settings, standing.score, standing.evaluation, standing.stopped, standing.lineage, standing.choices);
+  archive(standing.member, standing.settings, standing.score, standing.evaluation, standing.stopped, standing.lineage,
+          standing.choices);
 }
 
 static void serialize(Archive auto& archive, NodeReport& node) {

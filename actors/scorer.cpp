@@ -42,7 +42,8 @@ void Scorer::on(SendState& request) {
 
 void Scorer::on(StateCopy& copy) {
   const ModelState& state = copy.state;
-  require(checked().of_member(state.member).fits(state) && (state.best.empty() || state.best.size() == checked().of_member(state.best_member).size),
+  require(checked().of_member(state.member).fits(state) &&
+              (state.best.empty() || state.best.size() == checked().of_member(state.best_member).size),
           "a node sent a state of the wrong size");
   adopt(state);
 }
@@ -68,10 +69,12 @@ void Scorer::on(Evaluate& evaluate) {
   const Floats weights = evaluate.best_weights ? state_.best : state_.weights;
   awaited_ = 1;
   Work work{evaluate.round, evaluate.work, {}, weights, evaluate.hyperparameters, 0, id(), evaluate.best_weights};
-  if (const CheckedJob& own = checked().of_member(evaluate.best_weights ? state_.best_member : state_.member); &own != &checked()) {
+  if (const CheckedJob& own = checked().of_member(evaluate.best_weights ? state_.best_member : state_.member);
+      &own != &checked()) {
     ++awaited_;
     const auto held = std::make_shared<Work>(std::move(work));
-    offload({.work = [this, held, &own] { held->now.variant = node_for(node(), own); }, .done = unless_cancelled([this, held] {
+    offload({.work = [this, held, &own] { held->now.variant = node_for(node(), own); },
+             .done = unless_cancelled([this, held] {
                awaited_ += share_out(*held);
                finish_evaluation_part();
              })});
@@ -135,8 +138,8 @@ std::function<void()> Scorer::unless_cancelled(std::function<void()> action) con
 }
 
 void Scorer::publish(const ModelState& state) const {
-  node().snapshots->publish(
-      checked().latest_weights(state), state.best_step > 0 || !state.best.empty() ? checked().best_weights(state) : Weights());
+  node().snapshots->publish(checked().latest_weights(state),
+                            state.best_step > 0 || !state.best.empty() ? checked().best_weights(state) : Weights());
 }
 
 void Scorer::finish_evaluation_part() {

@@ -97,7 +97,9 @@ class Trainer final : public Actor {
   /// It lasts until the tasks that use it have ended, which come before this one.
   void close_variant() {
     if (variant_)
-      offload({.worker = worker_, .work = [old = std::exchange(variant_, nullptr)] { old->runner.close(); }, .done = [] {}});
+      offload({.worker = worker_,
+               .work = [old = std::exchange(variant_, nullptr)] { old->runner.close(); },
+               .done = [] {}});
   }
 
   void fetch() {

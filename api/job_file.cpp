@@ -193,7 +193,8 @@ Job JobFile::job_from(const std::optional<Notes>& saved) const {
   return job;
 }
 
-std::function<void(Job&, const Hyperparameters&)> JobFile::variation(SearchSpace search, std::optional<Notes> saved) const {
+std::function<void(Job&, const Hyperparameters&)> JobFile::variation(SearchSpace search,
+                                                                     std::optional<Notes> saved) const {
   // Members whose keys of [data] agree share one copy.
   struct ReadData {
     std::mutex mutex;
@@ -205,20 +206,25 @@ std::function<void(Job&, const Hyperparameters&)> JobFile::variation(SearchSpace
       return std::ranges::any_of(settings, [&](const auto& setting) { return setting.first.starts_with(table); });
     };
     Hyperparameters of_data = settings;
-    std::erase_if(of_data, [](const auto& each) { return !each.first.starts_with("data") && each.first != "model.loss"; });
+    std::erase_if(of_data,
+                  [](const auto& each) { return !each.first.starts_with("data") && each.first != "model.loss"; });
     JobFile own = parse(file.text(), overrides_for(search, settings), file.parsed_->topologies).with(file.own_);
     require(!file.own_.model || !names_under("model"), "the host supplies the model, so its keys do nothing");
     const std::scoped_lock lock(read->mutex);
     auto& splits = read->splits[of_data];
     if (of_data.empty()) splits = {job.train, job.validation, job.test};
-    if (Data train = splits[0].lock()) own.own_ = {file.own_.model, std::move(train), splits[1].lock(), splits[2].lock()};
+    if (Data train = splits[0].lock())
+      own.own_ = {file.own_.model, std::move(train), splits[1].lock(), splits[2].lock()};
     const Job made = own.job_from(saved);
     splits = {made.train, made.validation, made.test};
     // The host may have changed other parts of the job since it was read.
     job.starting_notes = saved;
-    if (!of_data.empty()) std::tie(job.train, job.validation, job.test, job.shuffle) = std::tie(made.train, made.validation, made.test, made.shuffle);
+    if (!of_data.empty())
+      std::tie(job.train, job.validation, job.test, job.shuffle) =
+          std::tie(made.train, made.validation, made.test, made.shuffle);
     if (!of_data.empty() || names_under("model")) job.model = made.model;
-    if (names_under("optimizer")) std::tie(job.optimizer, job.groups, job.clip) = std::tie(made.optimizer, made.groups, made.clip);
+    if (names_under("optimizer"))
+      std::tie(job.optimizer, job.groups, job.clip) = std::tie(made.optimizer, made.groups, made.clip);
     if (names_under("schedule")) std::tie(job.schedule, job.warmup) = std::tie(made.schedule, made.warmup);
     if (names_under("precision")) job.precision = made.precision;
   };
@@ -272,11 +278,13 @@ std::string JobFile::text_of_replay(const Job& replayed, const std::vector<Stret
   Hyperparameters keys = lineage.empty() ? Hyperparameters() : lineage[0].settings;
   std::map<std::uint64_t, Hyperparameters> schedule = replayed.changes;
   // The first values of the optimizer's settings read best as its keys. Other names may be no keys of the file.
-  std::erase_if(keys, [&](const auto& key) { return schedule[0].contains(key.first) && !key.first.starts_with("optimizer."); });
+  std::erase_if(
+      keys, [&](const auto& key) { return schedule[0].contains(key.first) && !key.first.starts_with("optimizer."); });
   std::erase_if(schedule[0], [&](const auto& change) { return keys.contains(change.first); });
   if (schedule[0].empty()) schedule.erase(0);
   const auto* population = std::get_if<Population>(&parsed_->keys.job.topology);
-  for (const std::string& assignment : overrides_for(population != nullptr ? population->search : SearchSpace(), keys)) apply_override(root, assignment);
+  for (const std::string& assignment : overrides_for(population != nullptr ? population->search : SearchSpace(), keys))
+    apply_override(root, assignment);
   const auto whole = [](std::uint64_t number) { return static_cast<std::int64_t>(number); };
   root.erase("epochs");
   root.insert_or_assign("seed", whole(replayed.seed));

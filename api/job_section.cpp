@@ -49,7 +49,8 @@ std::string on_one_line(const toml::node& node) {
     return fmt::format("[{}]", fmt::join(parts, ", "));
   }
   if (const toml::table* table = node.as_table()) {
-    for (const auto& [key, value] : *table) parts.push_back(on_one_line(toml::value(std::string(key.str()))) + " = " + on_one_line(value));
+    for (const auto& [key, value] : *table)
+      parts.push_back(on_one_line(toml::value(std::string(key.str()))) + " = " + on_one_line(value));
     return fmt::format("{{{}}}", fmt::join(parts, ", "));
   }
   std::ostringstream text;

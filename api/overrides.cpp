@@ -104,7 +104,9 @@ std::vector<std::string> overrides_for(const SearchSpace& search, const Hyperpar
   for (const auto& [name, value] : settings) {
     const auto searched = search.find(name);
     const bool is_choice = searched != search.end() && !searched->second.choices.empty();
-    overrides.push_back(fmt::format("{}={}", name, is_choice ? searched->second.choices.at(static_cast<std::size_t>(value)) : fmt::to_string(value)));
+    overrides.push_back(
+        fmt::format("{}={}", name,
+                    is_choice ? searched->second.choices.at(static_cast<std::size_t>(value)) : fmt::to_string(value)));
   }
   return overrides;
 }

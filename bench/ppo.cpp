@@ -11,10 +11,12 @@ namespace {
 
 template <class World>
 troupe::Job job_until(double target) {
-  return {.model = troupe::ppo({.policies = {World::policy()}, .environment = [] { return std::make_unique<World>(); }}),
-          .validation = troupe::episodes(50),
-          .steps = 1000,
-          .listeners = {troupe::early_stopping({.metric = "return", .target = target})}};
+  return {
+      .model = troupe::ppo({.policies = {World::policy()}, .environment = [] { return std::make_unique<World>(); }}),
+      .validation = troupe::episodes(50),
+      .steps = 1000,
+      .validate_every = 1,
+      .listeners = {troupe::early_stopping({.metric = "return", .target = target})}};
 }
 
 }  // namespace

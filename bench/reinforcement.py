@@ -25,7 +25,14 @@ def rltools(setup: Setup, passes: int) -> Runner:
     script = "import sys, sysconfig; print(sys.prefix, sysconfig.get_path('purelib'), sep='\\n')"
     prefix, packages = map(Path, output_of(setup.python, "-c", script).splitlines())
     program = setup.scratch / f"rltools_ppo_{passes}"
-    options = ["-std=c++17", "-Ofast", "-march=native", "-DNDEBUG", "-DRL_TOOLS_BACKEND_ENABLE_MKL", f"-DPASSES={passes}"]
+    options = [
+        "-std=c++17",
+        "-Ofast",
+        "-march=native",
+        "-DNDEBUG",
+        "-DRL_TOOLS_BACKEND_ENABLE_MKL",
+        f"-DPASSES={passes}",
+    ]
     headers = [f"-isystem{packages}/rltools/external/rl_tools/include", f"-isystem{prefix}/include"]
     parts = [next(prefix.glob(f"lib/libmkl_{part}.so*")) for part in ["intel_lp64", "sequential", "core"]]
     libraries = ["-Wl,--no-as-needed", f"-Wl,-rpath,{prefix}/lib", *map(str, parts)]
@@ -39,7 +46,9 @@ def compare_ppo(setup: Setup) -> None:
         if task == "pendulum":
             peers |= {f"RLtools, {passes} passes": rltools(setup, passes) for passes in [2, 10]}
         reports = in_turn(setup.rounds, {"Troupe": troupe(task, 2), "one thread": troupe(task, 1), **peers})
-        print_row(f"ppo, {task}", "Stable-Baselines3", (reports["Troupe"], reports["Stable-Baselines3"]), MOVES, target=1)
+        print_row(
+            f"ppo, {task}", "Stable-Baselines3", (reports["Troupe"], reports["Stable-Baselines3"]), MOVES, target=1
+        )
         for peer in peers:
             target = 20 if peer == "Stable-Baselines3" else 1
             print_row(f"ppo, {task}", peer, (reports["Troupe"], reports[peer]), SECONDS, "return", target)
@@ -58,5 +67,7 @@ def compare_walker(setup: Setup) -> str | None:
     ours = {"Troupe": lambda seed: report_of(walker, ROOT / "examples/walker.xml", str(WALKER_STEPS), str(seed))}
     reports = in_turn(setup.rounds, ours | peers)
     for peer in peers:
-        print_row("walker", peer, (reports["Troupe"], reports[peer]), Figure("return", "return", ",.0f", True), target=1)
+        print_row(
+            "walker", peer, (reports["Troupe"], reports[peer]), Figure("return", "return", ",.0f", True), target=1
+        )
     return None

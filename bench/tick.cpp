@@ -49,7 +49,8 @@ std::uint64_t measure(const char* what, std::size_t ticks, bool trains) {
 std::uint64_t in_a_recurrent_agent() {
   const troupe::Policy policy{.inputs = 3, .actions = {{2, 3}, {-1}, {1}}, .memory = 16};
   troupe::Runtime runtime({.trainers = 1});
-  const troupe::Weights weights = runtime.start({.model = troupe::ppo({.policies = {policy}}), .steps = 0}).wait().model;
+  const troupe::Weights weights =
+      runtime.start({.model = troupe::ppo({.policies = {policy}}), .steps = 0}).wait().model;
   troupe::LiveAgent agent({policy}, policy.name, 4);
   troupe::Player player(policy);
   troupe::Random random;
@@ -148,7 +149,8 @@ int main(int count, char** arguments) {
   const std::size_t ticks = std::max<std::size_t>(count > 1 ? std::strtoull(arguments[1], nullptr, 10) : 2'000'000, 1);
   std::cout << "| Microseconds a tick | Median | p99 | p99.9 | Steps trained | Allocations and locks in acting "
                "|\n|---|---|---|---|---|---|\n";
-  const std::uint64_t forbidden = measure("without training", ticks, false) + measure("with training", ticks, true) + in_a_recurrent_agent();
+  const std::uint64_t forbidden =
+      measure("without training", ticks, false) + measure("with training", ticks, true) + in_a_recurrent_agent();
   const troupe::Shape image = {3, 32, 32};
   const std::uint64_t in_gradients =
       in_a_steady_gradient(troupe::preset("resnet18", image, 2, troupe::cross_entropy()), image) +

@@ -52,7 +52,8 @@ std::string name_of(const Standing& standing) {
   std::string name = fmt::to_string(standing.member);
   for (const auto& [key, value] : standing.settings) {
     const auto choice = standing.choices.find(key);
-    name += fmt::format(" {}={}", key, choice != standing.choices.end() ? choice->second : fmt::format("{:.4g}", value));
+    name +=
+        fmt::format(" {}={}", key, choice != standing.choices.end() ? choice->second : fmt::format("{:.4g}", value));
   }
   return name;
 }
@@ -72,12 +73,14 @@ std::string to_csv(const std::vector<Standing>& leaderboard) {
   csv += ",stopped\n";
   for (std::size_t place = 0; const Standing& standing : leaderboard) {
     const Evaluation& evaluation = standing.evaluation;
-    csv += fmt::format("{},{},{},{},{}", ++place, standing.member, evaluation.step, standing.score, evaluation.train_loss);
+    csv +=
+        fmt::format("{},{},{},{},{}", ++place, standing.member, evaluation.step, standing.score, evaluation.train_loss);
     for (const std::string& name : scores) add(number_cell(evaluation.validation.values, name));
     for (const std::string& name : settings)
-      add(standing.choices.contains(name) ? text_cell(standing.choices.at(name)) : number_cell(standing.settings, name));
+      add(standing.choices.contains(name) ? text_cell(standing.choices.at(name))
+                                          : number_cell(standing.settings, name));
     add(text_cell(standing.stopped ? standing.stopped->detail : ""));
- csv += '\n';
+    csv += '\n';
   }
   return csv;
 }

@@ -34,7 +34,8 @@ class CartPole final : public troupe::Environment {
     angle += tick * spin;
     spin += tick * turning;
     std::ranges::copy(state_, next.values.begin());
-    return {.reward = 1, .ended = std::abs(place) >= 2.4F || std::abs(angle) >= twelve_degrees, .cut_off = ++moves_ == 500};
+    return {
+        .reward = 1, .ended = std::abs(place) >= 2.4F || std::abs(angle) >= twelve_degrees, .cut_off = ++moves_ == 500};
   }
 
  private:

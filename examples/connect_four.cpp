@@ -85,6 +85,7 @@ int main(int count, char** arguments) {
               << evaluation["wins"] << '\n';
   }
   const double wins = result.test ? (*result.test)["wins"] : 0;
-  std::cout << result.stop.detail << "; the best policy wins " << 100 * wins << "% of other games against random play\n";
+  std::cout << result.stop.detail << "; the best policy wins " << 100 * wins
+            << "% of other games against random play\n";
   return wins >= 0.95 ? 0 : 1;
 }

@@ -11,7 +11,8 @@
 class Game {
  public:
   static std::vector<troupe::Policy> policies() {
-    return {{.name = "mouse", .inputs = 2, .actions = troupe::discrete(4)}, {.name = "cat", .inputs = 2, .actions = troupe::discrete(4)}};
+    return {{.name = "mouse", .inputs = 2, .actions = troupe::discrete(4)},
+            {.name = "cat", .inputs = 2, .actions = troupe::discrete(4)}};
   }
 
   /// A short queue keeps the moves fresh.
@@ -20,7 +21,8 @@ class Game {
   }
 
   static troupe::Job job(troupe::Data moves) {
-    return {.model = troupe::ppo({.policies = policies(), .discount = 0.5, .entropy = 0.05}), .train = std::move(moves)};
+    return {.model = troupe::ppo({.policies = policies(), .discount = 0.5, .entropy = 0.05}),
+            .train = std::move(moves)};
   }
 
   Game() {

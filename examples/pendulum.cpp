@@ -7,11 +7,11 @@
 #include <troupe/troupe.hpp>
 
 int main(int count, char** arguments) {
-  const troupe::Job job{
-      .model = troupe::ppo({.policies = {Pendulum::policy()}, .environment = [] { return std::make_unique<Pendulum>(); }}),
-      .validation = troupe::episodes(50),
-      .steps = 100,  // rollouts
-      .listeners = {troupe::early_stopping({.metric = "return", .target = -200})}};
+  const troupe::Job job{.model = troupe::ppo({.policies = {Pendulum::policy()},
+                                              .environment = [] { return std::make_unique<Pendulum>(); }}),
+                        .validation = troupe::episodes(50),
+                        .steps = 100,  // rollouts
+                        .listeners = {troupe::early_stopping({.metric = "return", .target = -200})}};
   troupe::Runtime runtime;
   const troupe::Result result = runtime.start(job).wait();
   std::cout << result.stop.detail << " after " << result.samples << " moves\n";

@@ -37,9 +37,9 @@ class RolloutModel : public Model {
     std::uint64_t batch = 0;
     const Hyperparameters& hyperparameters;
     std::stop_token stop;
-    /// The optimizer's `count`th update of some whole tensors, by their mean gradient. Returns whether all that it
-    /// wrote is finite. Threads may call it at once, for different tensors.
-    std::function<bool(Range weights, std::span<const float> gradient, std::uint64_t count)> update;
+    /// The optimizer's `count`th update of some whole tensors, by their mean gradient and at that share of its rate.
+    /// Returns whether all that it wrote is finite. Threads may call it at once, for different tensors.
+    std::function<bool(Range weights, std::span<const float> gradient, std::uint64_t count, double share)> update;
     /// Whether `update` calls a host's code, which must then stay on this thread.
     bool updates_by_host = false;
   };

@@ -22,7 +22,8 @@ class CpuModel final : public DeviceModel {
     const std::shared_ptr<Model> model = own_model();
     pass.weights = operands.weights.span();
     if (auto* player = dynamic_cast<RolloutModel*>(model.get())) {
-      const auto [experience, moves, loss] = player->play(pass, operands.carried, term.portions.begin, node_.checked.portions);
+      const auto [experience, moves, loss] =
+          player->play(pass, operands.carried, term.portions.begin, node_.checked.portions);
       term.experience.push_back(experience);
       term.training = {.samples = moves, .loss = loss};
       return;

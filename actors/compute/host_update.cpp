@@ -107,7 +107,9 @@ LocalStep step_alone(const Node& node, Computed computed, const UpdateSettings& 
                      const std::stop_token& stop) {
   download(node, computed);
   const PartialSum whole = computed.terms.at(0);
-  Averaged sum{.segments = {{{0, node.checked.size}, {whole}}}, .training = whole.training, .parts = {std::move(computed)},
+  Averaged sum{.segments = {{{0, node.checked.size}, {whole}}},
+               .training = whole.training,
+               .parts = {std::move(computed)},
                .experience = whole.experience};
   const auto conclude = [&](const PendingUpdate& update) -> LocalStep {
     if (!update.is_finite()) return {whole.training, settings.rates.lr, update.blame(), update.norms()};

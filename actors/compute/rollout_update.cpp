@@ -15,7 +15,7 @@ class InPlaceOptimizer {
   InPlaceOptimizer(const CheckedJob& checked, const UpdateSettings& settings, const ModelState& state)
       : checked_(checked), settings_(settings), state_(state), squares_(checked.blocks.size()) {}
 
-  bool update(Range weights, std::span<const float> gradient, std::uint64_t count) {
+  bool update(Range weights, std::span<const float> gradient, std::uint64_t count, double share) {
     // PPO is not stable without a limit.
     constexpr double usual_norm = 0.5;
     const auto first_from = [this](std::size_t offset) -> std::size_t {
@@ -27,9 +27,11 @@ class InPlaceOptimizer {
       return gradient.subspan(block.range.begin - weights.begin, block.range.size());
     };
     double total = 0;
-    for (std::size_t i = blocks.begin; i < blocks.end; ++i) total += squares_[i] = sum_of_squares(part_for(checked_.blocks[i]));
+    for (std::size_t i = blocks.begin; i < blocks.end; ++i)
+      total += squares_[i] = sum_of_squares(part_for(checked_.blocks[i]));
     Rates rates = settings_.rates;
     rates.count = count;
+    rates.lr *= share;
     const double limit = checked_.job.clip.norm > 0 ? checked_.job.clip.norm : usual_norm;
     const OptimizerStep step{checked_, *rule_, rates, formula::clipped_scale(1, total, limit), {}, state_, state_};
     return std::isfinite(total) && std::ranges::all_of(blocks.of(std::span(checked_.blocks)), [&](const Block& block) {
@@ -75,9 +77,10 @@ LearntState RolloutUpdate::learn(const std::stop_token& stop) const {
     return copy;
   });
   InPlaceOptimizer optimizer(checked, settings_, state);
-  auto [carried, records, is_finite] = checked.rollouts->learn(
-      {gradient_.experience, carried_by(checked, before_), state.weights.span(), settings_.step, checked.job.batch,
-       settings_.hyperparameters, stop, std::bind_front(&InPlaceOptimizer::update, &optimizer), optimizer.is_a_hosts()});
+  auto [carried, records, is_finite] =
+      checked.rollouts->learn({gradient_.experience, carried_by(checked, before_), state.weights.span(), settings_.step,
+                               checked.job.batch, settings_.hyperparameters, stop,
+                               std::bind_front(&InPlaceOptimizer::update, &optimizer), optimizer.is_a_hosts()});
   if (!is_finite) return {gradient_.round, false};
   state.slots.push_back(carried);
   return {gradient_.round, true, state.weights, state.slots, std::move(records), optimizer.norms()};

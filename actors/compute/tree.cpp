@@ -112,7 +112,10 @@ void push_and_merge(std::vector<PartialSum>& stack, PartialSum term, std::uint64
 
 PartialSum sum_losses(std::span<const PartialSum> terms) {
   if (terms.size() == 1)
-    return {.portions = terms[0].portions, .training = terms[0].training, .scoring = terms[0].scoring, .experience = terms[0].experience};
+    return {.portions = terms[0].portions,
+            .training = terms[0].training,
+            .scoring = terms[0].scoring,
+            .experience = terms[0].experience};
   const auto [left, right] = children(terms);
   PartialSum sum = sum_losses(left);
   add_losses(sum, sum_losses(right));

@@ -97,7 +97,7 @@ class HostUpdate : public PendingUpdate {
 /// A step that a member or a replica takes by itself, on the calling thread, from what one trainer has computed.
 /// `state` moves on unless the step has a fault, which names the trainer or the optimizer.
 LocalStep step_alone(const Node& node, Computed computed, const UpdateSettings& settings, LocalState& state,
- const std::stop_token& stop = {});
+                     const std::stop_token& stop = {});
 
 /// Brings a trainer's terms from the device into the host's memory. It waits.
 void download(const Node& node, Computed& computed);

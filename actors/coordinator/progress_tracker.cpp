@@ -193,7 +193,11 @@ Result ProgressTracker::result(const Stop& stop) const {
 
 CheckpointContents ProgressTracker::checkpoint() const {
   const CheckedJob& own = checked_.of_member(state_.member);
-  return {.settings = saved_settings_, .tensors = *own.tensors, .progress = progress_, .state = state_, .notes = own.noted.notes()};
+  return {.settings = saved_settings_,
+          .tensors = *own.tensors,
+          .progress = progress_,
+          .state = state_,
+          .notes = own.noted.notes()};
 }
 
 Progress ProgressTracker::summary() {

@@ -52,7 +52,8 @@ Task<> Coordinator::save_checkpoint() {
   CheckpointContents contents = checkpoint();
   contents.tables = std::move(snapshot.tables);
   contents.sections = std::move(snapshot.sections);
-  if (contents.notes != checked().noted.notes()) contents.sections[job_notes_section] = {1, pack(checked().noted.notes())};
+  if (contents.notes != checked().noted.notes())
+    contents.sections[job_notes_section] = {1, pack(checked().noted.notes())};
   requested_changes_.clear();
   const std::size_t of_validation = saves_.front().is_of_validation ? 1 : 0;
   validation_writes_ += of_validation;

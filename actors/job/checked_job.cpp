@@ -36,6 +36,9 @@ void check_model(CheckedJob& checked) {
     checked.model = checked.job.model();
   }
   checked.rollouts = dynamic_cast<const RolloutModel*>(checked.model.get());
+  // Without data it has no epochs, so nothing else would bring a validation before the end.
+  if (checked.rollouts != nullptr && !checked.job.train && checked.job.validate_every == 0)
+    checked.job.validate_every = 10;
   checked.spec = checked.model->spec();
   checked.tensors = std::make_shared<const std::vector<Tensor>>(checked.spec.tensors);
   checked.size = total_size(*checked.tensors);
@@ -99,7 +102,8 @@ void check_data(CheckedJob& checked, Split split, const std::string& key, const 
     return;
   }
   const bool is_known = like != nullptr && like->data(split) == data;
-  DataShare& share = checked.data_shares.at(index) = is_known ? like->data_shares.at(index) : DataShare{data->fingerprint(), {0, data->size()}};
+  DataShare& share = checked.data_shares.at(index) =
+      is_known ? like->data_shares.at(index) : DataShare{data->fingerprint(), {0, data->size()}};
   require(data->is_local() || share.samples.size() > 0, "{} has no samples", key);
   if (!data->is_local()) {
     checked.shared_settings[key] = describe_data(*data, share.key);
@@ -183,7 +187,8 @@ void check_steps(CheckedJob& checked) {
         return 1;
       },
       job.topology);
-  require(asked <= job.batch || checked.rollouts != nullptr, "topology.portions is {}, more than the batch of {}", asked, job.batch);
+  require(asked <= job.batch || checked.rollouts != nullptr, "topology.portions is {}, more than the batch of {}",
+          asked, job.batch);
   checked.portions = asked > 0 ? asked : usual_portions(checked);
   checked.computes_gradients = job.learn;
   if (!job.learn) checked.shared_settings["learn"] = "false";
@@ -208,7 +213,8 @@ void check_rollouts(CheckedJob& checked) {
           "ppo: a step waits for a whole rollout, so the stream's capacity must be at least two of them, or {}",
           2 * checked.samples_in_a_step());
   const std::uint64_t most = checked.rollouts->layout().most_portions;
-  require(checked.portions <= most, "topology.portions is {}, but ppo's environments and rollout allow {}", checked.portions, most);
+  require(checked.portions <= most, "topology.portions is {}, but ppo's environments and rollout allow {}",
+          checked.portions, most);
   // Episodes may be of any length.
   checked.traits.largest_message += std::size_t{1} << 30U;
 }
@@ -285,7 +291,8 @@ const Data& CheckedJob::data(Split split) const {
 
 bool CheckedJob::fits(const ModelState& state) const {
   const auto has_size = [this](const Floats& vector) { return vector.size() == size; };
-  const std::span vectors = std::span(state.slots).first(plays_rollouts() ? std::min(slots, state.slots.size()) : state.slots.size());
+  const std::span vectors =
+      std::span(state.slots).first(plays_rollouts() ? std::min(slots, state.slots.size()) : state.slots.size());
   return has_size(state.weights) && std::ranges::all_of(vectors, has_size);
 }
 

@@ -83,7 +83,9 @@ struct CheckedJob {
   [[nodiscard]] bool scores_stream() const { return stream && !job.validation; }
   /// Whether a step plays a rollout and learns from it, in place of one gradient.
   [[nodiscard]] bool plays_rollouts() const { return rollouts != nullptr && computes_gradients; }
-  [[nodiscard]] std::uint64_t samples_in_a_step() const { return plays_rollouts() ? rollouts->layout().moves : job.batch; }
+  [[nodiscard]] std::uint64_t samples_in_a_step() const {
+    return plays_rollouts() ? rollouts->layout().moves : job.batch;
+  }
   /// Whether the state's vectors have this job's size. One that plays rollouts carries more in a last slot.
   [[nodiscard]] bool fits(const ModelState& state) const;
   [[nodiscard]] bool has_listener(const std::string& name) const;

@@ -7,7 +7,9 @@
 namespace troupe {
 
 Hyperparameters variant_settings(const CheckedJob& checked, Hyperparameters settings) {
-  std::erase_if(settings, [&](const auto& setting) { return checked.tunables.contains(setting.first) || setting.first == "seed"; });
+  std::erase_if(settings, [&](const auto& setting) {
+    return checked.tunables.contains(setting.first) || setting.first == "seed";
+  });
   return settings;
 }
 

@@ -27,7 +27,8 @@ namespace pendulum = rlt::rl::environments::pendulum;
 using Device = rlt::devices::DEVICE_FACTORY<>;
 using Index = Device::index_t;
 using Types = rlt::numeric_types::Policy<float>;
-using Pendulum = rlt::rl::environments::Pendulum<pendulum::Specification<float, Index, pendulum::DefaultParameters<float>>>;
+using Pendulum =
+    rlt::rl::environments::Pendulum<pendulum::Specification<float, Index, pendulum::DefaultParameters<float>>>;
 
 struct Parameters : loop::DefaultParameters<Types, Index, Pendulum> {
   static constexpr Index BATCH_SIZE = 256;
@@ -65,8 +66,9 @@ int main(int /*count*/, char** arguments) {
     // The same episodes each time, as for the others.
     auto random = first_random;
     rlt::evaluate(device, state.env_eval, state.ui, rlt::get_actor(core), state.actor_deterministic_evaluation_state,
-                  state.actor_deterministic_evaluation_buffers, state.evaluation_buffer, scored, random, state.evaluation_mode);
+                  state.actor_deterministic_evaluation_buffers, state.evaluation_buffer, scored, random,
+                  state.evaluation_mode);
   } while (scored.returns_mean < -200 && core.step < Parameters::STEP_LIMIT);
-  std::cout << R"({"moves": )" << core.step * Core::ENVIRONMENT_STEPS_PER_LOOP_STEP << R"(, "return": )" << scored.returns_mean
-            << R"(, "seconds": )" << training.count() << "}\n";
+  std::cout << R"({"moves": )" << core.step * Core::ENVIRONMENT_STEPS_PER_LOOP_STEP << R"(, "return": )"
+            << scored.returns_mean << R"(, "seconds": )" << training.count() << "}\n";
 }

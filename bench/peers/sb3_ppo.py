@@ -11,7 +11,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 WALKER = Path(__file__).resolve().parents[2] / "examples/walker.xml"
 EPISODES = 50
@@ -41,10 +41,10 @@ TASKS: dict[str, tuple[str, int, float, dict[str, Any]]] = {
 }
 
 
-class StopAtTarget(BaseCallback):
+class StopAtTarget(BaseCallback):  # type: ignore[misc]
     """Validates after an update, once so many moves have been made since the last time."""
 
-    def __init__(self, environments: Any, target: float, every: int) -> None:
+    def __init__(self, environments: VecEnv, target: float, every: int) -> None:
         super().__init__()
         self.environments, self.target, self.every = environments, target, every
         self.moves, self.score, self.seconds = 0, float("-inf"), 0.0
@@ -89,7 +89,9 @@ def main() -> None:
     model.learn(arguments.moves, stop)
     if stop.score < target:
         stop.validate()
-    print(json.dumps({"moves": stop.moves, "return": stop.score, "seconds": time.perf_counter() - began - stop.seconds}))
+    print(
+        json.dumps({"moves": stop.moves, "return": stop.score, "seconds": time.perf_counter() - began - stop.seconds})
+    )
 
 
 if __name__ == "__main__":

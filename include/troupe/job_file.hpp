@@ -75,7 +75,8 @@ class TROUPE_API JobFile {
   [[nodiscard]] JobFile for_notes(const Notes& saved, bool trains) const;
   [[nodiscard]] Job job_from(const std::optional<Notes>& saved) const;
   /// For `Population::vary`.
-  [[nodiscard]] std::function<void(Job&, const Hyperparameters&)> variation(SearchSpace search, std::optional<Notes> saved) const;
+  [[nodiscard]] std::function<void(Job&, const Hyperparameters&)> variation(SearchSpace search,
+                                                                            std::optional<Notes> saved) const;
 
   std::shared_ptr<const Parsed> parsed_;
   OwnParts own_;

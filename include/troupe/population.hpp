@@ -114,7 +114,8 @@ class TROUPE_API SelectionRule {
   [[nodiscard]] virtual std::string description() const { return "custom"; }
 };
 
-using Strategy = std::variant<Pbt, Truncation, Evolution, Restarts, Grid, std::shared_ptr<const SelectionRule>, Halving, Hyperband>;
+using Strategy =
+    std::variant<Pbt, Truncation, Evolution, Restarts, Grid, std::shared_ptr<const SelectionRule>, Halving, Hyperband>;
 
 /// Members each train a model of their own, on whichever trainer is free. The job's limits are each member's.
 struct Population {

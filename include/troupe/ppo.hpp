@@ -61,7 +61,7 @@ struct PpoOptions {
   /// An environment's episode is cut off after so many.
   std::uint64_t max_moves = 100'000;
 
-  // These five can change during a run, and be searched, as "model.passes" and so on.
+  // These six can change during a run, and be searched, as "model.passes" and so on.
 
   std::uint32_t passes = 10;
   double discount = 0.99;
@@ -71,6 +71,8 @@ struct PpoOptions {
   double clip = 0.2;
   /// The reward for keeping a policy's actions varied.
   double entropy = 0;
+  /// The actor's rate is lowered while steps change the policy by a KL divergence above this; 0 leaves it alone.
+  double target_kl = 0.03;
 
   /// A policy with memory learns over at most so many moves in a row.
   std::size_t sequence = 32;

@@ -43,7 +43,8 @@ void add_leaders(Digest& digest, const Json& leaderboard) {
   for (const Json& each : leaderboard) {
     if (digest.leaderboard.size() == Digest::most_members) return;
     digest.leaderboard.push_back({each.at("member"), number(each.at("score")), settings_of(each),
-                                  each.value("stopped", Json::object()).value("detail", ""), lineage_of(each), each.value("choices", Settings())});
+                                  each.value("stopped", Json::object()).value("detail", ""), lineage_of(each),
+                                  each.value("choices", Settings())});
   }
 }
 

@@ -178,7 +178,8 @@ File graph_as_file(const graph::Graph& graph, const Weights& weights, std::vecto
     w.name(node.outputs[0], std::visit(write_any, node.operation));
   }
   const std::size_t each = graph.results.size() / outputs.size();
-  for (std::size_t i = 0; i < outputs.size(); ++i) write_output(w, outputs[i], std::span(graph.results).subspan(i * each, each));
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    write_output(w, outputs[i], std::span(graph.results).subspan(i * each, each));
   return {std::move(w.written), {{"", 17}}};
 }
 

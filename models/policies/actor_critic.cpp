@@ -35,7 +35,8 @@ void initialize_for_ppo(const PolicyNetwork& network, std::span<float> weights, 
   }
 }
 
-graph::ValueId add_affine(graph::Graph& graph, graph::ValueId x, formula::Binary::Kind kind, std::span<const float> by) {
+graph::ValueId add_affine(graph::Graph& graph, graph::ValueId x, formula::Binary::Kind kind,
+                          std::span<const float> by) {
   const graph::ValueId constant = graph.constant({by.size()}, by);
   const op::Rearrange for_each_sample{graph::View::of({by.size()}, {1}), {{by.size()}}};
   return graph.add(op::Binary{{kind}}, {x, graph.add(for_each_sample, {constant})[0]})[0];
@@ -89,8 +90,8 @@ void add_rows(Moments<float> moments, std::span<const float> rows, double most_e
   for (std::size_t i = 0; i < width; ++i) {
     const double variance = std::max((squares[i] / added) - std::pow(sums[i] / added, 2), 0.0);
     const double shift = rows[i] + (sums[i] / added) - moments.means()[i];
-    const double joined = std::lerp(std::pow(moments.deviations()[i], 2), variance, share) +
-                          (share * (1 - share) * shift * shift);
+    const double joined =
+        std::lerp(std::pow(moments.deviations()[i], 2), variance, share) + (share * (1 - share) * shift * shift);
     moments.means()[i] += static_cast<float>(share * shift);
     moments.deviations()[i] = static_cast<float>(std::max(std::sqrt(joined), least_deviation));
   }
@@ -107,8 +108,8 @@ std::vector<LayerFactory> layers_of(const Policy& policy) {
 
 Shape shape_of(const Policy& policy) {
   if (policy.shape.empty()) return {policy.inputs};
-  require(element_count(policy.shape) == policy.inputs, "the policy \"{}\" has {} inputs, but the shape {}", policy.name,
-          policy.inputs, to_text(policy.shape));
+  require(element_count(policy.shape) == policy.inputs, "the policy \"{}\" has {} inputs, but the shape {}",
+          policy.name, policy.inputs, to_text(policy.shape));
   return policy.shape;
 }
 
@@ -133,7 +134,8 @@ std::optional<std::size_t> offset_of(const Weights& weights, std::span<const Ten
   const auto own = std::ranges::search(weights.tensors(), tensors, is_same);
   if (own.empty()) return std::nullopt;
   std::size_t offset = 0;
-  for (const Tensor& earlier : std::span(weights.tensors().begin(), own.begin())) offset += element_count(earlier.shape);
+  for (const Tensor& earlier : std::span(weights.tensors().begin(), own.begin()))
+    offset += element_count(earlier.shape);
   return offset;
 }
 
@@ -146,8 +148,8 @@ ActorCritic::ActorCritic(const Policy& given)
       observations(following(log_deviations.end, policy.normalizes ? (2 * policy.inputs) + 1 : 0)),
       critic_weights(following(observations.end, critic.size())),
       returns(following(critic_weights.end, 3)) {
-  require(actor.ends_in_linear(), "the policy \"{}\" must end in a linear layer; ppo itself keeps actions within bounds",
-          policy.name);
+  require(actor.ends_in_linear(),
+          "the policy \"{}\" must end in a linear layer; ppo itself keeps actions within bounds", policy.name);
   require(critic.ends_in_bias() && critic.outputs() == 1, "the critic of the policy \"{}\" must end in linear(1)",
           policy.name);
 }
@@ -155,7 +157,9 @@ ActorCritic::ActorCritic(const Policy& given)
 std::vector<Tensor> ActorCritic::tensors() const {
   std::vector<Tensor> all = actor.spec().tensors;
   const auto add_moments = [&](const std::string& name, std::size_t width) {
-    all.insert(all.end(), {{name + ".mean", {width}, false}, {name + ".deviation", {width}, false}, {name + ".count", {1}, false}});
+    all.insert(
+        all.end(),
+        {{name + ".mean", {width}, false}, {name + ".deviation", {width}, false}, {name + ".count", {1}, false}});
   };
   if (log_deviations.size() > 0) all.push_back({policy.name + ".log_deviation", {log_deviations.size()}});
   if (policy.normalizes) add_moments(policy.name + ".observations", policy.inputs);
@@ -167,11 +171,11 @@ std::vector<Tensor> ActorCritic::tensors() const {
 void ActorCritic::initialize(std::span<float> weights, Random& random) const {
   initialize_for_ppo(actor, weights, random);
   initialize_for_ppo(critic, critic_weights.of(weights), random);
-  // The first actions should not depend on the observation.
+  // The first actions should not depend on the observation. The values need no gain for an activation.
   actor.rescale_outputs(weights, 0.01F, 0);
-  critic.rescale_outputs(critic_weights.of(weights), knob("CLAST", 0.7), 0);
-  std::ranges::fill(log_deviations.of(weights), knob("LOGSTD", 0));
-  for (const Range moments : {observations, returns}) std::ranges::fill(Moments{moments.of(weights)}.deviations(), 1.0F);
+  critic.rescale_outputs(critic_weights.of(weights), 0.7F, 0);
+  for (const Range moments : {observations, returns})
+    std::ranges::fill(Moments{moments.of(weights)}.deviations(), 1.0F);
 }
 
 void standardize(std::span<const float> moments, std::span<const float> rows, std::span<float> result) {
@@ -180,7 +184,8 @@ void standardize(std::span<const float> moments, std::span<const float> rows, st
   const std::span<const float> deviations = Moments{moments}.deviations();
   for (std::size_t first = 0; first < rows.size(); first += means.size()) {
     for (std::size_t i = 0; i < means.size(); ++i)
-      result[first + i] = std::clamp((rows[first + i] - means[i]) / deviations[i], -largest_standardized, largest_standardized);
+      result[first + i] =
+          std::clamp((rows[first + i] - means[i]) / deviations[i], -largest_standardized, largest_standardized);
   }
 }
 
@@ -210,7 +215,8 @@ graph::Graph ActorCritic::graph_to_serve(std::span<const float> weights) const {
   const graph::ValueId action = add_bounds(graph, actor.add_to(graph, 0, x, states[0]), distribution);
   const Moments moments{returns.of(weights)};
   const op::Unary in_units_of_rewards{{formula::Unary::Kind::affine, moments.deviations()[0], moments.means()[0]}};
-  graph.results = {action, graph.add(in_units_of_rewards, {critic.add_to(graph, critic_weights.begin, x, states[1])})[0]};
+  graph.results = {action,
+                   graph.add(in_units_of_rewards, {critic.add_to(graph, critic_weights.begin, x, states[1])})[0]};
   if (policy.memory > 0) graph.results.push_back(graph.add(op::Concat{}, states)[0]);
   return graph;
 }

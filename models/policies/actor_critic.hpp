@@ -22,7 +22,6 @@ void add_rows(Moments<float> moments, std::span<const float> rows, double most_e
 constexpr float largest_standardized = 10;
 /// Without moments, it copies the rows.
 void standardize(std::span<const float> moments, std::span<const float> rows, std::span<float> result);
-inline float knob(const char* name, double usual) { const char* v = getenv(name); return static_cast<float>(v ? atof(v) : usual); } // KNOB
 
 /// One policy of `ppo`, for one thread: its two networks, and where its parts lie among its weights.
 struct ActorCritic {

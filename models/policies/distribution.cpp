@@ -16,7 +16,8 @@ constexpr float normal_constant = 0.9189385332F;
 class Softmax {
  public:
   Softmax(const Distribution::Parameters& given, std::size_t first, std::size_t count)
-      : logits_(given.outputs.subspan(first, count)), allowed_(given.allowed.empty() ? nullptr : &given.allowed[first]) {
+      : logits_(given.outputs.subspan(first, count)),
+        allowed_(given.allowed.empty() ? nullptr : &given.allowed[first]) {
     float total = 0;
     const float top = logits_[likeliest()];
     for_each([&](std::size_t i) { total += std::exp(logits_[i] - top); });
@@ -71,12 +72,12 @@ Distribution::Distribution(Actions actions, const std::string& policy)
   // An action is kept as floats.
   constexpr std::size_t most_options = 1U << 24U;
   for (const std::size_t count : actions_.choices) {
-    require(count > 0 && count <= most_options, "the policy \"{}\": a choice needs from 1 to {} options, not {}", policy,
-            most_options, count);
+    require(count > 0 && count <= most_options, "the policy \"{}\": a choice needs from 1 to {} options, not {}",
+            policy, most_options, count);
     options_ += count;
   }
-  require(actions_.low.size() == actions_.high.size(), "the policy \"{}\" has {} lower bounds, but {} upper ones", policy,
-          actions_.low.size(), actions_.high.size());
+  require(actions_.low.size() == actions_.high.size(), "the policy \"{}\" has {} lower bounds, but {} upper ones",
+          policy, actions_.low.size(), actions_.high.size());
   for (std::size_t i = 0; i < numbers(); ++i) {
     require(actions_.low[i] < actions_.high[i] && std::isfinite(actions_.high[i] - actions_.low[i]),
             "the policy \"{}\": an action's bounds must be finite and rising, not {} and {}", policy, actions_.low[i],

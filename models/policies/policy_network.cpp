@@ -24,9 +24,11 @@ std::unique_ptr<graph::Executable> compile_with(graph::Graph graph, PolicyNetwor
   const bool differentiates = slopes != nullptr;
   if (differentiates) {
     const graph::ValueId outputs = graph.results[0];
-    const std::vector made = graph.add(
-        op::HostLoss{[slopes = std::move(slopes)](auto values, const Batch&, auto, auto result) { slopes(values, result); }},
-        {outputs});
+    const std::vector made =
+        graph.add(op::HostLoss{[slopes = std::move(slopes)](auto values, const Batch&, auto, auto result) {
+                    slopes(values, result);
+                  }},
+                  {outputs});
     graph.add(op::Seed{}, {made[1], outputs});
     graph.results = {made[0]};
   }

@@ -29,8 +29,8 @@ double ReinforcePolicy::learn(const Pass& pass, const WeighedMoves& moves, std::
     for (std::size_t i = 0; i < moves.actions.size(); ++i) {
       const Distribution::Parameters given{outputs.subspan(i * width, width)};
       const std::span action(&moves.actions[i], 1);
-      require(distribution_.is_possible(action, {}), "a move has the action {}, but its policy has {} outputs", action[0],
-              width);
+      require(distribution_.is_possible(action, {}), "a move has the action {}, but its policy has {} outputs",
+              action[0], width);
       const auto [log_probability, entropy] = distribution_.likelihood(given, action);
       loss -= (moves.advantages[i] * log_probability) + (entropy_ * entropy);
       if (!slopes.empty())

@@ -153,7 +153,9 @@ class Simulator final : public ReinforceModel {
 
 }  // namespace
 
-Action Agent::choose(std::span<const float> /*observation*/, Mask /*allowed*/) { reject("choose: it needs the model ppo"); }
+Action Agent::choose(std::span<const float> /*observation*/, Mask /*allowed*/) {
+  reject("choose: it needs the model ppo");
+}
 void Agent::cut_off(std::span<const float> /*observation*/) { reject("cut_off: it needs the model ppo"); }
 Agent& Episode::add_opponent(std::string_view /*policy*/) { reject("add_opponent: it needs the model ppo"); }
 

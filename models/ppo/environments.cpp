@@ -118,8 +118,8 @@ double Environments::play(Pass& pass, const Carried& carried, Range environments
         index < carried.environments.size() ? carried.environments[index] : EnvironmentProgress());
     // The seed is drawn either way, so that later draws do not depend on it.
     const std::uint64_t seed = pass.random();
-    before.episode && each.go_to(*before.episode) ? void(each.state = carried.policies[0].agents.at(index).states[0])
-                                                  : each.reset(seed);
+    before.episode&& each.go_to(*before.episode) ? void(each.state = carried.policies[0].agents.at(index).states[0])
+                                                 : each.reset(seed);
   }
 
   Moves& moves = experience.moves[0];
@@ -148,7 +148,8 @@ double Environments::play(Pass& pass, const Carried& carried, Range environments
   const auto are_finite = [&] { return std::ranges::all_of(running, &Running::is_finite); };
   for (std::uint64_t turn = 0; turn < options_.rollout / options_.environments && are_finite(); ++turn) {
     const std::span<const float> all = outputs(pass, running);
-    for (std::size_t i = 0; i < running.size(); ++i) step(i, all.subspan(i * distribution.outputs(), distribution.outputs()));
+    for (std::size_t i = 0; i < running.size(); ++i)
+      step(i, all.subspan(i * distribution.outputs(), distribution.outputs()));
   }
   if (!are_finite()) return NAN;
 

@@ -119,12 +119,14 @@ struct PastPolicy {
 
 struct PolicyProgress {
   std::uint64_t updates = 0;
+  /// Of the optimizer's rate, for the actor.
+  double rate_share = 1;
   std::map<std::uint64_t, OpenAgent> agents{};
   double rating = 0;
   /// The oldest first.
   std::vector<PastPolicy> snapshots = {PastPolicy()};
 
-  void serialize(auto& archive) { archive(updates, agents, rating, snapshots); }
+  void serialize(auto& archive) { archive(updates, rate_share, agents, rating, snapshots); }
 };
 
 /// It is in checkpoints: a change to it, or to anything in it, needs a new version.

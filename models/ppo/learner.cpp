@@ -22,8 +22,8 @@ Experience joined(std::span<const Floats> portions) {
   return all;
 }
 
-/// Small networks each get a thread. Large ones take turns, so that all threads share their kernels' tiles. The bits are
-/// the same either way.
+/// Small networks each get a thread. Large ones take turns, so that all threads share their kernels' tiles. The bits
+/// are the same either way.
 bool trains_side_by_side(const Policies& policies, const RolloutModel::Learning& learning) {
   constexpr std::size_t terms_for_many_threads = std::size_t{1} << 24U;
   for (std::size_t i = 0; i < policies.size(); ++i) {
@@ -60,7 +60,8 @@ RolloutModel::Learnt learn(const PpoOptions& options, const RolloutModel::Learni
       const Move& next = entry.second.next.moves.at(0);
       return next.has_action() && next.step + 1 + options.max_age < learning.step;
     });
-    updates.emplace_back(options, learning, policies[i], policies.range(i), experience.moves.at(i), carried.policies[i]);
+    updates.emplace_back(options, learning, policies[i], policies.range(i), experience.moves.at(i),
+                         carried.policies[i]);
     experience.moves[i] = {};
   }
 
@@ -80,7 +81,7 @@ RolloutModel::Learnt learn(const PpoOptions& options, const RolloutModel::Learni
 
   Records records;
   for (std::size_t i = 0; i < policies.size(); ++i) {
-    if (updates[i].has_moves()) updates[i].record(prefix_of(options, i), records);
+    if (updates[i].has_moves()) updates[i].finish(prefix_of(options, i), records);
   }
   follow_games(options, policies, learning, experience.games, carried, records);
   carried.step = learning.step;

@@ -44,7 +44,11 @@ Schema LiveAgent::schema(const std::vector<Policy>& policies) {
 
 struct LiveAgent::State {
   State(const std::vector<Policy>& policies, std::size_t own, std::size_t moves)
-      : policy(own), inputs(policies[own].inputs), runner(policies[own]), filling(schema(policies), moves), full(filling) {}
+      : policy(own),
+        inputs(policies[own].inputs),
+        runner(policies[own]),
+        filling(schema(policies), moves),
+        full(filling) {}
 
   /// Its reward and its kind may still change.
   void begin_move(std::span<const float> observation, std::uint64_t step) {
@@ -139,8 +143,8 @@ double rl::read_live_moves(Pass& pass, const Policies& policies, std::uint64_t m
     const std::uint64_t index = whole("policy");
     require(index < policies.size() && whole("kind") <= static_cast<std::uint64_t>(Move::Kind::cut_off),
             "ppo: the stream has a move that no LiveAgent of these policies wrote");
-    const Move move{static_cast<Move::Kind>(whole("kind")), whole("agent"), whole("number"), whole("step"),
-                    batch.dense("log_probability")[i], batch.dense("reward")[i]};
+    const Move move{static_cast<Move::Kind>(whole("kind")), whole("agent"),          whole("number"), whole("step"),
+                    batch.dense("log_probability")[i],      batch.dense("reward")[i]};
     const ActorCritic& policy = policies[index];
     const std::span<const float> observation = row_in(batch, "input", i).first(policy.policy.inputs);
     rewards += all_finite(observation) ? move.reward : NAN;
@@ -156,7 +160,8 @@ double rl::read_live_moves(Pass& pass, const Policies& policies, std::uint64_t m
     const Distribution& distribution = policy.distribution;
     const std::span<const float> action = row_in(batch, "action", i).first(distribution.action_size());
     allowed.clear();
-    for (const float flag : row_in(batch, "allowed", i).first(distribution.options())) allowed.push_back(flag != 0 ? 1 : 0);
+    for (const float flag : row_in(batch, "allowed", i).first(distribution.options()))
+      allowed.push_back(flag != 0 ? 1 : 0);
     require(!move.has_action() || distribution.is_possible(action, allowed),
             "ppo: the stream has an action that the policy \"{}\" cannot take", policy.policy.name);
     move.has_action() ? experience.moves[index].add(move, observation, distribution, action, allowed)

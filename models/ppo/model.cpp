@@ -20,6 +20,7 @@ void for_each_tunable(auto& options, const auto& visit) {
   visit("model.lambda", options.lambda);
   visit("model.clip", options.clip);
   visit("model.entropy", options.entropy);
+  visit("model.target_kl", options.target_kl);
 }
 
 const PpoOptions& checked(const PpoOptions& options) {
@@ -53,8 +54,9 @@ class PpoModel final : public RolloutModel {
       for (const PolicyNetwork* network : {&each.actor, &each.critic})
         spec.settings.insert(network->spec().settings.begin(), network->spec().settings.end());
       const auto& [choices, low, high] = each.distribution.actions();
-      spec.settings[name + ".actions"] = fmt::format("choices of [{}], and numbers from [{}] to [{}]",
-                                                     fmt::join(choices, ", "), fmt::join(low, ", "), fmt::join(high, ", "));
+      spec.settings[name + ".actions"] =
+          fmt::format("choices of [{}], and numbers from [{}] to [{}]", fmt::join(choices, ", "), fmt::join(low, ", "),
+                      fmt::join(high, ", "));
       if (policies_.size() > 1) spec.scores[name + ".return"] = true;
     }
     for (const auto& [name, value] : tunables()) spec.settings[name.substr(name.find('.') + 1)] = fmt::to_string(value);
@@ -82,10 +84,12 @@ class PpoModel final : public RolloutModel {
   }
 
   void check(const Schema& schema) const override {
-    if (schema.empty()) return require(options_.environment || options_.play, "ppo: it has no environment, and nothing to play");
+    if (schema.empty())
+      return require(options_.environment || options_.play, "ppo: it has no environment, and nothing to play");
     const Schema wanted = LiveAgent::schema(options_.policies);
     require(schema == Batch(wanted).schema(),
-            "ppo: its data is a stream with the columns of LiveAgent::schema, or `episodes`, but this has {}", to_text(schema));
+            "ppo: its data is a stream with the columns of LiveAgent::schema, or `episodes`, but this has {}",
+            to_text(schema));
   }
 
   void initialize(std::span<float> weights, Random& random) const override {
@@ -97,7 +101,8 @@ class PpoModel final : public RolloutModel {
     if (!pass.batch.schema().empty()) return -read_live_moves(pass, policies_, options_.max_age, unused);
     if (options_.environment) return -environments_.score(pass);
     double loss = 0;
-    for (std::size_t episode = 0; episode < pass.batch.size(); ++episode) loss -= play_episode(options_, policies_, pass, nullptr);
+    for (std::size_t episode = 0; episode < pass.batch.size(); ++episode)
+      loss -= play_episode(options_, policies_, pass, nullptr);
     return loss;
   }
 
@@ -108,7 +113,8 @@ class PpoModel final : public RolloutModel {
       return {as_floats(experience), pass.batch.size(), loss};
     }
     const Carried carried = carried_in(floats, pass.step, policies_.size());
-    Played played = options_.environment ? play_environments(pass, {carried, experience}, Range{0, options_.environments}.part(portion, portions))
+    Played played = options_.environment ? play_environments(pass, {carried, experience},
+                                                             Range{0, options_.environments}.part(portion, portions))
                                          : play_episodes(pass, {carried, experience});
     played.experience = as_floats(experience);
     return played;
@@ -132,11 +138,13 @@ class PpoModel final : public RolloutModel {
     Played played;
     std::vector<std::size_t> counted(policies_.size());
     // The bound on episodes is for those in which no agent gets to move.
-    for (pass.weight = 0; std::max(played.moves, static_cast<std::uint64_t>(pass.weight)) < pass.batch.size(); ++pass.weight) {
+    for (pass.weight = 0; std::max(played.moves, static_cast<std::uint64_t>(pass.weight)) < pass.batch.size();
+         ++pass.weight) {
       played.loss -= play_episode(options_, policies_, pass, &training);
       for (std::size_t i = 0; i < counted.size(); ++i) {
         const std::span<const Move> moves = training.experience.moves[i].moves;
-        played.moves += std::ranges::count_if(moves.subspan(std::exchange(counted[i], moves.size())), &Move::has_action);
+        played.moves +=
+            std::ranges::count_if(moves.subspan(std::exchange(counted[i], moves.size())), &Move::has_action);
       }
     }
     return played;
@@ -164,11 +172,12 @@ double RolloutModel::gradient(Pass& /*pass*/, std::span<float> /*gradient*/) {
 void check_rollout_setting(const std::string& name, double value) {
   constexpr double most_passes = 1000;
   require(value >= 0 && std::isfinite(value), "{} must be finite and at least 0, not {}", name, value);
-  if (name == "model.discount" || name == "model.lambda") require(value <= 1, "{} must be at most 1, not {}", name, value);
+  if (name == "model.discount" || name == "model.lambda")
+    require(value <= 1, "{} must be at most 1, not {}", name, value);
   if (name == "model.clip") require(value > 0, "{} must be above 0", name);
   if (name == "model.passes")
-    require(value >= 1 && value <= most_passes && value == std::floor(value), "{} must be a whole number from 1 to {}, not {}",
-            name, most_passes, value);
+    require(value >= 1 && value <= most_passes && value == std::floor(value),
+            "{} must be a whole number from 1 to {}, not {}", name, most_passes, value);
 }
 
 ModelFactory ppo(PpoOptions options) {

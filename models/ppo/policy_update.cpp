@@ -8,7 +8,8 @@ namespace troupe::rl {
 namespace {
 
 /// Of the values in those rows.
-std::vector<float> in_rows(std::span<const float> values, const Rollout& rollout, std::span<const std::size_t> sequences) {
+std::vector<float> in_rows(std::span<const float> values, const Rollout& rollout,
+                           std::span<const std::size_t> sequences) {
   Gathered gathered;
   gathered.gather(rollout, sequences, values, {});
   return std::move(gathered.inputs);
@@ -22,8 +23,8 @@ PolicyUpdate::PolicyUpdate(const PpoOptions& options, const RolloutModel::Learni
       learning_(learning),
       policy_(policy),
       range_(range),
+      progress_(progress),
       rollout_(moves, progress, policy.policy.memory > 0 ? options.sequence : 1),
-      earlier_updates_(progress.updates),
       inputs_(rollout_.moves.observations.size()) {
   std::size_t rows = 0;
   for (std::size_t i = 0; i < rollout_.sequences.size(); ++i) {
@@ -38,7 +39,6 @@ PolicyUpdate::PolicyUpdate(const PpoOptions& options, const RolloutModel::Learni
   rollout_.leave_open(progress, unrolled_);
   if (!has_moves()) return;
   updates_ = std::clamp<std::size_t>((rows + (learning.batch / 2)) / learning.batch, 1, learnt_from_.size());
-  progress.updates += updates_ * options.passes;
   estimate_advantages();
   normalize_targets();
   // Before the passes, so that the networks are fitted to what they will see.
@@ -80,9 +80,11 @@ void PolicyUpdate::estimate_advantages() {
     double next_gain = 0;
     for (std::size_t row = trajectory.rows.end; row-- > trajectory.rows.begin;) {
       const Move& move = rollout_.moves.moves[row];
-      const double value = (static_cast<double>(unrolled_[1].outputs[row]) * returns.deviations()[0]) + returns.means()[0];
+      const double value =
+          (static_cast<double>(unrolled_[1].outputs[row]) * returns.deviations()[0]) + returns.means()[0];
       if (row + 1 < trajectory.rows.end || move.kind == Move::Kind::last) {
-        const double advantage = move.reward + (options_.discount * (next_value + (options_.lambda * next_gain))) - value;
+        const double advantage =
+            move.reward + (options_.discount * (next_value + (options_.lambda * next_gain))) - value;
         next_gain = importances_[row] * advantage;
         advantages_[row] = static_cast<float>(advantage);
         targets_[row] = static_cast<float>(value + next_gain);
@@ -98,7 +100,7 @@ void PolicyUpdate::estimate_advantages() {
 // The critic learns standardized returns, so the rewards' scale does not matter. When their moments move, its last
 // layer is changed so that its values stay (van Hasselt et al., 2016).
 void PolicyUpdate::normalize_targets() {
-  const double remembered_steps = knob("REMEMBER", 9);
+  constexpr double remembered_steps = 9;
   const Moments returns{policy_.returns.of(weights_)};
   const float mean = returns.means()[0];
   const float deviation = returns.deviations()[0];
@@ -107,7 +109,8 @@ void PolicyUpdate::normalize_targets() {
   add_rows(returns, fresh, remembered_steps * static_cast<double>(fresh.size()));
   const float scale = 1 / returns.deviations()[0];
   if (!is_first)
-    policy_.critic.rescale_outputs(policy_.critic_weights.of(weights_), deviation * scale, (mean - returns.means()[0]) * scale);
+    policy_.critic.rescale_outputs(policy_.critic_weights.of(weights_), deviation * scale,
+                                   (mean - returns.means()[0]) * scale);
   for (float& target : targets_) target = (target - returns.means()[0]) * scale;
 }
 
@@ -121,7 +124,6 @@ bool PolicyUpdate::train(PolicyNetwork& network, std::size_t which, Range own, R
   for (std::uint64_t update = 0; update < options_.passes * updates_; ++update) {
     if (learning_.stop.stop_requested()) throw Error("the run is ending");
     if (update % updates_ == 0) {
-      if (which == 0 && update > 0 && divergence_.mean() > knob("KL", 1e9)) break;
       // std::shuffle differs between standard libraries.
       for (std::size_t i = order.size(); i > 1; --i) std::swap(order[i - 1], order[random.below(i)]);
       which == 0 ? void(divergence_ = clipped_ = entropy_ = {}) : void(value_loss_ = {});
@@ -129,7 +131,8 @@ bool PolicyUpdate::train(PolicyNetwork& network, std::size_t which, Range own, R
     const Range part = Range{0, order.size()}.part(update % updates_, updates_);
     batch.gather(rollout_, part.of(std::span(order)), inputs_, unrolled_.at(which).states);
     network.backward(own.of(weights_).data(), batch.inputs, {batch.lengths, batch.states}, slopes, gradient.data());
-    if (!learning_.update({range_.begin + own.begin, range_.begin + own.end}, gradient, earlier_updates_ + update + 1))
+    if (!learning_.update({range_.begin + own.begin, range_.begin + own.end}, gradient, progress_.updates + update + 1,
+                          which == 0 ? progress_.rate_share : 1))
       return false;
   }
   return true;
@@ -174,7 +177,15 @@ bool PolicyUpdate::train_critic(Random random) {
   return train(policy_.critic, 1, policy_.critic_weights, random, loss);
 }
 
-void PolicyUpdate::record(const std::string& prefix, Records& records) const {
+void PolicyUpdate::finish(const std::string& prefix, Records& records) {
+  progress_.updates += updates_ * options_.passes;
+  // As actions grow certain, the same rate moves their probabilities ever further, until the policy falls apart.
+  constexpr double factor = 1.5;
+  constexpr double least_share = 1e-3;
+  double& share = progress_.rate_share;
+  if (divergence_.mean() > options_.target_kl) share = std::max(share / factor, least_share);
+  if (divergence_.mean() < options_.target_kl / 2) share = std::min(share * factor, 1.0);
+  if (options_.target_kl == 0) share = 1;
   for (const auto& [name, summary] :
        {std::pair{"kl", divergence_}, {"clipped", clipped_}, {"entropy", entropy_}, {"value_loss", value_loss_}})
     records[prefix + name].add(summary.mean());

@@ -17,8 +17,8 @@ class PolicyUpdate {
   /// These two return whether all updates were finite.
   bool train_actor(Random random);
   bool train_critic(Random random);
-  /// After them.
-  void record(const std::string& prefix, Records& records) const;
+  /// After them. It adapts the actor's rate, and records how the last pass went.
+  void finish(const std::string& prefix, Records& records);
 
  private:
   /// Writes the slopes of some rows' mean loss.
@@ -36,11 +36,11 @@ class PolicyUpdate {
   ActorCritic& policy_;
   Range range_;
   std::span<float> weights_ = range_.of(learning_.weights);
+  PolicyProgress& progress_;
   Rollout rollout_;
   std::vector<std::size_t> learnt_from_;
-  /// In a pass, and before this step.
+  /// In a pass.
   std::size_t updates_ = 0;
-  std::uint64_t earlier_updates_;
   std::array<Rollout::Unrolled, 2> unrolled_;
 
   // For each row.

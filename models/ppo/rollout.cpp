@@ -95,7 +95,8 @@ Rollout::Unrolled Rollout::unroll(PolicyNetwork& network, std::size_t which, con
     taken.assign(ready.begin(), end);
     ready.erase(ready.begin(), end);
     gathered.gather(*this, taken, inputs, made.states);
-    const std::span<const float> outputs = network.forward(weights, gathered.inputs, {gathered.lengths, gathered.states});
+    const std::span<const float> outputs =
+        network.forward(weights, gathered.inputs, {gathered.lengths, gathered.states});
     for (std::size_t i = 0; i < gathered.rows.size(); ++i)
       std::copy_n(&outputs[i * width], width, &made.outputs[gathered.rows[i] * width]);
     for (std::size_t i = 0; state_size > 0 && i < taken.size(); ++i) {
@@ -115,7 +116,8 @@ void Rollout::leave_open(PolicyProgress& progress, const std::array<Unrolled, 2>
     open.next.append(moves, row);
     for (std::size_t which = 0; which < unrolled.size(); ++which) {
       const std::span<const float> all = unrolled.at(which).states;
-      const std::span<const float> own = all.subspan(i * (all.size() / sequences.size()), all.size() / sequences.size());
+      const std::span<const float> own =
+          all.subspan(i * (all.size() / sequences.size()), all.size() / sequences.size());
       open.states.at(which).assign(own.begin(), own.end());
     }
   }

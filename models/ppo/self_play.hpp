@@ -12,6 +12,7 @@ std::size_t draw_opponent(const PolicyProgress& progress, Random& random);
 /// Only the learner's rating moves. A snapshot keeps the one that it was taken with.
 void rate(PolicyProgress& progress, const Game& game);
 /// If one is due.
-void take_snapshot(PolicyProgress& progress, const SelfPlay& options, std::uint64_t step, std::span<const float> weights);
+void take_snapshot(PolicyProgress& progress, const SelfPlay& options, std::uint64_t step,
+                   std::span<const float> weights);
 
 }  // namespace troupe::rl

@@ -9,15 +9,22 @@ namespace troupe::test {
 namespace {
 
 Job maze_job(const PpoOptions& options = in_mazes(5)) {
-  return {.model = ppo(options), .validation = episodes(10), .steps = 12, .batch = 8, .validate_every = 4, .topology = Sync{4}};
+  return {.model = ppo(options),
+          .validation = episodes(10),
+          .steps = 12,
+          .batch = 8,
+          .validate_every = 4,
+          .topology = Sync{4}};
 }
 
 template <class World>
 Job job_in(Policy policy, std::uint64_t steps) {
-  return {.model = ppo({.policies = {std::move(policy)}, .environment = [] { return std::make_unique<World>(); }, .rollout = 256}),
-          .validation = episodes(64),
-          .steps = steps,
-          .validate_every = steps};
+  return {
+      .model = ppo(
+          {.policies = {std::move(policy)}, .environment = [] { return std::make_unique<World>(); }, .rollout = 256}),
+      .validation = episodes(64),
+      .steps = steps,
+      .validate_every = steps};
 }
 
 std::vector<float> bits_after(const Job& job, const Nodes& nodes = {1}) {
@@ -56,7 +63,8 @@ struct Recall final : Environment {
 
 TEST(Ppo, OnlyAPolicyWithMemoryRecallsASign) {
   const auto return_with = [](std::size_t memory) {
-    return run(job_in<Recall>({.inputs = 2, .actions = discrete(2), .memory = memory}, 20)).validation.value()["return"];
+    return run(job_in<Recall>({.inputs = 2, .actions = discrete(2), .memory = memory}, 20))
+        .validation.value()["return"];
   };
   EXPECT_EQ(return_with(16), 1);
   EXPECT_LT(return_with(0), 0.4);
@@ -78,7 +86,8 @@ TEST(Ppo, AnEpisodeThatIsCutOffIsWorthWhatWouldHaveFollowed) {
     job.optimizer = Adam{.lr = 0.05};
     job.changes = {{0, {{"model.discount", 0.8}, {"model.lambda", 1}}}};
     const Weights weights = run(job).model;
-    return weights["policy.returns.mean"][0] + (weights["policy.returns.deviation"][0] * weights["policy.critic.0.bias"][0]);
+    return weights["policy.returns.mean"][0] +
+           (weights["policy.returns.deviation"][0] * weights["policy.critic.0.bias"][0]);
   };
   const Policy policy{.inputs = 1, .layers = {linear(2)}};
   EXPECT_NEAR(value_in(job_in<Steady<false>>(policy, 150)), 1 / (1 - 0.8), 0.05);
@@ -89,7 +98,9 @@ TEST(Ppo, AnEpisodeThatIsCutOffIsWorthWhatWouldHaveFollowed) {
 TEST(Ppo, AStepWithoutAFinishedEpisodeReportsTheLastReturns) {
   Job job = job_in<Steady<true>>({.inputs = 1, .actions = discrete(2)}, 4);
   job.model = ppo({.policies = {{.inputs = 1, .actions = discrete(2)}},
-                   .environment = [] { return std::make_unique<Steady<true>>(); }, .rollout = 4, .environments = 2});
+                   .environment = [] { return std::make_unique<Steady<true>>(); },
+                   .rollout = 4,
+                   .environments = 2});
   std::vector<double> returns;
   add_hooks(job).step = [&](const StepEvent& event, auto&) {
     returns.push_back(event.records.contains("return") ? event.records.at("return").mean() : -1);
@@ -115,7 +126,11 @@ TEST(Ppo, AgentsOfSeveralPoliciesComeAndGo) {
   const std::vector<Policy> policies = {{.name = "guide", .inputs = 1, .actions = continuous(1, 0, 10)},
                                         {.name = "guest", .inputs = 2, .actions = discrete(3)},
                                         {.name = "absent", .inputs = 2, .actions = discrete(3)}};
-  Job job{.model = ppo({.policies = policies, .play = tour, .rollout = 256, .discount = 0.5}), .validation = episodes(20), .steps = 25, .validate_every = 25, .optimizer = Adam{.lr = 0.005}};
+  Job job{.model = ppo({.policies = policies, .play = tour, .rollout = 256, .discount = 0.5}),
+          .validation = episodes(20),
+          .steps = 25,
+          .validate_every = 25,
+          .optimizer = Adam{.lr = 0.005}};
   const Result result = run(job, {2, 1});
   EXPECT_GT(result.validation.value()["guide.return"], -1);
   EXPECT_EQ(result.validation.value()["guest.return"], 1);
@@ -144,8 +159,11 @@ void bid(Episode& episode) {
 }
 
 TEST(Ppo, SelfPlayMeetsEverBetterSnapshotsAndIsRated) {
-  Job job{.model = ppo({.policies = {{.inputs = 1, .actions = discrete(6)}}, .play = bid, .rollout = 128, .self_play = {2, 3}}),
-          .validation = episodes(400), .steps = 30, .validate_every = 10};
+  Job job{.model = ppo(
+              {.policies = {{.inputs = 1, .actions = discrete(6)}}, .play = bid, .rollout = 128, .self_play = {2, 3}}),
+          .validation = episodes(400),
+          .steps = 30,
+          .validate_every = 10};
   std::optional<Checkpoint> halfway;
   capture_checkpoint(job, 13, halfway);
   const Result result = run(job, {1, 2});
@@ -195,8 +213,11 @@ TEST(Ppo, NanStopEndsTheRunOrSkipsTheStep) {
 
 TEST(Ppo, PbtSearchesItsSettingsAndTheWinnerIsReplayed) {
   Job job = maze_job();
-  job.topology = Population{.members = 4, .interval = 3, .metric = "return",
-                            .search = {{"model.clip", {0.05, 0.4}}, {"model.passes", {.values = {1, 3}}}, {"model.discount", {0.5, 1}}}};
+  job.topology = Population{
+      .members = 4,
+      .interval = 3,
+      .metric = "return",
+      .search = {{"model.clip", {0.05, 0.4}}, {"model.passes", {.values = {1, 3}}}, {"model.discount", {0.5, 1}}}};
   const Result result = run(job, {1, 2});
   ASSERT_TRUE(result.ok()) << result.stop.detail;
   EXPECT_EQ(bits_after(job), to_vector(result.model.values()));
@@ -217,7 +238,8 @@ struct Picture final : Environment {
 };
 
 TEST(Ppo, APolicyMayHaveConvolutionsBeforeItsMemory) {
-  const Policy policy{.inputs = 16, .layers = {conv2d({4, 3, 1, 1}), relu(), flatten(), linear(2)}, .memory = 4, .shape = {1, 4, 4}};
+  const Policy policy{
+      .inputs = 16, .layers = {conv2d({4, 3, 1, 1}), relu(), flatten(), linear(2)}, .memory = 4, .shape = {1, 4, 4}};
   const Result result = run(job_in<Picture>(policy, 10));
   EXPECT_EQ(result.validation.value()["return"], 1);
   const Scratch folder;
@@ -237,16 +259,26 @@ TEST(Ppo, WhatItCannotDoIsRefusedByName) {
   EXPECT_THAT(refused([](auto&, Job& job) { job.topology = Sync{5}; }), HasSubstr("rollout allow 4"));
   EXPECT_THAT(refused([](auto& options, auto&) { options.environment = nullptr; }), HasSubstr("no environment"));
   EXPECT_THAT(refused([](auto& options, auto&) { options.rollout = 30; }), HasSubstr("cannot share equally"));
-  EXPECT_THAT(refused([](auto& options, auto&) { options.discount = 1.5; }), HasSubstr("model.discount must be at most 1"));
-  EXPECT_THAT(refused([](auto& options, auto&) { options.policies[0].actions.high = {-2}; }), HasSubstr("finite and rising"));
-  EXPECT_THAT(refused([](auto& options, auto&) { options.policies[0].actions.choices = {3}; }), HasSubstr("needs 4 outputs for its actions, but has 6"));
-  EXPECT_THAT(refused([](auto& options, auto&) { options.policies[0].layers.push_back(tanh()); }), HasSubstr("end in a linear layer"));
-  EXPECT_THAT(refused([](auto& options, Job& job) { job.train = stream(LiveAgent::schema(options.policies), {.capacity = 40}); }),
+  EXPECT_THAT(refused([](auto& options, auto&) { options.discount = 1.5; }),
+              HasSubstr("model.discount must be at most 1"));
+  EXPECT_THAT(refused([](auto& options, auto&) { options.policies[0].actions.high = {-2}; }),
+              HasSubstr("finite and rising"));
+  EXPECT_THAT(refused([](auto& options, auto&) { options.policies[0].actions.choices = {3}; }),
+              HasSubstr("needs 4 outputs for its actions, but has 6"));
+  EXPECT_THAT(refused([](auto& options, auto&) { options.policies[0].layers.push_back(tanh()); }),
+              HasSubstr("end in a linear layer"));
+  EXPECT_THAT(refused([](auto& options, Job& job) {
+                job.train = stream(LiveAgent::schema(options.policies), {.capacity = 40});
+              }),
               HasSubstr("capacity must be at least"));
-  EXPECT_THAT(refusal([] { simulator({.policies = {Maze::policy(0)}, .play = tour})(); }), HasSubstr("needs the model ppo"));
+  EXPECT_THAT(refusal([] { simulator({.policies = {Maze::policy(0)}, .play = tour})(); }),
+              HasSubstr("needs the model ppo"));
 
-  const auto no_way = [](Episode& episode) { episode.add_agent("policy").choose(std::array{1.0F}, std::array{false, false}); };
-  EXPECT_THAT(run({.model = ppo({.policies = {{.inputs = 1, .actions = discrete(2)}}, .play = no_way}), .steps = 1}).stop.detail,
+  const auto no_way = [](Episode& episode) {
+    episode.add_agent("policy").choose(std::array{1.0F}, std::array{false, false});
+  };
+  EXPECT_THAT(run({.model = ppo({.policies = {{.inputs = 1, .actions = discrete(2)}}, .play = no_way}), .steps = 1})
+                  .stop.detail,
               HasSubstr("a mask allows no option"));
 }
 

@@ -233,7 +233,12 @@ TEST_F(OnCards, MembersOfOtherShapesTrainAsOnTheCpu) {
     const auto width = static_cast<std::size_t>(settings.at("width"));
     own.model = sequential({2, 4, 4}, {flatten(), linear(width), tanh(), linear(3)}, cross_entropy());
   };
-  job.topology = Population{.strategy = Halving{2}, .members = 4, .interval = 2, .search = {{"width", {3, 20, false, true}}}, .portions = 2, .vary = vary};
+  job.topology = Population{.strategy = Halving{2},
+                            .members = 4,
+                            .interval = 2,
+                            .search = {{"width", {3, 20, false, true}}},
+                            .portions = 2,
+                            .vary = vary};
   expect_as_on_the_cpu(job, run_on_gpu(job, {2, 1}));
 }
 

@@ -20,13 +20,16 @@ double wander(Pass& pass, std::span<float> gradient) {
 class Company {
  public:
   Company(std::uint64_t seed, std::uint64_t kind) : world(seed) {
-    const std::array<Strategy, 6> strategies = {Pbt{}, Truncation{}, Restarts{2}, Evolution{}, Halving{2}, Hyperband{2}};
+    const std::array<Strategy, 6> strategies = {Pbt{},       Truncation{}, Restarts{2},
+                                                Evolution{}, Halving{2},   Hyperband{2}};
     Population population{.strategy = strategies.at(kind), .members = 6};
     if (kind != 3) population = {population.strategy, 6, 3, "", {{"optimizer.lr", {0.01, 0.1}}}, 2, 2};
     if (kind == 1) population.search.clear();
     if (kind > 3) {
       population.search.insert({{"size", {1, 30, false, true}}, {"batch", {.values = {2, 3}}}});
-      population.vary = [](Job& job, const Hyperparameters& own) { job.model = model_of(wander, static_cast<std::size_t>(own.at("size"))); };
+      population.vary = [](Job& job, const Hyperparameters& own) {
+        job.model = model_of(wander, static_cast<std::size_t>(own.at("size")));
+      };
     }
     job_ = {.model = model_of(wander, 20),
             .train = numbered(10),

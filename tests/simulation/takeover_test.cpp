@@ -10,7 +10,18 @@
 namespace troupe::test {
 namespace {
 
-enum class Kind : std::uint8_t { sync, local_sgd, servers_in_step, population, async, gossip, evolution, ppo, halving, tables };
+enum class Kind : std::uint8_t {
+  sync,
+  local_sgd,
+  servers_in_step,
+  population,
+  async,
+  gossip,
+  evolution,
+  ppo,
+  halving,
+  tables
+};
 
 constexpr std::size_t sample_count = 24;
 constexpr std::uint64_t epoch_count = 8;
@@ -54,8 +65,10 @@ Job job_of(Kind kind) {
       job.topology = Population{Pbt{}, 4, 4, "", {{"optimizer.lr", {0.01, 0.1}}}, 2, 2};
       return job;
     case Kind::halving:
-      job.topology = Population{Halving{2}, 6, 4, "", {{"size", {1, 30, false, true}}}, 2, 2, [](Job& own, const Hyperparameters& settings) {
-        own.model = model_of(drift, static_cast<std::size_t>(settings.at("size"))); }};
+      job.topology = Population{
+          Halving{2}, 6, 4, "", {{"size", {1, 30, false, true}}}, 2, 2, [](Job& own, const Hyperparameters& settings) {
+            own.model = model_of(drift, static_cast<std::size_t>(settings.at("size")));
+          }};
       return job;
     case Kind::async:
       job.topology = ParameterServer{};

@@ -21,7 +21,8 @@ class Maze : public Environment {
   }
 
   Outcome step(Action action, Observation next, Random& random) override {
-    if (action.choices[0] == closed_ || action.numbers[0] < -2 || action.numbers[0] > 4) throw Error("a forbidden action");
+    if (action.choices[0] == closed_ || action.numbers[0] < -2 || action.numbers[0] > 4)
+      throw Error("a forbidden action");
     const auto way = static_cast<float>(action.choices[0]) - 1;
     place_ += (0.3F * way) + (0.1F * action.numbers[0] * static_cast<float>(action.choices[1]));
     ++moves_;
@@ -47,6 +48,7 @@ inline PpoOptions in_mazes(std::size_t memory) {
           .environments = 4,
           .passes = 2,
           .entropy = 0.02,
+          .target_kl = 0.002,
           .sequence = 4};
 }
 

@@ -1,9 +1,8 @@
 // PPO in a maze, for test_ppo.py. It saves the weights after each step in FOLDER.
 // Usage: ppo_host moves|stream|cluster MEMORY FOLDER. The first two print the moves, as JSON.
 
-#include <nlohmann/json.hpp>
-
 #include <iostream>
+#include <nlohmann/json.hpp>
 #include <thread>
 #include <troupe/troupe.hpp>
 
@@ -26,8 +25,12 @@ class PrintingMaze final : public Maze {
 
   Outcome step(Action action, Observation next, Random& random) override {
     const Outcome outcome = Maze::step(action, next, random);
-    move_.update({{"choices", action.choices}, {"number", action.numbers[0]}, {"reward", outcome.reward},
-                  {"ended", outcome.ended}, {"cut_off", outcome.cut_off}, {"next", next.values}});
+    move_.update({{"choices", action.choices},
+                  {"number", action.numbers[0]},
+                  {"reward", outcome.reward},
+                  {"ended", outcome.ended},
+                  {"cut_off", outcome.cut_off},
+                  {"next", next.values}});
     std::cout << move_ << '\n';
     see(next);
     return outcome;
@@ -102,8 +105,12 @@ int main(int count, char** arguments) try {
     if (mode == "cluster") return std::make_unique<SlowMaze>();
     return std::make_unique<PrintingMaze>(mazes++);
   };
-  Job job{.model = ppo(options), .steps = 4, .validate_every = 1, .optimizer = Adam{.lr = 0.02, .eps = 1e-5},
-          .topology = Sync{4}, .listeners = {std::make_shared<SaveEachStep>(folder)}};
+  Job job{.model = ppo(options),
+          .steps = 4,
+          .validate_every = 1,
+          .optimizer = Adam{.lr = 0.02, .eps = 1e-5},
+          .topology = Sync{4},
+          .listeners = {std::make_shared<SaveEachStep>(folder)}};
   Runtime runtime({.trainers = 1});
   if (mode == "cluster") {
     job.steps = 60;

@@ -15,7 +15,8 @@ from torch.distributions import Categorical, Normal
 
 HOST = BUILD / "bin/ppo_host"
 # As in tests/support/mazes.hpp.
-ROLLOUT, ENVIRONMENTS, PASSES, SEQUENCE, ENTROPY, DISCOUNT, LAMBDA, CLIP = 32, 4, 2, 4, 0.02, 0.99, 0.95, 0.2
+ROLLOUT, ENVIRONMENTS, PASSES, SEQUENCE = 32, 4, 2, 4
+RATE, ENTROPY, DISCOUNT, LAMBDA, CLIP, TARGET_KL = 0.02, 0.02, 0.99, 0.95, 0.2, 0.002
 
 
 def weights_after(folder, step):
@@ -57,7 +58,11 @@ def add_moments(weights, name, rows, most_earlier):
     share = len(rows) / (len(rows) + min(count.item(), most_earlier))
     shift = rows.mean(0) - mean
     variance = (1 - share) * deviation**2 + share * rows.var(0, unbiased=False) + share * (1 - share) * shift**2
-    weights |= {f"{name}.mean": mean + share * shift, f"{name}.deviation": variance.sqrt(), f"{name}.count": count + len(rows)}
+    weights |= {
+        f"{name}.mean": mean + share * shift,
+        f"{name}.deviation": variance.sqrt(),
+        f"{name}.count": count + len(rows),
+    }
 
 
 class Reference:
@@ -70,9 +75,9 @@ class Reference:
             prefix: [weights[name].requires_grad_() for name in trained if name.startswith("critic.") == bool(prefix)]
             for prefix in ["", "critic."]
         }
-        self.optimizers = {prefix: torch.optim.Adam(own, 0.02, eps=1e-5) for prefix, own in self.parameters.items()}
+        self.optimizers = {prefix: torch.optim.Adam(own, RATE, eps=1e-5) for prefix, own in self.parameters.items()}
         self.states = {}
-        self.clipped = 0
+        self.ratios = []
 
     def unroll(self, agent, rows):
         """Notes each row's value, and the states before it."""
@@ -116,7 +121,7 @@ class Reference:
             return (outputs - target) ** 2 / 2
         log_probability, entropy = likelihood(self.weights, outputs, row)
         ratio = (log_probability - row["now"]).exp()
-        self.clipped += abs(ratio.item() - 1) > CLIP
+        self.ratios.append(ratio.item())
         gain = torch.min(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
         return -row["importance"] * gain - ENTROPY * entropy
 
@@ -138,6 +143,9 @@ class Reference:
             total.backward()
             torch.nn.utils.clip_grad_norm_(self.parameters[prefix], 0.5)
             optimizer.step()
+        last = np.array(self.ratios[-len(learnt) :])
+        divergence, actor = np.mean(last - 1 - np.log(last)), self.optimizers[""].param_groups[0]
+        actor["lr"] = min(actor["lr"] * 1.5 ** (int(divergence < TARGET_KL / 2) - int(divergence > TARGET_KL)), RATE)
 
 
 def moves_of(mode, memory, folder):
@@ -166,7 +174,8 @@ def test_steps_match_pytorch(tmp_path, memory):
             rollout.append([*rows_of(own), {"seen": own[-1]["next"] if goes_on else later[0]["seen"]}])
         reference.step(rollout)
         expect_same(reference, tmp_path, step + 1)
-        assert step == 0 or reference.clipped > 0
+    assert max(abs(ratio - 1) for ratio in reference.ratios) > CLIP
+    assert reference.optimizers[""].param_groups[0]["lr"] < RATE
 
 
 @pytest.mark.parametrize("memory", [0, 5])
@@ -202,7 +211,9 @@ def test_an_exported_policy_has_its_normalization(tmp_path, memory):
         outputs, states[""] = network(weights, "", move, states.get(""))
         standardized, states["critic."] = network(weights, "critic.", move, states.get("critic."))
         np.testing.assert_allclose(action[1], [*outputs[:5], 1 + 3 * outputs[5].clamp(-1, 1)], atol=1e-4)
-        np.testing.assert_allclose(value[1], standardized * weights["returns.deviation"] + weights["returns.mean"], atol=1e-3)
+        np.testing.assert_allclose(
+            value[1], standardized * weights["returns.deviation"] + weights["returns.mean"], atol=1e-3
+        )
 
 
 @pytest.mark.parametrize("killed", [0, 2])
@@ -212,7 +223,11 @@ def test_three_processes_with_one_killed_end_as_one_trainer_does(tmp_path, kille
     with socket.create_server(("127.0.0.1", 0)) as probe:
         launch = {"TROUPE_COORDINATOR": f"127.0.0.1:{probe.getsockname()[1]}", "TROUPE_NODES": "3"}
     nodes = [
-        Background([HOST, "cluster", "5", tmp_path], env=os.environ | launch | {"TROUPE_RANK": str(rank)}, start_new_session=True)
+        Background(
+            [HOST, "cluster", "5", tmp_path],
+            env=os.environ | launch | {"TROUPE_RANK": str(rank)},
+            start_new_session=True,
+        )
         for rank in range(3)
     ]
     try:

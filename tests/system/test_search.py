@@ -31,7 +31,9 @@ def test_the_example_has_one_winner_on_threads_and_on_processes(tmp_path, start)
     assert "changes" not in (out / "replay.toml").read_text()
     train(out / "replay.toml", tmp_path / "replay")
     assert model_in(tmp_path / "replay") == model_in(out)
-    assert json.loads(troupe("eval", "--weights", out, out / "replay.toml").stdout)["accuracy"] == float(trials[0]["score"])
+    assert json.loads(troupe("eval", "--weights", out, out / "replay.toml").stdout)["accuracy"] == float(
+        trials[0]["score"]
+    )
 
 
 def test_words_tables_and_keys_of_the_data_are_searched_and_resumed(tmp_path):
@@ -67,7 +69,9 @@ def test_words_tables_and_keys_of_the_data_are_searched_and_resumed(tmp_path):
     assert model_in(tmp_path / "out") == model_in(tmp_path / "calm") == model_in(tmp_path / "replay")
     assert json.loads(troupe("eval", job, "--weights", tmp_path / "out").stdout) == calm["validation"]
     for weights in [tmp_path / "out", tmp_path / "out/checkpoints/step-00000060.ckpt"]:
-        assert len(troupe("predict", "--weights", weights, "--input", tmp_path / "table.csv").stdout.splitlines()) >= 400
+        assert (
+            len(troupe("predict", "--weights", weights, "--input", tmp_path / "table.csv").stdout.splitlines()) >= 400
+        )
 
 
 @pytest.mark.parametrize(

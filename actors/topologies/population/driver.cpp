@@ -117,7 +117,9 @@ class PopulationDriver final : public Driver {
       const MemberRecord& member = lineages_.members[standing.member];
       standing.lineage = lineages_.lineage(member.at, most_stretches);
       if (member.at.branch == 0 || !registry_.is_on(member.at, run_.context().node())) continue;
-      const Weights weights = run_.checked().of_member(standing.member).as_weights(registry_.own(member.at).state.weights, member.evaluation.step);
+      const Weights weights = run_.checked()
+                                  .of_member(standing.member)
+                                  .as_weights(registry_.own(member.at).state.weights, member.evaluation.step);
       if (place < population_.keep) standing.weights = weights;
       if (place < population_.ensemble && !has_failed(standing) && std::isfinite(standing.score))
         ensemble.push_back(weights);

@@ -22,8 +22,8 @@ Rungs::Rungs(std::uint32_t reduction, bool has_brackets, std::uint64_t first_run
   for (std::uint32_t left = halvings + 1; left > 0 && (has_brackets || sizes.empty()); --left)
     sizes.push_back(std::ceil(std::pow(reduction, left - 1) * (halvings + 1) / left));
   const double total = std::accumulate(sizes.begin(), sizes.end(), 0.0);
-  require(members > 0 || total <= most_members, "topology: its {} rungs would need {} members; set topology.members, or a longer interval",
-          halvings, total);
+  require(members > 0 || total <= most_members,
+          "topology: its {} rungs would need {} members; set topology.members, or a longer interval", halvings, total);
   const double wanted = members > 0 ? members : total;
   for (double so_far = 0; const double size : sizes)
     bracket_ends_.push_back(static_cast<std::uint32_t>(std::round((so_far += size) * wanted / total)));
@@ -50,7 +50,8 @@ std::vector<std::pair<std::uint32_t, Stop>> Rungs::losers(std::span<const Standi
   std::vector<std::uint64_t> places;
   for (std::uint32_t bracket = 0; bracket < bracket_ends_.size(); ++bracket) {
     places.push_back(bracket_ends_[bracket] - (bracket == 0 ? 0 : bracket_ends_[bracket - 1]));
-    for (std::uint32_t rung = bracket; rung < rungs_up_to(step); ++rung) places.back() = divide_up(places.back(), reduction_);
+    for (std::uint32_t rung = bracket; rung < rungs_up_to(step); ++rung)
+      places.back() = divide_up(places.back(), reduction_);
   }
   std::vector<std::uint64_t> taken(places.size());
   std::vector<std::pair<std::uint32_t, Stop>> stopped;
@@ -59,7 +60,8 @@ std::vector<std::pair<std::uint32_t, Stop>> Rungs::losers(std::span<const Standi
     if (standing.stopped || ++taken.at(bracket) <= places[bracket]) continue;
     const std::string among = places.size() == 1 ? "" : fmt::format(" of bracket {}", bracket);
     stopped.emplace_back(standing.member, Stop{.reason = StopReason::early_stopping,
-                                               .detail = fmt::format("it was not among the best {}{} after step {}", places[bracket], among, step),
+                                               .detail = fmt::format("it was not among the best {}{} after step {}",
+                                                                     places[bracket], among, step),
                                                .step = step});
   }
   return stopped;

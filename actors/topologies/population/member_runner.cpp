@@ -16,7 +16,10 @@ namespace {
 
 class MemberRunner final : public Actor {
  public:
-  MemberRunner(const ActorArgs& args, CheckedPopulation population) : Actor(args, "member"), population_(std::move(population)) { handle<RunInterval, Computed, Retire>(this); }
+  MemberRunner(const ActorArgs& args, CheckedPopulation population)
+      : Actor(args, "member"), population_(std::move(population)) {
+    handle<RunInterval, Computed, Retire>(this);
+  }
 
   void on(RunInterval& order) {
     ++last_work_;
@@ -57,7 +60,9 @@ class MemberRunner final : public Actor {
   };
 
   [[nodiscard]] WorkerId worker() const { return {ThreadRole::trainer, id().index}; }
-  [[nodiscard]] const Node& node_of(const Running& running) const { return running.variant ? *running.variant : node(); }
+  [[nodiscard]] const Node& node_of(const Running& running) const {
+    return running.variant ? *running.variant : node();
+  }
   static std::string name_of(const Running& running) {
     return fmt::format("member {}", running.interval.stretch.member);
   }
@@ -98,8 +103,13 @@ class MemberRunner final : public Actor {
     std::vector<Assignment> next;
     if (running.work.step < running.interval.steps.end) next.push_back(step_of(running, running.work.step + 1));
     const ModelState& state = running.report.made.state;
-    Work work{++last_work_, running.work, std::move(next), own.device->take(state.weights),
-              own.checked.for_passes(running.interval.stretch.settings), running.interval.trainer, id()};
+    Work work{++last_work_,
+              running.work,
+              std::move(next),
+              own.device->take(state.weights),
+              own.checked.for_passes(running.interval.stretch.settings),
+              running.interval.trainer,
+              id()};
     work.carried = carried_by(own.checked, state);
     tell({Role::trainer, id().index}, std::move(work));
   }
@@ -116,15 +126,18 @@ class MemberRunner final : public Actor {
     const Stretch& stretch = running.interval.stretch;
     ModelState& state = running.report.made.state;
     if (!variant_settings(checked(), stretch.settings).empty()) {
-      running.variant = node_for(node(), checked().variants.empty() ? check_variant(checked(), population_, stretch.settings)
-                                                                    : checked().of_member(stretch.member));
+      running.variant =
+          node_for(node(), checked().variants.empty() ? check_variant(checked(), population_, stretch.settings)
+                                                      : checked().of_member(stretch.member));
     }
     const Node& own = node_of(running);
     running.report.steps_in_an_epoch = steps_in_an_epoch(own.checked);
     if (running.interval.from.state == 0) state = fresh_state(own, stretch.seed);
     // The state of model.init was made for the job's own optimizer.
-    if (state.slots.size() != own.checked.slots && running.interval.steps.begin == 0) state.slots = zeroed_slots(own, own.checked.slots);
-    require(own.checked.fits(state) && state.slots.size() >= own.checked.slots, "{} has a state of the wrong size", name_of(running));
+    if (state.slots.size() != own.checked.slots && running.interval.steps.begin == 0)
+      state.slots = zeroed_slots(own, own.checked.slots);
+    require(own.checked.fits(state) && state.slots.size() >= own.checked.slots, "{} has a state of the wrong size",
+            name_of(running));
     if (stretch.noise == 0 || stretch.step != running.interval.steps.begin) return;
     const Floats noisy = node().pool.take(own.checked.size);
     std::ranges::copy(state.weights.span(), noisy.data());
@@ -159,6 +172,8 @@ class MemberRunner final : public Actor {
 
 }  // namespace
 
-std::shared_ptr<Actor> make_member_runner(const ActorArgs& args, const CheckedPopulation& population) { return std::make_shared<MemberRunner>(args, population); }
+std::shared_ptr<Actor> make_member_runner(const ActorArgs& args, const CheckedPopulation& population) {
+  return std::make_shared<MemberRunner>(args, population);
+}
 
 }  // namespace troupe

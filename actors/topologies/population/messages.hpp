@@ -58,7 +58,9 @@ struct IntervalReport {
   /// The coordinator takes it from its own node, so it does not travel.
   LocalState made{};
 
-  void serialize(auto& archive) { archive(number, steps, validation, failure, training_seconds, validation_seconds, steps_in_an_epoch); }
+  void serialize(auto& archive) {
+    archive(number, steps, validation, failure, training_seconds, validation_seconds, steps_in_an_epoch);
+  }
 };
 
 /// To a store, which answers Obtained once it has the state.

@@ -16,7 +16,8 @@ void check_settings(const CheckedJob& checked, const CheckedPopulation& populati
     if (searched == population.search.end() || checked.tunables.contains(name)) {
       check_change(checked.tunables, name, value);
     } else if (const std::size_t choices = searched->second.choices.size(); choices > 0) {
-      require(value >= 0 && value < static_cast<double>(choices), "the selection rule gave {} the choice {}, but it has {}", name, value, choices);
+      require(value >= 0 && value < static_cast<double>(choices),
+              "the selection rule gave {} the choice {}, but it has {}", name, value, choices);
     }
   }
 }
@@ -31,8 +32,10 @@ std::vector<NextMember> first_members(const CheckedJob& checked, const CheckedPo
     const std::uint64_t seed = random() >> 16U;
     SelectionRule::Start start = population.rule->start(member, population.search, random);
     check_settings(checked, population, start.settings);
-    MemberRecord record{.seed = start.has_own_seed && member > 0 ? seed : checked.job.seed, .settings = std::move(start.settings)};
-    if (record.settings.contains("seed") && !checked.tunables.contains("seed")) record.seed = static_cast<std::uint64_t>(record.settings["seed"]);
+    MemberRecord record{.seed = start.has_own_seed && member > 0 ? seed : checked.job.seed,
+                        .settings = std::move(start.settings)};
+    if (record.settings.contains("seed") && !checked.tunables.contains("seed"))
+      record.seed = static_cast<std::uint64_t>(record.settings["seed"]);
     next_members.push_back({std::move(record)});
   }
   return next_members;
@@ -40,7 +43,8 @@ std::vector<NextMember> first_members(const CheckedJob& checked, const CheckedPo
 
 Standing standing_of(const CheckedPopulation& population, std::uint32_t member, const MemberRecord& record) {
   const bool is_scored = record.evaluation.member.has_value();
-  Standing standing{member, record.settings, is_scored ? record.evaluation[population.metric] : NAN, record.evaluation, record.stopped};
+  Standing standing{member, record.settings, is_scored ? record.evaluation[population.metric] : NAN, record.evaluation,
+                    record.stopped};
   for (const auto& [name, dimension] : population.search) {
     if (!dimension.choices.empty() && record.settings.contains(name))
       standing.choices[name] = dimension.choices.at(static_cast<std::size_t>(record.settings.at(name)));
@@ -51,7 +55,8 @@ Standing standing_of(const CheckedPopulation& population, std::uint32_t member, 
 std::vector<Standing> standings_of(const CheckedPopulation& population, const std::vector<MemberRecord>& members) {
   std::vector<Standing> standings;
   standings.reserve(members.size());
-  for (std::uint32_t member = 0; member < members.size(); ++member) standings.push_back(standing_of(population, member, members[member]));
+  for (std::uint32_t member = 0; member < members.size(); ++member)
+    standings.push_back(standing_of(population, member, members[member]));
   rank(standings, population.higher_is_better);
   return standings;
 }

@@ -82,7 +82,13 @@ class StateStore final : public Scorer {
   // The run's weights
 
   void on(Show& show) {
-    adopt({show.step, states_.at(show.number).state.weights, {}, state().best, state().best_step, show.member, state().best_member});
+    adopt({show.step,
+           states_.at(show.number).state.weights,
+           {},
+           state().best,
+           state().best_step,
+           show.member,
+           state().best_member});
   }
 
  private:

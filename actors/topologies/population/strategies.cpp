@@ -145,8 +145,8 @@ std::shared_ptr<const SelectionRule> make_selection_rule(const Strategy& strateg
 std::uint64_t grid_size(const SearchSpace& space) {
   std::uint64_t size = 1;
   for (const auto& [name, dimension] : space) {
-    require(!dimension.values.empty() || !dimension.choices.empty() || dimension.integer, "topology.search: a grid needs a list of values for {}",
-            name);
+    require(!dimension.values.empty() || !dimension.choices.empty() || dimension.integer,
+            "topology.search: a grid needs a list of values for {}", name);
     size = std::min(size * value_count(dimension), std::uint64_t{1} << 32U);
   }
   return size;

@@ -38,7 +38,8 @@ Strategy read_strategy(const JobSection& topology) {
     own.insert(own.end(), {"type", "strategy", "members", "interval", "metric", "search", "keep", "portions"});
     topology.allow(own);
   };
-  const std::string_view name = topology.choice("strategy", {"pbt", "truncation", "es", "restarts", "grid", "halving", "hyperband"}, "pbt");
+  const std::string_view name =
+      topology.choice("strategy", {"pbt", "truncation", "es", "restarts", "grid", "halving", "hyperband"}, "pbt");
   if (name != "restarts" && topology.has("ensemble")) topology.refuse("ensemble", "is only for the strategy restarts");
   if (name == "pbt") {
     allow({"share", "redraw"});
@@ -84,7 +85,8 @@ Topology read_population(std::string_view /*name*/, const JobSection& topology) 
   const JobSection search = topology.section("search");
   for (const std::string_view name : search.keys()) {
     const std::string_view table = name.substr(0, name.find_first_of(".["));
-    const JobSection::Names shared = {"steps", "epochs", "learn", "changes", "validation", "topology", "tables", "listeners"};
+    const JobSection::Names shared = {"steps",      "epochs",   "learn",  "changes",
+                                      "validation", "topology", "tables", "listeners"};
     if (std::ranges::count(shared, table) > 0 || name == "model.init" || name == "model.fresh")
       search.refuse(name, "is the same for all members, and cannot be searched");
     population.search[std::string(name)] = read_dimension(search, name);
@@ -95,15 +97,18 @@ Topology read_population(std::string_view /*name*/, const JobSection& topology) 
 std::string check_dimension(const CheckedJob& checked, const std::string& name, const Dimension& dimension) {
   const auto& [min, max, log, integer, values, choices] = dimension;
   try {
-    require(checked.tunables.contains(name) || name == "batch" || name == "seed" || std::get<Population>(checked.job.topology).vary,
+    require(checked.tunables.contains(name) || name == "batch" || name == "seed" ||
+                std::get<Population>(checked.job.topology).vary,
             "\"{}\" needs Population::vary; without that, this job can search batch, seed, {}", name,
             fmt::join(std::views::keys(checked.tunables), ", "));
-    require(choices.empty() || (values.empty() && !checked.tunables.contains(name) && name != "batch" && name != "seed"),
-            "{} needs numbers", name);
+    require(
+        choices.empty() || (values.empty() && !checked.tunables.contains(name) && name != "batch" && name != "seed"),
+        "{} needs numbers", name);
     if (!choices.empty()) return fmt::format("one of {}", fmt::join(choices, ", "));
     for (const double value : values.empty() ? std::vector{min, max} : values) {
       require(std::isfinite(value), "{} must be finite", name);
-      require(name != "seed" || (value >= 0 && value < 0x1p53 && value == std::floor(value) && (integer || !values.empty())),
+      require(name != "seed" ||
+                  (value >= 0 && value < 0x1p53 && value == std::floor(value) && (integer || !values.empty())),
               "seed needs whole numbers, from 0 to 2^53");
       if (checked.tunables.contains(name)) check_change(checked.tunables, name, value);
     }
@@ -130,7 +135,8 @@ void check_rounds(const CheckedJob& checked, CheckedPopulation& population) {
   const auto* hyperband = std::get_if<Hyperband>(&population.strategy);
   if (halving == nullptr && hyperband == nullptr) return;
   population.rungs.emplace(halving != nullptr ? halving->reduction : hyperband->reduction, hyperband != nullptr,
-                           population.interval, total_steps_of(checked, steps_in_an_epoch(checked)), population.members);
+                           population.interval, total_steps_of(checked, steps_in_an_epoch(checked)),
+                           population.members);
   population.members = population.rungs->members();
   population.longest_round *= divide_up(usual, population.interval);
 }
@@ -207,7 +213,8 @@ Wiring check_population(CheckedJob& checked) {
   Settings settings = {{"type", "population"}};
   for (const auto& [name, dimension] : population.search)
     settings["search." + name] = check_dimension(checked, name, dimension);
-  require(!population.search.contains("seed") || checked.tunables.contains("seed") || !population.rule || !population.rule->copies_weights(),
+  require(!population.search.contains("seed") || checked.tunables.contains("seed") || !population.rule ||
+              !population.rule->copies_weights(),
           "topology.search: a member takes its donor's seed, so this strategy cannot search it");
   const bool uses_gradients = population.rule && population.rule->uses_gradients();
   checked.computes_gradients &= uses_gradients;

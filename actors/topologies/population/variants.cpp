@@ -11,8 +11,9 @@ namespace {
 /// A member could not go on from another's weights otherwise.
 bool has_same_shapes(const CheckedJob& one, const CheckedJob& other) {
   const auto type_of = [](const CheckedJob& each) { return each.rule->settings().at("type"); };
-  return *one.tensors == *other.tensors && one.spec.architecture == other.spec.architecture && one.schemas == other.schemas &&
-         one.slots == other.slots && type_of(one) == type_of(other) && one.noted.notes() == other.noted.notes();
+  return *one.tensors == *other.tensors && one.spec.architecture == other.spec.architecture &&
+         one.schemas == other.schemas && one.slots == other.slots && type_of(one) == type_of(other) &&
+         one.noted.notes() == other.noted.notes();
 }
 
 std::string words_for(const CheckedPopulation& population, const Hyperparameters& settings) {
@@ -36,7 +37,8 @@ void check_extremes(const CheckedJob& checked, const CheckedPopulation& populati
 
 }  // namespace
 
-CheckedJob check_variant(const CheckedJob& checked, const CheckedPopulation& population, const Hyperparameters& settings) {
+CheckedJob check_variant(const CheckedJob& checked, const CheckedPopulation& population,
+                         const Hyperparameters& settings) {
   const Hyperparameters own = variant_settings(checked, settings);
   try {
     const auto as_a_member = [&](CheckedJob& variant) { variant.computes_gradients = checked.computes_gradients; };
@@ -59,13 +61,15 @@ CheckedJob check_variant(const CheckedJob& checked, const CheckedPopulation& pop
 
 void check_variants(CheckedJob& checked, const CheckedPopulation& population) {
   constexpr std::size_t most = 10'000;
-  if (std::ranges::all_of(population.search, [&](const auto& entry) { return variant_settings(checked, {{entry.first, 0}}).empty(); }))
+  if (std::ranges::all_of(population.search,
+                          [&](const auto& entry) { return variant_settings(checked, {{entry.first, 0}}).empty(); }))
     return;
   const std::vector<NextMember> members = first_members(checked, population);
   if (population.rule->copies_weights()) return check_extremes(checked, population, members[0].record.settings);
   std::map<Hyperparameters, std::shared_ptr<const CheckedJob>> distinct;
   for (const NextMember& member : members) distinct[variant_settings(checked, member.record.settings)];
-  require(distinct.size() <= most, "topology.search: the members have {} different jobs, and may have {}", distinct.size(), most);
+  require(distinct.size() <= most, "topology.search: the members have {} different jobs, and may have {}",
+          distinct.size(), most);
   std::vector<std::shared_ptr<const CheckedJob>> variants;
   for (const NextMember& member : members) {
     std::shared_ptr<const CheckedJob>& own = distinct[variant_settings(checked, member.record.settings)];

@@ -11,8 +11,13 @@ namespace {
 /// A member's loss is its setting "x".
 Job job_ranked_by_x(Strategy strategy, std::uint32_t members, std::uint64_t steps, std::size_t size = 1) {
   return {.model = model_of([](Pass& pass, auto) { return pass.weight * pass.hyperparameters.at("x"); }, size),
-          .train = numbered(1000), .validation = numbered(2), .steps = steps, .batch = 1, .hyperparameters = {{"x", 0}},
-          .topology = Population{.strategy = std::move(strategy), .members = members, .interval = 2, .search = {{"x", {0, 1}}}}};
+          .train = numbered(1000),
+          .validation = numbered(2),
+          .steps = steps,
+          .batch = 1,
+          .hyperparameters = {{"x", 0}},
+          .topology = Population{
+              .strategy = std::move(strategy), .members = members, .interval = 2, .search = {{"x", {0, 1}}}}};
 }
 
 /// How many members got to each step.
@@ -26,15 +31,18 @@ TEST(Halving, TheBestThirdGoesOnAtEachRung) {
   const Result result = run(job_ranked_by_x(Halving{}, 0, 54));
   EXPECT_EQ(last_steps(result), (std::map<std::uint64_t, int>{{2, 18}, {6, 6}, {18, 2}, {54, 1}}));
   EXPECT_EQ(result.samples, (18 * 2) + (6 * 6) + (2 * 18) + 54);
-  EXPECT_TRUE(std::ranges::is_sorted(result.leaderboard, {}, [](const Standing& each) { return each.settings.at("x"); }));
-  EXPECT_TRUE(std::ranges::is_sorted(result.leaderboard, std::greater(), [](const Standing& each) { return each.evaluation.step; }));
+  EXPECT_TRUE(
+      std::ranges::is_sorted(result.leaderboard, {}, [](const Standing& each) { return each.settings.at("x"); }));
+  EXPECT_TRUE(std::ranges::is_sorted(result.leaderboard, std::greater(),
+                                     [](const Standing& each) { return each.evaluation.step; }));
   EXPECT_EQ(result.leaderboard[1].stopped.value().detail, "it was not among the best 1 after step 18");
 }
 
 TEST(Halving, HyperbandHasThePapersBrackets) {
   // Li et al.'s algorithm for R = 27 and eta = 3 begins with 27, 12, 6 and 4 members.
   const Result result = run(job_ranked_by_x(Hyperband{}, 0, 54));
-  EXPECT_EQ(last_steps(result), (std::map<std::uint64_t, int>{{2, 18}, {6, 6 + 8}, {18, 2 + 2 + 4}, {54, 1 + 2 + 2 + 4}}));
+  EXPECT_EQ(last_steps(result),
+            (std::map<std::uint64_t, int>{{2, 18}, {6, 6 + 8}, {18, 2 + 2 + 4}, {54, 1 + 2 + 2 + 4}}));
   EXPECT_EQ(run(job_ranked_by_x(Hyperband{2}, 10, 54)).leaderboard.size(), 10);
 }
 
@@ -72,10 +80,15 @@ Job job_with_widths(Strategy strategy) {
     own.model = sequential({2, 4, 4}, {flatten(), linear(width), relu(), linear(3)}, cross_entropy());
     if (settings.at("optimizer") == 1) own.optimizer = Sgd{.lr = 0.1};
   };
-  job.topology = Population{.strategy = std::move(strategy), .members = 8, .interval = 2,
-                            .search = {{"width", {2, 40, true, true}}, {"batch", {.values = {4, 16}}},
-                                       {"optimizer", {.choices = {"adam", "=sgd"}}}, {"optimizer.lr", {0.01, 0.1}}},
-                            .keep = 3, .vary = vary};
+  job.topology = Population{.strategy = std::move(strategy),
+                            .members = 8,
+                            .interval = 2,
+                            .search = {{"width", {2, 40, true, true}},
+                                       {"batch", {.values = {4, 16}}},
+                                       {"optimizer", {.choices = {"adam", "=sgd"}}},
+                                       {"optimizer.lr", {0.01, 0.1}}},
+                            .keep = 3,
+                            .vary = vary};
   return job;
 }
 
@@ -105,7 +118,8 @@ TEST(Search, MembersDifferInShapeBatchAndOptimizer) {
 }
 
 TEST(Search, PbtVariesTheBatchButNoShape) {
-  EXPECT_THAT(refusal([] { describe(job_with_widths(Pbt{})); }), HasSubstr("this strategy copies weights between members"));
+  EXPECT_THAT(refusal([] { describe(job_with_widths(Pbt{})); }),
+              HasSubstr("this strategy copies weights between members"));
   Job job = job_with_widths(Pbt{});
   std::get<Population>(job.topology).search = {{"batch", {.values = {4, 8, 16}}}};
   std::set<std::uint64_t> batches;
