@@ -277,9 +277,10 @@ std::string JobFile::text_of_replay(const Job& replayed, const std::vector<Stret
   toml::table root = toml::parse(parsed_->text);
   Hyperparameters keys = lineage.empty() ? Hyperparameters() : lineage[0].settings;
   std::map<std::uint64_t, Hyperparameters> schedule = replayed.changes;
-  // The first values of the optimizer's settings read best as its keys. Other names may be no keys of the file.
-  std::erase_if(
-      keys, [&](const auto& key) { return schedule[0].contains(key.first) && !key.first.starts_with("optimizer."); });
+  // The first rate and decay read best as the optimizer's keys. Other names that can change may be no keys of the file.
+  std::erase_if(keys, [&](const auto& key) {
+    return schedule[0].contains(key.first) && key.first != lr_name && key.first != weight_decay_name;
+  });
   std::erase_if(schedule[0], [&](const auto& change) { return keys.contains(change.first); });
   if (schedule[0].empty()) schedule.erase(0);
   const auto* population = std::get_if<Population>(&parsed_->keys.job.topology);

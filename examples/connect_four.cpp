@@ -71,13 +71,15 @@ void play(troupe::Episode& episode) {
 
 int main(int count, char** arguments) {
   const troupe::Policy policy{.inputs = 2 * cells, .actions = troupe::discrete(columns)};
-  const troupe::Job job{.model = troupe::ppo({.policies = {policy}, .play = play}),
-                        .validation = troupe::episodes(500),  // against random play
-                        .test = troupe::episodes(2000),
-                        .steps = 300,
-                        .seed = count > 1 ? std::strtoull(arguments[1], nullptr, 10) : 0,
-                        .validate_every = 30,
-                        .listeners = {troupe::early_stopping({.metric = "return"})}};
+  // Only the last move of a game is paid, so it takes many games to tell good moves from luck.
+  const troupe::Job job{
+      .model = troupe::ppo({.policies = {policy}, .play = play, .rollout = 8192, .passes = 3, .entropy = 0.03}),
+      .validation = troupe::episodes(1000),  // against random play
+      .test = troupe::episodes(2000),
+      .steps = 120,
+      .batch = 512,
+      .seed = count > 1 ? std::strtoull(arguments[1], nullptr, 10) : 0,
+      .listeners = {troupe::early_stopping({.metric = "return"})}};
   troupe::Runtime runtime;
   const troupe::Result result = runtime.start(job).wait();
   for (const troupe::Evaluation& evaluation : result.evaluations) {

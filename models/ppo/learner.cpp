@@ -43,6 +43,8 @@ void follow_games(const PpoOptions& options, const Policies& policies, const Rol
   for (std::size_t i = 0; i < policies.size(); ++i) {
     if (std::ranges::count(games, i, &Game::policy) == 0) continue;
     records[prefix_of(options, i) + "rating"].add(carried.policies[i].rating);
+    for (const PastPolicy& snapshot : carried.policies[i].snapshots)
+      records[prefix_of(options, i) + "opponent_rating"].add(snapshot.rating);
     take_snapshot(carried.policies[i], options.self_play, learning.step,
                   policies.range(i).of(learning.weights).first(policies[i].critic_weights.begin));
   }

@@ -5,14 +5,18 @@
 namespace troupe::rl {
 
 std::size_t draw_opponent(const PolicyProgress& progress, Random& random) {
-  return random.uniform() < 0.5F ? progress.snapshots.size() - 1 : random.below(progress.snapshots.size());
+  const std::uint64_t quarter = random.below(4);
+  if (quarter >= 2) return random.below(progress.snapshots.size());
+  return quarter == 0 ? 0 : progress.snapshots.size() - 1;
 }
 
 void rate(PolicyProgress& progress, const Game& game) {
   // Far less than in chess, since a step has many games.
   constexpr double most_change = 4;
-  const double expected = 1 / (1 + std::pow(10, (progress.snapshots.at(game.opponent).rating - progress.rating) / 400));
-  progress.rating += most_change * (game.score - expected);
+  double& other = progress.snapshots.at(game.opponent).rating;
+  const double change = most_change * (game.score - (1 / (1 + std::pow(10, (other - progress.rating) / 400))));
+  progress.rating += change;
+  if (game.opponent > 0) other -= change;
 }
 
 void take_snapshot(PolicyProgress& progress, const SelfPlay& options, std::uint64_t step,

@@ -7,9 +7,10 @@
 
 namespace troupe::rl {
 
-/// The latest snapshot half of the time, and otherwise any.
+/// Random play and the latest snapshot each get a quarter of the games, and all share the rest. With too few games
+/// against random play, a policy meets only the positions that its own kind leads to.
 std::size_t draw_opponent(const PolicyProgress& progress, Random& random);
-/// Only the learner's rating moves. A snapshot keeps the one that it was taken with.
+/// What the learner gains, a snapshot loses. Otherwise beating each one in turn would raise the ratings without end.
 void rate(PolicyProgress& progress, const Game& game);
 /// If one is due.
 void take_snapshot(PolicyProgress& progress, const SelfPlay& options, std::uint64_t step,

@@ -239,7 +239,11 @@ TEST_F(OnCards, MembersOfOtherShapesTrainAsOnTheCpu) {
                             .search = {{"width", {3, 20, false, true}}},
                             .portions = 2,
                             .vary = vary};
-  expect_as_on_the_cpu(job, run_on_gpu(job, {2, 1}));
+  const Result found = run_on_gpu(job, {2, 1});
+  ASSERT_TRUE(found.ok()) << found.stop.detail;
+  const Result expected = run(job);
+  EXPECT_THAT(to_vector(found.model.values()), near(to_vector(expected.model.values()), 1e-4F));
+  EXPECT_NEAR(found.test.value()["loss"], expected.test.value()["loss"], 1e-4);
 }
 
 TEST_F(OnCards, NcclAveragesOverAllOfThem) {
