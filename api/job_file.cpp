@@ -12,6 +12,7 @@
 #include "core/check.hpp"
 #include "core/description.hpp"
 #include "models/architecture.hpp"
+#include "models/ppo/saved_policy.hpp"
 #include "storage/input_file.hpp"
 #include "storage/tables/row_folders.hpp"
 #include "troupe/network.hpp"
@@ -164,6 +165,8 @@ JobFile JobFile::for_notes(const Notes& saved, bool trains) const {
 }
 
 JobFile JobFile::for_weights(const Weights& weights) const {
+  require(own_.model || !rl::has_policies(weights.notes()),
+          "the weights are a policy of ppo, which acts through a Player, or after `troupe export` as an ONNX file");
   JobFile file = for_notes(weights.notes(), false);
   const DataKeys& data = file.parsed_->keys.data;
   if (!weights.notes().empty() || !data.is_fitted || !data.train || !file.parsed_->coding.empty()) return file;

@@ -72,7 +72,7 @@ std::vector<Output> outputs_in(const fs::path& folder) {
   std::vector<Output> outputs = {{folder / "result.json", opens_with(R"({"stop":{"reason":)")},
                                  {folder / "report.html", report::is_page},
                                  {folder / "replay.toml", [=](const fs::path&) { return has_result; }},
-                                 {folder / "trials.csv", opens_with("place,member,steps,")}};
+                                 {folder / "trials.csv", opens_with("place,member,is_winner,")}};
   for (const fs::path& file : weights_in(folder)) {
     const bool is_expected = file == model || has_model;
     outputs.push_back({file, [=](const fs::path& found) { return is_expected && is_safetensors(found); }});

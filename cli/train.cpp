@@ -21,16 +21,6 @@ Result wait_for_end(const Run& run, const std::function<void()>& check = [] {}) 
   }
 }
 
-/// Only a population's model that came from gradients alone has one.
-std::optional<Job> replay_of(const Job& job, const Result& result) {
-  if (result.lineage.empty() || !job.learn) return std::nullopt;
-  try {
-    return replay(job, result);
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
-}
-
 /// Keeps the run's folder while this node leads. As a listener, it has written the result before the other nodes hear
 /// that the run has ended, so they can still take over if this one is lost.
 class FolderKeeper final : public Listener {
@@ -62,9 +52,15 @@ class FolderKeeper final : public Listener {
  private:
   void write(const Result& result) const {
     folder_.write(result);
-    if (const std::optional<Job> again = replay_of(job_, result))
-      folder_.write("replay.toml", file_.text_of_replay(*again, result.lineage));
-    if (!result.leaderboard.empty()) folder_.write("trials.csv", to_csv(result.leaderboard));
+    if (result.leaderboard.empty()) return;
+    folder_.write("trials.csv", to_csv(result));
+    try {
+      folder_.write("replay.toml", file_.text_of_replay(replay(job_, result), result.lineage));
+    } catch (const InputError& error) {
+      // One from before a resume would train another model.
+      std::filesystem::remove(folder_.path() / "replay.toml");
+      if (result.ok()) say(fmt::format("there is no replay.toml ({})", error.what()));
+    }
   }
 
   RunFolder& folder_;

@@ -1,5 +1,6 @@
 #include "troupe/result.hpp"
 
+#include <cmath>
 #include <iomanip>
 #include <set>
 #include <sstream>
@@ -18,8 +19,17 @@ std::string text_cell(const std::string& text) {
   return cell.str();
 }
 
+/// A word from a job file loses TOML's quotes.
+std::string choice_cell(const std::string& choice) {
+  const bool is_word =
+      choice.size() > 1 && choice.starts_with('"') && choice.find_first_of("\"\\", 1) == choice.size() - 1;
+  return text_cell(is_word ? choice.substr(1, choice.size() - 2) : choice);
+}
+
+std::string number_cell(double number) { return std::isnan(number) ? "" : fmt::to_string(number); }
+
 std::string number_cell(const std::map<std::string, double>& numbers, const std::string& name) {
-  return numbers.contains(name) ? fmt::to_string(numbers.at(name)) : "";
+  return numbers.contains(name) ? number_cell(numbers.at(name)) : "";
 }
 
 }  // namespace
@@ -58,14 +68,15 @@ std::string name_of(const Standing& standing) {
   return name;
 }
 
-std::string to_csv(const std::vector<Standing>& leaderboard) {
+std::string to_csv(const Result& result) {
+  const std::vector<Standing>& leaderboard = result.leaderboard;
   std::set<std::string> settings;
   std::set<std::string> scores;
   for (const Standing& standing : leaderboard) {
     for (const auto& [name, value] : standing.settings) settings.insert(name);
     for (const auto& [name, value] : standing.evaluation.validation.values) scores.insert(name);
   }
-  std::string csv = "place,member,steps,score,train_loss";
+  std::string csv = "place,member,is_winner,steps,score,train_loss";
   const auto add = [&](const std::string& cell) { (csv += ',') += cell; };
   for (const std::set<std::string>* names : {&scores, &settings}) {
     for (const std::string& name : *names) add(text_cell(name));
@@ -73,11 +84,12 @@ std::string to_csv(const std::vector<Standing>& leaderboard) {
   csv += ",stopped\n";
   for (std::size_t place = 0; const Standing& standing : leaderboard) {
     const Evaluation& evaluation = standing.evaluation;
-    csv +=
-        fmt::format("{},{},{},{},{}", ++place, standing.member, evaluation.step, standing.score, evaluation.train_loss);
+    const bool is_winner = !result.lineage.empty() && result.lineage.back().member == standing.member;
+    csv += fmt::format("{},{},{},{},{},{}", ++place, standing.member, is_winner, evaluation.step,
+                       number_cell(standing.score), number_cell(evaluation.train_loss));
     for (const std::string& name : scores) add(number_cell(evaluation.validation.values, name));
     for (const std::string& name : settings)
-      add(standing.choices.contains(name) ? text_cell(standing.choices.at(name))
+      add(standing.choices.contains(name) ? choice_cell(standing.choices.at(name))
                                           : number_cell(standing.settings, name));
     add(text_cell(standing.stopped ? standing.stopped->detail : ""));
     csv += '\n';

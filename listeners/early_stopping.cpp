@@ -57,6 +57,8 @@ class EarlyStopping final : public Listener {
     const BestScore score(options_.metric, control);
     if (score.field("sign") == 0) return;
     const double value = event.evaluation[options_.metric];
+    // No episode may have ended yet.
+    if (options_.metric.starts_with("train_") && std::isnan(value) && !score.best()) return;
     // Patience is measured from the last gain that was large enough, while the best model takes any gain.
     const bool gained =
         std::isfinite(value) && (!score.best() || score.gain(value, score.field("bar")) > options_.min_delta);

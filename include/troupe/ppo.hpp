@@ -58,7 +58,7 @@ struct PpoOptions {
   std::uint64_t rollout = 1024;
   /// How many share the rollout.
   std::uint64_t environments = 8;
-  /// An environment's episode is cut off after so many.
+  /// An episode is cut off once an agent has made so many. To end `play`, that agent's next call throws.
   std::uint64_t max_moves = 100'000;
 
   // These six can change during a run, and be searched, as "model.passes" and so on.

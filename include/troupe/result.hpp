@@ -152,8 +152,8 @@ struct Result {
   }
 };
 
-/// A row for each member, as the command writes it to trials.csv.
-TROUPE_API std::string to_csv(const std::vector<Standing>& leaderboard);
+/// A row for each member of its leaderboard, as the command writes it to trials.csv.
+TROUPE_API std::string to_csv(const Result& result);
 TROUPE_API std::string to_json(const Scores& scores);
 /// All but the weights, as the command writes it to result.json.
 TROUPE_API std::string to_json(const Result& result);

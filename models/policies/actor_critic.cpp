@@ -71,7 +71,9 @@ graph::ValueId add_bounds(graph::Graph& graph, graph::ValueId outputs, const Dis
 }  // namespace
 
 void add_rows(Moments<float> moments, std::span<const float> rows, double most_earlier) {
-  constexpr double least_deviation = 1e-4;
+  // Less than this share of the mean is rounding.
+  constexpr double least_share = 1e-6;
+  constexpr double least_deviation = 1e-20;
   const std::size_t width = moments.width();
   const std::size_t count = rows.size() / width;
   if (count == 0) return;
@@ -93,7 +95,8 @@ void add_rows(Moments<float> moments, std::span<const float> rows, double most_e
     const double joined =
         std::lerp(std::pow(moments.deviations()[i], 2), variance, share) + (share * (1 - share) * shift * shift);
     moments.means()[i] += static_cast<float>(share * shift);
-    moments.deviations()[i] = static_cast<float>(std::max(std::sqrt(joined), least_deviation));
+    moments.deviations()[i] =
+        static_cast<float>(std::max({std::sqrt(joined), least_share * std::abs(moments.means()[i]), least_deviation}));
   }
   moments.count() += static_cast<float>(count);
 }
@@ -171,9 +174,10 @@ std::vector<Tensor> ActorCritic::tensors() const {
 void ActorCritic::initialize(std::span<float> weights, Random& random) const {
   initialize_for_ppo(actor, weights, random);
   initialize_for_ppo(critic, critic_weights.of(weights), random);
-  // The first actions should not depend on the observation. The values need no gain for an activation.
+  // The first actions should not depend on the observation. Nor should the first values, whose noise would drown
+  // small rewards.
   actor.rescale_outputs(weights, 0.01F, 0);
-  critic.rescale_outputs(critic_weights.of(weights), 0.7F, 0);
+  critic.rescale_outputs(critic_weights.of(weights), 0, 0);
   for (const Range moments : {observations, returns})
     std::ranges::fill(Moments{moments.of(weights)}.deviations(), 1.0F);
 }

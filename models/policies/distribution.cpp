@@ -96,7 +96,7 @@ void Distribution::check(Mask allowed) const {
 
 bool Distribution::is_possible(std::span<const float> action, Mask allowed) const {
   for (std::size_t i = 0, first = 0; i < choices_.size(); first += actions_.choices[i++]) {
-    if (!(action[i] >= 0 && action[i] < static_cast<float>(actions_.choices[i]))) return false;
+    if (std::isnan(action[i]) || action[i] < 0 || action[i] >= static_cast<float>(actions_.choices[i])) return false;
     if (!allowed.empty() && allowed[first + static_cast<std::size_t>(action[i])] == 0) return false;
   }
   return true;

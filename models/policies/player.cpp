@@ -16,7 +16,7 @@ PolicyRunner::PolicyRunner(const Policy& policy)
   if (distribution_.numbers() > 0) tensors_.push_back({policy.name + ".log_deviation", {distribution_.numbers()}});
   // So that its buffers are there before the first tick.
   network_.forward(std::vector<float>(network_.size()).data(), input_, {{}, state_});
-  reset();
+  forget();
 }
 
 Distribution::Parameters PolicyRunner::parameters(const Weights& weights, std::span<const float> observation,
@@ -62,6 +62,6 @@ Action Player::choose(const Weights& weights, std::span<const float> observation
   return state_->draw(state_->parameters(weights, observation, allowed), nullptr);
 }
 
-void Player::reset() { state_->reset(); }
+void Player::reset() { state_->forget(); }
 
 }  // namespace troupe

@@ -16,7 +16,7 @@ class PolicyRunner {
   Action draw(const Distribution::Parameters& parameters, Random* random);
   /// What `draw` gave last, as a Distribution keeps it.
   [[nodiscard]] std::span<const float> action() const { return action_; }
-  void reset() { std::ranges::fill(state_, 0.0F); }
+  void forget() { std::ranges::fill(state_, 0.0F); }
 
  private:
   Policy policy_;

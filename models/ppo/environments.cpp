@@ -40,10 +40,11 @@ class Environments::Running {
 
   Outcome step(std::span<const float> action) {
     // If it throws, nothing is known of its state.
-    EpisodeSoFar episode = *std::exchange(episode_, std::nullopt);
+    std::optional<EpisodeSoFar> episode;
+    episode.swap(episode_);
     Outcome outcome = environment_->step(distribution_.hand_out(action), to_fill(), random_);
-    episode.actions.insert(episode.actions.end(), action.begin(), action.end());
-    episode_ = std::move(episode);
+    episode_.swap(episode);
+    episode_->actions.insert(episode_->actions.end(), action.begin(), action.end());
     total_ += outcome.reward;
     outcome.cut_off |= moves() >= max_moves_;
     // What it shows after the end is never used.

@@ -9,6 +9,9 @@
 namespace troupe::rl {
 namespace {
 
+/// Unwinds the host's `play`, once an agent has made all the moves that it may.
+struct OutOfMoves {};
+
 class PlayingAgent final : public Agent {
  public:
   struct Part {
@@ -17,6 +20,7 @@ class PlayingAgent final : public Agent {
     std::span<const float> weights{};
     /// An opponent's place among the snapshots.
     std::optional<std::size_t> snapshot{};
+    std::uint64_t moves_left = 0;
   };
 
   PlayingAgent(const Part& part, ActorCritic& policy, const Pass& pass, Random random)
@@ -31,6 +35,7 @@ class PlayingAgent final : public Agent {
   std::size_t act(std::span<const float> observation) override { return only_choice(choose(observation, {})); }
 
   Action choose(std::span<const float> observation, Mask allowed) override {
+    stop_if_out_of_moves(observation);
     see(observation);
     if (part_.weights.empty()) {
       distribution_.draw_evenly(allowed, random_, action_);
@@ -48,6 +53,7 @@ class PlayingAgent final : public Agent {
 
   std::span<const float> outputs(std::span<const float> observation) override {
     require(!pass_.training && !part_.snapshot, "outputs: ppo learns only from `act` and `choose`");
+    stop_if_out_of_moves(observation);
     see(observation);
     // Other agents share the network's buffer.
     const std::span<const float> shared = policy_.outputs(part_.weights, observation, state_);
@@ -78,6 +84,12 @@ class PlayingAgent final : public Agent {
   [[nodiscard]] bool learns() const { return pass_.training && !part_.snapshot; }
   /// Its moves are handed over together, so they need no number for the agent.
   [[nodiscard]] Move next_move(Move::Kind kind) const { return {kind, 0, moves_.size(), pass_.step - 1}; }
+
+  void stop_if_out_of_moves(std::span<const float> observation) {
+    if (part_.moves_left-- > 0) return;
+    cut_off(observation);
+    throw OutOfMoves();  // NOLINT(*-exception-baseclass,*-std-exception-*): a host's handlers should let it pass
+  }
 
   void see(std::span<const float> observation) {
     if (pass_.stop.stop_requested()) throw Error("the run is ending");
@@ -129,7 +141,7 @@ class PlayingEpisode final : public Episode {
     Summary learners;
     std::map<std::pair<std::size_t, std::size_t>, Summary> opponents;
     for (PlayingAgent& agent : agents_) {
-      const auto& [policy, weights, snapshot] = agent.part();
+      const auto& [policy, weights, snapshot, moves_left] = agent.part();
       (snapshot ? opponents[{policy, *snapshot}] : learners).add(agent.total());
       if (snapshot) continue;
       if (policies_.size() > 1) record(options_.policies[policy].name + ".return", agent.total());
@@ -148,7 +160,8 @@ class PlayingEpisode final : public Episode {
   }
 
  private:
-  Agent& add(const PlayingAgent::Part& part) {
+  Agent& add(PlayingAgent::Part part) {
+    part.moves_left = options_.max_moves;
     return agents_.emplace_back(part, policies_[part.policy], pass_, for_agents_.fork(agents_.size()));
   }
 
@@ -166,7 +179,10 @@ class PlayingEpisode final : public Episode {
 
 double play_episode(const PpoOptions& options, Policies& policies, Pass& pass, const Training* training) {
   PlayingEpisode episode(options, policies, pass, training);
-  options.play(episode);
+  try {
+    options.play(episode);
+  } catch (const OutOfMoves&) {  // NOLINT(bugprone-empty-catch): the episode counts as far as it has come
+  }
   return episode.finish();
 }
 

@@ -73,7 +73,7 @@ struct LiveAgent::State {
 
   void finish_episode(Move::Kind kind) {
     finish_move(kind);
-    runner.reset();
+    runner.forget();
     number = 0;
     total = 0;
   }

@@ -23,7 +23,7 @@ void for_each_tunable(auto& options, const auto& visit) {
   visit("model.target_kl", options.target_kl);
 }
 
-const PpoOptions& checked(const PpoOptions& options) {
+PpoOptions checked(PpoOptions options) {
   constexpr std::uint64_t most_moves = 1U << 26U;
   require(!options.policies.empty(), "ppo: there is no policy");
   require(!options.environment || !options.play, "ppo: it takes an environment or a function to play, not both");

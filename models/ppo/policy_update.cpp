@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/check.hpp"
+#include "core/vector_math.hpp"
 
 namespace troupe::rl {
 namespace {
@@ -39,12 +40,51 @@ PolicyUpdate::PolicyUpdate(const PpoOptions& options, const RolloutModel::Learni
   rollout_.leave_open(progress, unrolled_);
   if (!has_moves()) return;
   updates_ = std::clamp<std::size_t>((rows + (learning.batch / 2)) / learning.batch, 1, learnt_from_.size());
-  estimate_advantages();
-  normalize_targets();
+  if (Moments{policy.returns.of(weights_)}.count() == 0) has_feedback_ = guess_first_value();
+  if (has_feedback_) {
+    estimate_advantages();
+    normalize_targets();
+  }
   // Before the passes, so that the networks are fitted to what they will see.
-  if (moments.empty()) return;
-  add_rows({moments}, rollout_.moves.observations, INFINITY);
-  standardize(moments, rollout_.moves.observations, inputs_);
+  if (!moments.empty()) {
+    add_rows({moments}, rollout_.moves.observations, INFINITY);
+    standardize(moments, rollout_.moves.observations, inputs_);
+  }
+  if (!has_feedback_) seek_novelty();
+  std::array<float, 3> spread{};
+  add_rows({spread}, in_rows(advantages_, rollout_, learnt_from_), 0);
+  for (float& advantage : advantages_) advantage = (advantage - spread[0]) / spread[1];
+}
+
+// An untrained critic gives every observation the returns' mean. That starts as the one value which fits the rewards on
+// average, so that a reward which all moves get does not drown the rest.
+bool PolicyUpdate::guess_first_value() {
+  Summary rewards;
+  double endings = 0;
+  for (const Move& move : rollout_.moves.moves) {
+    if (move.has_action()) rewards.add(move.reward);
+    endings += move.kind == Move::Kind::last ? 1 : 0;
+  }
+  const double fading = 1 - (options_.discount * (1 - (endings / static_cast<double>(rewards.count))));
+  Moments{policy_.returns.of(weights_)}.means()[0] = fading > 0 ? static_cast<float>(rewards.mean() / fading) : 0;
+  return rewards.min != rewards.max || (rewards.max != 0 && endings > 0);
+}
+
+// While all moves earn the same, the policy is drawn to observations far from the usual ones, as if those were paid.
+// Moves at random may never find a first reward.
+void PolicyUpdate::seek_novelty() {
+  const std::size_t width = policy_.policy.inputs;
+  std::vector<float> novelty(rollout_.moves.size());
+  for (std::size_t row = 0; policy_.policy.normalizes && row < novelty.size(); ++row)
+    novelty[row] = static_cast<float>(std::sqrt(sum_of_squares(std::span(inputs_).subspan(row * width, width))));
+  advantages_.resize(novelty.size());
+  for (const Rollout::Trajectory& trajectory : rollout_.trajectories) {
+    double gain = 0;
+    for (std::size_t row = trajectory.rows.end - 1; row-- > trajectory.rows.begin;) {
+      gain = novelty[row + 1] - novelty[row] + (options_.discount * options_.lambda * gain);
+      advantages_[row] = static_cast<float>(gain);
+    }
+  }
 }
 
 Distribution::Parameters PolicyUpdate::parameters(std::size_t row, std::span<const float> outputs) const {
@@ -92,9 +132,6 @@ void PolicyUpdate::estimate_advantages() {
       next_value = value;
     }
   }
-  std::array<float, 3> moments{};
-  add_rows({moments}, in_rows(advantages_, rollout_, learnt_from_), 0);
-  for (float& advantage : advantages_) advantage = (advantage - moments[0]) / moments[1];
 }
 
 // The critic learns standardized returns, so the rewards' scale does not matter. When their moments move, its last
@@ -167,6 +204,7 @@ bool PolicyUpdate::train_actor(Random random) {
 }
 
 bool PolicyUpdate::train_critic(Random random) {
+  if (!has_feedback_) return true;
   const auto loss = [&](auto rows, std::span<const float> values, std::span<float> slopes, auto /*gradient*/) {
     for (std::size_t i = 0; i < rows.size(); ++i) {
       const float error = values[i] - targets_[rows[i]];
@@ -188,7 +226,7 @@ void PolicyUpdate::finish(const std::string& prefix, Records& records) {
   if (options_.target_kl == 0) share = 1;
   for (const auto& [name, summary] :
        {std::pair{"kl", divergence_}, {"clipped", clipped_}, {"entropy", entropy_}, {"value_loss", value_loss_}})
-    records[prefix + name].add(summary.mean());
+    if (summary.count > 0) records[prefix + name].add(summary.mean());
 }
 
 }  // namespace troupe::rl

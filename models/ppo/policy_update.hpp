@@ -27,6 +27,9 @@ class PolicyUpdate {
 
   [[nodiscard]] Distribution::Parameters parameters(std::size_t row, std::span<const float> outputs) const;
   void weigh_old_moves();
+  /// Returns whether the rewards tell any move from another.
+  bool guess_first_value();
+  void seek_novelty();
   void estimate_advantages();
   void normalize_targets();
   bool train(PolicyNetwork& network, std::size_t which, Range own, Random& random, const Loss& loss);
@@ -41,6 +44,8 @@ class PolicyUpdate {
   std::vector<std::size_t> learnt_from_;
   /// In a pass.
   std::size_t updates_ = 0;
+  /// Until there is, the critic waits.
+  bool has_feedback_ = true;
   std::array<Rollout::Unrolled, 2> unrolled_;
 
   // For each row.

@@ -95,6 +95,89 @@ TEST(Ppo, AnEpisodeThatIsCutOffIsWorthWhatWouldHaveFollowed) {
   EXPECT_NEAR(value_in(job_in<Steady<true>>(policy, 150)), (1 + 1.8 + 2.44 + 2.952 + 3.3616) / 5, 0.1);
 }
 
+/// Pays for being near 3, times a scale and plus an offset.
+struct Line final : Environment {
+  Line(double of_scale, double of_offset) : scale(of_scale), offset(of_offset) {}
+  void reset(Observation first, Random& random) override {
+    first.values[0] = static_cast<float>(scale * (place = random.uniform(-5, 5)));
+    moves = 0;
+  }
+  Outcome step(Action action, Observation next, Random& /*random*/) override {
+    next.values[0] = static_cast<float>(scale * (place += action.numbers[0]));
+    return {.reward = scale * (offset - std::abs(place - 3)), .cut_off = ++moves == 20};
+  }
+
+  double scale;
+  double offset;
+  double place = 0;
+  int moves = 0;
+};
+
+TEST(Ppo, TheUnitsOfRewardsAndObservationsDoNotMatter) {
+  for (const auto& [scale, offset] : {std::pair{1.0, 0.0}, {1e-8, 0.0}, {1e8, 0.0}, {1.0, -100.0}}) {
+    const auto make = [scale, offset] { return std::make_unique<Line>(scale, offset); };
+    const Job job{.model = ppo({.policies = {{.inputs = 1, .actions = continuous(1, -1, 1)}}, .environment = make}),
+                  .validation = episodes(50),
+                  .steps = 20};
+    EXPECT_GT((run(job).validation.value()["return"] / scale) - (20 * offset), -10) << scale << ' ' << offset;
+  }
+}
+
+/// Moore's mountain car, as in Gymnasium. Moves at random never reach the top in time, so all earn the same.
+struct MountainCar final : Environment {
+  void reset(Observation first, Random& random) override {
+    first.values[0] = place = random.uniform(-0.6F, -0.4F);
+    speed = 0;
+    moves = 0;
+  }
+  Outcome step(Action action, Observation next, Random& /*random*/) override {
+    const float push = static_cast<float>(action.choices[0]) - 1;
+    speed = std::clamp(speed + (0.001F * push) - (0.0025F * std::cos(3 * place)), -0.07F, 0.07F);
+    next.values[0] = place = std::max(place + speed, -1.2F);
+    next.values[1] = speed = place == -1.2F ? 0 : speed;
+    return {.reward = -1, .ended = place >= 0.5F, .cut_off = ++moves == 200};
+  }
+
+  float place = 0;
+  float speed = 0;
+  int moves = 0;
+};
+
+TEST(Ppo, APolicyWithoutFeedbackSeeksItOut) {
+  const auto make = [] { return std::make_unique<MountainCar>(); };
+  const Job job{.model = ppo({.policies = {{.inputs = 2, .actions = discrete(3)}}, .environment = make}),
+                .validation = episodes(20),
+                .steps = 60,
+                .listeners = {early_stopping({.metric = "return", .target = -150})}};
+  EXPECT_EQ(run(job).stop.reason, StopReason::early_stopping);
+}
+
+TEST(Ppo, AGameThatWouldNeverEndIsCutOff) {
+  const auto for_ever = [](Episode& episode) {
+    for (Agent& agent = episode.add_agent("policy"); agent.act(std::array{1.0F}) < 2;) agent.reward(1);
+  };
+  const Job job{
+      .model =
+          ppo({.policies = {{.inputs = 1, .actions = discrete(2)}}, .play = for_ever, .rollout = 64, .max_moves = 30}),
+      .validation = episodes(2),
+      .steps = 2};
+  EXPECT_EQ(run(job).validation.value()["return"], 30);
+}
+
+TEST(Ppo, NothingIsDecidedBeforeAnEpisodeHasEnded) {
+  const auto make = [] { return std::make_unique<Line>(1, 0); };
+  Job job{.model = ppo({.policies = {{.inputs = 1, .actions = continuous(1, -1, 1)}},
+                        .environment = make,
+                        .rollout = 8,
+                        .environments = 2}),
+          .steps = 6,
+          .validate_every = 1,
+          .listeners = {early_stopping({.metric = "train_return", .patience = 3})}};
+  EXPECT_EQ(run(job).steps, 6);
+  job.topology = Population{.strategy = Halving{}, .members = 3, .interval = 2};
+  EXPECT_EQ(run(job).leaderboard.back().evaluation.step, 6);
+}
+
 TEST(Ppo, AStepWithoutAFinishedEpisodeReportsTheLastReturns) {
   Job job = job_in<Steady<true>>({.inputs = 1, .actions = discrete(2)}, 4);
   job.model = ppo({.policies = {{.inputs = 1, .actions = discrete(2)}},

@@ -127,6 +127,10 @@ class Reference:
 
     def step(self, rows_by_agent):
         with torch.no_grad():
+            if self.weights["returns.count"] == 0:
+                moves = [row for rows in rows_by_agent for row in rows if "choices" in row]
+                reward, ended = (np.mean([move[key] for move in moves]) for key in ["reward", "ended"])
+                self.weights["returns.mean"] += reward / (1 - DISCOUNT * (1 - ended))
             for agent, rows in enumerate(rows_by_agent):
                 self.unroll(agent, rows)
             learnt = [row for rows in rows_by_agent for row in self.estimate(rows)]

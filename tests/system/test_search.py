@@ -36,6 +36,18 @@ def test_the_example_has_one_winner_on_threads_and_on_processes(tmp_path, start)
     )
 
 
+def test_a_resume_leaves_no_replay_of_an_earlier_winner(job, tmp_path):
+    search = sets(
+        "topology={type='population', interval=2, redraw=1}", "topology.search.batch={min=4, max=40, integer=true}"
+    )
+    job.write_text(job.read_text().replace("epochs = 3", "steps = 2"))
+    train(job, tmp_path, *search)
+    assert (tmp_path / "replay.toml").exists()
+    resumed = troupe("train", job, "--out", tmp_path, *search, "--set=steps=100", "--resume")
+    assert "there is no replay.toml" in resumed.stderr
+    assert not (tmp_path / "replay.toml").exists()
+
+
 def test_words_tables_and_keys_of_the_data_are_searched_and_resumed(tmp_path):
     random = np.random.default_rng(0)
     rows = [f"{a * 1000},{b},{int(a * b > 0)}" for a, b in random.normal(size=(400, 2))]
@@ -84,7 +96,15 @@ def test_words_tables_and_keys_of_the_data_are_searched_and_resumed(tmp_path):
         (["topology.search.steps=[8, 64]"], "steps is the same for all members"),
         (["topology.search.optimizer.lr=['fast']"], "optimizer.lr needs numbers"),
         (["topology.search.model.layers[1].out=[8, 16]", "topology.strategy=pbt"], "copies weights between members"),
-        (["topology.reduction=1"], "reduction must be at least 2"),
+        (["topology={type='population', strategy='hyperband', interval=99}"], "leaves no rung"),
+        (
+            [
+                "topology={type='population', strategy='restarts', ensemble=2}",
+                "topology.search.model.layers[2].type=['tanh']",
+            ],
+            "cannot be part of an ensemble",
+        ),
+        (["topology.reduction=1"], "reduction must be from 2"),
     ],
 )
 def test_a_bad_search_is_refused_before_it_trains(job, tmp_path, changes, message):

@@ -13,11 +13,12 @@ Rungs::Rungs(std::uint32_t reduction, bool has_brackets, std::uint64_t first_run
              std::uint32_t members)
     : reduction_(reduction), first_rung_(first_rung) {
   constexpr double most_members = 100'000;
-  require(reduction >= 2, "topology.reduction must be at least 2");
   require(steps > 0 || (members > 0 && !has_brackets), "topology: {} needs the job's steps or epochs",
           has_brackets ? "hyperband" : "halving without a number of members");
   // The last bracket has no rung before the end.
   const std::uint32_t halvings = steps == 0 ? 0 : rungs_up_to(steps - 1);
+  require(halvings > 0 || members > 0, "topology.interval is {}, which leaves no rung within the job's {} steps",
+          first_rung, steps);
   std::vector<double> sizes;
   for (std::uint32_t left = halvings + 1; left > 0 && (has_brackets || sizes.empty()); --left)
     sizes.push_back(std::ceil(std::pow(reduction, left - 1) * (halvings + 1) / left));
@@ -47,6 +48,8 @@ std::uint64_t Rungs::rung_after(std::uint64_t step) const {
 }
 
 std::vector<std::pair<std::uint32_t, Stop>> Rungs::losers(std::span<const Standing> ranked, std::uint64_t step) const {
+  // No episode may have ended yet.
+  if (ranked.empty() || !std::isfinite(ranked[0].score)) return {};
   std::vector<std::uint64_t> places;
   for (std::uint32_t bracket = 0; bracket < bracket_ends_.size(); ++bracket) {
     places.push_back(bracket_ends_[bracket] - (bracket == 0 ? 0 : bracket_ends_[bracket - 1]));

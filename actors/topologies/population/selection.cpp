@@ -25,12 +25,19 @@ void check_settings(const CheckedJob& checked, const CheckedPopulation& populati
 }  // namespace
 
 std::vector<NextMember> first_members(const CheckedJob& checked, const CheckedPopulation& population) {
+  constexpr int most_tries = 200;
+  std::set<Hyperparameters> drawn;
   std::vector<NextMember> next_members;
   for (std::uint32_t member = 0; member < population.members; ++member) {
     Random random = random_for(checked.job.seed, Draw::members).fork(member);
     // Few enough bits that TOML and JSON keep them all.
     const std::uint64_t seed = random() >> 16U;
     SelectionRule::Start start = population.rule->start(member, population.search, random);
+    // Halving should try all combinations of a few short lists before it tries one twice.
+    for (int tries = 0; population.rungs && !drawn.insert(start.settings).second; ++tries) {
+      if (tries == most_tries) drawn.clear();
+      start = population.rule->start(member, population.search, random);
+    }
     check_settings(checked, population, start.settings);
     MemberRecord record{.seed = start.has_own_seed && member > 0 ? seed : checked.job.seed,
                         .settings = std::move(start.settings)};

@@ -87,7 +87,9 @@ Topology read_population(std::string_view /*name*/, const JobSection& topology) 
     const std::string_view table = name.substr(0, name.find_first_of(".["));
     const JobSection::Names shared = {"steps",      "epochs",   "learn",  "changes",
                                       "validation", "topology", "tables", "listeners"};
-    if (std::ranges::count(shared, table) > 0 || name == "model.init" || name == "model.fresh")
+    const JobSection::Names shared_keys = {"model.init", "model.fresh", "data.label", "data.split_seed"};
+    if (std::ranges::count(shared, table) > 0 || std::ranges::count(shared_keys, name) > 0 ||
+        name.starts_with("data.validation") || name.starts_with("data.test"))
       search.refuse(name, "is the same for all members, and cannot be searched");
     population.search[std::string(name)] = read_dimension(search, name);
   }
@@ -113,6 +115,7 @@ std::string check_dimension(const CheckedJob& checked, const std::string& name, 
       if (checked.tunables.contains(name)) check_change(checked.tunables, name, value);
     }
     if (!values.empty()) return fmt::format("one of {}", fmt::join(values, ", "));
+    require(integer || name != "model.passes", "{} is a whole number, so its range needs integer = true", name);
     require(min < max, "{} needs a min below its max, or else a list of values", name);
     require(std::isfinite(max - min), "the range of {} is too wide", name);
     require(!log || min > 0, "{} needs a min above 0 for the scale log", name);
@@ -125,20 +128,28 @@ std::string check_dimension(const CheckedJob& checked, const std::string& name, 
                      log ? ", on a log scale" : "");
 }
 
-void check_rounds(const CheckedJob& checked, CheckedPopulation& population) {
+void check_rounds(CheckedJob& checked, CheckedPopulation& population) {
   const Job& job = checked.job;
   std::uint64_t usual = population.rule->uses_gradients() ? job.validate_every : 1;
   if (usual == 0) usual = job.train ? steps_in_an_epoch(checked) : 1;
-  if (population.interval == 0) population.interval = usual;
-  population.longest_round = population.interval;
   const auto* halving = std::get_if<Halving>(&population.strategy);
   const auto* hyperband = std::get_if<Hyperband>(&population.strategy);
-  if (halving == nullptr && hyperband == nullptr) return;
-  population.rungs.emplace(halving != nullptr ? halving->reduction : hyperband->reduction, hyperband != nullptr,
-                           population.interval, total_steps_of(checked, steps_in_an_epoch(checked)),
-                           population.members);
+  if (halving == nullptr && hyperband == nullptr) {
+    population.longest_round = population.interval = population.interval > 0 ? population.interval : usual;
+    return;
+  }
+  const std::uint64_t reduction = halving != nullptr ? halving->reduction : hyperband->reduction;
+  require(reduction >= 2 && reduction <= 1000, "topology.reduction must be from 2 to 1000");
+  const std::uint64_t steps = total_steps_of(checked, steps_in_an_epoch(checked));
+  // Three rungs.
+  if (population.interval == 0)
+    population.interval = steps > 0 ? divide_up(steps, reduction * reduction * reduction) : usual;
+  population.rungs.emplace(reduction, hyperband != nullptr, population.interval, steps, population.members);
+  checked.remarks.push_back(fmt::format("{}: {} members, and a first rung after step {}",
+                                        population.rungs->description(), population.rungs->members(),
+                                        population.interval));
   population.members = population.rungs->members();
-  population.longest_round *= divide_up(usual, population.interval);
+  population.longest_round = population.interval * divide_up(usual, population.interval);
 }
 
 void check_members(CheckedPopulation& population) {

@@ -8,12 +8,14 @@
 namespace troupe {
 namespace {
 
-/// A member could not go on from another's weights otherwise.
+bool has_same_model(const CheckedJob& one, const CheckedJob& other) {
+  return *one.tensors == *other.tensors && one.schemas == other.schemas && one.noted.notes() == other.noted.notes();
+}
+
+/// A member could not go on from another's state otherwise.
 bool has_same_shapes(const CheckedJob& one, const CheckedJob& other) {
   const auto type_of = [](const CheckedJob& each) { return each.rule->settings().at("type"); };
-  return *one.tensors == *other.tensors && one.spec.architecture == other.spec.architecture &&
-         one.schemas == other.schemas && one.slots == other.slots && type_of(one) == type_of(other) &&
-         one.noted.notes() == other.noted.notes();
+  return has_same_model(one, other) && one.slots == other.slots && type_of(one) == type_of(other);
 }
 
 std::string words_for(const CheckedPopulation& population, const Hyperparameters& settings) {
@@ -53,9 +55,13 @@ CheckedJob check_variant(const CheckedJob& checked, const CheckedPopulation& pop
     require(!population.rule->copies_weights() || has_same_shapes(variant, checked),
             "it has another model, optimizer or input than the job, but this strategy copies weights between members; "
             "search that with halving, hyperband, restarts or grid");
+    require(population.ensemble == 0 || has_same_model(variant, checked),
+            "it has another model or input than the job, so it cannot be part of an ensemble");
     return variant;
   } catch (const InputError& error) {
-    reject("topology.search: with {}: {}", words_for(population, own), error.what());
+    const bool needs_integers = std::string_view(error.what()).find("whole number") != std::string_view::npos;
+    reject("topology.search: with {}: {}{}", words_for(population, own), error.what(),
+           needs_integers ? "; a range of those needs integer = true" : "");
   }
 }
 

@@ -46,6 +46,16 @@ TEST(Halving, HyperbandHasThePapersBrackets) {
   EXPECT_EQ(run(job_ranked_by_x(Hyperband{2}, 10, 54)).leaderboard.size(), 10);
 }
 
+TEST(Halving, ByDefaultItHasThreeRungsAndTriesNoCombinationTwice) {
+  Job job = job_ranked_by_x(Halving{}, 0, 54);
+  auto& population = std::get<Population>(job.topology);
+  population.interval = 0;
+  population.search["x"] = {0, 26, false, true};
+  const Result result = run(job);
+  EXPECT_EQ(last_steps(result), (std::map<std::uint64_t, int>{{2, 18}, {6, 6}, {18, 2}, {54, 1}}));
+  for (std::size_t place = 0; place < 27; ++place) EXPECT_EQ(result.leaderboard.at(place).settings.at("x"), place);
+}
+
 TEST(Halving, ARunThatEndedAtARungCanBeExtended) {
   Job job = job_ranked_by_x(Halving{}, 9, 6);
   std::optional<Checkpoint> last;
@@ -54,7 +64,7 @@ TEST(Halving, ARunThatEndedAtARungCanBeExtended) {
   job = job_ranked_by_x(Halving{}, 9, 20);
   const Result calm = run(job);
   job.resume = last;
-  EXPECT_EQ(to_csv(run(job, {1, 1}).leaderboard), to_csv(calm.leaderboard));
+  EXPECT_EQ(to_csv(run(job, {1, 1})), to_csv(calm));
 }
 
 TEST(Halving, ACheckpointHoldsOnlyTheMembersThatGoOnAndTheBestOfTheRest) {
@@ -102,7 +112,7 @@ TEST(Search, MembersDifferInShapeBatchAndOptimizer) {
     EXPECT_EQ(standing.weights["1.bias"].size(), standing.settings.at("width"));
   EXPECT_EQ(result.model["1.bias"].size(), result.lineage[0].settings.at("width"));
   EXPECT_EQ(result.test.value().values, result.validation.value().values);
-  EXPECT_THAT(to_csv(result.leaderboard), HasSubstr(R"(,"'=sgd",)"));
+  EXPECT_THAT(to_csv(result), HasSubstr(R"(,"'=sgd",)"));
   EXPECT_EQ(Predictor(result.model).columns().size(), 1);
   EXPECT_EQ(to_vector(run(replay(job, result)).model.values()), to_vector(result.model.values()));
 
@@ -113,7 +123,7 @@ TEST(Search, MembersDifferInShapeBatchAndOptimizer) {
     if (resumes) job.resume = Checkpoint::load(folder / "halfway.ckpt");
     const Result other = run(job, {1, 2, 1});
     EXPECT_EQ(to_vector(other.model.values()), to_vector(result.model.values()));
-    EXPECT_EQ(to_csv(other.leaderboard), to_csv(result.leaderboard));
+    EXPECT_EQ(to_csv(other), to_csv(result));
   }
 }
 
