@@ -9,7 +9,7 @@ Runner = Callable[[int], Report]
 
 SECONDS = Figure("seconds", "s", ".3f")
 MOVES = Figure("moves", "moves", ",.0f")
-WALKER_STEPS, ROLLOUT = 300, 1024
+WALKER_STEPS, ROLLOUT = 150, 2048
 
 
 def troupe(task: str, trainers: int) -> Runner:

@@ -22,7 +22,7 @@ find_package(MuJoCo MODULE QUIET)
 if(MuJoCo_FOUND)
   troupe_program(example_walker walker.cpp)
   target_link_libraries(example_walker PRIVATE MuJoCo::MuJoCo)
-  add_test(NAME example.walker COMMAND example_walker ${CMAKE_CURRENT_SOURCE_DIR}/walker.xml 30)
+  add_test(NAME example.walker COMMAND example_walker ${CMAKE_CURRENT_SOURCE_DIR}/walker.xml 15)
   # An untrained walker gets less than 100.
   set_tests_properties(example.walker PROPERTIES PASS_REGULAR_EXPRESSION "\"return\": ([2-9]|[1-9][0-9])[0-9][0-9]" TIMEOUT 300)
 endif()

@@ -15,7 +15,7 @@ int main() {
 
   Game game;
   int recent_meals = 0;
-  while (follower.latest().step() < 60 && !run.wait_for(0s)) {
+  while (follower.latest().step() < 30 && !run.wait_for(0s)) {
     const int earlier = game.meals();
     for (int tick = 0; tick < 5000; ++tick) {
       game.tick(follower.latest());

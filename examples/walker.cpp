@@ -9,7 +9,7 @@
 int main(int count, char** arguments) try {
   if (count < 2) throw troupe::InputError("usage: walker XML_FILE [STEPS [SEED]]");
   const auto make_walker = [body = Walker::load(arguments[1])] { return std::make_unique<Walker>(body); };
-  const std::uint64_t steps = count > 2 ? std::stoull(arguments[2]) : 1000;
+  const std::uint64_t steps = count > 2 ? std::stoull(arguments[2]) : 500;
   const troupe::Job job{.model = troupe::ppo({.policies = {Walker::policy()}, .environment = make_walker}),
                         .validation = troupe::episodes(50),
                         .steps = steps,

@@ -55,7 +55,7 @@ struct PpoOptions {
   std::function<void(Episode&)> play{};
 
   /// The moves in a step, over all trainers. `play` finishes its episodes, and so makes more.
-  std::uint64_t rollout = 1024;
+  std::uint64_t rollout = 2048;
   /// How many share the rollout.
   std::uint64_t environments = 8;
   /// An episode is cut off once an agent has made so many. To end `play`, that agent's next call throws.
