@@ -67,6 +67,7 @@ std::optional<double> number_in(std::string_view cell, char decimal_mark) {
   if (decimal_mark == '.' && !cell.empty() && is_digit(cell.back())) {
     if (const std::optional<double> number = parsed(cell)) return number;
   }
+  if (cell.empty() || is_letter(cell[0])) return std::nullopt;
   std::string plain = take(cell, {"-", "\u2212"}) ? "-" : "";
   if (plain.empty()) take(cell, {"+"});
   const std::string_view leading = take_while(cell, is_digit);
@@ -84,7 +85,21 @@ std::optional<double> number_in(std::string_view cell, char decimal_mark) {
   return parsed(plain);
 }
 
-bool is_number(std::string_view cell) { return number_in(cell, '.') || number_in(cell, ','); }
+std::optional<std::size_t> decimals_of_plain(std::string_view cell) {
+  // A longer one might overflow a double.
+  constexpr std::size_t longest = 100;
+  if (cell.starts_with('-')) cell.remove_prefix(1);
+  if (cell.empty() || cell.size() > longest || !is_digit(cell.front()) || !is_digit(cell.back())) return std::nullopt;
+  const auto* point = std::ranges::find_if_not(cell, [](char byte) { return is_digit(byte); });
+  if (point == cell.end()) return 0;
+  if (*point != '.' || !std::all_of(point + 1, cell.end(), [](char byte) { return is_digit(byte); }))
+    return std::nullopt;
+  return cell.end() - point - 1;
+}
+
+bool is_number(std::string_view cell) {
+  return decimals_of_plain(cell) || number_in(cell, '.') || number_in(cell, ',');
+}
 
 bool looks_numeric(std::string_view cell) {
   if (number_in(cell, '.')) return true;

@@ -12,6 +12,11 @@ struct Marks {
   Marks(const Sheet& sheet, std::size_t column) {
     for (std::size_t row = 0; row < sheet.rows(); ++row) {
       const std::string_view cell = sheet.cell(row, column);
+      // Only a point before three digits may be one of thousands.
+      if (const std::optional<std::size_t> decimals = decimals_of_plain(cell); decimals && decimals != 3) {
+        points += decimals > 0 ? 1 : 0;
+        continue;
+      }
       if (cell.find_first_of(".,") == std::string_view::npos) continue;
       bool with_point = number_in(cell, '.').has_value();
       bool with_comma = number_in(cell, ',').has_value();

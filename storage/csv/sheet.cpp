@@ -33,6 +33,8 @@ std::string_view take_line(std::string_view& text) {
 
 /// Text that was pasted from a page has no-break spaces, which look like any other.
 void append_tidied(std::string_view cell, std::string& text) {
+  const auto is_visible_ascii = [](char byte) { return static_cast<signed char>(byte) > ' '; };
+  if (std::ranges::all_of(cell, is_visible_ascii)) return void(text += cell);
   const std::size_t start = text.size();
   for (std::size_t at = 0; (at = cell.find("\u00a0")) != std::string_view::npos; cell.remove_prefix(at + 2))
     text.append(cell.substr(0, at)).push_back(' ');
@@ -116,6 +118,7 @@ std::string Sheet::text_of(const std::filesystem::path& file) {
   InputFile input(file);
   if (is_regular_file(file) && file_size(file) > most_bytes) input.refuse(too_large);
   std::string text;
+  if (is_regular_file(file)) text.reserve(file_size(file));
   for (std::string part; !(part = input.read_at_most(1U << 20U)).empty(); text += part) {
     if (text.size() + part.size() > most_bytes) input.refuse(too_large);
   }
@@ -140,6 +143,7 @@ Sheet::Sheet(std::string_view text, std::string source, const SeparatorHints& hi
   if (separator_ == '"' || (separator_ != '\t' && (separator_ < ' ' || separator_ > '~')))
     refuse("the separator must be a tab or a printable ASCII character, and not a quote");
 
+  text_.reserve(text.size());
   Splitter splitter(*this, lines_before);
   while (!text.empty()) splitter.add(take_line(text));
   if (!splitter.finish()) splitter.refuse("a quote in this row is never closed");
