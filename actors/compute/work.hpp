@@ -58,7 +58,12 @@ struct PartialSum {
   /// In place of a gradient, what each portion has played.
   std::vector<Floats> experience{};
 
-  void serialize(auto& archive) { archive(portions, gradient, training, scoring, rounding, is_packed, experience); }
+  /// Every pair of nodes exchanges these in each step, so an empty list takes one byte.
+  void serialize(auto& archive) {
+    bool has_experience = !experience.empty();
+    archive(portions, gradient, training, scoring, rounding, is_packed, has_experience);
+    if (has_experience) archive(experience);
+  }
 };
 
 /// To a trainer, which answers Computed. It replaces any earlier work.
