@@ -123,6 +123,7 @@ struct Population {
   /// 0 means 8, or as many as the grid has, or as halving needs to be left with one at its last rung.
   std::uint32_t members = 0;
   /// The steps between two rankings. 0 means those between validations, or 1 without gradients or without data.
+  /// Under halving and Hyperband it is the first rung, and 0 gives three rungs.
   std::uint64_t interval = 0;
   /// What ranks them. Empty means "loss" or, without validation data or without gradients, "train_loss".
   std::string metric{};
