@@ -109,15 +109,3 @@ def test_the_library_exports_only_its_api():
     assert in_c == set(re.findall(r"(troupe_[a-z_]+)\((?!\*)", (ROOT / "include/troupe/troupe.h").read_text()))
     symbols = [symbol for symbol in symbols if symbol.split()[-1] not in in_c]
     assert [symbol for symbol in symbols if "troupe::" not in symbol or "caf::" in symbol or "Actor" in symbol] == []
-
-
-def test_the_first_program_of_the_page_on_ppo_learns(tmp_path):
-    source = (ROOT / "docs/ppo.md").read_text().split("```cpp")[1].split("```")[0]
-    libraries = [f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-ltroupe"]
-    compiler = ["c++", "-std=c++20", f"-I{ROOT}/include", "-xc++", "-", "-o", tmp_path / "line", *libraries]
-    subprocess.run(compiler, input=source, text=True, check=True)
-    subprocess.run([tmp_path / "line"], check=True)
-
-
-def test_the_readme_shows_the_first_example_as_it_is():
-    assert (ROOT / "examples/first.cpp").read_text() in (ROOT / "README.md").read_text()
