@@ -61,9 +61,11 @@ struct StateCopy {
   void serialize(auto& archive) { archive(generation, state, state.member, state.best_member); }
 };
 
-/// From the model's actor on the leader: what the run starts from.
-struct FirstState {
+/// From the model's actor on the leader: what the run starts from, or what a committed step has written.
+struct NewState {
   ModelState state{};
+  /// If the step could not be written. The state then has the old weights, and nothing of the optimizer's.
+  std::optional<Stop> failure{};
 };
 
 struct LostPeer {

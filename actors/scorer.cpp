@@ -22,7 +22,7 @@ void Scorer::start() {
                [this, first] {
                  rename(name_);
                  begin_with(*first);
-                 tell({Role::coordinator}, FirstState{*first});
+                 tell({Role::coordinator}, NewState{*first});
                }});
 }
 
@@ -53,13 +53,15 @@ void Scorer::on(KeepBest& /*keep*/) {
   adopt(state_);
 }
 
-// States never change, so this keeps only handles. The next record lets go of them before the next step needs room.
+// A state that someone holds never changes, so this keeps only handles. The next record lets go of them before the next
+// step needs room.
 void Scorer::on(Record& record) {
   const auto restore = [this, state = state_, restore_the_rest = remember()] {
     begin_round(0);
     restore_the_rest();
     if (!state.weights.empty()) adopt(state);
   };
+  is_state_recorded_ = true;
   tell({Role::node_agent}, HeldRecord{std::move(record), state_, restore});
 }
 
@@ -116,6 +118,7 @@ void Scorer::on(Retire& /*retire*/) {
 
 void Scorer::adopt(const ModelState& state) {
   state_ = state.with_each([&](const Floats& vector) { return node().device->take(vector); });
+  is_state_recorded_ = false;
   publish(state_);
 }
 

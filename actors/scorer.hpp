@@ -32,6 +32,10 @@ class Scorer : public Actor {
   virtual void begin_with(const ModelState& first) { adopt(first); }
   /// Makes it the node's state, which the host's snapshots then show.
   void adopt(const ModelState& state);
+  /// Whether a record holds the state, for a takeover.
+  [[nodiscard]] bool is_state_recorded() const { return is_state_recorded_; }
+  /// Lets go of the optimizer's vectors, so that a step can overwrite them. `adopt` must follow.
+  void release_slots() { state_.slots.clear(); }
   /// Cancels any round before it.
   void begin_round(std::uint64_t number);
   virtual void forget_round() {}
@@ -52,6 +56,7 @@ class Scorer : public Actor {
   ModelState state_;
   std::uint32_t first_trainer_ = 0;
   bool is_alone_ = true;
+  bool is_state_recorded_ = false;
   std::uint64_t round_ = 0;
   EvaluationReport evaluation_;
   std::uint32_t awaited_ = 0;

@@ -49,6 +49,13 @@ Floats Floats::on_host() const {
   return mirror_->host;
 }
 
+bool Floats::is_only_handle() const {
+  // Dropping a copy orders this thread after the threads that dropped theirs, which reading the count does not.
+  if (data_.use_count() != 1) return false;
+  std::shared_ptr<float>(data_).reset();
+  return true;
+}
+
 struct FloatPool::Shelf {
   struct Spare {
     Floats buffer;

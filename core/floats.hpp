@@ -26,6 +26,9 @@ class Floats {
   [[nodiscard]] bool is_on_host() const { return mirror_ == nullptr; }
   [[nodiscard]] Mirror* mirror() const { return mirror_.get(); }
 
+  /// Whether no other handle shares the buffer, which may then be written again.
+  [[nodiscard]] bool is_only_handle() const;
+
   [[nodiscard]] float* data() const { return data_.get(); }
   [[nodiscard]] const std::shared_ptr<float>& owner() const { return data_; }
   [[nodiscard]] std::size_t size() const { return size_; }

@@ -11,7 +11,8 @@
 
 namespace troupe {
 
-/// The tensors of a run after some step. A step makes new buffers, so holding these is taking a snapshot.
+/// The tensors of a run after some step. No step writes a buffer that someone else holds, so holding these is taking
+/// a snapshot.
 struct ModelState {
   std::uint64_t step = 0;
   Floats weights{};

@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cfenv>
 #include <cmath>
 #include <csignal>
+#include <vector>
 
 #include "core/control_groups.hpp"
 
@@ -78,6 +80,35 @@ std::uint32_t available_cores() {
   const double cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
   // Rounded up, so that all of a quota can be used.
   return static_cast<std::uint32_t>(std::ceil(std::min(cores, cpu_quota().value_or(cores))));
+}
+
+void for_each_on_all_cores(std::size_t count, std::size_t work, const std::function<void(std::size_t)>& body) {
+  constexpr std::size_t work_for_a_thread = 1U << 18U;
+  const std::size_t worthwhile = std::min(count, work / work_for_a_thread);
+  const std::size_t threads = worthwhile > 1 ? std::min<std::size_t>(worthwhile, available_cores()) : 1;
+  std::atomic<std::size_t> next = 0;
+  std::vector<std::exception_ptr> failures(count);
+  const auto take_turns = [&] {
+    for (std::size_t index = next++; index < count; index = next++) {
+      try {
+        body(index);
+      } catch (...) {
+        // All lower indices have been taken already.
+        failures[index] = std::current_exception();
+        next = count;
+      }
+    }
+  };
+  std::vector<std::jthread> helpers;
+  while (helpers.size() + 1 < threads) {
+    const SignalsBlocked blocked;
+    helpers.emplace_back(take_turns);
+  }
+  take_turns();
+  helpers.clear();
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
 }
 
 std::string current_exception_message() {

@@ -31,6 +31,11 @@ class ThreadStarter {
 /// The cores that this process may run on.
 std::uint32_t available_cores();
 
+/// Calls `body(index)` for each index, for work outside a run, such as reading a file. If the `work`, in bytes or
+/// cells, is enough to pay for them, threads on the other cores help until it returns. It throws what the lowest index
+/// threw.
+void for_each_on_all_cores(std::size_t count, std::size_t work, const std::function<void(std::size_t)>& body);
+
 /// The message of the exception that is being handled.
 std::string current_exception_message();
 

@@ -10,8 +10,7 @@
 
 namespace troupe {
 
-/// A vector before and after a step. They are different memory, so that a bad step can be thrown away, unless it
-/// is a copy already.
+/// A vector before and after a step. `after` may be `before`, and that of the weights may be the gradient.
 struct Change {
   const float* before = nullptr;
   float* after = nullptr;

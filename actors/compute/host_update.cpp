@@ -6,8 +6,20 @@
 #include "actors/compute/rollout_update.hpp"
 #include "core/tile_pool.hpp"
 #include "core/vector_math.hpp"
+#include "models/layer_graph.hpp"
 
 namespace troupe {
+namespace {
+
+/// Built-in layers blend their statistics into running ones. Nothing is known of a host's `update_state`.
+bool keeps_untrained_state_finite(const CheckedJob& checked, std::span<const double> statistics) {
+  if (checked.spec.statistics == 0) return true;
+  const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get());
+  return network != nullptr && !network->has_host_layers() &&
+         std::ranges::all_of(statistics, [](double sum) { return std::abs(sum) < 1e30; });
+}
+
+}  // namespace
 
 HostUpdate::HostUpdate(const Node& node, UpdateSettings settings, Averaged gradient, ModelState before)
     : PendingUpdate(node, std::move(settings), std::move(gradient), std::move(before)),
@@ -15,7 +27,6 @@ HostUpdate::HostUpdate(const Node& node, UpdateSettings settings, Averaged gradi
       scale_(formula::mean_scale(gradient_.training.weight)),
       policy_scales_(node.checked.policy_scales(gradient_.training)),
       squares_(needs_norms() ? node.checked.blocks.size() : 0) {
-  make_room([&] { return node.pool.take(node.checked.size); });
   finite_ = gradient_.training.has_finite_loss();
 }
 
@@ -44,12 +55,57 @@ MeanGradient HostUpdate::addends(Range range, std::span<float> scratch) const {
   return {scratch.data(), nullptr, range.size()};
 }
 
+void HostUpdate::allow_waiting(const StateBounds& bounds) {
+  if (!finite_ || std::holds_alternative<CustomOptimizer>(node_.checked.job.optimizer) ||
+      !keeps_untrained_state_finite(node_.checked, gradient_.training.sums))
+    return;
+  bounds_before_ = bounds;
+  largest_gradients_.resize(node_.checked.blocks.size());
+  if (bounds.are_loose()) largest_in_state_.resize(node_.checked.blocks.size());
+}
+
 void HostUpdate::measure(Range range) {
-  for_each_block(range, [&](std::size_t index, const Block& block, std::span<float> gradient) {
+  for_each_block(range, [&](std::size_t index, const Block& block, std::span<float> scratch) {
+    if (!largest_in_state_.empty()) {
+      float& largest = largest_in_state_[index] = largest_magnitude(block.range.of(before_.weights.span()));
+      for (const Floats& slot : before_.slots)
+        largest = std::max(largest, largest_magnitude(block.range.of(slot.span())));
+    }
     if (!(*node_.checked.tensors)[block.tensor].trained) return;
-    sum(block.range, gradient);
-    squares_[index] = sum_of_squares(gradient) * std::pow(scale_of(policy_scales_, block.tensor), 2);
+    if (needs_norms()) {
+      sum(block.range, scratch);
+      squares_[index] = sum_of_squares(scratch) * std::pow(scale_of(policy_scales_, block.tensor), 2);
+    }
+    if (!bounds_before_) return;
+    const MeanGradient terms =
+        needs_norms() ? MeanGradient{scratch.data(), nullptr, scratch.size()} : addends(block.range, scratch);
+    largest_gradients_[index] = largest_magnitude({terms.left, terms.size});
+    if (terms.right != nullptr) largest_gradients_[index] += largest_magnitude({terms.right, terms.size});
   });
+}
+
+bool HostUpdate::prove_finite() {
+  if (!bounds_before_ || largest_gradients_.empty()) return false;
+  const StateBounds before =
+      largest_in_state_.empty() ? *bounds_before_ : StateBounds::measured(std::ranges::max(largest_in_state_));
+  double scale = larger_bound(1, scale_);
+  if (!policy_scales_.empty()) scale *= std::max(std::ranges::max(policy_scales_), 1.0);
+  // The 1 makes it a bound on the scale too.
+  const double gradient = (std::ranges::max(largest_gradients_) + 1.0) * scale;
+  const StateBounds after = node_.checked.bounds_after(node_.checked.optimizer_with(settings_.hyperparameters), before,
+                                                       gradient, settings_.rates);
+  if (after.are_safe()) bounds_ = after.rounded_up();
+  return after.are_safe();
+}
+
+void HostUpdate::commit() {
+  next_ = Next::apply;
+  const std::size_t size = node_.checked.size;
+  // Each block of the gradient is read before its place is written, and every node has received its part by now.
+  const bool has_own_gradient = !gradient_.parts.empty() && gradient_.parts[0].terms.at(0).gradient.size() == size;
+  after_.weights = has_own_gradient ? gradient_.parts[0].terms[0].gradient : node_.pool.take(size);
+  after_.slots.clear();
+  for (const Floats& slot : before_.slots) after_.slots.push_back(slot.is_only_handle() ? slot : node_.pool.take(size));
 }
 
 void HostUpdate::finish_measuring() {
@@ -74,12 +130,17 @@ void HostUpdate::update_untrained_state() {
 
 std::optional<UpdateTask> HostUpdate::next_task(const std::stop_token& /*stop*/) {
   if (next_ == Next::measure) {
-    next_ = Next::apply;
-    if (needs_norms()) return UpdateTask{.on_parts = [this](Range range) { measure(range); }};
+    next_ = Next::decide;
+    if (needs_norms() || bounds_before_) return UpdateTask{.on_parts = [this](Range range) { measure(range); }};
   }
+  if (next_ == Next::decide) {
+    if (needs_norms()) finish_measuring();
+    next_ = prove_finite() ? Next::commit : Next::apply;
+    if (!awaits_commit()) make_room([&] { return node_.pool.take(node_.checked.size); });
+  }
+  if (awaits_commit()) return std::nullopt;
   if (next_ == Next::apply) {
     next_ = Next::untrained_state;
-    if (needs_norms()) finish_measuring();
     return UpdateTask{.on_parts = [this](Range range) { apply(range); }};
   }
   const bool has_state = node_.checked.spec.statistics > 0 && !gradient_.training.sums.empty();
@@ -104,7 +165,7 @@ void download(const Node& node, Computed& computed) {
 }
 
 LocalStep step_alone(const Node& node, Computed computed, const UpdateSettings& settings, LocalState& state,
-                     const std::stop_token& stop) {
+                     StateBounds* bounds, const std::stop_token& stop) {
   download(node, computed);
   const PartialSum whole = computed.terms.at(0);
   Averaged sum{.segments = {{{0, node.checked.size}, {whole}}},
@@ -122,7 +183,15 @@ LocalStep step_alone(const Node& node, Computed computed, const UpdateSettings& 
     return conclude(update);
   }
   HostUpdate update(node, settings, std::move(sum), state.state);
+  if (bounds != nullptr) update.allow_waiting(*bounds);
   update.complete();
+  if (update.awaits_commit()) {
+    state.state.slots.clear();
+    update.commit();
+    update.complete();
+    if (!update.is_finite()) throw Error(damaged_state);
+  }
+  if (bounds != nullptr) *bounds = update.bounds();
   return conclude(update);
 }
 

@@ -17,7 +17,9 @@ bool OptimizerStep::apply(std::size_t tensor, Range range, MeanGradient sum) con
   std::ranges::transform(before.slots, after.slots, slots.begin(), change);
   if (!moves(tensor)) {
     std::copy_n(weights.before, range.size(), weights.after);
-    for (const Change& slot : slots) std::copy_n(slot.before, range.size(), slot.after);
+    for (const Change& slot : slots) {
+      if (slot.before != slot.after) std::copy_n(slot.before, range.size(), slot.after);
+    }
     return true;
   }
   const ParameterGroup& group = checked.groups[checked.group_of[tensor]];

@@ -25,6 +25,13 @@ void PendingUpdate::make_room(const std::function<Floats()>& new_vector) {
   for (Floats& slot : after_.slots) slot = new_vector();
 }
 
+ModelState PendingUpdate::release() {
+  gradient_.segments.clear();
+  gradient_.parts.clear();
+  before_ = {};
+  return std::exchange(after_, {});
+}
+
 bool PendingUpdate::needs_norms() const { return settings_.wants_norms || node_.checked.job.clip.norm > 0; }
 
 void PendingUpdate::sum(Range range, std::span<float> into) const { sum_segments(gradient_.segments, range, into); }

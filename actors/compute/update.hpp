@@ -22,13 +22,26 @@ struct UpdateTask {
   bool queues_the_step = false;
 };
 
-/// One optimizer step, from a state that it leaves alone into a new one.
+/// One optimizer step. Until it is committed it leaves the old state alone, so that it can be given up. It either
+/// writes a new state beside the old one, or proves that the step will be finite and waits for `commit`.
 class PendingUpdate {
  public:
   virtual ~PendingUpdate() = default;
 
   /// What to do next, once the task before has ended; nothing when the step is complete. It does no arithmetic.
   virtual std::optional<UpdateTask> next_task(const std::stop_token& stop) = 0;
+  /// Before the first task, lets it wait for `commit` if it can. The bounds are on the old state.
+  virtual void allow_waiting(const StateBounds& /*bounds*/) {}
+  /// After the last task, whether it has only proved the step finite.
+  [[nodiscard]] virtual bool awaits_commit() const { return false; }
+  /// Gives a waiting update further tasks, which cannot be given up. They write the weights over this node's gradient,
+  /// and the optimizer's vectors over the old ones, unless someone else still holds those.
+  virtual void commit() {}
+  /// After those tasks, gives up the new state and all other buffers, so that a task's handle to this holds none back.
+  ModelState release();
+  /// On the new state, if they were proved.
+  [[nodiscard]] const StateBounds& bounds() const { return bounds_; }
+
   [[nodiscard]] bool needs_norms() const;
   [[nodiscard]] bool is_finite() const { return finite_; }
   /// Which of this node's trainers gave a non-finite value; the optimizer if none did.
@@ -54,7 +67,11 @@ class PendingUpdate {
   ModelState after_;
   std::atomic<bool> finite_ = true;
   std::map<std::string, double> norms_;
+  StateBounds bounds_;
 };
+
+/// Why a step that was proved finite was not, as when a checkpoint has a negative sum of squares.
+constexpr const char* damaged_state = "the optimizer's state or the running statistics are damaged";
 
 /// The step of a job that does not learn.
 class NoUpdate : public PendingUpdate {
@@ -73,12 +90,16 @@ class HostUpdate : public PendingUpdate {
   HostUpdate(const Node& node, UpdateSettings settings, Averaged gradient, ModelState before);
 
   std::optional<UpdateTask> next_task(const std::stop_token& stop) override;
+  void allow_waiting(const StateBounds& bounds) override;
+  [[nodiscard]] bool awaits_commit() const override { return next_ == Next::commit; }
+  void commit() override;
   /// All of its tasks, on this thread and any that are idle.
   void complete();
 
  private:
   void measure(Range range);
   void finish_measuring();
+  [[nodiscard]] bool prove_finite();
   void apply(Range range);
   void update_untrained_state();
   /// Calls `visit(index, block, scratch)` for each block that begins in the range.
@@ -91,13 +112,19 @@ class HostUpdate : public PendingUpdate {
   double scale_;
   std::vector<double> policy_scales_;
   std::vector<double> squares_;
-  enum class Next : std::uint8_t { measure, apply, untrained_state, nothing } next_ = Next::measure;
+  /// Set if it may wait for the commit.
+  std::optional<StateBounds> bounds_before_;
+  /// The largest magnitudes in each block. The state's are measured only when its bounds are loose.
+  std::vector<float> largest_gradients_;
+  std::vector<float> largest_in_state_;
+  enum class Next : std::uint8_t { measure, decide, commit, apply, untrained_state, nothing } next_ = Next::measure;
 };
 
 /// A step that a member or a replica takes by itself, on the calling thread, from what one trainer has computed.
-/// `state` moves on unless the step has a fault, which names the trainer or the optimizer.
+/// `state` moves on unless the step has a fault, which names the trainer or the optimizer. A caller that keeps
+/// `bounds` on the state from step to step gives up the gradient's buffer, and lets the step be taken in place.
 LocalStep step_alone(const Node& node, Computed computed, const UpdateSettings& settings, LocalState& state,
-                     const std::stop_token& stop = {});
+                     StateBounds* bounds = nullptr, const std::stop_token& stop = {});
 
 /// Brings a trainer's terms from the device into the host's memory. It waits.
 void download(const Node& node, Computed& computed);

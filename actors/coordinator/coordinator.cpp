@@ -18,7 +18,7 @@ Coordinator::Coordinator(const ActorArgs& args, const MakeDriver& make_driver, c
       quorum_(context().node(), held != nullptr ? &held->record : nullptr, *lease_, node().placement.failure_timeout,
               context().now()),
       driver_(make_driver(*this)) {
-  handle<FirstState, Hello, Ready, LostPeer, LeaveRequest, StreamGrew, StopRequest, PauseRequest, SetRequest,
+  handle<NewState, Hello, Ready, LostPeer, LeaveRequest, StreamGrew, StopRequest, PauseRequest, SetRequest,
          EvaluationReport, ListenerReply, Watch, Acknowledgement, GiveWay>(this);
   if (held != nullptr) inherit(*held);
 }
@@ -26,11 +26,12 @@ Coordinator::Coordinator(const ActorArgs& args, const MakeDriver& make_driver, c
 // The course of a run
 
 Task<> Coordinator::run() {
-  co_await until([&] { return is_aborted_ || (has_first_state_ && nodes().find(context().node()) != nullptr); });
+  co_await until([&] { return is_aborted_ || (has_state_ && nodes().find(context().node()) != nullptr); });
   if (is_successor_) co_await wait_for_earlier_nodes();
   while (!has_finished_) {
     Task<> next = is_aborted_ ? finish() : go_on();
     co_await attempt(std::move(next));
+    co_await until([&] { return !is_state_due_; });
     co_await announce_all();
   }
   co_await end();
@@ -118,9 +119,16 @@ void Coordinator::receive(Envelope& envelope) {
   }
 }
 
-void Coordinator::on(FirstState& first) {
-  tracker_.set_state(std::move(first.state));
-  has_first_state_ = true;
+void Coordinator::on(NewState& news) {
+  tracker_.set_state(std::move(news.state));
+  has_state_ = true;
+  is_state_due_ = false;
+  if (news.failure) give_up(*news.failure);
+}
+
+void Coordinator::await_new_state() {
+  tracker_.set_state({});
+  is_state_due_ = true;
 }
 
 void Coordinator::on(Hello& hello) {

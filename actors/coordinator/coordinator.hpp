@@ -38,7 +38,7 @@ class Coordinator final : public Actor {
   Coordinator(const ActorArgs& args, const MakeDriver& make_driver, const HeldRecord* held,
               std::shared_ptr<Lease> lease);
 
-  void on(FirstState& first);
+  void on(NewState& news);
   void on(Hello& hello);
   void on(Ready& ready);
   void on(LostPeer& lost);
@@ -111,6 +111,8 @@ class Coordinator final : public Actor {
 
   /// Records the step, and has listeners hear of it, once the driver's task has ended.
   void commit(TakenStep step) { committed_.push_back(std::move(step)); }
+  /// Lets go of the state, so that the model's actor can overwrite it. Nothing goes on until that has sent NewState.
+  void await_new_state();
   /// Notes a node's times, and merges them into the cluster's.
   void add_cost(NodeId from, const RoundCost& cost, std::optional<RoundCost>& cluster);
   /// A step with the times of a round, of which it is one of `steps`.
@@ -212,7 +214,8 @@ class Coordinator final : public Actor {
   Partitioner partitioner_;
   ListenerHub listeners_;
   Phase phase_ = Phase::gathering;
-  bool has_first_state_ = false;
+  bool has_state_ = false;
+  bool is_state_due_ = false;
   bool must_start_again_ = false;
   bool is_paused_ = false;
   /// What the host and watching listeners have set since the last checkpoint. Nobody would set it a second time.

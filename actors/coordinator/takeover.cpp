@@ -37,7 +37,7 @@ void Coordinator::inherit(const HeldRecord& held) {
   tracker_.adopt(std::move(body.progress));
   tracker_.set_state(held.state);
   tracker_.set_saved_settings(record.cluster.value().saved_settings);
-  has_first_state_ = is_successor_ = true;
+  has_state_ = is_successor_ = true;
   stop_ = std::move(body.stop);
   was_asked_to_stop_ = body.was_asked_to_stop;
   is_paused_ = body.is_paused;
@@ -149,7 +149,7 @@ Task<> Coordinator::confirm_the_lead() {
 // Stepping down
 
 void Coordinator::on(GiveWay& request) {
-  if (phase_ == Phase::gathering && has_first_state_ && !is_successor_)
+  if (phase_ == Phase::gathering && has_state_ && !is_successor_)
     step_down({.cause = "the run has gone on under another node, which this one joins as a worker",
                .successor = request.successor});
 }

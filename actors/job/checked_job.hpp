@@ -9,6 +9,7 @@
 #include "models/rollout_model.hpp"
 #include "models/row_rules.hpp"
 #include "models/schedules.hpp"
+#include "models/state_bounds.hpp"
 #include "storage/sample_queue.hpp"
 #include "troupe/job.hpp"
 
@@ -111,6 +112,10 @@ struct CheckedJob {
   /// What a pass gets: the host's own, and any other changes but those in the rates.
   [[nodiscard]] Hyperparameters for_passes(Hyperparameters changes) const;
   [[nodiscard]] std::shared_ptr<const Rule> rule_with(const Hyperparameters& changes) const;
+  [[nodiscard]] Optimizer optimizer_with(const Hyperparameters& changes) const;
+  /// After a step of every group of parameters, from a bound on the mean gradient.
+  [[nodiscard]] StateBounds bounds_after(const Optimizer& optimizer, const StateBounds& before, double gradient,
+                                         const Rates& rates) const;
 
   Job job;
   /// Only for its const functions: each trainer makes its own.

@@ -85,14 +85,27 @@ Hyperparameters CheckedJob::for_passes(Hyperparameters changes) const {
   return changes;
 }
 
-std::shared_ptr<const Rule> CheckedJob::rule_with(const Hyperparameters& changes) const {
+Optimizer CheckedJob::optimizer_with(const Hyperparameters& changes) const {
   Optimizer optimizer = job.optimizer;
-  bool differs = false;
   for_each_setting(optimizer, [&](const char* name, double& value) {
-    differs |= changes.contains(name);
     if (changes.contains(name)) value = changes.at(name);
   });
-  return differs ? make_rule(optimizer) : rule;
+  return optimizer;
+}
+
+std::shared_ptr<const Rule> CheckedJob::rule_with(const Hyperparameters& changes) const {
+  const bool is_custom = std::holds_alternative<CustomOptimizer>(job.optimizer);
+  return changes.empty() || is_custom ? rule : make_rule(optimizer_with(changes));
+}
+
+StateBounds CheckedJob::bounds_after(const Optimizer& optimizer, const StateBounds& before, double gradient,
+                                     const Rates& rates) const {
+  StateBounds after = before;
+  for (const ParameterGroup& group : groups) {
+    const StepInputs inputs{gradient, rates.lr * group.lr_scale, group.weight_decay.value_or(rates.weight_decay)};
+    after.include(troupe::bounds_after(optimizer, before, inputs));
+  }
+  return after;
 }
 
 }  // namespace troupe

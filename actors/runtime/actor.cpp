@@ -73,7 +73,8 @@ void Actor::offload(WorkerTask task) {
 }
 
 void Actor::offload_parts(std::size_t size, std::uint64_t step, const std::function<void(Range)>& work,
-                          std::function<void()> done, TaskKind kind) {
+                          std::function<void()> done, TaskKind kind,
+                          const std::function<void(const TaskOutcome&)>& failed) {
   // Below this, waking a thread costs more than it saves.
   constexpr std::size_t smallest_part = 16384;
   const auto parts = std::clamp<std::size_t>(size / smallest_part, 1, node_->placement.compute_threads());
@@ -83,7 +84,8 @@ void Actor::offload_parts(std::size_t size, std::uint64_t step, const std::funct
              .kind = kind,
              .step = step,
              .work = [work, range = Range{0, size}.part(part, parts)] { work(range); },
-             .done = finish_part});
+             .done = finish_part,
+             .failed = failed});
   }
 }
 

@@ -87,9 +87,10 @@ class Actor : public std::enable_shared_from_this<Actor> {
   [[nodiscard]] Stop failure(std::uint64_t step, const TaskOutcome& outcome) const;
   /// Runs a task on a worker's thread, since handlers must not block.
   void offload(WorkerTask task);
-  /// Shares [0, size) among the compute threads, and calls `done` when all have finished.
+  /// Shares [0, size) among the compute threads, and calls `done` when all have finished. `failed` is as a task's.
   void offload_parts(std::size_t size, std::uint64_t step, const std::function<void(Range)>& work,
-                     std::function<void()> done, TaskKind kind = TaskKind::compute);
+                     std::function<void()> done, TaskKind kind = TaskKind::compute,
+                     const std::function<void(const TaskOutcome&)>& failed = {});
   void offload_to_trainers(const TrainersTask& task);
   [[nodiscard]] std::function<void(const std::string&)> report_broken_exchange(std::uint64_t round) const;
   /// Answers Retire, once the worker has finished its tasks and then run `last`.

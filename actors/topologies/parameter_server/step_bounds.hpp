@@ -1,8 +1,7 @@
 #pragma once
 
-#include <cmath>
-
 #include "actors/shards/messages.hpp"
+#include "models/state_bounds.hpp"
 
 namespace troupe {
 
@@ -14,7 +13,7 @@ class StepBounds {
   StepBounds(const CheckedJob& checked, bool steps_locally) : checked_(checked), steps_locally_(steps_locally) {}
 
   /// From the largest magnitude that any shard holds.
-  void set(float largest) { bounds_ = {largest, largest, largest}; }
+  void set(float largest) { bounds_ = StateBounds::measured(largest); }
   void forget() { bounds_ = {}; }
   /// Returns whether the update is certain to stay finite, and if so moves the bounds past it. `pushed` is the sum of
   /// its pushes' largest magnitudes.
@@ -22,20 +21,12 @@ class StepBounds {
   /// Whether the shards should be measured, before the bounds grow too large to prove anything.
   [[nodiscard]] bool are_loose() const;
 
-  struct Bounds {
-    double weight = HUGE_VAL;
-    /// Momentum, or Adam's mean.
-    double velocity = HUGE_VAL;
-    /// Sums of squared gradients.
-    double squares = HUGE_VAL;
-  };
-
  private:
-  [[nodiscard]] Bounds after_gradient(const ShardUpdate& update, double pushed) const;
+  [[nodiscard]] StateBounds after_gradient(const ShardUpdate& update, double pushed) const;
 
   const CheckedJob& checked_;
   bool steps_locally_;
-  Bounds bounds_;
+  StateBounds bounds_;
 };
 
 }  // namespace troupe

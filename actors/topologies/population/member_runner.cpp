@@ -55,6 +55,7 @@ class MemberRunner final : public Actor {
     Assignment work{};
     Time since{};
     std::shared_ptr<const Node> variant{};
+    StateBounds bounds{};
 
     [[nodiscard]] std::uint64_t steps_taken() const { return interval.steps.begin + report.steps.size(); }
   };
@@ -156,7 +157,7 @@ class MemberRunner final : public Actor {
     LocalStep taken{computed.terms[0].training, rates.lr};
     if (checked().computes_gradients) {
       taken = step_alone(own, std::move(computed), {running.work.step, rates, settings, running.interval.measures},
-                         member, stop);
+                         member, &running.bounds, stop);
     } else if (!taken.training.has_finite_loss()) {
       taken.fault = {.value = "loss"};
     }

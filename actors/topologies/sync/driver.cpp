@@ -1,6 +1,6 @@
-// Every step is a transaction. Nodes compute the next state beside the current one and report; only when all have
-// reported does the driver commit. So all nodes always hold the same committed state, and when one is lost the step
-// is begun again among the rest.
+// Every step is a transaction. Nodes prepare the next state without changing the current one, and report; only when all
+// have reported does the driver commit. So all nodes always hold the same committed state, and when one is lost the
+// step is begun again among the rest.
 
 #include <fmt/format.h>
 
@@ -51,9 +51,12 @@ class SyncDriver final : public Driver {
 
     TakenStep step = merged(reports);
     run_.broadcast(Role::model, Commit{number, !step.event.skipped});
-    ModelState state = step.event.skipped ? run_.tracker().state() : reports[0].body.state;
-    state.step = run_.progress().step + 1;
-    run_.tracker().set_state(std::move(state));
+    if (std::optional<ModelState> state = step.event.skipped ? run_.tracker().state() : reports[0].body.state) {
+      state->step = run_.progress().step + 1;
+      run_.tracker().set_state(std::move(*state));
+    } else {
+      run_.await_new_state();
+    }
     step.event.samples = run_.checked().plays_rollouts() ? step.training.samples : plan.samples;
     step.event.lr = rates.lr;
     step.after = std::move(plan.after);

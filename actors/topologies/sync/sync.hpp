@@ -9,6 +9,7 @@
 //                    model <--Averaged-- averager <--Contribution, ReducedSlice--> other nodes' averagers
 //   driver <--StepReport-- model
 //   driver --Commit--> model
+//   coordinator <--NewState-- model, if the step waited for the commit to be written in place
 //
 // A rollout's moves go to the first node alone, whose model learns from them and sends LearntState to all models.
 
@@ -30,7 +31,7 @@ struct Step {
   void serialize(auto& archive) { archive(round, work, next, nodes, slices, update); }
 };
 
-/// A node has computed the next state, and holds it beside the current one.
+/// A node has computed the next state, and holds it beside the current one, or has proved that it will be finite.
 struct StepReport {
   std::uint64_t round = 0;
   std::optional<NonFinite> fault{};
@@ -42,7 +43,8 @@ struct StepReport {
   LossSums training{};
   LossSums scoring{};
   std::map<std::string, double> norms{};
-  ModelState state{};
+  /// Nothing if the step waits for the commit.
+  std::optional<ModelState> state{};
 
   void serialize(auto& archive) { archive(round, fault, cost, own_scoring); }
 };

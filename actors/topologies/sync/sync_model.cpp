@@ -20,6 +20,7 @@ class SyncModel final : public Scorer {
 
   void on(StateCopy& copy) override {
     require(copy.state.slots.size() >= checked().slots, "a node sent a state of the wrong size");
+    bounds_ = {};
     Scorer::on(copy);
   }
 
@@ -44,7 +45,11 @@ class SyncModel final : public Scorer {
     if (checked().plays_rollouts()) return learn(std::move(averaged));
     if (!checked().computes_gradients)
       return apply(std::make_shared<NoUpdate>(node(), step_.update, std::move(averaged), state()));
-    apply(node().device->make_update(node(), step_.update, std::move(averaged), state()));
+    std::shared_ptr<PendingUpdate> update =
+        node().device->make_update(node(), step_.update, std::move(averaged), state());
+    // A state that is kept for a takeover cannot be overwritten, so the proof would gain nothing.
+    if (!is_state_recorded()) update->allow_waiting(bounds_);
+    apply(std::move(update));
   }
 
   // It may come before this node's own step, which another node sends.
@@ -61,14 +66,69 @@ class SyncModel final : public Scorer {
 
   void on(Commit& commit) {
     if (commit.round != round() || !update_) return;
-    ModelState next = commit.apply ? update_->after() : state();
+    if (!commit.apply || !update_->awaits_commit()) return end_step(commit.apply ? update_->after() : state());
+    held_back_.emplace();
+    update_began_ = context().now();
+    release_slots();
+    update_->commit();
+    write_next_part(update_);
+  }
+
+ private:
+  /// While a step is written in place there is no state, so messages wait.
+  void receive(Envelope& envelope) override {
+    if (!held_back_ || envelope.message.type() == typeid(Continuation)) return Scorer::receive(envelope);
+    held_back_->push_back(std::move(envelope));
+  }
+
+  std::function<void()> remember() override {
+    return [this] { bounds_ = {}; };
+  }
+
+  void end_step(ModelState next) {
     next.step = step_.work.step;
+    bounds_ = update_->bounds();
     update_.reset();
     adopt(next);
     if (checked().stream && step_.work.mine.size() > 0) checked().stream->release(step_.work.samples.end);
   }
 
- private:
+  /// These tasks run even when the run is stopping, since the step has been committed.
+  void write_next_part(const std::shared_ptr<PendingUpdate>& update) {
+    const std::optional<UpdateTask> task = update->next_task({});
+    if (!task) {
+      return end_writing(update, update->is_finite() ? TaskOutcome() : TaskOutcome{.error = damaged_state});
+    }
+    const auto done = [this, update] { write_next_part(update); };
+    const auto failed = [this, update](const TaskOutcome& outcome) { end_writing(update, outcome); };
+    const std::uint64_t step = step_.work.step;
+    if (task->on_parts) {
+      offload_parts(
+          checked().size, step, [task, update](Range range) { task->on_parts(range); }, done, TaskKind::callback,
+          failed);
+    } else {
+      offload({.kind = TaskKind::callback,
+               .step = step,
+               .work = [task, update] { task->on_one_thread(); },
+               .done = done,
+               .failed = failed});
+    }
+  }
+
+  void end_writing(const std::shared_ptr<PendingUpdate>& update, const TaskOutcome& outcome) {
+    // A takeover may have brought back an earlier state meanwhile.
+    if (update == update_) {
+      std::optional<Stop> stop;
+      if (outcome.error) stop = failure(step_.work.step, outcome);
+      writing_seconds_ = Seconds(context().now() - update_began_).count();
+      end_step(stop ? state() : update->release());
+      if (context().leads()) tell({Role::coordinator}, NewState{state(), stop});
+      if (stop) tell({Role::node_agent}, StopRequest{*stop});
+    }
+    for (Envelope& envelope : std::exchange(held_back_, std::nullopt).value_or(std::vector<Envelope>()))
+      deliver(envelope);
+  }
+
   void forget_round() override {
     update_.reset();
     learning_.reset();
@@ -177,7 +237,8 @@ class SyncModel final : public Scorer {
       slowest_trainer = std::max(slowest_trainer, part.seconds);
       all_trainers += part.seconds;
     }
-    const RoundCost cost{slowest_trainer + Seconds(context().now() - update_began_).count(), gradient.exchange_seconds,
+    const double optimizer = Seconds(context().now() - update_began_).count() + std::exchange(writing_seconds_, 0);
+    const RoundCost cost{slowest_trainer + optimizer, gradient.exchange_seconds,
                          all_trainers / static_cast<double>(std::max<std::uint64_t>(step_.work.mine.size(), 1)),
                          gradient.bytes_sent};
     tell_coordinator(StepReport{.round = round(),
@@ -187,7 +248,7 @@ class SyncModel final : public Scorer {
                                 .training = gradient.training,
                                 .scoring = gradient.scoring,
                                 .norms = update_->norms(),
-                                .state = update_->after()});
+                                .state = update_->awaits_commit() ? std::nullopt : std::optional(update_->after())});
   }
 
   Estimator estimator_;
@@ -196,7 +257,11 @@ class SyncModel final : public Scorer {
   /// A rollout's step, until the first node has learnt from it.
   std::shared_ptr<RolloutUpdate> learning_;
   std::optional<LearntState> learnt_;
+  StateBounds bounds_;
+  std::optional<std::vector<Envelope>> held_back_;
   Time update_began_;
+  /// What the step before took after its report, which counts with the next.
+  double writing_seconds_ = 0;
   bool is_watching_ = false;
 };
 
