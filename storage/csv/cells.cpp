@@ -97,6 +97,13 @@ std::optional<std::size_t> decimals_of_plain(std::string_view cell) {
   return cell.end() - point - 1;
 }
 
+double value_of_plain(std::string_view cell) {
+  double value = 0;
+  const char* begin = std::to_address(cell.begin());
+  std::from_chars(begin, begin + cell.size(), value, std::chars_format::fixed);
+  return value;
+}
+
 bool is_number(std::string_view cell) {
   return decimals_of_plain(cell) || number_in(cell, '.') || number_in(cell, ',');
 }

@@ -34,6 +34,8 @@ std::string folded(std::string_view cell);
 std::optional<double> number_in(std::string_view cell, char decimal_mark);
 /// For a number such as -12.50, the digits after its point. It is much quicker than working out the value.
 std::optional<std::size_t> decimals_of_plain(std::string_view cell);
+/// The value of such a number.
+double value_of_plain(std::string_view cell);
 /// With either decimal mark.
 bool is_number(std::string_view cell);
 /// Whether it is meant as a number: with either mark, infinite, "12%" or "$5".

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/threads.hpp"
 #include "storage/csv/cells.hpp"
 #include "storage/csv/header.hpp"
 #include "storage/csv/identifiers.hpp"
@@ -77,12 +78,19 @@ Coding choose_columns(const Sheet& sheet, const CsvOptions& options) {
                 .separator = sheet.separator()};
   const std::set<std::size_t> ignored = positions_of(sheet, options.ignore);
   const std::set<std::size_t> listed = positions_of(sheet, options.categories);
+  const auto is_input = [&](std::size_t column) {
+    return column != coding.label.position && !ignored.contains(column);
+  };
+  std::vector<std::pair<Feature, std::optional<Unused>>> choices(sheet.columns());
+  for_each_on_all_cores(sheet.columns(), sheet.size(), [&](std::size_t column) {
+    auto& [feature, unused] = choices[column];
+    feature = feature_at(sheet, column, listed.contains(column) ? Kind::category : Kind::number);
+    if (is_input(column) && !listed.contains(column)) unused = choose_kind(sheet, feature);
+  });
   std::set<std::size_t> counts;
-  for (std::size_t column = 0; column < sheet.columns(); ++column) {
-    if (column == coding.label.position || ignored.contains(column)) continue;
-    Feature feature = feature_at(sheet, column, listed.contains(column) ? Kind::category : Kind::number);
-    const std::optional<Unused> unused = listed.contains(column) ? std::nullopt : choose_kind(sheet, feature);
-    if (!unused) coding.features.push_back(std::move(feature));
+  for (auto& [feature, unused] : choices) {
+    const std::size_t column = feature.position;
+    if (!unused && is_input(column)) coding.features.push_back(std::move(feature));
     if (unused == Unused::index) counts.insert(column);
     if (unused && unused != Unused::blank) coding.identifiers.push_back(column);
   }

@@ -7,6 +7,7 @@
 #include <limits>
 #include <numeric>
 
+#include "core/threads.hpp"
 #include "storage/csv/categories.hpp"
 #include "storage/csv/cells.hpp"
 #include "storage/csv/dates.hpp"
@@ -121,20 +122,20 @@ void find_constants(Coding& coding, Table& table, bool standardize) {
 
 void fit_inputs(Coding& coding, const Table& table, std::span<const std::size_t> rows, bool standardize,
                 const std::set<std::size_t>& listed) {
-  for (std::size_t i = 0; i < coding.features.size(); ++i) {
+  for_each_on_all_cores(coding.features.size(), table.sheet.size(), [&](std::size_t i) {
     Feature& feature = coding.features[i];
     const Values& values = table.features[i];
     if (feature.kind == Kind::words) fit_words(feature, values, rows);
     if (feature.kind == Kind::category)
       fit_categories(feature, values, rows, coding.decimal_mark, listed.contains(feature.position));
-    if (!feature.is_numeric()) continue;
+    if (!feature.is_numeric()) return;
     const Summary summary(values, rows);
     // Seconds since 1970 are of no use as they are.
     fit_numbers(feature, summary, standardize || feature.kind != Kind::number);
     feature.has_one_value = summary.has_one_value();
     feature.marks_missing = summary.has_gaps && summary.count > 0;
     if (feature.kind != Kind::number && !feature.has_one_value) fit_cycles(feature, values, rows, summary);
-  }
+  });
 }
 
 void fit_label(Coding& coding, const Table& table, std::span<const std::size_t> rows, std::optional<bool> standardize,

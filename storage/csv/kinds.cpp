@@ -63,11 +63,18 @@ struct Unit {
 struct Survey {
   Survey(const Sheet& sheet, std::size_t column) {
     for (std::size_t row = 0; row < sheet.rows(); ++row) {
+      const std::optional<std::size_t> decimals = sheet.decimals(row, column);
+      if (decimals && some_numbers.size() > few_values && (has_fractions || decimals == 0)) {
+        ++numbers;
+        continue;
+      }
       const std::string_view cell = sheet.cell(row, column);
-      if (is_number(cell)) {
+      if (const auto text = decimals ? texts.end() : texts.find(cell); text != texts.end()) {
+        ++text->second;
+      } else if (decimals || is_number(cell)) {
         ++numbers;
         if (some_numbers.size() <= few_values) some_numbers.insert(cell);
-        has_fractions = has_fractions || has_fraction(cell);
+        has_fractions = has_fractions || (decimals != 0 && has_fraction(cell));
       } else if (!is_gap(cell)) {
         ++texts[cell];
       } else {

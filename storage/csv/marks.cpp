@@ -1,6 +1,7 @@
 #include "storage/csv/marks.hpp"
 
 #include "core/check.hpp"
+#include "core/threads.hpp"
 #include "storage/csv/amounts.hpp"
 #include "storage/csv/cells.hpp"
 #include "storage/csv/dates.hpp"
@@ -9,14 +10,15 @@ namespace troupe::csv {
 namespace {
 
 struct Marks {
+  Marks() = default;
   Marks(const Sheet& sheet, std::size_t column) {
     for (std::size_t row = 0; row < sheet.rows(); ++row) {
-      const std::string_view cell = sheet.cell(row, column);
       // Only a point before three digits may be one of thousands.
-      if (const std::optional<std::size_t> decimals = decimals_of_plain(cell); decimals && decimals != 3) {
+      if (const std::optional<std::size_t> decimals = sheet.decimals(row, column); decimals && decimals != 3) {
         points += decimals > 0 ? 1 : 0;
         continue;
       }
+      const std::string_view cell = sheet.cell(row, column);
       if (cell.find_first_of(".,") == std::string_view::npos) continue;
       bool with_point = number_in(cell, '.').has_value();
       bool with_comma = number_in(cell, ',').has_value();
@@ -41,12 +43,13 @@ struct Marks {
 /// Nothing if no number has a mark. `fitted` is the mark of a training file that was saved as this one is.
 std::optional<char> decimal_mark_of(const Sheet& sheet, const std::vector<std::size_t>& columns,
                                     std::optional<char> fitted) {
-  std::vector<Marks> all;
+  std::vector<Marks> all(columns.size());
+  for_each_on_all_cores(columns.size(), sheet.size(), [&](std::size_t i) { all[i] = Marks(sheet, columns[i]); });
   std::size_t points = 0;
   std::size_t commas = 0;
-  for (const std::size_t column : columns) {
-    points += all.emplace_back(sheet, column).points;
-    commas += all.back().commas;
+  for (const Marks& marks : all) {
+    points += marks.points;
+    commas += marks.commas;
   }
   // Where commas separate the cells they are hardly decimal marks, and where semicolons do they mostly are.
   const char expected = fitted.value_or(sheet.separator() == ';' ? ',' : '.');

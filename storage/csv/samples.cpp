@@ -7,7 +7,9 @@
 #include <numbers>
 
 #include "core/hash.hpp"
+#include "core/range.hpp"
 #include "core/text.hpp"
+#include "core/threads.hpp"
 #include "storage/csv/categories.hpp"
 #include "storage/csv/cells.hpp"
 
@@ -35,6 +37,8 @@ class Coder {
       categories_.push_back(category ? static_cast<float>(*category) : unknown);
     }
   }
+
+  [[nodiscard]] std::size_t width() const { return stored_width(feature_); }
 
   /// Writes the category's number, or the scaled number and how far it is round each cycle, or else `unknown`.
   void store(std::size_t row, float* stored) const {
@@ -105,13 +109,22 @@ class Samples final : public DataSource {
       : coding_(coding), origin_(std::move(origin)), size_(rows.size()), has_label_(table.label.has_value()) {
     for (const Feature& feature : coding.features) stride_ += stored_width(feature);
     values_.resize(size_ * stride_);
-    std::size_t first = 0;
-    for (std::size_t i = 0; i < coding.features.size(); first += stored_width(coding.features[i++])) {
+    std::vector<Coder> coders;
+    for (std::size_t i = 0; i < coding.features.size(); ++i) {
       if (stored_width(coding.features[i]) == 0) continue;
-      const Coder coder(table, table.features[i], coding.features[i], coding);
-      for (std::size_t row = 0; row < size_; ++row) coder.store(rows[row], &values_[(row * stride_) + first]);
+      const Coder& coder = coders.emplace_back(table, table.features[i], coding.features[i], coding);
       if (const auto remark = coder.remark(rows)) origin_.remarks.push_back(*remark);
     }
+    const std::size_t parts = (size_ / 1024) + 1;
+    for_each_on_all_cores(parts, values_.size(), [&](std::size_t part) {
+      const Range own = Range{0, size_}.part(part, parts);
+      std::size_t first = 0;
+      for (const Coder& coder : coders) {
+        for (std::size_t row = own.begin; row < own.end; ++row)
+          coder.store(rows[row], &values_[(row * stride_) + first]);
+        first += coder.width();
+      }
+    });
     store_words(table, rows);
     if (has_label_) store_targets(table, rows);
   }

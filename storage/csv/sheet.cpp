@@ -1,8 +1,5 @@
 #include "storage/csv/sheet.hpp"
 
-#include <csv.h>
-#include <unistr.h>
-
 #include <algorithm>
 #include <map>
 #include <utility>
@@ -16,103 +13,10 @@ namespace troupe::csv {
 namespace {
 
 constexpr std::size_t most_bytes = 1U << 30U;
-constexpr std::size_t most_columns = 100'000;
-constexpr std::size_t most_line_bytes = 16U << 20U;
 constexpr std::size_t sampled_lines = 200;
 constexpr std::string_view too_large = "a CSV file can have at most 1 GiB";
 
-/// With its end, which is LF, CRLF or CR, or the CRCRLF of a file that was converted twice.
-std::string_view take_line(std::string_view& text) {
-  const auto* end = std::ranges::find_if(text, [](char letter) { return letter == '\n' || letter == '\r'; });
-  const std::size_t size = end - text.begin();
-  const std::string_view all = text;
-  text.remove_prefix(size);
-  take(text, {"\r\r\n", "\r\n", "\r", "\n"});
-  return all.substr(0, all.size() - text.size());
-}
-
-/// Text that was pasted from a page has no-break spaces, which look like any other.
-void append_tidied(std::string_view cell, std::string& text) {
-  const auto is_visible_ascii = [](char byte) { return static_cast<signed char>(byte) > ' '; };
-  if (std::ranges::all_of(cell, is_visible_ascii)) return void(text += cell);
-  const std::size_t start = text.size();
-  for (std::size_t at = 0; (at = cell.find("\u00a0")) != std::string_view::npos; cell.remove_prefix(at + 2))
-    text.append(cell.substr(0, at)).push_back(' ');
-  text += cell;
-  text.erase(start, text.find_first_not_of(" \t", start) - start);
-  while (text.size() > start && (text.back() == ' ' || text.back() == '\t')) text.pop_back();
-}
-
 }  // namespace
-
-/// Feeds libcsv line by line, to learn where each row begins.
-class Sheet::Splitter {
- public:
-  explicit Splitter(Sheet& sheet, std::uint32_t lines_before = 0) : sheet_(sheet), line_(lines_before) {
-    csv_init(&parser_, CSV_REPALL_NL | CSV_EMPTY_IS_NULL);
-    csv_set_delim(&parser_, static_cast<unsigned char>(sheet.separator_));
-    csv_set_blk_size(&parser_, 1U << 16U);
-  }
-  Splitter(const Splitter&) = delete;
-  Splitter& operator=(const Splitter&) = delete;
-  ~Splitter() { csv_free(&parser_); }
-
-  void add(std::string_view line) {
-    ++line_;
-    if (row_bytes_ == 0 && line.find_first_not_of(" \r\n") == std::string_view::npos) return add_empty_row(true);
-    if (row_bytes_ == 0) row_line_ = line_;
-    row_bytes_ += line.size();
-    if (row_bytes_ > most_line_bytes) refuse("a row can have at most 16 MiB; is a quote left open?");
-    if (line.find('\0') != std::string_view::npos ||
-        u8_check(reinterpret_cast<const std::uint8_t*>(line.data()), line.size()) != nullptr)
-      refuse("this is not UTF-8 text; save the file as \"CSV UTF-8\"");
-    if (csv_parse(&parser_, line.data(), line.size(), end_cell, end_row, this) != line.size()) throw std::bad_alloc();
-    if (is_too_wide_) refuse("a row can have at most 100,000 columns");
-  }
-
-  /// Returns false if a quote is still open.
-  bool finish() {
-    csv_set_opts(&parser_, CSV_STRICT | CSV_STRICT_FINI | CSV_EMPTY_IS_NULL);
-    return csv_fini(&parser_, end_cell, end_row, this) == 0;
-  }
-
-  [[noreturn]] void refuse(std::string_view cause) const { reject("{}:{}: {}", sheet_.source_, row_line_, cause); }
-
- private:
-  void add_empty_row(bool is_blank_line) {
-    sheet_.empty_rows_.push_back({static_cast<std::uint32_t>(sheet_.lines_.size()), is_blank_line});
-  }
-
-  static void end_cell(void* text, std::size_t size, void* splitter) {
-    Splitter& self = *static_cast<Splitter*>(splitter);
-    Sheet& sheet = self.sheet_;
-    // Spaces may pad the columns.
-    if (text == nullptr && sheet.separator_ == ' ') return;
-    self.is_too_wide_ |= sheet.cell_bounds_.size() - sheet.row_bounds_.back() > most_columns;
-    append_tidied({static_cast<const char*>(text), size}, sheet.text_);
-    sheet.cell_bounds_.push_back(static_cast<std::uint32_t>(sheet.text_.size()));
-  }
-
-  static void end_row(int /*terminator*/, void* splitter) {
-    Splitter& self = *static_cast<Splitter*>(splitter);
-    Sheet& sheet = self.sheet_;
-    self.row_bytes_ = 0;
-    if (sheet.cell_bounds_[sheet.row_bounds_.back()] == sheet.text_.size()) {
-      if (sheet.cell_bounds_.size() > sheet.row_bounds_.back() + 1) self.add_empty_row(false);
-      sheet.cell_bounds_.resize(sheet.row_bounds_.back() + 1);
-      return;
-    }
-    sheet.row_bounds_.push_back(static_cast<std::uint32_t>(sheet.cell_bounds_.size() - 1));
-    sheet.lines_.push_back(self.row_line_);
-  }
-
-  Sheet& sheet_;
-  csv_parser parser_{};
-  std::uint32_t line_;
-  std::uint32_t row_line_ = 0;
-  std::size_t row_bytes_ = 0;
-  bool is_too_wide_ = false;
-};
 
 std::string Sheet::text_of(const std::filesystem::path& file) {
   InputFile input(file);
@@ -143,10 +47,7 @@ Sheet::Sheet(std::string_view text, std::string source, const SeparatorHints& hi
   if (separator_ == '"' || (separator_ != '\t' && (separator_ < ' ' || separator_ > '~')))
     refuse("the separator must be a tab or a printable ASCII character, and not a quote");
 
-  text_.reserve(text.size());
-  Splitter splitter(*this, lines_before);
-  while (!text.empty()) splitter.add(take_line(text));
-  if (!splitter.finish()) splitter.refuse("a quote in this row is never closed");
+  cells_ = split_cells(text, separator_, source_, lines_before);
   if (separator_ == '\t') refuse_swallowed_rows();
   written_columns_ = usual_width().first;
   drop_title();
@@ -155,9 +56,7 @@ Sheet::Sheet(std::string_view text, std::string source, const SeparatorHints& hi
 
 Sheet Sheet::sample(std::string_view text, char separator) const {
   Sheet first_lines(source_, separator);
-  Splitter splitter(first_lines);
-  for (std::size_t i = 0; i < sampled_lines && !text.empty(); ++i) splitter.add(take_line(text));
-  splitter.finish();
+  first_lines.cells_ = split_first_lines(text, separator, source_, sampled_lines);
   return first_lines;
 }
 
@@ -198,10 +97,6 @@ char Sheet::likeliest_separator(std::string_view text, const SeparatorHints& hin
   return has_spaces ? ' ' : best.separator_;
 }
 
-std::size_t Sheet::width(std::size_t row) const {
-  return row_bounds_[first_row_ + row + 1] - row_bounds_[first_row_ + row];
-}
-
 std::size_t Sheet::filled_width(std::size_t row) const {
   std::size_t filled = width(row);
   while (cell(row, filled - 1).empty()) --filled;
@@ -215,17 +110,17 @@ std::pair<std::size_t, std::size_t> Sheet::usual_width() const {
   return *std::ranges::max_element(rows_by_width, {}, [](const auto& entry) { return entry.second; });
 }
 
-std::string_view Sheet::cell(std::size_t row, std::size_t column) const {
-  if (row == empty_row || column >= width(row)) return {};
-  const std::size_t index = row_bounds_[first_row_ + row] + column;
-  return std::string_view(text_).substr(cell_bounds_[index], cell_bounds_[index + 1] - cell_bounds_[index]);
+bool Sheet::has_cells_of_several_lines() const {
+  return std::ranges::any_of(cells_.blocks, [](const auto& block) {
+    return block->text.find('\n') != std::string::npos || block->text.find('\r') != std::string::npos;
+  });
 }
 
 std::vector<std::size_t> Sheet::rows_with_empty_ones() const {
   std::vector<std::size_t> all;
-  auto empty = std::ranges::lower_bound(empty_rows_, first_row_, {}, &EmptyRow::next_row);
+  auto empty = std::ranges::lower_bound(cells_.empty_rows, first_row_, {}, &Cells::EmptyRow::next_row);
   for (std::size_t row = 0; row <= rows(); ++row) {
-    for (; empty != empty_rows_.end() && empty->next_row == first_row_ + row; ++empty) {
+    for (; empty != cells_.empty_rows.end() && empty->next_row == first_row_ + row; ++empty) {
       if (!empty->is_blank_line || (written_columns_ == 1 && row < rows())) all.push_back(empty_row);
     }
     if (row < rows()) all.push_back(row);
@@ -235,6 +130,7 @@ std::vector<std::size_t> Sheet::rows_with_empty_ones() const {
 
 /// Many programs write tab-separated text without quoting, so two stray quotes would make one cell of all between them.
 void Sheet::refuse_swallowed_rows() const {
+  if (!has_cells_of_several_lines()) return;
   for (std::size_t row = 0; row < rows(); ++row) {
     for (std::size_t column = 0; column < width(row); ++column) {
       const std::string_view text = cell(row, column);
@@ -245,7 +141,7 @@ void Sheet::refuse_swallowed_rows() const {
 }
 
 void Sheet::drop_title() {
-  for (std::size_t row = 0; row < rows(); ++row) {
+  for (std::size_t row = 0; row < rows() && columns_ < written_columns_; ++row) {
     if (width(row) == written_columns_) columns_ = std::max(columns_, filled_width(row));
   }
   for (; rows() > 1; ++first_row_) {
@@ -264,7 +160,7 @@ void Sheet::drop_title() {
       refuse(0, "this row is one cell short; if it is a header, begin it with an empty cell");
     if (filled > 1 && doubt_.empty()) {
       doubt_ = fmt::format("{}:{}: this row fills {} of the {} columns, and no header follows it", source_,
-                           lines_[first_row_], filled, columns_);
+                           cells_.lines[first_row_], filled, columns_);
     }
   }
 }
@@ -276,7 +172,7 @@ void Sheet::require_even_rows() {
       refuse(row, fmt::format("column {} is absent: the row has {}, but the others have {}", width(row),
                               counted(width(row), "column"), columns_));
     }
-    if (filled_width(row) > columns_) {
+    if (width(row) > columns_ && filled_width(row) > columns_) {
       refuse(row, fmt::format("column {} is one too many: the row has {} columns, but the others have {}", columns_,
                               filled_width(row), columns_));
     }
@@ -305,14 +201,14 @@ std::string Sheet::column_text(std::size_t column) const {
 }
 
 std::string Sheet::cell_text(std::size_t row, std::size_t column) const {
-  return fmt::format("{}:{}: {}: {}", source_, lines_[first_row_ + row], column_text(column),
+  return fmt::format("{}:{}: {}: {}", source_, cells_.lines[first_row_ + row], column_text(column),
                      quoted_cell(cell(row, column)));
 }
 
 void Sheet::refuse(std::string_view cause) const { reject("{}: {}", source_, cause); }
 
 void Sheet::refuse(std::size_t row, std::string_view cause) const {
-  reject("{}:{}: {}", source_, lines_[first_row_ + row], cause);
+  reject("{}:{}: {}", source_, cells_.lines[first_row_ + row], cause);
 }
 
 void Sheet::refuse(std::size_t row, std::size_t column, std::string_view cause) const {

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "storage/csv/splitter.hpp"
+
 namespace troupe::csv {
 
 /// What is known of a file's separator. A space stands for any run of spaces.
@@ -27,15 +29,27 @@ class Sheet {
   static std::string text_of(const std::filesystem::path& file);
 
   [[nodiscard]] char separator() const { return separator_; }
-  [[nodiscard]] std::size_t rows() const { return lines_.size() - first_row_; }
+  [[nodiscard]] std::size_t rows() const { return cells_.rows.size() - first_row_; }
   /// Up to the last that has anything in it.
   [[nodiscard]] std::size_t columns() const { return columns_; }
   /// With any empty ones at the end.
   [[nodiscard]] std::size_t written_columns() const { return written_columns_; }
-  [[nodiscard]] std::string_view cell(std::size_t row, std::size_t column) const;
-  [[nodiscard]] bool has_cells_of_several_lines() const {
-    return text_.find('\n') != std::string::npos || text_.find('\r') != std::string::npos;
+  /// The number of cells, as a measure of the work in a pass over them.
+  [[nodiscard]] std::size_t size() const { return rows() * columns_; }
+  [[nodiscard]] std::string_view cell(std::size_t row, std::size_t column) const {
+    if (row == empty_row || column >= width(row)) return {};
+    const Cells::Row& own = cells_.rows[first_row_ + row];
+    const std::uint32_t* bounds = &own.block->bounds[own.first_cell + column];
+    return {own.block->text.data() + bounds[0], bounds[1] - bounds[0]};
   }
+  /// If the cell was written as a plain number, such as -12.50, the digits after its point.
+  [[nodiscard]] std::optional<std::size_t> decimals(std::size_t row, std::size_t column) const {
+    if (row == empty_row || column >= width(row)) return std::nullopt;
+    const Cells::Row& own = cells_.rows[first_row_ + row];
+    const std::uint8_t count = own.block->decimals[own.first_cell + column];
+    return count == CellBlock::not_plain ? std::nullopt : std::optional<std::size_t>(count);
+  }
+  [[nodiscard]] bool has_cells_of_several_lines() const;
 
   /// Stands for a row whose cells are all empty.
   static constexpr std::size_t empty_row = SIZE_MAX;
@@ -60,14 +74,6 @@ class Sheet {
   [[noreturn]] void refuse(std::size_t row, std::size_t column, std::string_view cause) const;
 
  private:
-  class Splitter;
-
-  struct EmptyRow {
-    /// The row that it comes before.
-    std::uint32_t next_row = 0;
-    bool is_blank_line = false;
-  };
-
   Sheet(std::string source, char separator) : source_(std::move(source)), separator_(separator) {}
 
   /// The first lines, split at that separator.
@@ -77,7 +83,7 @@ class Sheet {
   /// Whether the separator is in the last row's cells only as a decimal mark.
   [[nodiscard]] bool has_only_in_numbers(char separator) const;
   [[nodiscard]] char likeliest_separator(std::string_view text, const SeparatorHints& hints) const;
-  [[nodiscard]] std::size_t width(std::size_t row) const;
+  [[nodiscard]] std::size_t width(std::size_t row) const { return cells_.rows[first_row_ + row].width; }
   [[nodiscard]] std::size_t filled_width(std::size_t row) const;
   /// The commonest width, and the rows that have it.
   [[nodiscard]] std::pair<std::size_t, std::size_t> usual_width() const;
@@ -87,11 +93,7 @@ class Sheet {
 
   std::string source_;
   char separator_ = ',';
-  std::string text_;
-  std::vector<std::uint32_t> cell_bounds_ = {0};
-  std::vector<std::uint32_t> row_bounds_ = {0};
-  std::vector<std::uint32_t> lines_;
-  std::vector<EmptyRow> empty_rows_;
+  Cells cells_;
   std::size_t first_row_ = 0;
   std::size_t columns_ = 0;
   std::size_t written_columns_ = 0;

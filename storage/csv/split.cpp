@@ -9,6 +9,8 @@
 #include "core/check.hpp"
 #include "core/hash.hpp"
 #include "core/json.hpp"
+#include "core/range.hpp"
+#include "core/threads.hpp"
 #include "storage/csv/cells.hpp"
 #include "troupe/random.hpp"
 
@@ -20,21 +22,26 @@ constexpr std::size_t remembered_files = 8;
 constexpr double hash_range = 0x1p32;
 
 /// For each row, a number that another spelling of its value does not change.
-std::vector<std::uint64_t> keys_of(const Values& values, const Feature& feature, char decimal_mark) {
-  std::vector<std::uint64_t> keys;
-  keys.reserve(values.numbers.size() + values.text_of_row.size());
-  for (const double number : values.numbers) {
-    // Programs save different numbers of digits, but seldom fewer than a float has.
-    const double rounded = feature.kind == Kind::number ? static_cast<float>(number) : std::floor(number);
-    keys.push_back(std::isnan(number) ? 1 : std::bit_cast<std::uint64_t>(rounded + 0.0));
+class Keys {
+ public:
+  Keys(const Values& values, const Feature& feature, char decimal_mark) : values_(values), kind_(feature.kind) {
+    for (const std::string_view text : values.texts)
+      of_text_.push_back(Hash().add(loose_key(category_of(text, decimal_mark))).value());
   }
-  std::vector<std::uint64_t> of_text;
-  of_text.reserve(values.texts.size());
-  for (const std::string_view text : values.texts)
-    of_text.push_back(Hash().add(loose_key(category_of(text, decimal_mark))).value());
-  for (const std::uint32_t text : values.text_of_row) keys.push_back(of_text[text]);
-  return keys;
-}
+
+  std::uint64_t operator[](std::size_t row) const {
+    if (!of_text_.empty()) return of_text_[values_.text_of_row[row]];
+    const double number = values_.numbers[row];
+    // Programs save different numbers of digits, but seldom fewer than a float has.
+    const double rounded = kind_ == Kind::number ? static_cast<float>(number) : std::floor(number);
+    return std::isnan(number) ? 1 : std::bit_cast<std::uint64_t>(rounded + 0.0);
+  }
+
+ private:
+  const Values& values_;
+  Kind kind_;
+  std::vector<std::uint64_t> of_text_;
+};
 
 std::uint64_t mixed(std::uint64_t hash, std::uint64_t key) { return Random(hash).fork(key)(); }
 
@@ -52,9 +59,14 @@ bool has_few_possible_rows(const Table& table, const std::vector<std::uint64_t>&
                     : static_cast<double>(std::max<std::size_t>(1, numbers.size() + values.texts.size()));
   }
   if (2 * possible <= rows) return true;
-  std::vector<std::uint64_t> sorted = hashes;
+  const std::size_t many = std::max<std::size_t>(20, hashes.size() / 20);
+  // Only a hash whose low bits are common can be common itself.
+  std::vector<std::size_t> counts(1024);
+  for (const std::uint64_t hash : hashes) ++counts[hash % counts.size()];
+  std::vector<std::uint64_t> sorted;
+  std::ranges::copy_if(hashes, std::back_inserter(sorted),
+                       [&](std::uint64_t hash) { return counts[hash % counts.size()] > many; });
   std::ranges::sort(sorted);
-  const std::size_t many = std::max<std::size_t>(20, sorted.size() / 20);
   for (std::size_t i = many; i < sorted.size(); ++i) {
     if (sorted[i] == sorted[i - many]) return true;
   }
@@ -63,14 +75,22 @@ bool has_few_possible_rows(const Table& table, const std::vector<std::uint64_t>&
 
 std::vector<std::uint32_t> hashes_of(const Table& table, const Coding& coding, Split& split, bool is_new) {
   std::vector<std::uint64_t> hashes(table.rows.size(), split.seed);
+  std::vector<Keys> columns;
   for (std::size_t i = 0; i < table.features.size(); ++i) {
-    const std::vector<std::uint64_t> keys = keys_of(table.features[i], coding.features[i], coding.decimal_mark);
-    for (std::size_t row = 0; row < keys.size(); ++row) hashes[row] = mixed(hashes[row], keys[row]);
+    if (coding.features[i].kind != Kind::constant)
+      columns.emplace_back(table.features[i], coding.features[i], coding.decimal_mark);
   }
+  const std::size_t parts = (hashes.size() / 4096) + 1;
+  for_each_on_all_cores(parts, table.sheet.size(), [&](std::size_t part) {
+    const Range rows = Range{0, hashes.size()}.part(part, parts);
+    for (const Keys& keys : columns) {
+      for (std::size_t row = rows.begin; row < rows.end; ++row) hashes[row] = mixed(hashes[row], keys[row]);
+    }
+  });
   if (is_new) split.spreads_copies = has_few_possible_rows(table, hashes);
   if (split.spreads_copies) {
     // Copies are counted for each label, so that the order of the rows does not matter.
-    const std::vector<std::uint64_t> labels = keys_of(*table.label, coding.label, coding.decimal_mark);
+    const Keys labels(*table.label, coding.label, coding.decimal_mark);
     std::unordered_map<std::uint64_t, std::uint64_t> copies;
     for (std::size_t row = 0; row < hashes.size(); ++row) {
       const std::uint64_t labelled = mixed(hashes[row], labels[row]);
@@ -81,6 +101,17 @@ std::vector<std::uint32_t> hashes_of(const Table& table, const Coding& coding, S
   std::ranges::transform(hashes, shortened.begin(),
                          [](std::uint64_t hash) { return static_cast<std::uint32_t>(hash >> 32U); });
   return shortened;
+}
+
+std::vector<std::uint32_t> sorted_distinct(const std::vector<std::uint32_t>& hashes) {
+  // Hashes are spread evenly, so their top bits cut them into parts that can be sorted apart.
+  std::vector<std::vector<std::uint32_t>> parts(256);
+  for (const std::uint32_t hash : hashes) parts[hash >> 24U].push_back(hash);
+  for_each_on_all_cores(parts.size(), 8 * hashes.size(), [&](std::size_t part) { std::ranges::sort(parts[part]); });
+  std::vector<std::uint32_t> distinct;
+  distinct.reserve(hashes.size());
+  for (const std::vector<std::uint32_t>& part : parts) std::ranges::unique_copy(part, std::back_inserter(distinct));
+  return distinct;
 }
 
 [[noreturn]] void refuse_too_few(const Sheet& sheet, double share) {
@@ -141,9 +172,7 @@ std::string Split::note() const {
 Sides split_by_contents(const Table& table, const Coding& coding, double share, Split& split, bool is_new,
                         bool is_trained_on) {
   const std::vector<std::uint32_t> hashes = hashes_of(table, coding, split, is_new);
-  std::vector<std::uint32_t> distinct = hashes;
-  std::ranges::sort(distinct);
-  distinct.erase(std::ranges::unique(distinct).begin(), distinct.end());
+  const std::vector<std::uint32_t> distinct = sorted_distinct(hashes);
   const double cut = usable_cut(table.sheet, distinct, share, share == split.share && !is_new ? split.cut : share);
   const auto is_held_out = [&](std::uint32_t hash) { return hash < cut * hash_range; };
   const auto first_trained = std::ranges::partition_point(distinct, is_held_out);
@@ -161,6 +190,7 @@ Sides split_by_contents(const Table& table, const Coding& coding, double share, 
   if (split.trained.size() > remembered_files) split.trained.erase(split.trained.begin());
 
   Sides sides;
+  sides.training.reserve(hashes.size());
   for (std::size_t row = 0; row < hashes.size(); ++row)
     (is_held_out(hashes[row]) ? sides.held_out : sides.training).push_back(row);
   return sides;

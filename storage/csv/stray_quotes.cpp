@@ -11,10 +11,10 @@
 namespace troupe::csv {
 namespace {
 
-using Cells = std::vector<std::string_view>;
+using Pieces = std::vector<std::string_view>;
 
-Cells pieces_of(std::string_view text, std::string_view separators, bool keeps_empty) {
-  Cells pieces;
+Pieces pieces_of(std::string_view text, std::string_view separators, bool keeps_empty) {
+  Pieces pieces;
   for (std::size_t start = 0, end = 0; end < text.size(); start = end + 1) {
     end = std::min(text.find_first_of(separators, start), text.size());
     std::string_view piece = text.substr(start, end - start);
@@ -57,7 +57,7 @@ class Columns {
 /// The cell's first line would be the rest of its row, and its last line the start of another.
 bool holds_rows(const Sheet& sheet, Columns& columns, std::string_view cell, std::size_t column) {
   const char separator = sheet.separator();
-  Cells lines = pieces_of(cell, "\r\n", false);
+  Pieces lines = pieces_of(cell, "\r\n", false);
   // A quote that is a whole cell, as a ditto mark is, leaves nothing on its line.
   if (cell.starts_with('\n') || cell.starts_with('\r')) lines.insert(lines.begin(), "");
   if (cell.ends_with('\n') || cell.ends_with('\r')) lines.emplace_back();
@@ -66,7 +66,7 @@ bool holds_rows(const Sheet& sheet, Columns& columns, std::string_view cell, std
   for (std::size_t i = 0; i < lines.size(); ++i) {
     const std::size_t first = i == 0 ? column : 0;
     const std::size_t end = i + 1 == lines.size() ? column + 1 : sheet.written_columns();
-    const Cells cells = pieces_of(lines[i], {&separator, 1}, separator != ' ');
+    const Pieces cells = pieces_of(lines[i], {&separator, 1}, separator != ' ');
     if (std::max<std::size_t>(cells.size(), 1) != end - first) continue;
     ++fitting;
     for (std::size_t at = 0; at < cells.size(); ++at) {

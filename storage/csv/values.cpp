@@ -6,6 +6,7 @@
 #include <limits>
 #include <unordered_map>
 
+#include "core/threads.hpp"
 #include "storage/csv/amounts.hpp"
 #include "storage/csv/cells.hpp"
 #include "storage/csv/dates.hpp"
@@ -24,7 +25,9 @@ bool has_unit_of(const Feature& feature, const Amount& amount) {
 double number_at(const Sheet& sheet, std::size_t row, const Feature& feature, char decimal_mark) {
   const std::size_t column = feature.position;
   const std::string_view cell = sheet.cell(row, column);
-  std::optional<double> number = number_in(cell, decimal_mark);
+  const std::optional<std::size_t> decimals = sheet.decimals(row, column);
+  std::optional<double> number =
+      decimals && (decimal_mark == '.' || decimals == 0) ? value_of_plain(cell) : number_in(cell, decimal_mark);
   if (number && *number != 0 && feature.unit == "%")
     sheet.refuse(row, column, "may be a fraction or a percentage; write it with %, as the others are");
   if (!number) {
@@ -80,9 +83,11 @@ Values::Values(const Sheet& sheet, std::span<const std::size_t> rows, const Feat
 }
 
 Table::Table(const Sheet& cells, std::vector<std::size_t> sheet_rows, const Coding& coding, bool has_label)
-    : sheet(cells), rows(std::move(sheet_rows)) {
-  for (const Feature& feature : coding.features) features.emplace_back(sheet, rows, feature, coding.decimal_mark);
-  if (has_label) label.emplace(sheet, rows, coding.label, coding.decimal_mark);
+    : sheet(cells), rows(std::move(sheet_rows)), features(coding.features.size()) {
+  for_each_on_all_cores(features.size() + (has_label ? 1 : 0), sheet.size(), [&](std::size_t i) {
+    if (i == features.size()) return void(label.emplace(sheet, rows, coding.label, coding.decimal_mark));
+    features[i] = Values(sheet, rows, coding.features[i], coding.decimal_mark);
+  });
 }
 
 bool is_value_of(const Feature& feature, std::string_view cell) {

@@ -9,6 +9,7 @@ namespace troupe::csv {
 
 /// What a column has in some rows, parsed once for splitting, fitting and coding.
 struct Values {
+  Values() = default;
   /// Refuses, with its place, a cell that is not of the feature's kind.
   Values(const Sheet& sheet, std::span<const std::size_t> rows, const Feature& feature, char decimal_mark);
 
