@@ -5,15 +5,16 @@ import json
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
 from pathlib import Path
 
-from harness import JOBS, MEMORY, PEERS, PROGRAMS, RATE, Report, Setup, in_turn, output_of, print_row, report_of, train
+from harness import JOBS, PEERS, PROGRAMS, RATE, Report, Runner, Setup, compare, has_bf16, output_of, report_of, train
 
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 DDP = ["--workers=2", "--threads=1"]
 THREADS = ["--workers=1", "--threads=2"]
-Runner = Callable[[int], Report]
+# For each sample. A layer's product has two gradients of the same size, and the first layer's has one.
+MLP_FLOPS = 2 * (2 * 784 * 512 + 3 * (512 * 256 + 256 * 10))
+CNN_FLOPS = 2 * (2 * 28 * 28 * 9 * 32 + 3 * (14 * 14 * 9 * 32 * 64 + 3136 * 128 + 128 * 10))
 
 
 def fastest_epoch(log: Path) -> float:
@@ -65,33 +66,27 @@ def peers_in_one_process(setup: Setup, model: str) -> dict[str, Runner]:
     }
 
 
-def compare(setup: Setup, name: str, ours: Runner, peers: dict[str, Runner], target: float) -> None:
-    reports = in_turn(setup.rounds, {"Troupe": ours, **peers})
-    for peer in peers:
-        print_row(name, peer, (reports["Troupe"], reports[peer]), RATE, "accuracy", target)
-
-
 def compare_mlp(setup: Setup) -> None:
-    peers = peers_in_one_process(setup, "mlp")
-    reports = in_turn(setup.rounds, {"Troupe": troupe("mlp", "--trainers=2"), **peers, "limit": onednn_mlp})
-    for peer in peers:
-        print_row("mlp", peer, (reports["Troupe"], reports[peer]), RATE, "accuracy", 2.5)
-    print_row("mlp", "a bare oneDNN loop", (reports["Troupe"], reports["limit"]), RATE, "accuracy")
-    print_row("memory", "PyTorch", (reports["Troupe"], reports["PyTorch"]), MEMORY, target=4)
+    peers = peers_in_one_process(setup, "mlp") | {
+        "JAX": lambda seed: report_of(setup.python, PEERS / "jax_dense.py", str(seed)),
+    }
+    compare(setup, "mlp", troupe("mlp", "--trainers=2"), peers, RATE, "accuracy", 1.5, MLP_FLOPS)
+    compare(setup, "mlp", troupe("mlp", "--trainers=2"), {"a bare oneDNN loop": onednn_mlp}, RATE, "accuracy", None)
 
 
 def compare_mlp_over_tcp(setup: Setup) -> None:
-    compare(setup, "mlp-tcp", troupe("mlp", "--processes=2", "--trainers=1"), {"DDP": pytorch(setup, "mlp", *DDP)}, 3)
+    ours = troupe("mlp", "--processes=2", "--trainers=1")
+    compare(setup, "mlp-tcp", ours, {"DDP": pytorch(setup, "mlp", *DDP)}, RATE, "accuracy", 3, MLP_FLOPS)
 
 
 def compare_cnn(setup: Setup) -> None:
     peers = peers_in_one_process(setup, "cnn") | {"DDP": pytorch(setup, "cnn", *DDP)}
-    compare(setup, "cnn", troupe("cnn", "--trainers=2"), peers, 2)
+    compare(setup, "cnn", troupe("cnn", "--trainers=2"), peers, RATE, "accuracy", 2.5, CNN_FLOPS)
 
 
 def compare_cnn_in_bf16(setup: Setup) -> str | None:
-    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+    if not has_bf16():
         return "the processor has no bf16 instructions"
     peers = {"PyTorch": pytorch(setup, "cnn", *THREADS, "--bf16"), "DDP": pytorch(setup, "cnn", *DDP, "--bf16")}
-    compare(setup, "cnn-bf16", troupe("cnn", "--trainers=2", "--set=precision=bf16"), peers, 2)
+    compare(setup, "cnn-bf16", troupe("cnn", "--trainers=2", "--set=precision=bf16"), peers, RATE, "accuracy", 2)
     return None

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -19,6 +20,10 @@ JOBS = ROOT / "examples/jobs"
 WITH_ONLY_LOOPBACK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 Report = dict[str, float]
+# From a seed.
+Runner = Callable[[int], Report]
+# Troupe's reports, and the peer's.
+Sides = tuple[list[Report], list[Report]]
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Setup:
     blogcatalog: Path | None
     text: Path | None
     banking77: Path | None
+    # The operations a second of a large matrix product on two cores.
+    peak_flops: float
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,6 @@ class Figure:
 
 RATE = Figure("samples_per_s", "samples/s", ",.0f", higher_is_better=True)
 SECONDS = Figure("seconds", "s", ".2f")
-MEMORY = Figure("peak_mib", "MiB", ",.0f")
 
 
 def output_of(*command: str | Path) -> str:
@@ -69,12 +75,13 @@ def usage_of(*command: str | Path) -> Report:
 
 
 def train(job: Path, out: Path, *options: str) -> Report:
+    shutil.rmtree(out, ignore_errors=True)
     usage = usage_of(TROUPE, "train", job, "--out", out, *options)
     result = json.loads((out / "result.json").read_text())
     return {"seconds": result["train_seconds"], **usage, **(result.get("validation") or {})}
 
 
-def in_turn(rounds: int, runners: dict[str, Callable[[int], Report]]) -> dict[str, list[Report]]:
+def in_turn(rounds: int, runners: dict[str, Runner]) -> dict[str, list[Report]]:
     """Runs each once in every round, with the round's number as the seed."""
     reports: dict[str, list[Report]] = {name: [] for name in runners}
     for seed in range(rounds):
@@ -83,23 +90,47 @@ def in_turn(rounds: int, runners: dict[str, Callable[[int], Report]]) -> dict[st
     return reports
 
 
+def beside_fastest(rounds: int, troupe: Runner, peers: dict[str, Runner], figure: Figure) -> tuple[str, Sides]:
+    """Runs them in turn, and returns the fastest peer's name. A peer that is far behind is left out of later rounds."""
+    ours: list[Report] = []
+    theirs: dict[str, list[Report]] = {name: [] for name in peers}
+    for seed in range(rounds):
+        ours.append(troupe(seed))
+        costs = {}
+        for name, reports in theirs.items():
+            reports.append(peers[name](seed))
+            median = statistics.median(report[figure.key] for report in reports)
+            costs[name] = 1 / median if figure.higher_is_better else median
+        fastest = min(costs, key=lambda name: costs[name])
+        theirs = {name: reports for name, reports in theirs.items() if costs[name] < 1.25 * costs[fastest]}
+    return fastest, (ours, theirs[fastest])
+
+
+def share_of_limit(setup: Setup, reports: list[Report], figure: Figure, flops: float) -> float:
+    """`flops` is the arithmetic of dense matrix products in what the figure counts or times."""
+    median = statistics.median(report[figure.key] for report in reports)
+    return flops * (median if figure.higher_is_better else 1 / median) / setup.peak_flops
+
+
 def with_range(values: list[float], style: str) -> str:
-    return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
+    spread = f" ({min(values):{style}} to {max(values):{style}})" if len(values) > 1 else ""
+    return f"{statistics.median(values):{style}}{spread}"
 
 
 def print_heading() -> None:
-    print("| Workload | Peer | Troupe / peer | Ratio | Quality | Target |\n|---|---|---|---|---|---|")
+    print("| Workload | Peer | Troupe / peer | Ratio | Quality | Of the limit | Target |\n" + 7 * "|---" + "|")
 
 
 def print_row(
     workload: str,
     peer: str,
-    sides: tuple[list[Report], list[Report]],
+    sides: Sides,
     figure: Figure,
     quality: str | None = None,
     target: float | None = None,
+    share: float | None = None,
 ) -> None:
-    """`sides` has Troupe's reports and then the peer's. A ratio above 1 favours Troupe."""
+    """A ratio above 1 favours Troupe."""
     ours, theirs = ([report[figure.key] for report in side] for side in sides)
     ratios = [own / other if figure.higher_is_better else other / own for own, other in zip(ours, theirs, strict=True)]
     scores = [statistics.median(report[quality] for report in side) for side in sides] if quality else []
@@ -109,6 +140,26 @@ def print_row(
         " / ".join(f"{statistics.median(side):{figure.style}}" for side in (ours, theirs)) + f" {figure.unit}",
         with_range(ratios, ".2f"),
         f"{quality} {scores[0]:.3f} / {scores[1]:.3f}" if quality else "",
+        f"{share:.0%}" if share else "",
         f"{target:g}, {'met' if statistics.median(ratios) >= target else '**missed**'}" if target else "",
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def compare(
+    setup: Setup,
+    workload: str,
+    troupe: Runner,
+    peers: dict[str, Runner],
+    figure: Figure,
+    quality: str | None,
+    target: float | None,
+    flops: float = 0,
+) -> None:
+    """Prints Troupe's row beside the fastest of the peers."""
+    peer, sides = beside_fastest(setup.rounds, troupe, peers, figure)
+    print_row(workload, peer, sides, figure, quality, target, share_of_limit(setup, sides[0], figure, flops))
+
+
+def has_bf16() -> bool:
+    return "avx512_bf16" in Path("/proc/cpuinfo").read_text()

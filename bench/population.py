@@ -1,11 +1,21 @@
 """The pbt and halving workloads. Troupe's time is the whole command's, and the peers' leave out their start-up."""
 
-from collections.abc import Callable
+from harness import (
+    JOBS,
+    PEERS,
+    SECONDS,
+    WITH_ONLY_LOOPBACK,
+    Report,
+    Runner,
+    Setup,
+    in_turn,
+    print_row,
+    report_of,
+    train,
+)
 
-from harness import JOBS, PEERS, SECONDS, WITH_ONLY_LOOPBACK, Report, Setup, in_turn, print_row, report_of, train
 
-
-def troupe(setup: Setup, job: str) -> Callable[[int], Report]:
+def troupe(setup: Setup, job: str) -> Runner:
     def run(seed: int) -> Report:
         report = train(JOBS / job, setup.scratch / str(seed), "--trainers=2", f"--set=seed={seed}")
         return report | {"seconds": report["whole_seconds"]}

@@ -1,11 +1,8 @@
 """The ppo and walker workloads. Every side's time leaves out its start-up and its validations."""
 
-from collections.abc import Callable
 from pathlib import Path
 
-from harness import PEERS, PROGRAMS, ROOT, Figure, Report, Setup, in_turn, output_of, print_row, report_of
-
-Runner = Callable[[int], Report]
+from harness import PEERS, PROGRAMS, ROOT, Figure, Runner, Setup, in_turn, output_of, print_row, report_of
 
 SECONDS = Figure("seconds", "s", ".3f")
 MOVES = Figure("moves", "moves", ",.0f")

@@ -1,19 +1,20 @@
 """Runs Troupe and its peers in turn on the same workloads, and prints the ratios. See docs/performance.md."""
 
 import argparse
-import json
-import statistics
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import dense
 import exchange
+import memory
 import population
 import reinforcement
 import sequences
+import shapes
 import sparse
-from harness import PEERS, ROOT, TROUPE, Setup, output_of, print_heading
+import tables
+from harness import PEERS, ROOT, Setup, output_of, print_heading
 
 
 def compare_on_gpu(setup: Setup) -> str | None:
@@ -23,24 +24,19 @@ def compare_on_gpu(setup: Setup) -> str | None:
     return None
 
 
-def compare_shapes(setup: Setup) -> None:
-    rows = [json.loads(line) for line in output_of(setup.python, PEERS / "torch_shapes.py", TROUPE).splitlines()]
-    for row in rows:
-        print("| {shape} | PyTorch | {troupe:,} / {torch:,} samples/s | {ratio:.2f} | | 1.1 |".format(**row))
-    mean = statistics.geometric_mean(row["ratio"] for row in rows)
-    print(f"| shapes, geometric mean | PyTorch | | {mean:.2f} | | 1.6 |", flush=True)
-
-
 # Each prints its rows, or returns why it cannot run.
 WORKLOADS: dict[str, Callable[[Setup], str | None]] = {
-    "shapes": compare_shapes,
+    "shapes": shapes.compare_shapes,
     "mlp": dense.compare_mlp,
     "mlp-tcp": dense.compare_mlp_over_tcp,
     "cnn": dense.compare_cnn,
     "cnn-bf16": dense.compare_cnn_in_bf16,
     "gpt": sequences.compare_gpt,
+    "gpt-bf16": sequences.compare_gpt_in_bf16,
     "onnx": sequences.compare_fine_tuning,
     "serving": sequences.compare_serving,
+    "memory": memory.compare_memory,
+    "csv": tables.compare_csv,
     "exchange": exchange.compare,
     "exchange-mpi": exchange.compare_with_mpi,
     "ctr": sparse.compare_ctr,
@@ -66,6 +62,8 @@ def main() -> None:
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no such workload: {', '.join(unknown)}")
 
+    peak_flops = float(output_of(arguments.python, PEERS / "matrix_limit.py"))
+    print(f"The limit is {peak_flops / 1e9:.0f} GFLOP/s, that of a large matrix product on two cores.\n")
     print_heading()
     for name in arguments.workloads:
         with tempfile.TemporaryDirectory() as scratch:
@@ -77,9 +75,10 @@ def main() -> None:
                 arguments.blogcatalog,
                 arguments.text,
                 arguments.banking77,
+                peak_flops,
             )
             if why_not := WORKLOADS[name](setup):
-                print(f"| {name} | | not run: {why_not} | | | |", flush=True)
+                print(f"| {name} | | not run: {why_not} | | | | |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,5 @@
 """The workloads that train tables on the parameter server."""
 
-import shutil
-from collections.abc import Callable
-
 from harness import (
     JOBS,
     PEERS,
@@ -11,6 +8,7 @@ from harness import (
     TROUPE,
     WITH_ONLY_LOOPBACK,
     Report,
+    Runner,
     Setup,
     in_turn,
     output_of,
@@ -25,11 +23,10 @@ def compare_ctr(setup: Setup) -> None:
     data = [f"--set=data.{split}={setup.scratch}/{split}.txt" for split in ["train", "validation"]]
 
     def troupe(seed: int, *placement: str) -> Report:
-        shutil.rmtree(setup.scratch / "run", ignore_errors=True)
         options = [*data, "--trainers=2", *placement, f"--set=seed={seed}"]
         return train(ROOT / "bench/ctr.toml", setup.scratch / "run", *options)
 
-    runners: dict[str, Callable[[int], Report]] = {
+    runners: dict[str, Runner] = {
         "near": lambda seed: troupe(seed, "--shards=2"),
         "far": lambda seed: troupe(seed, "--processes=2", "--servers=1"),
         "PyTorch": lambda _: report_of(setup.python, PEERS / "torch_sparse.py"),
@@ -38,7 +35,7 @@ def compare_ctr(setup: Setup) -> None:
         runners["Paddle"] = lambda _: report_of(*WITH_ONLY_LOOPBACK, paddle, PEERS / "paddle_ctr.py", setup.scratch)
     reports = in_turn(setup.rounds, runners)
     print_row("ctr", "PyTorch", (reports["near"], reports["PyTorch"]), SECONDS, "auc", 3)
-    print_row("ctr, server apart", "PyTorch", (reports["far"], reports["PyTorch"]), SECONDS, "auc", 1)
+    print_row("ctr, server apart", "PyTorch", (reports["far"], reports["PyTorch"]), SECONDS, "auc")
     if paddle:
         print_row("ctr, server apart", "Paddle Fleet", (reports["far"], reports["Paddle"]), SECONDS, "auc")
 
@@ -56,5 +53,5 @@ def compare_deepwalk(setup: Setup) -> str | None:
         return report | report_of(*peer, "--score", out / "nodes.txt")
 
     reports = in_turn(setup.rounds, {"Troupe": troupe, "gensim": lambda _: report_of(*peer)})
-    print_row("deepwalk", "gensim", (reports["Troupe"], reports["gensim"]), SECONDS, "micro_f1", 2)
+    print_row("deepwalk", "gensim", (reports["Troupe"], reports["gensim"]), SECONDS, "micro_f1", 4)
     return None
