@@ -119,8 +119,7 @@ class Averager final : public Actor {
     constexpr std::size_t floats_in_a_cache_line = 16;
     const std::size_t size = round_->request.buckets.at(bucket).size();
     if (swaps()) return {0, size};
-    const Range lines =
-        Range{0, (size + floats_in_a_cache_line - 1) / floats_in_a_cache_line}.part(index, round_->request.slices);
+    const Range lines = Range{0, divide_up(size, floats_in_a_cache_line)}.part(index, round_->request.slices);
     return {std::min(lines.begin * floats_in_a_cache_line, size), std::min(lines.end * floats_in_a_cache_line, size)};
   }
 

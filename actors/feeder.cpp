@@ -67,7 +67,7 @@ class Feeder final : public Actor {
 
   void serve() {
     if (const auto built = wanted_ ? find(wanted_->second) : ready_.end(); built != ready_.end()) {
-      tell(client_, Fed{wanted_->first, std::move(built->batch), std::move(built->staged)});
+      tell(client_, FetchedBatch{wanted_->first, std::move(built->batch), std::move(built->staged)});
       ready_.erase(built);
       wanted_.reset();
     }

@@ -1,4 +1,4 @@
-// An all-reduce that stays on the cards. Each generation of the cluster has a group of its own: the leader
+// An all-reduce that stays on the GPUs. Each generation of the cluster has a group of its own: the leader
 // names it when the first step comes, and all give it up when the next roster does.
 
 #include "actors/factories.hpp"
@@ -72,7 +72,7 @@ class NcclAverager final : public Actor {
                  }});
   }
 
-  /// The cards' own threads may be stuck behind a sum that only the abort can end.
+  /// The GPUs' own threads may be stuck behind a sum that only the abort can end.
   void leave_group(const std::function<void()>& done) {
     round_.reset();
     const auto finish_one = countdown(node().nccl->cards.size(), done);
@@ -126,7 +126,7 @@ class NcclAverager final : public Actor {
 
   Roster roster_;
   bool has_named_group_ = false;
-  /// By card.
+  /// By GPU.
   std::vector<std::shared_ptr<Communicator>> group_;
   std::optional<Round> round_;
 };

@@ -65,7 +65,7 @@ class ParameterShard final : public Actor {
                  [shard = copy.shard, commit, pushes = std::move(pushes), action = apply.action](Answer& answer) {
                    for (std::size_t i = 0; i < pushes.size(); ++i) {
                      const ShardUpdate& update = commit->updates[i];
-                     if (!pushes[i].empty() && !shard->update(shard->merge(pushes[i], update.weights), update))
+                     if (!pushes[i].empty() && !shard->commit(shard->merge(pushes[i], update.weights), update))
                        throw Error("a committed update overflowed on one shard; is a custom optimizer not repeatable?");
                      shard->pass(update.steps);
                    }

@@ -16,7 +16,7 @@ bool has_same_result(const Work& one, const Work& other) {
 class Trainer final : public Actor {
  public:
   explicit Trainer(const ActorArgs& args) : Actor(args, "trainer"), runner_(node(), id().index) {
-    handle<Work, Fed, UseModel, Retire>(this);
+    handle<Work, FetchedBatch, UseModel, Retire>(this);
   }
 
   void on(Work& work) {
@@ -29,7 +29,7 @@ class Trainer final : public Actor {
     has_run_ahead ? reply_if_done() : fetch();
   }
 
-  void on(Fed& fed) {
+  void on(FetchedBatch& fed) {
     if (!round_ || fed.ticket != ticket_) return;
     offload({.worker = worker_,
              .step = round_->work.now.step,
@@ -126,7 +126,7 @@ class Trainer final : public Actor {
     round_.reset();
   }
 
-  void compute(Round& round, const Fed& fed, const std::stop_token& stop) {
+  void compute(Round& round, const FetchedBatch& fed, const std::stop_token& stop) {
     const Assignment& work = round.work.now;
     ModelRunner::Inputs inputs{work, round.portion, fed, round.work.weights, round.work.hyperparameters, stop};
     inputs.count = round.count;
@@ -138,7 +138,7 @@ class Trainer final : public Actor {
     const Node& own = work.variant ? *work.variant : node();
     if (!node().nccl || work.split != Split::train)
       return push_and_merge(round.terms, std::move(term), work.portions, own.device.get(), id().index);
-    // NCCL keeps to no tree, and adds the last gradient bucket by bucket, while the card is still computing the rest.
+    // NCCL keeps to no tree, and adds the last gradient bucket by bucket, while the GPU is still computing the rest.
     if (round.terms.empty() || is_last) return round.terms.push_back(std::move(term));
     merge(round.terms[0], term, node().device.get(), id().index);
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <sstream>
 
+#include "core/characters.hpp"
 #include "core/check.hpp"
 #include "core/description.hpp"
 #include "models/saved_json.hpp"
@@ -108,8 +109,7 @@ void fill_data_keys(toml::table& job, const Notes& saved, Purpose purpose) {
   toml::table& data = table_in(job, "data");
   const Json given = json_of(data);
   const std::string format = keys["format"];
-  std::string own_format = given.value("format", format);
-  for (char& letter : own_format) letter = std::tolower(letter, std::locale::classic());
+  const std::string own_format = lower_case(given.value("format", format));
   if (own_format != format) {
     if (takes_other_format(format, own_format, purpose)) return;
     require(family_of(format) == family_of(own_format), "data.format is {} in this job but {} in the saved model",

@@ -1,11 +1,11 @@
 #include "api/devices.hpp"
 
-#include <charconv>
 #include <numeric>
 #include <ranges>
 #include <set>
 
 #include "api/modules.hpp"
+#include "core/characters.hpp"
 #include "core/check.hpp"
 #include "core/text.hpp"
 #include "core/threads.hpp"
@@ -23,8 +23,9 @@ std::vector<std::uint32_t> listed_cards(std::string_view device) {
   bool is_valid = device.starts_with(prefix) && device != prefix;
   std::vector<std::uint32_t> cards;
   for (const auto word : std::views::split(device.substr(is_valid ? prefix.size() : 0), ',')) {
-    const auto parsed = std::from_chars(word.data(), word.data() + word.size(), cards.emplace_back());
-    is_valid &= parsed.ec == std::errc() && parsed.ptr == word.data() + word.size();
+    const auto number = parsed_as<std::uint32_t>({word.data(), word.size()});
+    is_valid &= number.has_value();
+    cards.push_back(number.value_or(0));
   }
   require(is_valid, "the device \"{}\" is not cpu, cuda, or a list of cards such as cuda:0,1", device);
   return cards;
@@ -46,7 +47,7 @@ std::vector<std::uint32_t> machine_cards(const std::string& device) {
   return cards;
 }
 
-/// Where there are more processes than cards, they take turns.
+/// Where there are more processes than GPUs, they take turns.
 std::vector<std::uint32_t> share_of(const std::vector<std::uint32_t>& cards, MachineShare share) {
   if (cards.size() < share.processes) return {cards[share.index % cards.size()]};
   const std::span own = Range{0, cards.size()}.part(share.index, share.processes).of(std::span(cards));
@@ -113,7 +114,7 @@ void place_on_devices(const RuntimeOptions& options, MachineShare share, Placeme
             counted(placement.trainers, "trainer"), counted(cards.size(), "card"));
     cards.resize(placement.trainers);
   }
-  // With cards, the cores that drive none are free to decode. A feeder's further threads start only for slow data.
+  // With GPUs, the cores that drive none are free to decode. A feeder's further threads start only for slow data.
   const auto on_cards = static_cast<std::uint32_t>(cards.size());
   placement.feeders = options.feeders.value_or(
       cards.empty() ? 0 : std::max(available_cores() / share.processes, 2 * on_cards) - on_cards);

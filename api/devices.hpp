@@ -5,10 +5,10 @@
 
 namespace troupe {
 
-/// Fills in the trainers, feeders, cards and exchange. Throws InputError if the machine lacks what is asked for.
+/// Fills in the trainers, feeders, GPUs and exchange. Throws InputError if the machine lacks what is asked for.
 void place_on_devices(const RuntimeOptions& options, MachineShare share, Placement& placement);
 
-/// Gives a run its cards, if it is to have any. Throws InputError if the job cannot run on them.
+/// Gives a run its GPUs, if it is to have any. Throws InputError if the job cannot run on them.
 void equip(Node& node);
 
 }  // namespace troupe

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdlib>
 #include <ranges>
 
+#include "core/characters.hpp"
 #include "core/check.hpp"
 #include "core/hash.hpp"
 
@@ -36,10 +36,8 @@ constexpr std::array launchers = {
 std::optional<std::uint32_t> number_in(const Variables& environment, const char* name) {
   const std::optional<std::string> text = environment(name);
   if (!text) return std::nullopt;
-  std::uint32_t number = 0;
-  const char* end = text->data() + text->size();
-  const auto parsed = std::from_chars(text->data(), end, number);
-  require(parsed.ec == std::errc() && parsed.ptr == end, "{} is \"{}\", which is not a whole number", name, *text);
+  const std::optional<std::uint32_t> number = parsed_as<std::uint32_t>(*text);
+  require(number.has_value(), "{} is \"{}\", which is not a whole number", name, *text);
   return number;
 }
 
@@ -170,7 +168,7 @@ std::optional<LaunchRole> role_from(const Variables& environment) {
     role.share.processes = std::max(number_in(environment, launcher.local_nodes).value_or(1), 1U);
     role.coordinator = coordinator_in(environment, role);
     name_launch(launch_variables(environment, launcher), !environment("TROUPE_COORDINATOR"), role);
-    // The user's own count stands, for a launcher that has already given each process its cores and cards.
+    // The user's own count stands, for a launcher that has already given each process its cores and GPUs.
     role.share.processes = std::max(number_in(environment, "TROUPE_LOCAL_NODES").value_or(role.share.processes), 1U);
     role.share.index = number_in(environment, launcher.local_rank).value_or(role.rank) % role.share.processes;
     return role;

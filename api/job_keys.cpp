@@ -3,9 +3,9 @@
 #include "api/job_keys.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include "actors/topologies/registry.hpp"
+#include "core/characters.hpp"
 
 namespace troupe {
 namespace {
@@ -161,12 +161,10 @@ void read_listeners(const JobSection& listeners, JobKeys& keys) {
 std::map<std::uint64_t, Hyperparameters> read_changes(const JobSection& changes) {
   std::map<std::uint64_t, Hyperparameters> read;
   for (const std::string_view word : changes.keys()) {
-    std::uint64_t step = 0;
-    const auto parsed = std::from_chars(word.data(), word.data() + word.size(), step);
-    if (parsed.ec != std::errc() || parsed.ptr != word.data() + word.size())
-      changes.refuse(word, "must be a number of steps");
+    const std::optional<std::uint64_t> step = parsed_as<std::uint64_t>(word);
+    if (!step) changes.refuse(word, "must be a number of steps");
     const JobSection values = changes.section(word);
-    for (const std::string_view name : values.keys()) read[step][std::string(name)] = values.required<double>(name);
+    for (const std::string_view name : values.keys()) read[*step][std::string(name)] = values.required<double>(name);
   }
   return read;
 }

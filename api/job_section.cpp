@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "api/toml_section.hpp"
+#include "core/characters.hpp"
 #include "core/check.hpp"
 
 namespace troupe {
@@ -13,12 +14,6 @@ namespace {
 // The public header keeps toml++ out of sight behind JobSection::Value.
 const toml::node& node_of(const JobSection::Value* value) { return *reinterpret_cast<const toml::node*>(value); }
 const JobSection::Value* value_of(const toml::node* node) { return reinterpret_cast<const JobSection::Value*>(node); }
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) letter = std::tolower(letter, std::locale::classic());
-  return lower;
-}
 
 std::size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);

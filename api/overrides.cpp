@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/characters.hpp"
 #include "core/check.hpp"
 
 namespace troupe {
@@ -18,11 +19,6 @@ toml::table parse_value(const std::string& text) {
   } catch (const toml::parse_error&) {  // NOLINT(bugprone-empty-catch): it is a string
   }
   return toml::table{{"value", text}};
-}
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
 }
 
 /// Whether it is a table that an unquoted name has made.
@@ -115,7 +111,7 @@ void apply_override(toml::table& root, std::string_view assignment) {
   const std::size_t equals = assignment.find('=');
   require(equals != std::string_view::npos, "the override \"{}\" is not of the form KEY=VALUE", assignment);
   require_shallow_keys(assignment, "an override");
-  const std::string_view key = trimmed(assignment.substr(0, equals));
+  const std::string_view key = trimmed(assignment.substr(0, equals), " ");
   const toml::path path = path_of(key);
   require(!path.empty(), "the override's key \"{}\" is not valid", key);
   toml::node* parent = &root;
@@ -130,7 +126,7 @@ void apply_override(toml::table& root, std::string_view assignment) {
       parent = nullptr;
     }
   }
-  const toml::table parsed = parse_value(std::string(trimmed(assignment.substr(equals + 1))));
+  const toml::table parsed = parse_value(std::string(trimmed(assignment.substr(equals + 1), " ")));
   const toml::path_component& last = path[path.size() - 1];
   if (last.type() == toml::path_component_type::key) {
     require(parent != nullptr && parent->is_table(), "cannot set {}: the job has no table {}", key,

@@ -20,7 +20,7 @@ void compare(const std::string& name, std::size_t samples, const Shape& input, c
                         .layout = input.size() == 3 ? Layout::channels_last : Layout::channels_first,
                         .wants_gradient = true});
   const graph::ValueId y = graph.add(operation, {x, graph.parameter(weights, 0)})[0];
-  graph.add(op::Seed{}, {graph.input("slope", {.shape = graph.values[y].shape, .layout = graph.values[x].layout}), y});
+  graph.add(op::Seed{}, {graph.input("grad", {.shape = graph.values[y].shape, .layout = graph.values[x].layout}), y});
   graph.results = {y};
   const graph::Graph lowered = graph::lower(graph, {.differentiates = true, .results = graph.values[x].layout});
 

@@ -58,8 +58,8 @@ int launch(const Arguments& arguments) {
   catch_interrupts();
   const auto [listener, address] = listen_on_loopback();
   const std::map<std::string, std::string> variables = launch_variables(arguments, arguments.processes);
-  const NewsSocket to_first;
-  const NewsSocket to_others;
+  const LauncherSocket to_first;
+  const LauncherSocket to_others;
   std::deque<Child> ranks;
   for (std::uint32_t rank = 0; rank < arguments.processes; ++rank) {
     ChildOptions options{.command = arguments.program,

@@ -25,14 +25,14 @@ void add_compute(CLI::App& command, RuntimeOptions& runtime) {
   command
       .add_option_function<std::uint32_t>(
           "--trainers", [&](std::uint32_t count) { runtime.trainers = count; },
-          "Trainers in each process (default: the cores or cards, shared among the processes)")
+          "Trainers in each process (default: the cores or GPUs, shared among the processes)")
       ->type_name("N");
   command
       .add_option_function<std::uint32_t>(
           "--feeders", [&](std::uint32_t count) { runtime.feeders = count; },
-          "Threads that only read data (default: one for each card; with none, the trainers' threads do)")
+          "Threads that only read data (default: one for each GPU; with none, the trainers' threads do)")
       ->type_name("N");
-  command.add_option("--device", runtime.device, "Where to compute: one trainer on each card (default: cpu)")
+  command.add_option("--device", runtime.device, "Where to compute: one trainer on each GPU (default: cpu)")
       ->type_name("cpu|cuda[:0,1]");
 }
 

@@ -14,23 +14,23 @@
 
 namespace troupe::cli {
 
-NewsSocket::NewsSocket() {
+LauncherSocket::LauncherSocket() {
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends_.data()) != 0)
     throw std::system_error(errno, std::generic_category(), "cannot open a socket");
 }
 
-NewsSocket::~NewsSocket() {
+LauncherSocket::~LauncherSocket() {
   for (const int end : ends_) close(end);
 }
 
-void NewsSocket::pass_to(ChildOptions& child) const {
+void LauncherSocket::pass_to(ChildOptions& child) const {
   child.environment["TROUPE_LAUNCHER_FD"] = fmt::to_string(ends_[0]);
   child.inherited.push_back(ends_[0]);
 }
 
-void NewsSocket::post(const std::string& news) const { send(ends_[1], news.data(), news.size(), MSG_DONTWAIT); }
+void LauncherSocket::post(const std::string& news) const { send(ends_[1], news.data(), news.size(), MSG_DONTWAIT); }
 
-std::optional<std::size_t> NewsSocket::successor() const {
+std::optional<std::size_t> LauncherSocket::successor() const {
   std::optional<std::size_t> rank;
   std::array<char, 16> text{};
   for (ssize_t size = 0; (size = recv(ends_[1], text.data(), text.size(), MSG_DONTWAIT)) > 0;)

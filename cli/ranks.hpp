@@ -9,12 +9,12 @@ namespace troupe::cli {
 
 /// Tells the runtimes in child processes that a rank has ended, so that they do not wait for it. They only peek at the
 /// first message, so any number of them can share one socket. The other way, a rank says that it has taken over.
-class NewsSocket {
+class LauncherSocket {
  public:
-  NewsSocket();
-  NewsSocket(const NewsSocket&) = delete;
-  NewsSocket& operator=(const NewsSocket&) = delete;
-  ~NewsSocket();
+  LauncherSocket();
+  LauncherSocket(const LauncherSocket&) = delete;
+  LauncherSocket& operator=(const LauncherSocket&) = delete;
+  ~LauncherSocket();
 
   void pass_to(ChildOptions& child) const;
   void post(const std::string& news) const;

@@ -174,7 +174,7 @@ int supervise(const Arguments& arguments) {
   using Clock = std::chrono::steady_clock;
   constexpr auto time_to_save = 10s;
   catch_interrupts();
-  const NewsSocket to_child;
+  const LauncherSocket to_child;
   ChildOptions options{
       .command = arguments.program, .streams = {open("/dev/null", O_RDONLY | O_CLOEXEC), -1, -1}, .own_group = true};
   to_child.pass_to(options);

@@ -9,6 +9,7 @@
 #include "comm/fabric_router.hpp"
 #include "comm/greeting.hpp"
 #include "comm/transport.hpp"
+#include "troupe/error.hpp"
 
 namespace troupe {
 
@@ -31,6 +32,10 @@ class ConnectionManager {
   void hang_up(std::uint64_t run, NodeId peer);
 
  private:
+  static constexpr Seconds greeting_timeout{5};
+
+  static bool is_input_error(const std::exception& error) { return dynamic_cast<const InputError*>(&error) != nullptr; }
+
   struct Dial {
     std::uint64_t run;
     NodeId peer;
@@ -74,7 +79,7 @@ class ConnectionManager {
   [[nodiscard]] std::string own_address(const Connection& connection) const;
   void listen(Descriptor listener);
   void hear_launcher();
-  void pass_on_news(const Port& port) const;
+  void pass_on_launcher_message(const Port& port) const;
   void place_calls();
   void retry(Dial dial, const std::string& cause);
   void follow_referral(Connection& connection, const std::string& address);
@@ -87,7 +92,7 @@ class ConnectionManager {
   void open_route(Connection& connection, const Port& port);
   void begin_closing(Connection& connection);
   void give_up(Connection& connection, const std::string& cause, LinkFailure failure);
-  void refuse_stranger(const Connection& connection, const std::exception& error);
+  void refuse_caller(const Connection& connection, const std::exception& error);
   void fail_with(Connection& connection, const std::exception& error);
   void fail(Connection& connection, const std::string& cause);
   void check_deadlines();
@@ -100,7 +105,7 @@ class ConnectionManager {
   Admission admission_;
   std::optional<FabricRouter> fabric_;
   /// What the launcher has said.
-  std::string news_;
+  std::string launcher_message_;
   /// Where a coordinator last welcomed this node.
   std::string welcomed_at_;
   std::map<std::uint64_t, Port> ports_;

@@ -38,7 +38,7 @@ class NcclCommunicator final : public Communicator {
         return ncclCommInitRankConfig(&handle_, static_cast<int>(ranks), id, static_cast<int>(rank), &config);
       });
     } catch (const ExchangeError& error) {
-      // This is how NCCL refuses two ranks on one card, which another try would not change.
+      // This is how NCCL refuses two ranks on one GPU, which another try would not change.
       if (first_error_ != ncclInvalidUsage) throw;
       throw InputError(fmt::format("NCCL refuses the group; each trainer needs a card of its own: {}", error.what()));
     }

@@ -4,9 +4,9 @@
 
 #include <asio/ip/v6_only.hpp>
 #include <cerrno>
-#include <charconv>
 
 #include "comm/channel.hpp"
+#include "core/characters.hpp"
 #include "core/check.hpp"
 #include "core/text.hpp"
 
@@ -22,11 +22,10 @@ Endpoint Endpoint::local_end_of(const Descriptor& socket) {
 
 std::vector<Endpoint> resolve(const std::string& host_and_port) {
   const std::size_t colon = host_and_port.rfind(':');
-  const char* end = host_and_port.data() + host_and_port.size();
-  std::uint16_t port = 0;
-  const auto parsed = std::from_chars(host_and_port.data() + (colon + 1), end, port);
-  require(colon != std::string::npos && colon > 0 && parsed.ec == std::errc() && parsed.ptr == end,
-          "\"{}\" is not an address of the form HOST:PORT", host_and_port);
+  const std::optional<std::uint16_t> given_port = parsed_as<std::uint16_t>(host_and_port.substr(colon + 1));
+  require(colon != std::string::npos && colon > 0 && given_port, "\"{}\" is not an address of the form HOST:PORT",
+          host_and_port);
+  const std::uint16_t port = given_port.value_or(0);
   std::string host = host_and_port.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
 

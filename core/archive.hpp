@@ -27,13 +27,13 @@ static_assert(std::endian::native == std::endian::little && sizeof(std::size_t) 
 
 class Writer : public cereal::OutputArchive<Writer, cereal::AllowEmptyClassElision> {
  public:
-  explicit Writer(Payload& payload) : OutputArchive(this), parcel_(payload) {}
+  explicit Writer(Payload& payload) : OutputArchive(this), payload_(payload) {}
 
-  void write(const void* data, std::size_t size) { parcel_.bytes.append(static_cast<const char*>(data), size); }
-  void attach(const Floats& tensor) { parcel_.tensors.push_back(tensor); }
+  void write(const void* data, std::size_t size) { payload_.bytes.append(static_cast<const char*>(data), size); }
+  void attach(const Floats& tensor) { payload_.tensors.push_back(tensor); }
 
  private:
-  Payload& parcel_;
+  Payload& payload_;
 };
 
 class Reader : public cereal::InputArchive<Reader, cereal::AllowEmptyClassElision> {

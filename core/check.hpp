@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <stop_token>
 #include <utility>
 
 #include "troupe/error.hpp"
@@ -22,6 +23,11 @@ template <class... Args>
 template <class... Args>
 void require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
   if (!condition) throw_input_error(format, fmt::make_format_args(args...));
+}
+
+/// Leaves a long call when the run is ending. What such a call throws is ignored.
+inline void throw_if_stopped(const std::stop_token& stop) {
+  if (stop.stop_requested()) throw Error("the run is ending");
 }
 
 }  // namespace troupe

@@ -17,7 +17,7 @@ class ExchangeError : public Error {
 
 enum class NumberType : std::uint8_t { bfloat16, float32, float64 };
 
-/// One card's place in a group that sums vectors. All but `abort` are for the card's thread, and throw ExchangeError.
+/// One GPU's place in a group that sums vectors. All but `abort` are for the GPU's thread, and throw ExchangeError.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -28,7 +28,7 @@ class Communicator {
   virtual void all_reduce(void* values, std::size_t count, NumberType type, CUstream_st* stream) = 0;
   /// Throws unless the sums so far can be trusted.
   virtual void check() = 0;
-  /// For any thread, at any time. It ends the waits of the other calls, and sums that wait on the card for a peer.
+  /// For any thread, at any time. It ends the waits of the other calls, and sums that wait on the GPU for a peer.
   virtual void abort() = 0;
 };
 

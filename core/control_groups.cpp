@@ -64,7 +64,7 @@ std::vector<double> limits_in(const fs::path& path) {
   return numbers;
 }
 
-void lower(std::optional<double>& lowest, double limit) { lowest = std::min(lowest.value_or(limit), limit); }
+void keep_lowest(std::optional<double>& lowest, double limit) { lowest = std::min(lowest.value_or(limit), limit); }
 
 }  // namespace
 
@@ -74,7 +74,7 @@ std::optional<double> cpu_quota(const fs::path& root) {
     std::vector<double> time_and_period;
     for (const char* name : {"cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"})
       std::ranges::copy(limits_in(folder / name), std::back_inserter(time_and_period));
-    if (time_and_period.size() == 2) lower(cores, time_and_period[0] / time_and_period[1]);
+    if (time_and_period.size() == 2) keep_lowest(cores, time_and_period[0] / time_and_period[1]);
   }
   return cores;
 }
@@ -83,7 +83,7 @@ std::optional<double> memory_quota(const fs::path& root) {
   std::optional<double> bytes;
   for (const fs::path& folder : group_folders(root, "memory")) {
     for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
-      for (const double limit : limits_in(folder / name)) lower(bytes, limit);
+      for (const double limit : limits_in(folder / name)) keep_lowest(bytes, limit);
     }
   }
   return bytes;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <locale>
 
+#include "core/characters.hpp"
 #include "core/check.hpp"
 
 namespace troupe {
@@ -12,8 +12,7 @@ void require_safetensors_name(const std::filesystem::path& file) {
   constexpr std::array others = {".ckpt",  ".csv",     ".engine", ".gguf",   ".gz",   ".h5",  ".hdf5", ".json",
                                  ".keras", ".mlmodel", ".npy",    ".npz",    ".onnx", ".ort", ".pb",   ".pdparams",
                                  ".pkl",   ".pt",      ".pth",    ".tflite", ".txt",  ".vec", ".zip"};
-  std::string extension = file.extension();
-  for (char& letter : extension) letter = std::tolower(letter, std::locale::classic());
+  const std::string extension = lower_case(file.extension().string());
   require(std::ranges::count(others, extension) == 0,
           "{}: weights are saved as safetensors, and not as {}; end the name in .safetensors", file.string(),
           extension);

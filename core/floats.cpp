@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/mirror.hpp"
+#include "core/range.hpp"
 
 namespace troupe {
 
@@ -56,7 +57,7 @@ bool Floats::is_only_handle() const {
   return true;
 }
 
-struct FloatPool::Shelf {
+struct FloatPool::FreeList {
   struct Spare {
     Floats buffer;
     std::uint64_t returned_at;
@@ -87,16 +88,16 @@ struct FloatPool::Shelf {
   std::uint64_t takes = 0;
 };
 
-FloatPool::FloatPool() : shelf_(std::make_shared<Shelf>()) {}
+FloatPool::FloatPool() : free_list_(std::make_shared<FreeList>()) {}
 
 Floats FloatPool::take(std::size_t size) const {
   if (size == 0) return {};
   // The rows of a batch are never twice the same number, so sizes are rounded up to an eighth of an octave.
   const std::size_t unit = std::max<std::size_t>(std::bit_floor(size) / 8, 1);
-  Floats buffer = shelf_->take((size + unit - 1) / unit * unit);
+  Floats buffer = free_list_->take(round_up(size, unit));
   float* data = buffer.data();
-  auto give_back = [buffer = std::move(buffer), shelf = std::weak_ptr(shelf_)](float*) mutable {
-    if (const auto alive = shelf.lock()) alive->put_back(std::move(buffer));
+  auto give_back = [buffer = std::move(buffer), free_list = std::weak_ptr(free_list_)](float*) mutable {
+    if (const auto alive = free_list.lock()) alive->put_back(std::move(buffer));
   };
   return {{data, std::move(give_back)}, size};
 }

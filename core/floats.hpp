@@ -9,7 +9,7 @@ namespace troupe {
 struct Mirror;
 
 /// A shared handle to floats, or to a part of them. Whoever fills a buffer does so before passing it on.
-/// Mirrored floats may be on a node's cards: they have no `data`, and are read through `on_host`.
+/// Mirrored floats may be on a node's GPUs: they have no `data`, and are read through `on_host`.
 class Floats {
  public:
   Floats() = default;
@@ -17,11 +17,11 @@ class Floats {
   /// Uninitialized, and aligned to a cache line.
   static Floats allocate(std::size_t size);
 
-  /// Mirrored floats for cards to fill.
+  /// Mirrored floats for GPUs to fill.
   static Floats on_cards(std::size_t size, std::size_t cards);
-  /// These floats, mirrored. With no cards, they stay as they are.
+  /// These floats, mirrored. With no GPUs, they stay as they are.
   [[nodiscard]] Floats mirrored(std::size_t cards) const;
-  /// Waits for a copy if they are only on cards, so it is not for a handler.
+  /// Waits for a copy if they are only on GPUs, so it is not for a handler.
   [[nodiscard]] Floats on_host() const;
   [[nodiscard]] bool is_on_host() const { return mirror_ == nullptr; }
   [[nodiscard]] Mirror* mirror() const { return mirror_.get(); }
@@ -53,8 +53,8 @@ class FloatPool {
   [[nodiscard]] Floats take(std::size_t size) const;
 
  private:
-  struct Shelf;
-  std::shared_ptr<Shelf> shelf_;
+  struct FreeList;
+  std::shared_ptr<FreeList> free_list_;
 };
 
 }  // namespace troupe

@@ -17,13 +17,6 @@ constexpr std::uint32_t sign_bit = 0x80000000;
 constexpr std::uint32_t bits_of(float value) { return std::bit_cast<std::uint32_t>(value); }
 constexpr float float_of(std::uint32_t bits) { return std::bit_cast<float>(bits); }
 
-constexpr std::uint32_t to_bf16(float value) {
-  const std::uint32_t bits = bits_of(value);
-  return ((bits & ~sign_bit) > infinity ? 0x7FC00000 : bits + 0x7FFF + ((bits >> 16U) & 1U)) >> 16U;
-}
-
-constexpr float from_bf16(std::uint32_t half) { return float_of(half << 16U); }
-
 // From the exponent's bias in fp16 to that in float32.
 constexpr std::uint32_t rebias = (127U - 15U) << 23U;
 constexpr std::uint32_t least_normal_fp16 = rebias + (1U << 23U);

@@ -8,13 +8,9 @@
 
 #include "troupe/runtime.hpp"
 
-namespace spdlog {
-class logger;
-}
-
 namespace troupe {
 
-/// A runtime's own spdlog logger, which is in no registry and writes only to the host's sink.
+/// Passes lines to the host's sink, one at a time. Copies share the sink.
 class Log {
  public:
   explicit Log(std::function<void(LogLevel, std::string_view)> sink = {});
@@ -29,9 +25,11 @@ class Log {
   }
 
  private:
+  struct Sink;
+
   void write(LogLevel level, std::string_view line) const;
 
-  std::shared_ptr<spdlog::logger> logger_;
+  std::shared_ptr<Sink> sink_;
 };
 
 }  // namespace troupe

@@ -8,18 +8,18 @@
 
 namespace troupe {
 
-/// Floats in one card's memory.
+/// Floats in one GPU's memory.
 class CardMemory {
  public:
   virtual ~CardMemory() = default;
 
-  /// For any thread, once the card has finished writing them.
+  /// For any thread, once the GPU has finished writing them.
   virtual void copy_to(std::span<float> host) const = 0;
 };
 
-/// The copies of one vector on a node's cards and in its own memory. Each is made when it is first needed.
+/// The copies of one vector on a node's GPUs and in its own memory. Each is made when it is first needed.
 struct Mirror {
-  /// Each is set by its card's thread.
+  /// Each is set by its GPU's thread.
   std::vector<std::shared_ptr<CardMemory>> cards{};
   std::mutex host_mutex{};
   Floats host{};

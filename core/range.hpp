@@ -6,6 +6,12 @@
 
 namespace troupe {
 
+constexpr std::uint64_t divide_up(std::uint64_t count, std::uint64_t size) {
+  return (count / size) + (count % size == 0 ? 0 : 1);
+}
+
+constexpr std::uint64_t round_up(std::uint64_t count, std::uint64_t unit) { return divide_up(count, unit) * unit; }
+
 /// From `begin` up to, but without, `end`.
 struct Range {
   std::uint64_t begin = 0;

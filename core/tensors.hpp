@@ -13,6 +13,9 @@ std::size_t total_size(const std::vector<Tensor>& tensors);
 /// Shares the values, wherever they are.
 Weights weights_of(std::shared_ptr<const std::vector<Tensor>> tensors, const Floats& values, std::uint64_t step);
 
+/// Whether a tensor's name fits a pattern of the shell's, such as "layer1.*".
+bool matches_pattern(const std::string& pattern, const std::string& name);
+
 /// Without the prefixes that PyTorch's DataParallel, compile and the like put into their names.
 std::vector<Tensor> without_wrappers(std::vector<Tensor> tensors);
 

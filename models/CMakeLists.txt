@@ -9,8 +9,7 @@ target_include_directories(troupe_onnx SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 # These have loops of their own, which the compiler vectorizes.
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *rules.cpp policies/*.cpp ppo/*.cpp population/*.cpp sparse/*.cpp)
 troupe_folder(arithmetic OPTIMIZE 3 SOURCES ${sources} JOINS .+population+sparse policies+ppo
-  USES troupe_core Eigen3::Eigen ZLIB::ZLIB)
-target_compile_definitions(troupe_arithmetic PRIVATE EIGEN_DONT_PARALLELIZE)
+  USES troupe_core ZLIB::ZLIB)
 
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS cpu/*.cpp)
 if(NOT OneDNN_FOUND)

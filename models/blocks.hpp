@@ -1,6 +1,6 @@
 #pragma once
 
-// Two ways to cut the flat vector. Both follow from the model alone, so every thread, card and node cuts alike.
+// Two ways to cut the flat vector. Both follow from the model alone, so every thread, GPU and node cuts alike.
 
 #include <vector>
 

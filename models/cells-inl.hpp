@@ -30,9 +30,9 @@ TROUPE_CELL_FUNCTION void step_cell(const CellMath& m, const formula::CellUnit& 
   m.set(at.output(), m.set(at.hidden(), m.set(at.state(0), advance_cell(m, at))));
 }
 
-TROUPE_CELL_FUNCTION void set_gate_slopes(const CellMath& m, const formula::CellUnit& at, std::size_t gate,
-                                          CellMath::Number slope) {
-  m.set(at.from_input(gate), m.set(at.from_state(gate), m.set(at.state_gate_slope(gate), slope)));
+TROUPE_CELL_FUNCTION void set_gate_grads(const CellMath& m, const formula::CellUnit& at, std::size_t gate,
+                                         CellMath::Number grad) {
+  m.set(at.from_input(gate), m.set(at.from_state(gate), m.set(at.state_gate_grad(gate), grad)));
 }
 
 TROUPE_CELL_FUNCTION void step_cell_backward(const CellMath& m, const formula::CellUnit& at) {
@@ -41,30 +41,30 @@ TROUPE_CELL_FUNCTION void step_cell_backward(const CellMath& m, const formula::C
   const Number later = m.set(at.state(0), m.get(at.state(0)) + m.get(at.hidden()));
   if (at.step.is_active[at.row] == 0) {
     for (std::size_t gate = 0; gate * at.width < at.step.cell.gates(); ++gate)
-      set_gate_slopes(m, at, gate, CellMath::zero());
+      set_gate_grads(m, at, gate, CellMath::zero());
     return;
   }
-  const Number slope = later + m.get(at.output());
+  const Number grad = later + m.get(at.output());
   const Number first = m.get(at.saved(0));
   m.set(at.state(0), CellMath::zero());
-  if (at.step.cell.kind == CellKind::tanh) return set_gate_slopes(m, at, 0, slope * (one - (first * first)));
-  if (at.step.cell.kind == CellKind::relu) return set_gate_slopes(m, at, 0, CellMath::if_positive(first, slope));
+  if (at.step.cell.kind == CellKind::tanh) return set_gate_grads(m, at, 0, grad * (one - (first * first)));
+  if (at.step.cell.kind == CellKind::relu) return set_gate_grads(m, at, 0, CellMath::if_positive(first, grad));
   const Number kept = m.get(at.saved(1));
   const Number fresh = m.get(at.saved(2));
   const Number fourth = m.get(at.saved(3));
   if (at.step.cell.kind == CellKind::gru) {
-    const Number by_fresh = slope * (one - kept) * (one - (fresh * fresh));
-    set_gate_slopes(m, at, 0, by_fresh * fourth * first * (one - first));
-    set_gate_slopes(m, at, 1, slope * (m.get(at.previous()) - fresh) * kept * (one - kept));
-    set_gate_slopes(m, at, 2, by_fresh * first);
+    const Number by_fresh = grad * (one - kept) * (one - (fresh * fresh));
+    set_gate_grads(m, at, 0, by_fresh * fourth * first * (one - first));
+    set_gate_grads(m, at, 1, grad * (m.get(at.previous()) - fresh) * kept * (one - kept));
+    set_gate_grads(m, at, 2, by_fresh * first);
     m.set(at.from_input(2), by_fresh);
-    return void(m.set(at.state(0), slope * kept));
+    return void(m.set(at.state(0), grad * kept));
   }
   const Number squashed = m.get(at.saved(5));
-  const Number by_cell = m.get(at.state(1)) + (slope * fourth * (one - (squashed * squashed)));
-  set_gate_slopes(m, at, 0, by_cell * fresh * first * (one - first));
-  set_gate_slopes(m, at, 1, by_cell * m.get(at.saved(4)) * kept * (one - kept));
-  set_gate_slopes(m, at, 2, by_cell * first * (one - (fresh * fresh)));
-  set_gate_slopes(m, at, 3, slope * squashed * fourth * (one - fourth));
+  const Number by_cell = m.get(at.state(1)) + (grad * fourth * (one - (squashed * squashed)));
+  set_gate_grads(m, at, 0, by_cell * fresh * first * (one - first));
+  set_gate_grads(m, at, 1, by_cell * m.get(at.saved(4)) * kept * (one - kept));
+  set_gate_grads(m, at, 2, by_cell * first * (one - (fresh * fresh)));
+  set_gate_grads(m, at, 3, grad * squashed * fourth * (one - fourth));
   m.set(at.state(1), by_cell * kept);
 }

@@ -36,22 +36,22 @@ struct CellStep {
   std::size_t length = 0;
   std::size_t position = 0;
 
-  // A row for each sample and position. The backward direction writes the gates' slopes, and reads the output's.
+  // A row for each sample and position. The backward direction writes the gates' gradients, and reads the output's.
   float* from_input = nullptr;
   float* output = nullptr;
   float* previous = nullptr;
   float* saved = nullptr;
   /// Where it is 0, the state stays as it is, and the output is 0.
   const float* is_active = nullptr;
-  /// Backward only: the slopes of `from_state`.
-  float* state_gate_slopes = nullptr;
+  /// Backward only: the gradients of `from_state`.
+  float* state_gate_grads = nullptr;
 
   // A row for each sample.
-  /// The hidden state, and then an LSTM's cell state. Backward, their slopes.
+  /// The hidden state, and then an LSTM's cell state. Backward, their gradients.
   float* state = nullptr;
-  /// The hidden state times the weights, plus the bias. Backward, this position's `state_gate_slopes`.
+  /// The hidden state times the weights, plus the bias. Backward, this position's `state_gate_grads`.
   float* from_state = nullptr;
-  /// The hidden state alone. Backward, what the product adds to its slope.
+  /// The hidden state alone. Backward, what the product adds to its gradient.
   float* hidden = nullptr;
 
   [[nodiscard]] constexpr std::size_t row(std::size_t sample) const { return (sample * length) + position; }
@@ -64,8 +64,8 @@ struct CellUnit {
 
   [[nodiscard]] constexpr float* from_input(std::size_t gate) const { return in_gates(step.from_input, row, gate); }
   [[nodiscard]] constexpr float* from_state(std::size_t gate) const { return in_gates(step.from_state, sample, gate); }
-  [[nodiscard]] constexpr float* state_gate_slope(std::size_t gate) const {
-    return in_gates(step.state_gate_slopes, row, gate);
+  [[nodiscard]] constexpr float* state_gate_grad(std::size_t gate) const {
+    return in_gates(step.state_gate_grads, row, gate);
   }
   [[nodiscard]] constexpr float* saved(std::size_t i) const {
     return step.saved + (row * step.cell.saved()) + (i * width) + unit;

@@ -1,4 +1,3 @@
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <set>
@@ -13,9 +12,7 @@
 namespace troupe {
 namespace {
 
-bool matches(const std::string& pattern, const Tensor& tensor) {
-  return fnmatch(pattern.c_str(), tensor.name.c_str(), 0) == 0;
-}
+bool matches(const std::string& pattern, const Tensor& tensor) { return matches_pattern(pattern, tensor.name); }
 
 /// "fc" for "fc.weight".
 std::string layer_name_of(const Tensor& tensor) { return tensor.name.substr(0, tensor.name.rfind('.')); }

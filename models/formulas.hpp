@@ -101,11 +101,11 @@ struct Coefficients {
   }
 };
 
-/// Each input of a batch norm also moves the mean and the deviation, which adds `normalized(input, mean, slope,
+/// Each input of a batch norm also moves the mean and the deviation, which adds `normalized(input, mean, factor,
 /// offset)` to its gradient.
 struct NormalizationGradient {
   float by_gain;
-  float slope;
+  float factor;
   float offset;
 
   /// From the sums of the output's gradient, and of its products with the input less the mean. `share` is 1 / count
@@ -167,7 +167,7 @@ struct LocalResponse {
 
 // Losses
 
-struct Slope {
+struct LossAndDerivative {
   double loss;
   double derivative;
 };
@@ -187,14 +187,14 @@ struct CrossEntropy {
 };
 
 struct Logistic {
-  TROUPE_ANYWHERE static Slope of_pair(double output, double target) {
+  TROUPE_ANYWHERE static LossAndDerivative of_pair(double output, double target) {
     return {std::max(output, 0.0) - (output * target) + std::log1p(std::exp(-std::abs(output))),
             (1 / (1 + std::exp(-output))) - target};
   }
 };
 
 struct SquaredError {
-  TROUPE_ANYWHERE static Slope of_pair(double output, double target) {
+  TROUPE_ANYWHERE static LossAndDerivative of_pair(double output, double target) {
     return {(output - target) * (output - target), 2 * (output - target)};
   }
 };
@@ -205,24 +205,24 @@ using Loss = std::variant<CrossEntropy, Logistic, SquaredError>;
 /// pairs each output with a target is their mean.
 template <class Target>
 float loss_of_sample(const Loss& loss, std::size_t sample, std::span<const float> outputs, const Target& target,
-                     std::span<float> slopes) {
+                     std::span<float> grads) {
   const std::size_t width = outputs.size();
   if (const auto* softmax = std::get_if<CrossEntropy>(&loss)) {
-    std::ranges::fill(slopes, 0.0F);
+    std::ranges::fill(grads, 0.0F);
     if (target(sample) == softmax->ignored) return 0;
     const auto right = static_cast<std::size_t>(target(sample));
     const float highest = std::ranges::max(outputs);
     float total = 0;
-    for (std::size_t i = 0; i < width; ++i) total += slopes[i] = CrossEntropy::odds(outputs[i], highest);
-    for (std::size_t i = 0; i < width; ++i) slopes[i] = CrossEntropy::derivative(slopes[i], total, i == right);
+    for (std::size_t i = 0; i < width; ++i) total += grads[i] = CrossEntropy::odds(outputs[i], highest);
+    for (std::size_t i = 0; i < width; ++i) grads[i] = CrossEntropy::derivative(grads[i], total, i == right);
     return CrossEntropy::loss(outputs[right], highest, total);
   }
   const auto of_pair = std::holds_alternative<Logistic>(loss) ? Logistic::of_pair : SquaredError::of_pair;
   double sum = 0;
   for (std::size_t i = 0; i < width; ++i) {
-    const Slope pair = of_pair(outputs[i], target((sample * width) + i));
+    const LossAndDerivative pair = of_pair(outputs[i], target((sample * width) + i));
     sum += pair.loss;
-    slopes[i] = static_cast<float>(pair.derivative / static_cast<double>(width));
+    grads[i] = static_cast<float>(pair.derivative / static_cast<double>(width));
   }
   return static_cast<float>(sum / static_cast<double>(width));
 }

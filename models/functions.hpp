@@ -160,22 +160,22 @@ struct Binary {
     return y != 0 ? x : 0;
   }
 
-  /// The slope of x, or of y, from that of the value.
-  [[nodiscard]] TROUPE_ANYWHERE float chain(float slope, float x, float y, bool by_x) const {
+  /// The gradient of x, or of y, from that of the value.
+  [[nodiscard]] TROUPE_ANYWHERE float chain(float grad, float x, float y, bool by_x) const {
     switch (kind) {
-      case Kind::add: return slope;
-      case Kind::multiply: return slope * (by_x ? y : x);
-      case Kind::divide: return by_x ? slope / y : -slope * (x / y) / y;
-      case Kind::remainder: return by_x ? slope : -slope * std::trunc(x / y);
+      case Kind::add: return grad;
+      case Kind::multiply: return grad * (by_x ? y : x);
+      case Kind::divide: return by_x ? grad / y : -grad * (x / y) / y;
+      case Kind::remainder: return by_x ? grad : -grad * std::trunc(x / y);
       case Kind::power:
-        if (by_x) return y == 0 ? 0 : slope * y * std::pow(x, y - 1);
-        return x == 0 ? 0 : slope * std::pow(x, y) * std::log(x);
+        if (by_x) return y == 0 ? 0 : grad * y * std::pow(x, y - 1);
+        return x == 0 ? 0 : grad * std::pow(x, y) * std::log(x);
       case Kind::minimum:
       case Kind::maximum:
-        if (x == y) return slope / 2;
+        if (x == y) return grad / 2;
         [[fallthrough]];
-      case Kind::first_maximum: return (value(x, y) == x) == by_x ? slope : 0;
-      case Kind::keep: return by_x && y != 0 ? slope : 0;
+      case Kind::first_maximum: return (value(x, y) == x) == by_x ? grad : 0;
+      case Kind::keep: return by_x && y != 0 ? grad : 0;
       case Kind::equal:
       case Kind::less: break;
     }

@@ -31,7 +31,7 @@ class GpuNetwork {
   virtual void check_targets(const Batch& batch, bool training) const = 0;
 };
 
-/// What the cards of one run on one node share.
+/// What the GPUs of one run on one node share.
 struct GpuJob {
   /// Without it, `model` must make a CudaModel.
   std::shared_ptr<const GpuNetwork> network{};
@@ -49,7 +49,7 @@ struct GpuJob {
   std::vector<Range> buckets{};
 };
 
-/// A batch in a card's memory, or on its way there.
+/// A batch in a GPU's memory, or on its way there.
 class StagedBatch {
  public:
   virtual ~StagedBatch() = default;
@@ -78,7 +78,7 @@ class Gpu {
  public:
   virtual ~Gpu() = default;
 
-  /// Starts the card, and makes it the thread's current one. The other calls do so too.
+  /// Starts the GPU, and makes it the thread's current one. The other calls do so too.
   virtual void make_current() = 0;
   /// For the feeder's thread. It waits if too many batches are on their way.
   virtual std::shared_ptr<StagedBatch> stage(const Batch& batch) = 0;
@@ -91,13 +91,13 @@ class Gpu {
   /// Waits.
   virtual void download(const Floats& gradient, std::span<float> values, LossSums& tally) = 0;
   virtual void upload(std::span<const float> values, const LossSums& tally, const Floats& gradient) = 0;
-  /// Sums two gradients with those of the group's other cards. `last` is the latest that was computed: each of its
+  /// Sums two gradients with those of the group's other GPUs. `last` is the latest that was computed: each of its
   /// buckets sets off as soon as it is complete. Either may be empty.
   virtual void all_reduce(const Floats& earlier, const Floats& last, Communicator& group, NumberType travels_as,
                           const Floats& sum) = 0;
 
   virtual void begin_step(const GpuStep& step) = 0;
-  /// Of the latest step, once the card has finished it.
+  /// Of the latest step, once the GPU has finished it.
   virtual std::optional<GpuOutcome> outcome() = 0;
 
   /// Waits, and destroys the model. Vectors stay readable.
@@ -110,7 +110,7 @@ class GpuMaker {
 
   /// Throws InputError, with the cause, if there are none.
   [[nodiscard]] virtual std::uint32_t count() const = 0;
-  /// `index` is the card's place in a Mirror. Throws InputError if the model cannot run on it.
+  /// `index` is the GPU's place in a Mirror. Throws InputError if the model cannot run on it.
   [[nodiscard]] virtual std::shared_ptr<Gpu> make(std::shared_ptr<const GpuJob> job, std::uint32_t ordinal,
                                                   std::size_t index) const = 0;
 };

@@ -134,7 +134,7 @@ void Head::apply_loss(std::span<const float> outputs, const Batch& batch, std::s
   for (std::size_t sample = 0; sample < losses_.size(); ++sample) {
     const float weight = static_cast<float>(options_.weight) * (weights.empty() ? 1 : weights[sample]);
     losses[sample] = double{weight} * losses_[sample];
-    for (float& slope : gradient.subspan(sample * each, each)) slope *= weight;
+    for (float& grad : gradient.subspan(sample * each, each)) grad *= weight;
   }
 }
 

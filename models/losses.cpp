@@ -45,7 +45,8 @@ class CrossEntropy final : public BuiltInLoss {
     }
     require_targets(name(), positions, output, schema);
     require(classes_in(schema) <= layout.classes,
-            "cross_entropy: the data has {} classes, but the model has {} outputs", classes_in(schema), layout.classes);
+            "cross_entropy: the data has {} classes, but the model has {} outputs{}", classes_in(schema),
+            layout.classes, classes_in(schema) > 20 ? "; if the label is a quantity, use the loss mse" : "");
   }
 
   [[nodiscard]] formula::Loss formula() const override {
@@ -109,14 +110,14 @@ void BuiltInLoss::compute(std::span<const float> outputs, const Batch& batch, st
   check_targets(batch, "target", width);
   std::ranges::fill(losses, 0.0F);
   std::vector<float> scores(width);
-  std::vector<float> slopes(width);
+  std::vector<float> grads(width);
   for (std::size_t row = 0; row < batch.size() * positions; ++row) {
     const ScoresAt own = scores_at(layout, positions, row);
     for (std::size_t i = 0; i < width; ++i) scores[i] = outputs[own[i]];
     const auto share = static_cast<float>(positions);
     losses[row / positions] +=
-        formula::loss_of_sample(formula(), row, scores, [&](std::size_t i) { return targets[i]; }, slopes) / share;
-    for (std::size_t i = 0; i < width; ++i) gradient[own[i]] = slopes[i] / share;
+        formula::loss_of_sample(formula(), row, scores, [&](std::size_t i) { return targets[i]; }, grads) / share;
+    for (std::size_t i = 0; i < width; ++i) gradient[own[i]] = grads[i] / share;
   }
 }
 

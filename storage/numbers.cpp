@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstring>
 
+#include "core/halves.hpp"
 #include "core/text.hpp"
 #include "troupe/error.hpp"
 
@@ -17,7 +18,7 @@ using Kind = NumberFormat::Kind;
 
 struct BrainFloat {
   std::uint16_t bits;
-  explicit operator float() const { return std::bit_cast<float>(std::uint32_t{bits} << 16U); }
+  explicit operator float() const { return from_bf16(bits); }
 };
 
 // The vector grows as the data arrives, so that a gzipped file which claims more than it has costs no memory.

@@ -1,4 +1,6 @@
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(GTest REQUIRED)
+find_package(spdlog REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
@@ -24,7 +26,7 @@ file(GLOB unit_tests RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
 file(GLOB_RECURSE actor_tests RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS actors/*.cpp)
 list(FILTER unit_tests EXCLUDE REGEX "/torch_test.cpp$")
 add_executable(troupe_tests ${unit_tests} ${actor_tests})
-target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests troupe_graph_suite rapidcheck)
+target_link_libraries(troupe_tests PRIVATE ${TROUPE_OBJECTS} troupe_shared_tests troupe_graph_suite rapidcheck Eigen3::Eigen)
 set_source_files_properties(simulation/simulation_test.cpp simulation/takeover_test.cpp simulation/world.cpp PROPERTIES COMPILE_OPTIONS -O1)
 target_compile_definitions(troupe_tests PRIVATE TROUPE_EXPORTED="${CMAKE_CURRENT_SOURCE_DIR}/system/exported"
   TROUPE_STORED="${CMAKE_CURRENT_SOURCE_DIR}/compatibility/stored")
@@ -50,7 +52,10 @@ set_tests_properties(crowded_host PROPERTIES PASS_REGULAR_EXPRESSION "^troupe: 3
 
 troupe_program(compatibility_host compatibility/host.cpp)
 add_test(NAME compatibility COMMAND compatibility_host check ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/stored)
-set_tests_properties(compatibility PROPERTIES TIMEOUT 300)
+troupe_program(compatibility_host_0_2 compatibility/host_0_2.cpp)
+add_test(NAME compatibility_0_2 COMMAND compatibility_host check ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/stored_0_2)
+add_test(NAME compatibility_0_2_ppo COMMAND compatibility_host_0_2 check ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/stored_0_2)
+set_tests_properties(compatibility compatibility_0_2 compatibility_0_2_ppo PROPERTIES TIMEOUT 300)
 
 # Real processes, real data and PyTorch.
 troupe_program(faulty_host system/faulty_host.cpp)

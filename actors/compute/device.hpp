@@ -16,7 +16,7 @@ struct Node;
 
 /// What a trainer has to compute on.
 struct Operands {
-  const Fed& fed;
+  const FetchedBatch& fed;
   const Floats& weights;
   /// The samples of each portion in the batch, and their random numbers.
   std::span<const Range> portions{};
@@ -75,7 +75,7 @@ class Device {
 };
 
 std::shared_ptr<const Device> cpu_device();
-/// With a card for each trainer.
+/// With a GPU for each trainer.
 std::shared_ptr<const Device> gpu_device(std::vector<std::shared_ptr<Gpu>> cards, bool runs_ahead);
 
 }  // namespace troupe

@@ -31,7 +31,7 @@ class GpuModel final : public DeviceModel {
   std::size_t cards_;
 };
 
-/// Each of the node's cards applies all of it, to its own copy.
+/// Each of the node's GPUs applies all of it, to its own copy.
 class GpuUpdate final : public PendingUpdate {
  public:
   GpuUpdate(const Node& node, const Cards& cards, UpdateSettings settings, Averaged gradient, ModelState before)
@@ -71,9 +71,9 @@ class GpuUpdate final : public PendingUpdate {
     cards_[card]->begin_step(on_cards_);
   }
 
-  // It polls, because a card that waits for a lost peer would never wake a thread that sleeps on it. At first it soon
+  // It polls, because a GPU that waits for a lost peer would never wake a thread that sleeps on it. At first it soon
   // gives the thread back, which has the next gradient to launch. Later it stays, so that the callback timeout holds.
-  // Throws ExchangeError if the card's gradient cannot be trusted.
+  // Throws ExchangeError if the GPU's gradient cannot be trusted.
   void poll(std::uint32_t card, const std::stop_token& stop) {
     using namespace std::chrono_literals;
     if (outcomes_[card]) return;

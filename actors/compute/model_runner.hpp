@@ -33,7 +33,7 @@ class ModelRunner {
   struct Inputs {
     const Assignment& work;
     std::uint64_t portion;
-    const Fed& fed;
+    const FetchedBatch& fed;
     const Floats& weights;
     const Hyperparameters& hyperparameters;
     const std::stop_token& stop;

@@ -27,7 +27,7 @@ struct Portion {
   bool operator==(const Portion&) const = default;
 };
 
-/// To a feeder, which answers Fed and then prepares the upcoming portions.
+/// To a feeder, which answers FetchedBatch and then prepares the upcoming portions.
 struct Fetch {
   std::uint64_t ticket = 0;
   Portion portion{};
@@ -39,7 +39,7 @@ struct Fetch {
 /// To a feeder: what it is reading is no longer wanted, and may fail to be read.
 struct CancelFetch {};
 
-struct Fed {
+struct FetchedBatch {
   std::uint64_t ticket = 0;
   std::shared_ptr<Batch> batch{};
   /// The copy on the trainer's GPU, if it has one.

@@ -4,7 +4,7 @@
 
 namespace troupe {
 
-NodeReport NodeHistory::Stay::until(Time now) const {
+NodeReport NodeHistory::PresentNode::until(Time now) const {
   NodeReport whole = report;
   whole.seconds = Seconds(now - since).count();
   // The parameter server's exchanges overlap its arithmetic.
@@ -20,13 +20,13 @@ void NodeHistory::inherit(const std::vector<NodeReport>& reports, const std::vec
       gone_.push_back(report);
     } else if (peer != peers.end()) {
       const Time since = now - std::chrono::duration_cast<Time::duration>(Seconds(report.seconds));
-      present_.try_emplace(peer->id, Stay{report, since, std::max(peer->trainers, 1U)});
+      present_.try_emplace(peer->id, PresentNode{report, since, std::max(peer->trainers, 1U)});
     }
   }
 }
 
 void NodeHistory::arrive(const Peer& peer, std::uint64_t step, Time now) {
-  present_.try_emplace(peer.id, Stay{{peer.rank, peer.address, step}, now, std::max(peer.trainers, 1U)});
+  present_.try_emplace(peer.id, PresentNode{{peer.rank, peer.address, step}, now, std::max(peer.trainers, 1U)});
   reported_at_.reset();
 }
 

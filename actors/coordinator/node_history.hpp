@@ -24,7 +24,7 @@ class NodeHistory {
   std::vector<NodeReport> reports_if_due(Time now);
 
  private:
-  struct Stay {
+  struct PresentNode {
     NodeReport report;
     Time since;
     std::uint32_t trainers;
@@ -32,7 +32,7 @@ class NodeHistory {
     [[nodiscard]] NodeReport until(Time now) const;
   };
 
-  std::map<NodeId, Stay> present_;
+  std::map<NodeId, PresentNode> present_;
   std::deque<NodeReport> gone_;
   std::optional<Time> reported_at_;
 };

@@ -166,7 +166,7 @@ WorkPlan Partitioner::step(std::uint64_t step, const DataPosition& position, std
 }
 
 std::vector<WorkPlan> Partitioner::steps_after(std::uint64_t step, const WorkPlan& plan, std::uint64_t copies) {
-  // A card runs one step ahead, and its feeder two more.
+  // A GPU runs one step ahead, and its feeder two more.
   constexpr std::size_t most = 3;
   const Job& job = checked_.job;
   std::vector<WorkPlan> plans;

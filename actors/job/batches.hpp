@@ -30,10 +30,6 @@ struct Assignment {
   void serialize(auto& archive) { archive(split, step, epoch, samples, cut, mine, portions, members_seed); }
 };
 
-constexpr std::uint64_t divide_up(std::uint64_t count, std::uint64_t size) {
-  return (count / size) + (count % size == 0 ? 0 : 1);
-}
-
 /// A job without data has one endless epoch.
 std::uint64_t steps_in_an_epoch(const CheckedJob& checked);
 /// With so many steps in an epoch. 0 where it is not known.

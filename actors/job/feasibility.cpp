@@ -23,9 +23,9 @@ double bytes_of(std::size_t floats) { return static_cast<double>(floats) * sizeo
 void check_memory(const CheckedJob& checked) {
   const Job& job = checked.job;
   const bool trains = job.steps != 0 && checked.computes_gradients;
-  // A step writes a new state beside the old one, from a gradient. Shards may hold theirs on other machines.
-  std::size_t vectors = 1 + checked.slots;
-  if (trains) vectors = checked.traits.uses_shards ? vectors + 1 : (2 * vectors) + 1;
+  // The least that a step takes is the state and a gradient. A custom optimizer writes a new state beside the old.
+  const bool copies = trains && !checked.traits.uses_shards && std::holds_alternative<CustomOptimizer>(job.optimizer);
+  const std::size_t vectors = ((1 + checked.slots) * (copies ? 2 : 1)) + (trains ? 1 : 0);
   const auto size_of = [](const Tensor& tensor) { return element_count(tensor.shape); };
   if (const auto largest = std::ranges::max_element(*checked.tensors, {}, size_of); largest != checked.tensors->end()) {
     require_memory(fmt::format("model: its {}, of which the tensor \"{}\" has {},", counted(checked.size, "weight"),

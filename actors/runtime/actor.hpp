@@ -29,7 +29,7 @@ struct WorkerTask {
   std::function<void(const TaskOutcome&)> failed{};
 };
 
-/// A card's second thread, which is free while its trainer's waits for NCCL.
+/// A GPU's second thread, which is free while its trainer's waits for NCCL.
 constexpr WorkerId watch_thread(std::uint32_t card) { return {ThreadRole::network, card + 1}; }
 
 /// The same work for each of the node's trainers.

@@ -87,12 +87,12 @@ Parameters Parameters::of(const std::vector<Pulled>& pulled, const FloatPool& po
   return joined;
 }
 
-Needs::Needs(const Node& node, std::span<const Fed> batches, std::uint32_t shards)
+Needs::Needs(const Node& node, std::span<const FetchedBatch> batches, std::uint32_t shards)
     : node_(node), shards_(shards), batch_firsts_(node.checked.tables.size(), {0}) {
   if (batch_firsts_.empty()) return;
   std::vector<std::vector<std::uint64_t>> named(batch_firsts_.size());
   std::vector<std::vector<std::uint64_t>> own = named;
-  for (const Fed& fed : batches) {
+  for (const FetchedBatch& fed : batches) {
     node.checked.model->name_keys(*fed.batch, own);
     for (std::size_t table = 0; table < named.size(); ++table) {
       if (named[table].empty()) {

@@ -41,7 +41,7 @@ struct Parameters {
 class Needs {
  public:
   /// It calls the model, so it is not for a handler.
-  Needs(const Node& node, std::span<const Fed> batches, std::uint32_t shards);
+  Needs(const Node& node, std::span<const FetchedBatch> batches, std::uint32_t shards);
 
   [[nodiscard]] const std::vector<KeySet>& tables() const { return tables_; }
   [[nodiscard]] std::vector<Keys> keys_of(std::uint32_t shard) const;

@@ -178,23 +178,23 @@ std::optional<ModelState> Shard::step_dense(const Floats& values, const ShardUpd
   return is_finite ? std::optional(after) : std::nullopt;
 }
 
-bool Shard::step_rows(std::size_t table, const PushedRows& rows, const ShardUpdate& update) {
+bool Shard::step_rows(std::size_t table, const PushedRows& rows, Range part, const ShardUpdate& update) {
   const CheckedTable& checked = node_.checked.tables[table];
   const std::size_t width = checked.table.width;
-  tables_[table]->draft(rows.keys.span(), drafts_[table]);
+  tables_[table]->draft(part.of(rows.keys.span()), drafts_[table]);
   const std::span<float> draft = drafts_[table].values;
+  const std::span<const float> pushed = rows.values.span().subspan(part.begin * width, part.size() * width);
   if (update.kind != Kind::gradient) {
     const std::size_t length = width + checked.rule.state_size(width);
     bool is_finite = true;
-    for (std::size_t i = 0; i < rows.keys.size(); ++i)
-      is_finite &=
-          move_by(update, &draft[i * length], rows.values.span().subspan(i * width, width), &draft[i * length]);
+    for (std::size_t i = 0; i < part.size(); ++i)
+      is_finite &= move_by(update, &draft[i * length], pushed.subspan(i * width, width), &draft[i * length]);
     return is_finite;
   }
-  const MeanGradient sum{.left = rows.values.data(), .size = rows.values.size()};
+  const MeanGradient sum{.left = pushed.data(), .size = pushed.size()};
   RowStep step{width, draft, clipped_mean(node_.checked, sum, update.scale), update.rates.lr,
                update.rates.weight_decay};
-  step.sightings = rows.sightings.span();
+  step.sightings = part.of(rows.sightings.span());
   step.batch_weight = std::accumulate(update.weights.begin(), update.weights.end(), 0.0);
   if (checked.options.optimizer) {
     std::visit(
@@ -211,7 +211,7 @@ bool Shard::try_update(const Push& push, const ShardUpdate& update) {
   tried_ = update.tickets;
   dense_draft_ = step_dense(push.dense, update);
   for (std::size_t i = 0; dense_draft_ && i < tables_.size(); ++i) {
-    if (!step_rows(i, push.tables[i], update)) dense_draft_.reset();
+    if (!step_rows(i, push.tables[i], {0, push.tables[i].keys.size()}, update)) dense_draft_.reset();
   }
   return dense_draft_.has_value();
 }
@@ -220,11 +220,33 @@ bool Shard::update(const Push& push, const ShardUpdate& update) {
   if (!dense_draft_ || tried_ != update.tickets) try_update(push, update);
   if (!dense_draft_) return false;
   slice_.state = *std::exchange(dense_draft_, std::nullopt);
+  for (std::size_t i = 0; i < tables_.size(); ++i)
+    store_rows(i, push.tables[i], {0, push.tables[i].keys.size()}, update);
+  return true;
+}
+
+bool Shard::commit(const Push& push, const ShardUpdate& update) {
+  if (dense_draft_ && tried_ == update.tickets) return this->update(push, update);
+  dense_draft_.reset();
+  std::optional<ModelState> dense = step_dense(push.dense, update);
+  if (!dense) return false;
+  slice_.state = std::move(*dense);
   for (std::size_t i = 0; i < tables_.size(); ++i) {
-    largest_in_rows_ = std::max(largest_in_rows_, largest_magnitude(drafts_[i].values));
-    tables_[i]->store(push.tables[i].keys.span(), push.tables[i].sightings.span(), drafts_[i], update.steps.end);
+    // A part's records are still in the cache when they are written back.
+    constexpr std::size_t floats_in_a_part = 8192;
+    const Range all{0, push.tables[i].keys.size()};
+    const std::size_t parts = divide_up(all.size(), std::max<std::size_t>(floats_in_a_part / tables_[i]->width(), 64));
+    for (std::size_t part = 0; part < parts; ++part) {
+      if (!step_rows(i, push.tables[i], all.part(part, parts), update)) return false;
+      store_rows(i, push.tables[i], all.part(part, parts), update);
+    }
   }
   return true;
+}
+
+void Shard::store_rows(std::size_t table, const PushedRows& rows, Range part, const ShardUpdate& update) {
+  largest_in_rows_ = std::max(largest_in_rows_, largest_magnitude(drafts_[table].values));
+  tables_[table]->store(part.of(rows.keys.span()), part.of(rows.sightings.span()), drafts_[table], update.steps.end);
 }
 
 float Shard::largest() const {

@@ -26,6 +26,8 @@ class Shard {
   bool try_update(const Push& push, const ShardUpdate& update);
   /// Returns false, and changes nothing, if a value would not be finite. It uses the work of a trial just before.
   bool update(const Push& push, const ShardUpdate& update);
+  /// The same for an update that is known to be finite, and faster. If it does return false, the shard is damaged.
+  bool commit(const Push& push, const ShardUpdate& update);
   /// Moves on by these steps: caps the tables, and shrinks those that are due.
   void pass(Range steps);
   void keep_best();
@@ -40,7 +42,9 @@ class Shard {
   template <class Visit>
   void for_each_block(Visit visit) const;
   [[nodiscard]] std::optional<ModelState> step_dense(const Floats& values, const ShardUpdate& update) const;
-  bool step_rows(std::size_t table, const PushedRows& rows, const ShardUpdate& update);
+  /// Steps that part of the rows into the table's draft, which `store_rows` writes back.
+  bool step_rows(std::size_t table, const PushedRows& rows, Range part, const ShardUpdate& update);
+  void store_rows(std::size_t table, const PushedRows& rows, Range part, const ShardUpdate& update);
 
   const Node& node_;
   Range range_;

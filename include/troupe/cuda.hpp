@@ -16,11 +16,11 @@ extern "C" int troupe_last_cuda_error() __asm__("cudaGetLastError") __attribute_
 
 namespace troupe {
 
-/// One call of a model on a GPU. Its spans and pointers, apart from those in `host`, are in the card's memory.
+/// One call of a model on a GPU. Its spans and pointers, apart from those in `host`, are in the GPU's memory.
 struct CudaPass {
   /// What a model on the CPU would get, with the batch but without weights and statistics.
   Pass& host;
-  /// Put all work on it, and do not wait. The card is the thread's current device.
+  /// Put all work on it, and do not wait. The GPU is the thread's current device.
   CUstream_st* stream = nullptr;
   std::span<const float> weights{};
   /// The batch's columns, by name.

@@ -38,20 +38,20 @@ enum class Exchange : std::uint8_t {
   mpi,
 };
 
-/// A process's place among those that divide one machine's cores and cards.
+/// A process's place among those that divide one machine's cores and GPUs.
 struct MachineShare {
   std::uint32_t index = 0;
   std::uint32_t processes = 1;
 };
 
 struct RuntimeOptions {
-  /// "cpu", "cuda" for all of the machine's NVIDIA cards, or a list of them, as in "cuda:0,1".
+  /// "cpu", "cuda" for all of the machine's NVIDIA GPUs, or a list of them, as in "cuda:0,1".
   std::string device = "cpu";
   Exchange exchange = Exchange::host;
-  /// Trainers, each with a thread, for every run. Unset: one for each core or card in this process's share.
+  /// Trainers, each with a thread, for every run. Unset: one for each core or GPU in this process's share.
   std::optional<std::uint32_t> trainers{};
   /// Threads for reading data, for every run. With none, feeders use the trainers' threads between steps.
-  /// Unset: none on the CPU; with GPUs, the cores that drive no card, and at least one for each card.
+  /// Unset: none on the CPU; with GPUs, the cores that drive no GPU, and at least one for each GPU.
   std::optional<std::uint32_t> feeders{};
   /// Unset: what a launcher says, or else the whole machine.
   std::optional<MachineShare> share{};
@@ -199,7 +199,7 @@ class TROUPE_API Runtime {
   std::unique_ptr<State> state_;
 };
 
-/// The NVIDIA cards that `device` can name: 0 without a driver, CUDA's libraries, or a build that has CUDA.
+/// The NVIDIA GPUs that `device` can name: 0 without a driver, CUDA's libraries, or a build that has CUDA.
 TROUPE_API std::uint32_t cuda_cards();
 
 /// Such as "0.2.0".

@@ -42,34 +42,34 @@ class OneHead {
   void backward() const {
     const std::span<const Operand> given = call_.in.last(3);
     const Strided<const float> output{given[0].as() + heads_.first_output(head_), heads_.output_stride()};
-    const Strided<const float> slope{given[2].as() + heads_.first_output(head_), heads_.output_stride()};
+    const Strided<const float> grad{given[2].as() + heads_.first_output(head_), heads_.output_stride()};
     const Panels transposed_keys = pack(source(Part::key), heads_.depth, heads_.keys, true, scratch_.left);
     const Panels transposed_values = pack(source(Part::value), heads_.value_depth, heads_.keys, true, scratch_.right);
     const Panels keys = pack(source(Part::key), heads_.keys, heads_.depth, false, scratch_.non_zeros);
     const Panels queries = pack(source(Part::query), heads_.queries, heads_.depth, false, scratch_.places);
-    const Panels slopes = pack(slope, heads_.queries, heads_.value_depth, false, scratch_.begins);
+    const Panels grads = pack(grad, heads_.queries, heads_.value_depth, false, scratch_.begins);
     for (std::size_t key = 0; key < heads_.keys; ++key) {
-      std::fill_n(slope_of(Part::key).at(key, 0).first, heads_.depth, 0.0F);
-      std::fill_n(slope_of(Part::value).at(key, 0).first, heads_.value_depth, 0.0F);
+      std::fill_n(grad_of(Part::key).at(key, 0).first, heads_.depth, 0.0F);
+      std::fill_n(grad_of(Part::value).at(key, 0).first, heads_.value_depth, 0.0F);
     }
     const Strided<float> by_scores = scores_.at(queries_in_a_band, 0);
     for_each_band([&](Range band, std::size_t seen) {
       multiply_by_rows(source(Part::query), band, heads_.depth, transposed_keys, seen, scores_);
-      multiply_by_rows(slope, band, heads_.value_depth, transposed_values, seen, by_scores);
+      multiply_by_rows(grad, band, heads_.value_depth, transposed_values, seen, by_scores);
       for (std::size_t query = band.begin; query < band.end; ++query) {
         code_.attend_backward(row_of(query, band, seen, given[1]),
-                              code_.dot(heads_.value_depth, slope.at(query, 0).first, output.at(query, 0).first),
+                              code_.dot(heads_.value_depth, grad.at(query, 0).first, output.at(query, 0).first),
                               by_scores.at(query - band.begin, 0).first);
       }
       code_.multiply(
-          {band.size(), heads_.depth, seen, {by_scores.first, width_}, keys, slope_of(Part::query).at(band.begin, 0)});
+          {band.size(), heads_.depth, seen, {by_scores.first, width_}, keys, grad_of(Part::query).at(band.begin, 0)});
       const auto add_to_each_key = [&](Part part, std::size_t depth, Strided<float> weights, Panels rows) {
         rows.first += band.begin * rows.row_stride;
         code_.multiply(
-            {seen, depth, band.size(), {weights.first, 1, width_}, rows, slope_of(part), slope_of(part).to_read()});
+            {seen, depth, band.size(), {weights.first, 1, width_}, rows, grad_of(part), grad_of(part).to_read()});
       };
       add_to_each_key(Part::key, heads_.depth, by_scores, queries);
-      add_to_each_key(Part::value, heads_.value_depth, scores_, slopes);
+      add_to_each_key(Part::value, heads_.value_depth, scores_, grads);
     });
   }
 
@@ -78,12 +78,13 @@ class OneHead {
     return {operands[op_.input_of(part)].as() + heads_.first(part, head_), heads_.stride(part)};
   }
   [[nodiscard]] Strided<const float> source(Part part) const { return rows_of(part, call_.in).to_read(); }
-  [[nodiscard]] Strided<float> slope_of(Part part) const { return rows_of(part, call_.out); }
+  [[nodiscard]] Strided<float> grad_of(Part part) const { return rows_of(part, call_.out); }
   [[nodiscard]] float* moments_of(std::size_t query, const Operand& moments) const {
     return moments.as() + (2 * ((head_ * heads_.queries) + query));
   }
 
-  Panels pack(Strided<const float> from, std::size_t depth, std::size_t columns, bool transposed, Room& room) const {
+  Panels pack(Strided<const float> from, std::size_t depth, std::size_t columns, bool transposed,
+              ScratchBuffer& room) const {
     float* panels = room.floats(depth * round_up(columns, code_.panel));
     code_.pack(depth, columns, from, transposed, code_.panel, panels);
     return {panels, code_.panel, depth * code_.panel};
@@ -130,7 +131,7 @@ class OneHead {
   const float* mask_;
   std::size_t mask_stride_;
   std::size_t width_;
-  /// A band's scores, their slopes, and one row of a dropout's factors.
+  /// A band's scores, their gradients, and one row of a dropout's factors.
   Strided<float> scores_;
 };
 

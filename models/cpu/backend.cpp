@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "core/check.hpp"
 #include "core/tree_sum.hpp"
 #include "models/cpu/kernels.hpp"
 #include "models/cpu/onednn.hpp"
@@ -72,7 +73,7 @@ class CpuExecutable final : public graph::Executable {
                                                       : stride_of(buffer) * bindings.portions.size());
     }
     for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
-      if (bindings.pass.stop.stop_requested()) throw Error("the run is ending");
+      throw_if_stopped(bindings.pass.stop);
       const graph::Node& node = graph_.nodes[i];
       if (kernels_[i].spans_portions || bindings.portions.size() == 1) {
         bind(node, bindings, {0, bindings.samples()}, 0);
@@ -171,13 +172,13 @@ class CpuExecutable final : public graph::Executable {
   /// Of each value, for one sample.
   std::vector<std::size_t> sizes_;
   std::vector<Kernel> kernels_;
-  std::vector<Room> rooms_;
+  std::vector<ScratchBuffer> rooms_;
   std::vector<std::byte*> buffers_;
   std::vector<Operand> operands_;
   std::vector<const void*> results_;
   Workspace workspace_;
   /// The partial sums of a gradient over portions.
-  Room levels_;
+  ScratchBuffer levels_;
 };
 
 }  // namespace

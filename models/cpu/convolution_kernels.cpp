@@ -67,7 +67,7 @@ void convolve_in_place(const op::Filters& filters, const Call& call, Epilogue ep
             epilogue});
 }
 
-void sum_slopes_in_place(const op::Filters& filters, const Call& call) {
+void sum_grads_in_place(const op::Filters& filters, const Call& call) {
   const std::size_t terms = call.out[0].size / filters.out;
   Factor transposed = patches_in_place(filters.window, call.samples, call.in[1].as(), call.workspace);
   std::swap(transposed.row_offsets, transposed.column_offsets);
@@ -98,7 +98,7 @@ void convolve_patches(const op::Filters& filters, const Call& call, Epilogue epi
     transpose_each(filters.out, filters.channels(), filters.window.taps(), call.in[1].as(), copy);
     return {{copy, depth}, true};
   };
-  const auto pack = [&](Room& room) { packed(by_tap(), depth, outs, room); };
+  const auto pack = [&](ScratchBuffer& room) { packed(by_tap(), depth, outs, room); };
   const Factor weights =
       call.fixed != nullptr && filters.groups == 1
           ? packed_in(call.fixed->copy_of(call.in[1].span(), FixedWeights::Form::packed_transpose, pack), depth)
@@ -121,7 +121,7 @@ void convolve_patches(const op::Filters& filters, const Call& call, Epilogue epi
   });
 }
 
-void sum_slopes_of_patches(const op::Filters& filters, const Call& call) {
+void sum_grads_of_patches(const op::Filters& filters, const Call& call) {
   const Patches patches = patches_of(filters);
   const std::size_t outs = filters.out / filters.groups;
   const std::size_t columns = filters.channels() * filters.window.taps();
@@ -147,8 +147,8 @@ void sum_slopes_of_patches(const op::Filters& filters, const Call& call) {
     transpose_each(filters.out, filters.window.taps(), filters.channels(), by_tap, call.out[0].as());
 }
 
-/// Patches overlap, so a tile has some channels of whole images to itself, and adds their patches' slopes to them.
-void scatter_slopes_of_patches(const op::Filters& filters, const Call& call) {
+/// Patches overlap, so a tile has some channels of whole images to itself, and adds their patches' gradients to them.
+void scatter_grads_of_patches(const op::Filters& filters, const Call& call) {
   const VectorCode& code = vector_code();
   const Patches all = patches_of(filters);
   const std::size_t taps = filters.window.taps();
@@ -196,11 +196,11 @@ void scatter_slopes_of_patches(const op::Filters& filters, const Call& call) {
     const Tiling rows(product.rows, 3 * block_rows, 6);
     const Tiling columns(product.columns, block_columns, block_columns / 4);
     const std::size_t stride = columns.step() + most_lanes;
-    const Strided<float> slopes{Scratch::own().sums.floats(rows.step() * stride), stride};
+    const Strided<float> grads{Scratch::own().sums.floats(rows.step() * stride), stride};
     for (std::size_t i = 0; i < rows.count() * columns.count(); ++i) {
       const ProductTile tile{rows[i / columns.count()], columns[i % columns.count()], {0, outs}};
-      multiply_tile(product, tile, slopes);
-      code.scatter_patches(patches, images, tile.rows, tile.columns, slopes);
+      multiply_tile(product, tile, grads);
+      code.scatter_patches(patches, images, tile.rows, tile.columns, grads);
     }
   });
 }
@@ -216,7 +216,7 @@ Kernel kernel_for(const op::Convolution& op, const Signature& /*values*/) {
   }};
 }
 
-// Skipping the zeros of a slope saves more than Winograd's transforms, which would fill them in.
+// Skipping the zeros of a gradient saves more than Winograd's transforms, which would fill them in.
 
 Kernel kernel_for(const op::ConvolutionInputGradient& op, const Signature& values) {
   const op::Filters filters = op.filters;
@@ -224,17 +224,17 @@ Kernel kernel_for(const op::ConvolutionInputGradient& op, const Signature& value
   if (is_pointwise(filters) && filters.groups == 1)
     return kernel_for(op::Product{false}, {{{{filters.out}}}, {{{filters.channels()}}}});
   return {[filters, is_sparse = values.in[0].is_mostly_zeros](const Call& call) {
-    (!is_sparse && suits_winograd(filters, call.samples) ? winograd_input_gradient : scatter_slopes_of_patches)(filters,
-                                                                                                                call);
+    (!is_sparse && suits_winograd(filters, call.samples) ? winograd_input_gradient : scatter_grads_of_patches)(filters,
+                                                                                                               call);
   }};
 }
 
 Kernel kernel_for(const op::ConvolutionFilterGradient& op, const Signature& values) {
   if (op.filters.is_depthwise()) return depthwise_kernel(op);
   return {[filters = op.filters, is_sparse = values.in[0].is_mostly_zeros](const Call& call) {
-    if (has_few_channels(filters)) return sum_slopes_in_place(filters, call);
-    (!is_sparse && suits_winograd(filters, call.samples) ? winograd_filter_gradient : sum_slopes_of_patches)(filters,
-                                                                                                             call);
+    if (has_few_channels(filters)) return sum_grads_in_place(filters, call);
+    (!is_sparse && suits_winograd(filters, call.samples) ? winograd_filter_gradient : sum_grads_of_patches)(filters,
+                                                                                                            call);
   }};
 }
 

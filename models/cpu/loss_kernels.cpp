@@ -13,22 +13,21 @@ Kernel kernel_for(const op::Loss& op, const Signature& values) {
     Tiling(call.out[0].size, numbers_in_a_tile / 4 / width).for_each([&](Range rows) {
       for (std::size_t row = rows.begin; row < rows.end; ++row) {
         const float* outputs = call.in[0].as() + (row * width);
-        const std::span<float> slopes = call.out[1].span().subspan(row * width, width);
+        const std::span<float> grads = call.out[1].span().subspan(row * width, width);
         const float weight = op.weight / static_cast<float>(op.positions) *
                              (call.in.size() > 2 ? call.in[2].as()[row / op.positions] : 1);
         double& loss = call.out[0].as<double>()[row] = 0;
         if (softmax == nullptr) {
-          loss = double{weight} * formula::loss_of_sample(op.formula, row, {outputs, width}, target, slopes);
-          for (float& slope : slopes) slope *= weight;
+          loss = double{weight} * formula::loss_of_sample(op.formula, row, {outputs, width}, target, grads);
+          for (float& grad : grads) grad *= weight;
         } else if (target(row) == softmax->ignored) {
-          std::ranges::fill(slopes, 0.0F);
+          std::ranges::fill(grads, 0.0F);
         } else {
           const auto right = static_cast<std::size_t>(target(row));
-          const auto [highest, total] = code.exponentiate(width, outputs, slopes.data());
-          const float of_right = formula::CrossEntropy::derivative(slopes[right], total, true);
-          code.apply_unary({formula::Unary::Kind::affine, weight / total}, width, slopes.data(), nullptr,
-                           slopes.data());
-          slopes[right] = weight * of_right;
+          const auto [highest, total] = code.exponentiate(width, outputs, grads.data());
+          const float of_right = formula::CrossEntropy::derivative(grads[right], total, true);
+          code.apply_unary({formula::Unary::Kind::affine, weight / total}, width, grads.data(), nullptr, grads.data());
+          grads[right] = weight * of_right;
           loss = double{weight} * formula::CrossEntropy::loss(outputs[right], highest, total);
         }
       }

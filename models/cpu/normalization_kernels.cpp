@@ -25,7 +25,7 @@ class RowTiles {
   }
 
   /// Returns so many rows of sums for each tile.
-  Strided<float> sum(void (*sum_tile)(const NormRows&, float*), std::size_t kinds, Room& room) const {
+  Strided<float> sum(void (*sum_tile)(const NormRows&, float*), std::size_t kinds, ScratchBuffer& room) const {
     const std::size_t stride = round_up(kinds * all_.channels, most_lanes);
     const Strided<float> sums{room.floats(tiles_.count() * stride), stride};
     for_each([&](const NormRows& rows, std::size_t tile) { sum_tile(rows, sums.at(tile, 0).first); });
@@ -43,7 +43,7 @@ class RowTiles {
   Tiling tiles_;
 };
 
-void collect_statistics(const RowTiles& rows, std::size_t channels, std::span<double> statistics, Room& room) {
+void collect_statistics(const RowTiles& rows, std::size_t channels, std::span<double> statistics, ScratchBuffer& room) {
   const Strided<float> sums = rows.sum(vector_code().sum_moments, 3, room);
   std::ranges::fill(statistics, 0.0);
   for (std::size_t tile = 0; tile < rows.tiles().count(); ++tile) {
@@ -94,7 +94,7 @@ Kernel kernel_for(const op::BatchNormGradient& op, const Signature& values) {
     const std::size_t count = call.in[0].size / channels;
     const RowTiles rows(
         {count, channels, call.in[1].numbers(), call.in[0].numbers(), call.out[0].numbers(), call.in[2].as(), op.relu});
-    const Strided<float> sums = rows.sum(vector_code().sum_slopes, 2, call.workspace.partial_sums);
+    const Strided<float> sums = rows.sum(vector_code().sum_grads, 2, call.workspace.partial_sums);
     const formula::Coefficients coefficients(call.in[2].as(), channels);
     float* terms = call.workspace.filters.floats(2 * channels);
     for (std::size_t i = 0; i < channels; ++i) {
@@ -104,7 +104,7 @@ Kernel kernel_for(const op::BatchNormGradient& op, const Signature& values) {
                                              coefficients.scale[i], op.training ? 1 / static_cast<double>(count) : 0);
       call.out[1].as()[i] = found.by_gain;
       call.out[2].as()[i] = static_cast<float>(sum);
-      terms[i] = found.slope;
+      terms[i] = found.factor;
       terms[channels + i] = found.offset;
     }
     rows.for_each([&](const NormRows& own, std::size_t) { vector_code().normalize_backward(own, terms); });

@@ -133,7 +133,7 @@ struct ConvolutionPlan {
   Primitive convolve;
   Primitive reorder;
   std::size_t filter_bytes;
-  Room filters{};
+  ScratchBuffer filters{};
 };
 
 ConvolutionPlan plan_convolution(const dnnl::engine& engine, const op::Filters& filters, Direction direction,
@@ -216,20 +216,20 @@ Kernel convolving_kernel(const op::Filters& filters, Direction direction, const 
 
 Kernel filter_gradient_kernel(const op::Filters& filters) {
   return {[=, plans = std::make_shared<Plans<ConvolutionPlan>>()](const Call& call) {
-    const std::size_t slope_size = call.in[0].size / call.samples;
+    const std::size_t grad_size = call.in[0].size / call.samples;
     const std::size_t in_size = call.in[1].size / call.samples;
     // Each tile writes all of the filters, so it needs many pixels.
     const Tiling tiles(call.samples,
-                       std::max(divide_up(call.samples, enough_tiles), divide_up(256 * filters.out, slope_size)));
+                       std::max(divide_up(call.samples, enough_tiles), divide_up(256 * filters.out, grad_size)));
     prepare_convolutions(*plans, filters, Direction::filters, call, tiles, [](ConvolutionPlan&) {});
     const PartialSums sums(call.out[0].span(), tiles.count(), call.workspace.partial_sums);
     for_each_tile(tiles.count(), [&](std::size_t tile) {
       const Range own = tiles[tile];
       const ConvolutionPlan& plan = (*plans)[{own.size()}];
-      std::byte* slopes = Scratch::own().sums.bytes(plan.filter_bytes);
-      plan.convolve.run(plans->engine, {(call.in[0].numbers() + (own.begin * slope_size)).data,
-                                        (call.in[1].numbers() + (own.begin * in_size)).data, slopes});
-      plan.reorder.run(plans->engine, {slopes, sums[tile]});
+      std::byte* grads = Scratch::own().sums.bytes(plan.filter_bytes);
+      plan.convolve.run(plans->engine, {(call.in[0].numbers() + (own.begin * grad_size)).data,
+                                        (call.in[1].numbers() + (own.begin * in_size)).data, grads});
+      plan.reorder.run(plans->engine, {grads, sums[tile]});
     });
     sums.add_up();
   }};

@@ -90,7 +90,7 @@ Kernel kernel_for(const op::Product& op, const Signature& values) {
       // It is made even if this call does not use it, so that no later one has to.
       const float* panels = call.fixed->copy_of(
           call.in[1].span(), op.transposed ? FixedWeights::Form::packed_transpose : FixedWeights::Form::packed,
-          [&](Room& room) { packed(product.right, depth, columns, room); });
+          [&](ScratchBuffer& room) { packed(product.right, depth, columns, room); });
       if (packs_right_factor(product)) product.right = packed_in(panels, depth);
     } else if (skips_padding && multiply_without_padding(product, call)) {
       return;

@@ -177,7 +177,7 @@ void multiply_few_rows(const Product& product) {
 
 }  // namespace
 
-Factor packed(const Factor& right, std::size_t depth, std::size_t columns, Room& room) {
+Factor packed(const Factor& right, std::size_t depth, std::size_t columns, ScratchBuffer& room) {
   const VectorCode& code = vector_code();
   float* panels = room.floats(depth * round_up(columns, code.panel));
   Tiling(columns, 4 * numbers_in_a_tile / depth, widest_panel).for_each([&](Range own) {
@@ -253,7 +253,7 @@ void multiply(const Product& product) {
   });
 }
 
-void multiply_in_parts(const Product& product, Room& partial_sums) {
+void multiply_in_parts(const Product& product, ScratchBuffer& partial_sums) {
   const ProductTiles tiles(product, true);
   const PartialSums sums({product.result.first, product.rows * product.columns}, tiles.parts(), partial_sums);
   for_each_tile(tiles.count(), [&](std::size_t index) {

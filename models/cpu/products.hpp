@@ -18,7 +18,7 @@ struct Factor {
 };
 
 /// A copy of a right factor in the order in which products read it, for one that serves many. They skip no zeros.
-Factor packed(const Factor& right, std::size_t depth, std::size_t columns, Room& room);
+Factor packed(const Factor& right, std::size_t depth, std::size_t columns, ScratchBuffer& room);
 /// The same, of what `packed` has written before.
 Factor packed_in(const float* panels, std::size_t depth);
 
@@ -75,6 +75,6 @@ void multiply_tile(const Product& product, const ProductTile& tile, Strided<floa
 bool packs_right_factor(const Product& product);
 void multiply(const Product& product);
 /// For a small result of long sums, whose rows follow one another. It has no epilogue.
-void multiply_in_parts(const Product& product, Room& partial_sums);
+void multiply_in_parts(const Product& product, ScratchBuffer& partial_sums);
 
 }  // namespace troupe::cpu

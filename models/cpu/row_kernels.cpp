@@ -59,7 +59,7 @@ Kernel kernel_for(const op::Softmax& /*op*/, const Signature& values) {
   const std::size_t width = values.in[0].shape.back();
   return for_each_row(width, [width](const Call& call, std::size_t first) {
     float* row = call.out[0].as() + first;
-    const Odds odds = vector_code().exponentiate(width, call.in[0].as() + first, row);
+    const SoftmaxTotals odds = vector_code().exponentiate(width, call.in[0].as() + first, row);
     vector_code().apply_unary({formula::Unary::Kind::affine, 1 / odds.total}, width, row, nullptr, row);
   });
 }
@@ -112,7 +112,7 @@ Kernel kernel_for(const op::RecurrenceGradient& op, const Signature& values) {
                            .previous = call.in[2].as(),
                            .saved = call.in[3].as(),
                            .is_active = call.in[5].as(),
-                           .state_gate_slopes = call.out[1].as(),
+                           .state_gate_grads = call.out[1].as(),
                            .state = call.out[2].as(),
                            .from_state = call.workspace.transformed.floats(call.samples * cell.gates()),
                            .hidden = call.workspace.partial_sums.floats(call.samples * cell.width)};

@@ -30,7 +30,7 @@ class FixedWeights {
   struct Copy {
     std::span<const float> tensor;
     Form form;
-    Room room{};
+    ScratchBuffer room{};
   };
 
   AppendOnly<Copy> copies_;

@@ -17,7 +17,7 @@ Scratch& Scratch::own() {
 void Scratch::lend(Scratch* scratch) { lent_scratch = scratch; }
 
 void Scratch::reserve() {
-  for (Room* room : {&left, &right, &non_zeros, &places, &begins, &sums}) room->floats(std::size_t{5} << 18U);
+  for (ScratchBuffer* room : {&left, &right, &non_zeros, &places, &begins, &sums}) room->floats(std::size_t{5} << 18U);
 }
 
 void PartialSums::add_up() const {

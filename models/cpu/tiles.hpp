@@ -3,13 +3,11 @@
 // How kernels cut their work, and the memory that they work in.
 
 #include "core/floats.hpp"
+#include "core/range.hpp"
 #include "core/tile_pool.hpp"
 #include "models/cpu/vector_code.hpp"
 
 namespace troupe::cpu {
-
-constexpr std::size_t divide_up(std::size_t count, std::size_t size) { return (count + size - 1) / size; }
-constexpr std::size_t round_up(std::size_t count, std::size_t unit) { return divide_up(count, unit) * unit; }
 
 /// A pass over fewer numbers is done before another thread could join in.
 constexpr std::size_t numbers_in_a_tile = 16384;
@@ -46,7 +44,7 @@ inline Tiling tiles_of_rows(std::size_t rows, std::size_t width) {
 }
 
 /// Uninitialized memory that grows but never shrinks, so that a steady step allocates none.
-class Room {
+class ScratchBuffer {
  public:
   /// What it held before may be lost.
   float* floats(std::size_t count) {
@@ -65,26 +63,26 @@ class Room {
 
 /// What all tiles of a call may share while it runs.
 struct Workspace {
-  Room filters;
-  Room transformed;
-  Room offsets;
-  Room partial_sums;
+  ScratchBuffer filters;
+  ScratchBuffer transformed;
+  ScratchBuffer offsets;
+  ScratchBuffer partial_sums;
 };
 
 /// What a tile may use while it runs.
 struct Scratch {
-  Room left;
-  Room right;
-  Room non_zeros;
-  Room places;
-  Room begins;
-  Room sums;
+  ScratchBuffer left;
+  ScratchBuffer right;
+  ScratchBuffer non_zeros;
+  ScratchBuffer places;
+  ScratchBuffer begins;
+  ScratchBuffer sums;
 
   /// A chain's tile has these, since its nodes' kernels use the others.
   struct {
     Workspace workspace;
-    Room passed;
-    Room sums;
+    ScratchBuffer passed;
+    ScratchBuffer sums;
   } chain;
 
   /// The calling thread's.
@@ -98,7 +96,7 @@ struct Scratch {
 /// A sum whose parts different tiles compute. They are added in their order.
 class PartialSums {
  public:
-  PartialSums(std::span<float> total, std::size_t parts, Room& room)
+  PartialSums(std::span<float> total, std::size_t parts, ScratchBuffer& room)
       : total_(total), parts_(parts), others_(room.floats((parts - 1) * total.size())) {}
 
   float* operator[](std::size_t part) const {

@@ -176,7 +176,7 @@ struct NormRows {
   std::size_t rows = 0;
   std::size_t channels = 0;
   Numbers input{};
-  /// Added to the output; or, in the backward direction, the output's slope.
+  /// Added to the output; or, in the backward direction, the output's gradient.
   Numbers other{};
   Numbers output{};
   /// As `formula::Coefficients` lays them out.
@@ -195,12 +195,12 @@ struct LayerRows {
   const float* gain = nullptr;
   const float* bias = nullptr;
   float* moments = nullptr;
-  /// In the backward direction, the input's slope.
+  /// In the backward direction, the input's gradient.
   float* output = nullptr;
 };
 
 /// Of a softmax: its highest input, and the total of e^(input - highest).
-struct Odds {
+struct SoftmaxTotals {
   float highest;
   float total;
 };
@@ -219,7 +219,7 @@ struct ScoreRow {
 };
 
 /// The transforms of Winograd's convolution with 3 x 3 filters and outputs in squares of `winograd_outputs`.
-enum class Winograd : std::uint8_t { input, filters, output, output_slope, filter_slope };
+enum class Winograd : std::uint8_t { input, filters, output, output_grad, filter_grad };
 constexpr std::size_t winograd_outputs = 2;
 constexpr std::size_t winograd_inputs = winograd_outputs + 2;
 
@@ -260,34 +260,36 @@ struct VectorCode {
   /// Over rows of `columns` numbers. It may change their type, and `to` may be `from`.
   void (*finish)(std::size_t rows, std::size_t columns, Epilogue epilogue, Numbers from, std::size_t from_stride,
                  Numbers to, std::size_t to_stride);
-  void (*activation_gradient)(std::size_t count, std::size_t activation, Numbers slope, Numbers output, Numbers result);
+  void (*activation_gradient)(std::size_t count, std::size_t activation, Numbers grad, Numbers output, Numbers result);
   void (*add)(std::size_t count, Numbers left, Numbers right, Numbers sum);
   void (*scale)(std::size_t count, Numbers values, const float* factors, Numbers result);
-  /// The function or, unless `slope` is null, its derivative times that.
-  void (*apply_unary)(formula::Unary function, std::size_t count, const float* input, const float* slope,
-                      float* result);
+  /// The function or, unless `grad` is null, its derivative times that.
+  void (*apply_unary)(formula::Unary function, std::size_t count, const float* input, const float* grad, float* result);
   void (*step_cells)(const formula::CellStep& step, Range samples, bool is_backward);
 
   float (*dot)(std::size_t count, const float* left, const float* right);
   /// Writes e^(input - highest) for one row.
-  Odds (*exponentiate)(std::size_t count, const float* row, float* odds);
-  void (*softmax_backward)(std::size_t count, const float* slope, const float* output, float* result);
+  SoftmaxTotals (*exponentiate)(std::size_t count, const float* row, float* odds);
+  void (*softmax_backward)(std::size_t count, const float* grad, const float* output, float* result);
+  /// The logistic loss of scores that count for their shares, as positives if those are above 0. It returns the sum,
+  /// and turns the scores into their gradients, times `weight`.
+  float (*logistic_pairs)(std::size_t count, const float* shares, float weight, float* scores);
   /// Leaves e^(score - highest) after the dropout, and writes the moments.
   void (*attend)(const ScoreRow& row);
-  /// Leaves each key's share of the output, and turns the slopes of those shares into the slopes of the products.
-  void (*attend_backward)(const ScoreRow& row, float mean_slope, float* slopes);
+  /// Leaves each key's share of the output, and turns the gradients of those shares into the gradients of the products.
+  void (*attend_backward)(const ScoreRow& row, float mean_grad, float* grads);
   void (*normalize_rows)(const LayerRows& rows);
-  /// `sums` gets two rows: the slopes of the gain and of the bias.
-  void (*normalize_rows_backward)(const LayerRows& rows, const float* slopes, float* sums);
+  /// `sums` gets two rows: the gradients of the gain and of the bias.
+  void (*normalize_rows_backward)(const LayerRows& rows, const float* grads, float* sums);
 
   /// Writes a row: the input's sums.
   void (*sum_columns)(const NormRows& rows, float* sums);
   /// Writes three rows: the sums of the input less its first row, the sums of those squared, and that first row.
   void (*sum_moments)(const NormRows& rows, float* sums);
-  /// Writes two rows: the sums of the slope, and of its products with the input less the mean.
-  void (*sum_slopes)(const NormRows& rows, float* sums);
+  /// Writes two rows: the sums of the gradient, and of its products with the input less the mean.
+  void (*sum_grads)(const NormRows& rows, float* sums);
   void (*normalize)(const NormRows& rows);
-  /// `terms` has two rows: the slopes and offsets of `formula::NormalizationGradient`.
+  /// `terms` has two rows: the factors and offsets of `formula::NormalizationGradient`.
   void (*normalize_backward)(const NormRows& rows, const float* terms);
 
   void (*take_means)(const WindowRow& row);
@@ -297,8 +299,8 @@ struct VectorCode {
   void (*route_to_winners)(const WindowRow& row, const std::int32_t* winners);
   /// A depthwise convolution, whose filters are [tap, channel].
   void (*weigh_taps)(const WindowRow& row, const float* filters, Epilogue epilogue);
-  /// Adds to the slopes of such filters. The row is the slope of the output, and of the image's type.
-  void (*add_tap_slopes)(const WindowRow& row, float* slopes);
+  /// Adds to the gradients of such filters. The row is the gradient of the output, and of the image's type.
+  void (*add_tap_grads)(const WindowRow& row, float* grads);
 
   /// Writes part of the matrix, of at most `block_columns`, to scratch rows.
   void (*gather_patches)(const Patches& patches, const float* images, Range rows, Range columns, Strided<float> to);

@@ -135,7 +135,7 @@ Kernel depthwise_kernel(const op::ConvolutionFilterGradient& op) {
       std::fill_n(sums[part], by_tap.size(), 0.0F);
       tables.visit(parts[part], call.in[1].numbers(), call.in[0].numbers(),
                    [&](const WindowRow& row, std::size_t, std::size_t) {
-                     code.add_tap_slopes({row.down, columns, row.channels, row.image, row.row}, sums[part]);
+                     code.add_tap_grads({row.down, columns, row.channels, row.image, row.row}, sums[part]);
                    });
     });
     sums.add_up();

@@ -11,7 +11,7 @@ using Cells = std::array<float*, planes>;
 
 /// One matrix for each cell of a transformed square. The gaps keep them from sharing the cache's sets.
 struct Planes {
-  Planes(Room& room, std::size_t rows, std::size_t columns)
+  Planes(ScratchBuffer& room, std::size_t rows, std::size_t columns)
       : stride(round_up(columns, std::max(vector_code().panel, most_lanes)) + most_lanes),
         size((rows * stride) | most_lanes),
         first(room.floats(planes * size)) {}
@@ -84,7 +84,7 @@ class TransformedFilters {
       : panel_(vector_code().panel),
         depth_(is_backward ? filters.out : filters.channels()),
         plane_size_((depth_ * round_up(is_backward ? filters.channels() : filters.out, panel_)) | most_lanes) {
-    const auto write_to = [&](Room& room) { write(filters, call.in[1].as(), is_backward, room); };
+    const auto write_to = [&](ScratchBuffer& room) { write(filters, call.in[1].as(), is_backward, room); };
     if (call.fixed == nullptr || is_backward) {
       write_to(call.workspace.transformed);
     } else {
@@ -97,7 +97,7 @@ class TransformedFilters {
   }
 
  private:
-  void write(const op::Filters& filters, const float* weights, bool is_backward, Room& room) {
+  void write(const op::Filters& filters, const float* weights, bool is_backward, ScratchBuffer& room) {
     const std::size_t columns = is_backward ? filters.channels() : filters.out;
     first_ = room.floats(planes * plane_size_);
     const VectorCode& code = vector_code();
@@ -193,10 +193,10 @@ void winograd_output(const op::Filters& filters, const Call& call, Epilogue epil
 
 void winograd_input_gradient(const op::Filters& filters, const Call& call) {
   const graph::Window& window = filters.window;
-  const auto [slope, result] =
+  const auto [grad, result] =
       squares_of({filters.out, window.out_height(), window.out_width(), 3, 1, 2 - window.padding}, window.channels,
                  call.in[0].as(), call.out[0].as());
-  convolve(slope, result, call.samples, {filters, call, true}, {});
+  convolve(grad, result, call.samples, {filters, call, true}, {});
 }
 
 void winograd_filter_gradient(const op::Filters& filters, const Call& call) {
@@ -215,19 +215,19 @@ void winograd_filter_gradient(const op::Filters& filters, const Call& call) {
     const Range part = parts[index / blocks];
     const Range rows = outs[index % blocks / channels.count()];
     const Range columns = channels[index % channels.count()];
-    const Planes slopes(scratch.left, squares_at_once, rows.size());
+    const Planes grads(scratch.left, squares_at_once, rows.size());
     const Planes inputs(scratch.right, squares_at_once, columns.size());
     const Planes sums(scratch.sums, rows.size(), columns.size());
     const Tiling runs(part.size(), squares_at_once);
     for (std::size_t run = 0; run < runs.count(); ++run) {
       const Range own{part.begin + runs[run].begin, part.begin + runs[run].end};
       both.first.transform(Winograd::input, own, columns, inputs);
-      both.second.transform(Winograd::output_slope, own, rows, slopes);
+      both.second.transform(Winograd::output_grad, own, rows, grads);
       for (std::size_t plane = 0; plane < planes; ++plane) {
         code.multiply({rows.size(),
                        columns.size(),
                        own.size(),
-                       {slopes[plane].first, 1, slopes.stride},
+                       {grads[plane].first, 1, grads.stride},
                        {inputs[plane].first, inputs.stride, code.panel},
                        sums[plane],
                        run > 0 ? sums[plane].to_read() : Strided<const float>()});
@@ -236,7 +236,7 @@ void winograd_filter_gradient(const op::Filters& filters, const Call& call) {
     Cells taps{};
     for (std::size_t tap = 0; tap < filter_taps; ++tap) taps[tap] = inputs.first + (tap * side);
     for (std::size_t row = 0; row < rows.size(); ++row) {
-      code.winograd(Winograd::filter_slope, {sums.row(row).data(), taps.data(), columns.size()});
+      code.winograd(Winograd::filter_grad, {sums.row(row).data(), taps.data(), columns.size()});
       float* filter =
           totals[index / blocks] + ((((rows.begin + row) * filters.channels()) + columns.begin) * filter_taps);
       code.transpose(filter_taps, columns.size(), {inputs.first, side}, {filter, filter_taps});

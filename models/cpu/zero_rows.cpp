@@ -4,7 +4,7 @@
 
 namespace troupe::cpu {
 
-NonZeroRows::NonZeroRows(std::span<const float> matrix, std::size_t width, Room& room)
+NonZeroRows::NonZeroRows(std::span<const float> matrix, std::size_t width, ScratchBuffer& room)
     : all_(matrix.size() / width), rows_(reinterpret_cast<std::size_t*>(room.bytes(all_ * sizeof(std::size_t))), all_) {
   const auto is_zero = [&](std::size_t row) {
     const float* first = &matrix[row * width];
@@ -22,7 +22,7 @@ NonZeroRows::NonZeroRows(std::span<const float> matrix, std::size_t width, Room&
   rows_ = rows_.first(found);
 }
 
-const float* NonZeroRows::gather(const float* matrix, std::size_t width, Room& room) const {
+const float* NonZeroRows::gather(const float* matrix, std::size_t width, ScratchBuffer& room) const {
   float* gathered = room.floats(all_ * width);
   tiles_of_rows(count(), width).for_each([&](Range own) {
     for (std::size_t i = own.begin; i < own.end; ++i)

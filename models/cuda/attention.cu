@@ -19,8 +19,8 @@ struct HeadRows {
   [[nodiscard]] __device__ const float* source(Part part, std::size_t position) const {
     return pass.sources[static_cast<std::size_t>(part)] + place(part, position);
   }
-  [[nodiscard]] __device__ float* slope_of(Part part, std::size_t position) const {
-    return pass.source_slopes[static_cast<std::size_t>(part)] + place(part, position);
+  [[nodiscard]] __device__ float* grad_of(Part part, std::size_t position) const {
+    return pass.source_grads[static_cast<std::size_t>(part)] + place(part, position);
   }
   [[nodiscard]] __device__ std::size_t output_place(std::size_t query) const {
     return pass.heads.first_output(head) + (query * pass.heads.output_stride());
@@ -46,7 +46,7 @@ struct HeadRows {
     /// Of the key's value in the query's output.
     float share;
     /// Of the product of the two.
-    float slope;
+    float grad;
   };
 
   [[nodiscard]] __device__ Pair backward(std::size_t query, std::size_t key) const {
@@ -55,7 +55,7 @@ struct HeadRows {
     const std::size_t first = output_place(query);
     const float* value = source(Part::value, key);
     const float above_mean = sum_by_warp(pass.heads.value_depth, [&](std::size_t i) {
-      return pass.slope[first + i] * ((kept * value[i]) - pass.output[first + i]);
+      return pass.grad[first + i] * ((kept * value[i]) - pass.output[first + i]);
     });
     return {share * kept, share * pass.heads.scale * above_mean};
   }
@@ -97,30 +97,30 @@ struct AttendQuery {
   AttentionPass pass;
 };
 
-struct QuerySlope {
+struct QueryGrad {
   __device__ void operator()(std::size_t row) const {
     const HeadRows head{pass, row / pass.heads.queries};
     const std::size_t query = row % pass.heads.queries;
-    float* sum = head.slope_of(Part::query, query);
+    float* sum = head.grad_of(Part::query, query);
     clear_row(sum, pass.heads.depth);
     for (std::size_t key = 0; key < pass.heads.keys_seen_by(query); ++key)
-      blend_row(sum, pass.heads.depth, 1, head.backward(query, key).slope, head.source(Part::key, key));
+      blend_row(sum, pass.heads.depth, 1, head.backward(query, key).grad, head.source(Part::key, key));
   }
 
   AttentionPass pass;
 };
 
-struct KeyAndValueSlopes {
+struct KeyAndValueGrads {
   __device__ void operator()(std::size_t row) const {
     const HeadRows head{pass, row / pass.heads.keys};
     const std::size_t key = row % pass.heads.keys;
-    clear_row(head.slope_of(Part::key, key), pass.heads.depth);
-    clear_row(head.slope_of(Part::value, key), pass.heads.value_depth);
+    clear_row(head.grad_of(Part::key, key), pass.heads.depth);
+    clear_row(head.grad_of(Part::value, key), pass.heads.value_depth);
     for (std::size_t query = pass.heads.is_causal ? key : 0; query < pass.heads.queries; ++query) {
       const HeadRows::Pair pair = head.backward(query, key);
-      blend_row(head.slope_of(Part::key, key), pass.heads.depth, 1, pair.slope, head.source(Part::query, query));
-      blend_row(head.slope_of(Part::value, key), pass.heads.value_depth, 1, pair.share,
-                pass.slope + head.output_place(query));
+      blend_row(head.grad_of(Part::key, key), pass.heads.depth, 1, pair.grad, head.source(Part::query, query));
+      blend_row(head.grad_of(Part::value, key), pass.heads.value_depth, 1, pair.share,
+                pass.grad + head.output_place(query));
     }
   }
 
@@ -134,8 +134,8 @@ void attend(Queue queue, const AttentionPass& pass) {
 }
 
 void attend_backward(Queue queue, const AttentionPass& pass) {
-  launch_warps(queue, pass.samples * pass.heads.count * pass.heads.queries, QuerySlope{pass});
-  launch_warps(queue, pass.samples * pass.heads.count * pass.heads.keys, KeyAndValueSlopes{pass});
+  launch_warps(queue, pass.samples * pass.heads.count * pass.heads.queries, QueryGrad{pass});
+  launch_warps(queue, pass.samples * pass.heads.count * pass.heads.keys, KeyAndValueGrads{pass});
 }
 
 }  // namespace troupe::gpu

@@ -132,7 +132,7 @@ struct MeasureBackward : Backward<P> {
     const auto found =
         formula::NormalizationGradient::of(totals[0], totals[1], all.inverse_deviation[column], all.scale[column],
                                            to.training ? 1 / static_cast<double>(table.rows) : 0);
-    to.terms[column] = found.slope;
+    to.terms[column] = found.factor;
     to.terms[table.columns + column] = found.offset;
     to.gain[column] = found.by_gain;
     to.bias[column] = static_cast<float>(totals[0]);
@@ -145,19 +145,19 @@ struct ApplyBackward : Backward<P> {
 
   __device__ void begin(unsigned column) {
     this->own.fetch(this->rows, column);
-    slope = packet_at<P>(this->gradients.terms, column);
+    grad = packet_at<P>(this->gradients.terms, column);
     offset = packet_at<P>(this->gradients.terms + this->rows.table.columns, column);
   }
   __device__ void use(const Pair<P>& pair, unsigned i, ThreadSums<P>& /*sums*/) const {
     P result{};
     for (unsigned lane = 0; lane < P::lanes; ++lane) {
-      result.set(lane, formula::normalized(pair.input[lane], this->own.mean[lane], slope[lane], offset[lane]) +
+      result.set(lane, formula::normalized(pair.input[lane], this->own.mean[lane], grad[lane], offset[lane]) +
                            (this->gradient(pair, lane) * this->own.scale[lane]));
     }
     result.store(this->gradients.input.data, i);
   }
 
-  gpu::Packet<float, P::lanes> slope{}, offset{};
+  gpu::Packet<float, P::lanes> grad{}, offset{};
 };
 
 }  // namespace

@@ -7,7 +7,7 @@ namespace troupe::gpu {
 BucketExchange::BucketExchange(const GpuJob& job, cudaStream_t computing)
     : job_(job), computing_(computing), complete_(job.buckets.size()) {
   std::ranges::generate(complete_, make_event);
-  // Loading a kernel waits for the card, which must not happen while a sum on it waits for another card.
+  // Loading a kernel waits for the GPU, which must not happen while a sum on it waits for another GPU.
   add(stream_.get(), nullptr, nullptr, std::span<float>());
   add(stream_.get(), nullptr, nullptr, std::span<double>());
   add_into_bf16(stream_.get(), nullptr, nullptr, {});

@@ -11,7 +11,7 @@ struct cudnnContext;  // NOLINT(readability-identifier-naming)
 namespace troupe::gpu {
 
 /// Convolutions, by cuDNN. Images and filters are channels-last. Kernels are chosen by cuDNN's heuristics among those
-/// that repeat their bits, and never by timing, so that every card of one kind chooses alike.
+/// that repeat their bits, and never by timing, so that every GPU of one kind chooses alike.
 class Convolutions {
  public:
   /// Which of the three is computed from the other two. For the input and the filters, that is their gradient.

@@ -33,9 +33,9 @@ std::unique_ptr<CudaModel> make_model(const std::shared_ptr<const GpuJob>& job, 
   return std::unique_ptr<CudaModel>(static_cast<CudaModel*>(model.release()));
 }
 
-/// What a card holds from its first use until it is closed.
-struct Workings {
-  explicit Workings(const std::shared_ptr<const GpuJob>& job)
+/// What a GPU holds from its first use until it is closed.
+struct GpuResources {
+  explicit GpuResources(const std::shared_ptr<const GpuJob>& job)
       : model(make_model(job, stream.get())), stepper(*job, stream.get()) {
     if (!job->buckets.empty()) exchange.emplace(*job, stream.get());
   }
@@ -168,8 +168,8 @@ class CudaGpu final : public Gpu {
     // A call that overran its time still needs the model.
     const std::unique_lock in_use(mutex_, std::try_to_lock);
     if (!in_use || !workings_) return;
-    const std::unique_ptr<Workings> closing = std::move(workings_);
-    // Whatever failed on the card has been reported, or belongs to work that was given up.
+    const std::unique_ptr<GpuResources> closing = std::move(workings_);
+    // Whatever failed on the GPU has been reported, or belongs to work that was given up.
     cudaStreamSynchronize(closing->stream.get());
   }
 
@@ -179,13 +179,13 @@ class CudaGpu final : public Gpu {
   [[nodiscard]] std::unique_lock<std::mutex> open() {
     std::unique_lock in_use(mutex_);
     select();
-    if (!workings_) workings_ = std::make_unique<Workings>(job_);
+    if (!workings_) workings_ = std::make_unique<GpuResources>(job_);
     return in_use;
   }
 
   [[nodiscard]] cudaStream_t stream() const { return workings_->stream.get(); }
 
-  /// This card's copy, which is made if there is none: from the host's, or else to be filled.
+  /// This GPU's copy, which is made if there is none: from the host's, or else to be filled.
   const Memory& memory_of(const Floats& vector, const MemoryPool& pool, std::size_t bytes) {
     Mirror& mirror = *vector.mirror();
     std::shared_ptr<CardMemory>& own = mirror.cards[index_];
@@ -214,7 +214,7 @@ class CudaGpu final : public Gpu {
   void take_in(const Pass& pass, StagedBatch& batch, std::span<double> sums) {
     if (job_->network) job_->network->check_targets(pass.batch, pass.training);
     const Slot& slot = static_cast<Slot&>(batch);
-    Workings& own = *workings_;
+    GpuResources& own = *workings_;
     const bool outgrows = !own.inputs || slot.bytes > own.batch_capacity;
     if (outgrows || pass.batch.size() > own.most_samples || pass.hyperparameters != own.hyperparameters) {
       own.replays = {};
@@ -249,7 +249,7 @@ class CudaGpu final : public Gpu {
   /// Used only by the feeder.
   std::optional<Staging> staging_;
   std::mutex mutex_;
-  std::unique_ptr<Workings> workings_;
+  std::unique_ptr<GpuResources> workings_;
 };
 
 class CudaGpuMaker final : public GpuMaker {

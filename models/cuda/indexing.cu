@@ -11,16 +11,16 @@ __global__ void integers_kernel(unsigned size, const std::int64_t* from, float* 
   if (i < size) to[i] = static_cast<float>(from[i]);
 }
 
-__global__ void unary_kernel(unsigned size, formula::Unary function, const float* x, const float* slope,
+__global__ void unary_kernel(unsigned size, formula::Unary function, const float* x, const float* grad,
                              float* result) {
   const unsigned i = thread_index();
-  if (i < size) result[i] = slope == nullptr ? function.value(x[i]) : function.derivative(x[i]) * slope[i];
+  if (i < size) result[i] = grad == nullptr ? function.value(x[i]) : function.derivative(x[i]) * grad[i];
 }
 
 __global__ void binary_kernel(unsigned size, formula::Binary function, const float* x, const float* y,
-                              const float* slope, bool by_x, float* result) {
+                              const float* grad, bool by_x, float* result) {
   const unsigned i = thread_index();
-  if (i < size) result[i] = slope == nullptr ? function.value(x[i], y[i]) : function.chain(slope[i], x[i], y[i], by_x);
+  if (i < size) result[i] = grad == nullptr ? function.value(x[i], y[i]) : function.chain(grad[i], x[i], y[i], by_x);
 }
 
 __global__ void rearrange_kernel(unsigned size, Viewed viewed, unsigned each, const float* from, float* to) {
@@ -82,14 +82,14 @@ void convert_integers(Queue queue, std::size_t size, const std::int64_t* from, f
   launch(integers_kernel, size, queue.stream, from, to);
 }
 
-void apply_unary(Queue queue, std::size_t size, formula::Unary function, const float* x, const float* slope,
+void apply_unary(Queue queue, std::size_t size, formula::Unary function, const float* x, const float* grad,
                  float* result) {
-  launch(unary_kernel, size, queue.stream, function, x, slope, result);
+  launch(unary_kernel, size, queue.stream, function, x, grad, result);
 }
 
 void apply_binary(Queue queue, std::size_t size, formula::Binary function, const float* x, const float* y,
-                  const float* slope, bool by_x, float* result) {
-  launch(binary_kernel, size, queue.stream, function, x, y, slope, by_x, result);
+                  const float* grad, bool by_x, float* result) {
+  launch(binary_kernel, size, queue.stream, function, x, y, grad, by_x, result);
 }
 
 void rearrange(Queue queue, const Viewed& viewed, const float* from, float* to) {

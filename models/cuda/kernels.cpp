@@ -258,8 +258,8 @@ void run(const op::Attention& op, const Call& call) {
 
 void run(const op::AttentionGradient& op, const Call& call) {
   AttentionPass pass = attention_pass(op, call, call.in.size() - 3, std::span(call.in).last(3));
-  pass.slope = call.in.back().as();
-  pass.source_slopes = each_part(op, call.out);
+  pass.grad = call.in.back().as();
+  pass.source_grads = each_part(op, call.out);
   attend_backward(call.queue, pass);
 }
 

@@ -5,7 +5,7 @@
 
 namespace troupe::gpu {
 
-/// A value's numbers on the card, for all samples.
+/// A value's numbers on the GPU, for all samples.
 struct Operand {
   const graph::Value* value = nullptr;
   void* data = nullptr;
@@ -25,7 +25,7 @@ struct Call {
   Queue queue;
   std::size_t samples = 0;
   const Hyperparameters& hyperparameters;
-  /// On the card.
+  /// On the GPU.
   const Random* random = nullptr;
   std::vector<Operand> in{};
   std::vector<Operand> out{};

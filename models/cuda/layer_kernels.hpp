@@ -10,7 +10,7 @@
 
 namespace troupe::gpu {
 
-/// Floats or bf16 numbers on a card, fewer than 2^31. Null where there are none.
+/// Floats or bf16 numbers on a GPU, fewer than 2^31. Null where there are none.
 struct Numbers {
   void* data = nullptr;
   bool is_bf16 = false;

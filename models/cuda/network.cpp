@@ -40,7 +40,7 @@ class CudaNetwork final : public CudaModel {
   }
 
   void cuda_update_state(cudaStream_t stream, std::span<float> weights, std::span<const double> statistics) override {
-    // A card that has had no portion yet applies the step too. This graph needs no columns.
+    // A GPU that has had no portion yet applies the step too. This graph needs no columns.
     if (!forward_) forward_ = job_->network->lowered({GraphPurpose::Results::outputs, true}, {}, nullptr);
     for (const graph::Node& node : forward_->nodes) {
       const auto* norm = std::get_if<op::BatchNorm>(&node.operation);

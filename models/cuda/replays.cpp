@@ -3,7 +3,7 @@
 namespace troupe::gpu {
 namespace {
 
-/// Null if the recording failed. It does whenever another thread waits for the whole card, as destroying a handle of
+/// Null if the recording failed. It does whenever another thread waits for the whole GPU, as destroying a handle of
 /// cuBLAS or cuDNN does.
 std::shared_ptr<CUgraphExec_st> capture(cudaStream_t stream, const std::function<void()>& launch) {
   // Relaxed, so that other threads of the host may go on using CUDA as they like.

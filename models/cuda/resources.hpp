@@ -1,6 +1,6 @@
 #pragma once
 
-// Owners of CUDA's handles. Each belongs to the card that was current when it was made, and any thread may destroy it.
+// Owners of CUDA's handles. Each belongs to the GPU that was current when it was made, and any thread may destroy it.
 
 #include <cuda_runtime_api.h>
 
@@ -20,7 +20,7 @@ void check(cudaError_t status, const char* doing);
 /// Throws Error if one of the model's launches has failed, in whichever CUDA runtime it was linked with.
 void check_launches(const CudaModel& model);
 
-/// Makes a card current for a while, on a thread that may be the host's.
+/// Makes a GPU current for a while, on a thread that may be the host's.
 class OnCard {
  public:
   explicit OnCard(int ordinal);
@@ -34,7 +34,7 @@ class OnCard {
 
 int current_card();
 
-/// Shares `handle`, and calls `destroy` on it with its card current.
+/// Shares `handle`, and calls `destroy` on it with its GPU current.
 template <class Handle, class Destroy>
 std::shared_ptr<Handle> own(Handle* handle, Destroy destroy) {
   return {handle, [destroy, ordinal = current_card()](Handle* last) {

@@ -37,7 +37,7 @@ struct NormalizeRowBackward {
     const std::size_t width = rows.table.columns;
     const std::size_t first = row * width;
     const float share = 1 / static_cast<float>(width);
-    const auto gained = [&](std::size_t i) { return slope[first + i] * (rows.gain == nullptr ? 1 : rows.gain[i]); };
+    const auto gained = [&](std::size_t i) { return grad[first + i] * (rows.gain == nullptr ? 1 : rows.gain[i]); };
     const float plain = rows.centers ? share * sum_by_warp(width, gained) : 0;
     const float weighted =
         share * sum_by_warp(width, [&](std::size_t i) { return gained(i) * normalized_at(rows, first + i); });
@@ -47,15 +47,15 @@ struct NormalizeRowBackward {
   }
 
   LayerRows rows;
-  const float* slope;
+  const float* grad;
 };
 
-struct SumGainSlopes {
+struct SumGainGrads {
   using Packet = gpu::Packet<float, 1>;
   static constexpr unsigned sum_count = 2;
 
   __device__ void begin(unsigned /*column*/) {}
-  [[nodiscard]] __device__ float load(unsigned i) const { return slope[i]; }
+  [[nodiscard]] __device__ float load(unsigned i) const { return grad[i]; }
   __device__ void use(float own, unsigned i, ThreadSums<Packet>& sums) const {
     sums[0][0] += own * normalized_at(rows, i);
     sums[1][0] += own;
@@ -66,7 +66,7 @@ struct SumGainSlopes {
   }
 
   LayerRows rows;
-  const float* slope;
+  const float* grad;
   float* by_gain;
   float* by_bias;
 };
@@ -90,13 +90,13 @@ struct SoftmaxRow {
 struct SoftmaxRowBackward {
   __device__ void operator()(std::size_t row) const {
     const std::size_t first = row * width;
-    const float mean = sum_by_warp(width, [&](std::size_t i) { return slope[first + i] * output[first + i]; });
+    const float mean = sum_by_warp(width, [&](std::size_t i) { return grad[first + i] * output[first + i]; });
     for (std::size_t i = first + own_lane(); i < first + width; i += warp_threads)
-      result[i] = output[i] * (slope[i] - mean);
+      result[i] = output[i] * (grad[i] - mean);
   }
 
   std::size_t width;
-  const float* slope;
+  const float* grad;
   const float* output;
   float* result;
 };
@@ -153,10 +153,10 @@ __global__ void finish_cells_kernel(unsigned units, formula::CellStep step) {
 void normalize_rows(Queue queue, const LayerRows& rows) { launch_warps(queue, rows.table.rows, NormalizeRow{rows}); }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes them
-void normalize_rows_backward(Queue queue, const LayerRows& rows, const float* slope, float* by_gain, float* by_bias) {
-  // First, since the second may overwrite the slope.
-  if (by_gain != nullptr) sweep(queue, rows.table, SumGainSlopes{rows, slope, by_gain, by_bias});
-  launch_warps(queue, rows.table.rows, NormalizeRowBackward{rows, slope});
+void normalize_rows_backward(Queue queue, const LayerRows& rows, const float* grad, float* by_gain, float* by_bias) {
+  // First, since the second may overwrite the gradient.
+  if (by_gain != nullptr) sweep(queue, rows.table, SumGainGrads{rows, grad, by_gain, by_bias});
+  launch_warps(queue, rows.table.rows, NormalizeRowBackward{rows, grad});
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes it
@@ -165,8 +165,8 @@ void softmax(Queue queue, Table table, const float* input, float* output) {
 }
 
 // NOLINTNEXTLINE(readability-non-const-parameter): the kernel writes it
-void softmax_backward(Queue queue, Table table, const float* slope, const float* output, float* result) {
-  launch_warps(queue, table.rows, SoftmaxRowBackward{table.columns, slope, output, result});
+void softmax_backward(Queue queue, Table table, const float* grad, const float* output, float* result) {
+  launch_warps(queue, table.rows, SoftmaxRowBackward{table.columns, grad, output, result});
 }
 
 void multiply_each(Queue queue, std::size_t count, Table result, std::size_t depth, Matrices left, Matrices right,

@@ -13,11 +13,11 @@ namespace troupe::gpu {
 // indexing.cu
 
 void convert_integers(Queue queue, std::size_t size, const std::int64_t* from, float* to);
-/// With a slope, these two give the slope of an input.
-void apply_unary(Queue queue, std::size_t size, formula::Unary function, const float* x, const float* slope,
+/// With a gradient, these two give the gradient of an input.
+void apply_unary(Queue queue, std::size_t size, formula::Unary function, const float* x, const float* grad,
                  float* result);
 void apply_binary(Queue queue, std::size_t size, formula::Binary function, const float* x, const float* y,
-                  const float* slope, bool by_x, float* result);
+                  const float* grad, bool by_x, float* result);
 
 struct Viewed {
   graph::View view{};
@@ -54,15 +54,15 @@ struct LayerRows {
   const float* gain = nullptr;
   const float* bias = nullptr;
   float* moments = nullptr;
-  /// Backward, the input's slope.
+  /// Backward, the input's gradient.
   float* output = nullptr;
 };
 
 void normalize_rows(Queue queue, const LayerRows& rows);
 /// The last two are null if there is no gain.
-void normalize_rows_backward(Queue queue, const LayerRows& rows, const float* slope, float* by_gain, float* by_bias);
+void normalize_rows_backward(Queue queue, const LayerRows& rows, const float* grad, float* by_gain, float* by_bias);
 void softmax(Queue queue, Table table, const float* input, float* output);
-void softmax_backward(Queue queue, Table table, const float* slope, const float* output, float* result);
+void softmax_backward(Queue queue, Table table, const float* grad, const float* output, float* result);
 
 struct Matrices {
   const float* first = nullptr;
@@ -72,7 +72,7 @@ struct Matrices {
 void multiply_each(Queue queue, std::size_t count, Table result, std::size_t depth, Matrices left, Matrices right,
                    float* to);
 void step_cells(Queue queue, std::size_t samples, const formula::CellStep& step, bool is_backward);
-/// Adds `hidden` to the state's slope, after the last step back.
+/// Adds `hidden` to the state's gradient, after the last step back.
 void finish_cells_backward(Queue queue, std::size_t samples, const formula::CellStep& step);
 
 // attention.cu
@@ -92,8 +92,8 @@ struct AttentionPass {
   float* output = nullptr;
   float* moments = nullptr;
   /// Backward only.
-  const float* slope = nullptr;
-  std::array<float*, 3> source_slopes{};
+  const float* grad = nullptr;
+  std::array<float*, 3> source_grads{};
 };
 
 void attend(Queue queue, const AttentionPass& pass);

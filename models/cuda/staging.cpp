@@ -23,7 +23,7 @@ std::size_t for_each_column(const Batch& batch, Visit visit) {
 }  // namespace
 
 std::shared_ptr<Slot> Staging::free_slot() {
-  // Beyond this, the feeder waits for the card.
+  // Beyond this, the feeder waits for the GPU.
   constexpr std::size_t enough_slots = 6;
   const auto found = std::ranges::find(slots_, 1, &std::shared_ptr<Slot>::use_count);
   if (found == slots_.end() || (slots_.size() < enough_slots && !has_happened((*found)->idle)))

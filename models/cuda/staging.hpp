@@ -14,11 +14,11 @@ struct Slot final : StagedBatch {
   Memory on_card{};
   std::size_t capacity = 0;
   std::size_t bytes = 0;
-  /// After the copy to the card, and then again after each use.
+  /// After the copy to the GPU, and then again after each use.
   Event idle = make_event();
 };
 
-/// Carries batches to the current card, on a stream of its own. One thread at a time may use it.
+/// Carries batches to the current GPU, on a stream of its own. One thread at a time may use it.
 class Staging {
  public:
   std::shared_ptr<Slot> send(const Batch& batch);
@@ -29,7 +29,7 @@ class Staging {
   Stream stream_ = make_stream();
   /// The one that was used longest ago comes first.
   std::deque<std::shared_ptr<Slot>> slots_;
-  /// Freeing waits for the card, and could hold up the launch that an NCCL sum on it is waiting for.
+  /// Freeing waits for the GPU, and could hold up the launch that an NCCL sum on it is waiting for.
   std::vector<Memory> outgrown_;
 };
 

@@ -9,7 +9,7 @@ Stepper::Stepper(const GpuJob& job, cudaStream_t stream)
       stream_(stream),
       pieces_(allocate(job.blocks.size() * sizeof(Piece))),
       measures_(allocate((job.blocks.size() + 1) * sizeof(double))),
-      news_(allocate_pinned(sizeof(StepNews) + (job.blocks.size() * sizeof(double)))) {
+      news_(allocate_pinned(sizeof(StepResult) + (job.blocks.size() * sizeof(double)))) {
   std::vector<Piece> pieces;
   for (const Block& block : job.blocks) {
     const auto group = static_cast<std::int32_t>(job.group_of[block.tensor]);
@@ -26,11 +26,11 @@ void Stepper::begin(const GpuStep& step, StepLaunch vectors, CudaModel& model) {
   const std::size_t square_bytes = job_.blocks.size() * sizeof(double);
   vectors.pieces = {as<Piece>(pieces_), job_.blocks.size()};
   vectors.bound = job_.clip.value > 0 ? static_cast<float>(job_.clip.value) : std::numeric_limits<float>::max();
-  vectors.news = std::construct_at(as<StepNews>(news_));
+  vectors.news = std::construct_at(as<StepResult>(news_));
   has_measured_ = step.measures;
   if (step.measures) {
     measure(stream_, vectors, job_.clip.norm, as<double>(measures_), as<float>(measures_, square_bytes));
-    copy(as<double>(news_, sizeof(StepNews)), measures_.get(), square_bytes, stream_);
+    copy(as<double>(news_, sizeof(StepResult)), measures_.get(), square_bytes, stream_);
     vectors.scale = as<float>(measures_, square_bytes);
   }
   for (const std::int32_t group : groups_)
@@ -46,8 +46,8 @@ void Stepper::begin(const GpuStep& step, StepLaunch vectors, CudaModel& model) {
 
 std::optional<GpuOutcome> Stepper::outcome() const {
   if (!has_happened(finished_)) return std::nullopt;
-  const StepNews& news = *as<StepNews>(news_);
-  const double* squares = as<double>(news_, sizeof(StepNews));
+  const StepResult& news = *as<StepResult>(news_);
+  const double* squares = as<double>(news_, sizeof(StepResult));
   return GpuOutcome{
       news.is_finite, news.weight, news.loss, {squares, squares + (has_measured_ ? job_.blocks.size() : 0)}};
 }

@@ -8,7 +8,7 @@
 
 namespace troupe::gpu {
 
-/// Applies optimizer steps on the current card. Whether one was finite comes back through pinned memory.
+/// Applies optimizer steps on the current GPU. Whether one was finite comes back through pinned memory.
 class Stepper {
  public:
   Stepper(const GpuJob& job, cudaStream_t stream);
@@ -24,7 +24,7 @@ class Stepper {
   Memory pieces_;
   /// The blocks' squares, and then the scale.
   Memory measures_;
-  /// StepNews, and then the blocks' squares.
+  /// StepResult, and then the blocks' squares.
   Memory news_;
   Event finished_ = make_event();
   bool has_measured_ = false;

@@ -11,7 +11,7 @@
 
 namespace troupe::gpu {
 
-/// A gradient on a card, with the sums that go with it.
+/// A gradient on a GPU, with the sums that go with it.
 struct Gradient {
   static constexpr std::size_t weight = 0;
   static constexpr std::size_t loss = 1;
@@ -40,7 +40,7 @@ struct Piece {
 };
 
 /// In pinned memory.
-struct StepNews {
+struct StepResult {
   double weight = 0;
   double loss = 0;
   bool is_finite = true;
@@ -59,7 +59,7 @@ struct StepLaunch {
   float bound = 0;
   VectorChange weights{};
   std::array<VectorChange, 2> slots{};
-  StepNews* news = nullptr;
+  StepResult* news = nullptr;
 };
 
 /// Writes each piece's sum of squares, and the scale that gives the clipped mean.
@@ -68,6 +68,6 @@ void measure(cudaStream_t stream, const StepLaunch& step, double most_norm, doub
 void apply_step(cudaStream_t stream, const StepLaunch& step, std::int32_t group, bool is_first, formula::Step rule);
 void blend_statistics(cudaStream_t stream, std::size_t channels, double momentum, const double* statistics,
                       float* running);
-void check_finite(cudaStream_t stream, std::span<const float> values, StepNews* news);
+void check_finite(cudaStream_t stream, std::span<const float> values, StepResult* news);
 
 }  // namespace troupe::gpu

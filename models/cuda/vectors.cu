@@ -86,7 +86,7 @@ __global__ void blend_kernel(unsigned count, double momentum, const double* stat
   if (column == 0) running[std::size_t{2} * count] += 1;
 }
 
-__global__ void finite_kernel(std::size_t size, const float* values, StepNews* news) {
+__global__ void finite_kernel(std::size_t size, const float* values, StepResult* news) {
   const auto i = thread_index<std::size_t>();
   if (i < size && !std::isfinite(values[i])) news->is_finite = false;
 }
@@ -135,7 +135,7 @@ void blend_statistics(cudaStream_t stream, std::size_t channels, double momentum
   launch(blend_kernel, channels, stream, momentum, statistics, running);
 }
 
-void check_finite(cudaStream_t stream, std::span<const float> values, StepNews* news) {
+void check_finite(cudaStream_t stream, std::span<const float> values, StepResult* news) {
   launch(finite_kernel, values.size(), stream, values.data(), news);
 }
 

@@ -25,15 +25,15 @@ class Derivation {
   /// Whether anything that is trained comes before that input.
   [[nodiscard]] bool wants(std::size_t i) const { return wanted_[input(i)]; }
   /// Of an output. It is zeros if the loss does not depend on that one.
-  ValueId slope(std::size_t i = 0) { return slope_of(output(i)); }
+  ValueId grad(std::size_t i = 0) { return grad_of(output(i)); }
 
   std::vector<ValueId> add(Operation operation, std::vector<ValueId> operands) {
     return graph_.add(std::move(operation), std::move(operands));
   }
-  /// Adds to the slope of input `i`, if it is wanted.
+  /// Adds to the gradient of input `i`, if it is wanted.
   void give(std::size_t i, ValueId part) {
     if (!wants(i)) return;
-    const auto [sum, is_first] = slopes_.try_emplace(input(i), part);
+    const auto [sum, is_first] = grads_.try_emplace(input(i), part);
     if (!is_first) sum->second = add(op::Add{}, {part, sum->second})[0];
   }
   void give(std::size_t i, Operation operation, std::vector<ValueId> operands) {
@@ -42,7 +42,7 @@ class Derivation {
 
   void differentiate(Node node) {
     node_ = std::move(node);
-    if (!node_.is<op::Seed>() && std::ranges::none_of(node_.outputs, [&](ValueId id) { return slopes_.contains(id); }))
+    if (!node_.is<op::Seed>() && std::ranges::none_of(node_.outputs, [&](ValueId id) { return grads_.contains(id); }))
       return;
     const auto apply_rule = [this](const auto& op) {
       if constexpr (requires { op.differentiate(*this); }) {
@@ -54,28 +54,28 @@ class Derivation {
     std::visit(apply_rule, node_.operation);
   }
 
-  [[nodiscard]] bool has_slope(ValueId id) const { return slopes_.contains(id); }
-  ValueId slope_of(ValueId id) {
-    if (!has_slope(id)) slopes_[id] = add(op::Zeros{like(graph_.values[id])}, {})[0];
-    return slopes_[id];
+  [[nodiscard]] bool has_grad(ValueId id) const { return grads_.contains(id); }
+  ValueId grad_of(ValueId id) {
+    if (!has_grad(id)) grads_[id] = add(op::Zeros{like(graph_.values[id])}, {})[0];
+    return grads_[id];
   }
 
  private:
   Graph& graph_;
   Node node_;
   std::vector<bool> wanted_;
-  std::map<ValueId, ValueId> slopes_;
+  std::map<ValueId, ValueId> grads_;
 };
 
-/// Has the kernel that computes a parameter's slope write it straight into the flat gradient.
-void place_in_gradient(Graph& graph, ValueId slope, std::size_t offset) {
+/// Has the kernel that computes a parameter's gradient write it straight into the flat gradient.
+void place_in_gradient(Graph& graph, ValueId grad, std::size_t offset) {
   const auto takes_part = [&](const Node& node) {
-    return std::ranges::count(node.inputs, slope) > 0 || (node.is<op::Reshape>() && node.outputs[0] == slope);
+    return std::ranges::count(node.inputs, grad) > 0 || (node.is<op::Reshape>() && node.outputs[0] == grad);
   };
-  if (graph.values[slope].place != Place::buffer || std::ranges::any_of(graph.nodes, takes_part))
-    slope = graph.add(op::Convert{}, {slope})[0];
-  graph.values[slope].place = Place::gradient;
-  graph.values[slope].offset = offset;
+  if (graph.values[grad].place != Place::buffer || std::ranges::any_of(graph.nodes, takes_part))
+    grad = graph.add(op::Convert{}, {grad})[0];
+  graph.values[grad].place = Place::gradient;
+  graph.values[grad].offset = offset;
 }
 
 /// Zeroes, before anything else, the parts of the flat gradient that `written` leaves out.
@@ -101,10 +101,10 @@ void differentiate(Graph& graph) {
   std::map<std::size_t, std::size_t> written;
   for (ValueId id = 0; id < forward.size(); ++id) {
     const Value& value = forward[id];
-    if (value.place == Place::input && value.wants_gradient) graph.results.push_back(derivation.slope_of(id));
-    if (value.place != Place::weights || !derivation.has_slope(id) || value.size() == 0) continue;
+    if (value.place == Place::input && value.wants_gradient) graph.results.push_back(derivation.grad_of(id));
+    if (value.place != Place::weights || !derivation.has_grad(id) || value.size() == 0) continue;
     if (!written.try_emplace(value.offset, value.size()).second) throw Error("two parameters of a graph overlap");
-    place_in_gradient(graph, derivation.slope_of(id), value.offset);
+    place_in_gradient(graph, derivation.grad_of(id), value.offset);
   }
   zero_the_rest(graph, std::move(written));
 }

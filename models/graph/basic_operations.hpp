@@ -34,7 +34,7 @@ struct Reshape {
     return {{shape, in[0].type, in[0].per_sample}};
   }
   void differentiate(auto& d) const {
-    if (!stops_gradient) d.give(0, Reshape{d.value(0).shape}, {d.slope()});
+    if (!stops_gradient) d.give(0, Reshape{d.value(0).shape}, {d.grad()});
   }
 };
 
@@ -43,7 +43,7 @@ struct Transpose {
   Layout to;
 
   [[nodiscard]] Outputs outputs(Inputs in) const { return {{.shape = in[0].shape, .layout = to}}; }
-  void differentiate(auto& d) const { d.give(0, Transpose{d.value(0).layout}, {d.slope()}); }
+  void differentiate(auto& d) const { d.give(0, Transpose{d.value(0).layout}, {d.grad()}); }
 };
 
 /// (x) -> some columns of x, which in memory is so many rows
@@ -82,7 +82,7 @@ struct Concat {
     for (std::size_t i = 0; i < d.inputs(); ++i) {
       const Value part = d.value(i);
       columns = {columns.end, columns.end + (part.size() / rows(part))};
-      d.give(i, Slice{rows(part), columns, part}, {d.slope()});
+      d.give(i, Slice{rows(part), columns, part}, {d.grad()});
     }
   }
 };
@@ -96,12 +96,12 @@ struct Add {
     return {like(in[0])};
   }
   static void differentiate(auto& d) {
-    d.give(0, d.slope());
-    d.give(1, d.slope());
+    d.give(0, d.grad());
+    d.give(1, d.grad());
   }
 };
 
-/// (slope, the activation's output) -> the slope of its input
+/// (gradient, the activation's output) -> the gradient of its input
 struct ActivationGradient {
   formula::Activation function;
   static constexpr bool in_place = true;
@@ -109,10 +109,10 @@ struct ActivationGradient {
   [[nodiscard]] static Outputs outputs(Inputs in) { return {like(in[0])}; }
 };
 
-/// For an operation that ends in an activation: the slope before it.
-ValueId slope_before(const formula::Activation& function, auto& d) {
-  if (std::holds_alternative<formula::Identity>(function)) return d.slope();
-  return d.add(ActivationGradient{function}, {d.slope(), d.output(0)})[0];
+/// For an operation that ends in an activation: the gradient before it.
+ValueId grad_before(const formula::Activation& function, auto& d) {
+  if (std::holds_alternative<formula::Identity>(function)) return d.grad();
+  return d.add(ActivationGradient{function}, {d.grad(), d.output(0)})[0];
 }
 
 /// (x) -> function(x)
@@ -121,7 +121,7 @@ struct Activation {
   static constexpr bool in_place = true;
 
   [[nodiscard]] static Outputs outputs(Inputs in) { return {like(in[0])}; }
-  void differentiate(auto& d) const { d.give(0, slope_before(function, d)); }
+  void differentiate(auto& d) const { d.give(0, grad_before(function, d)); }
 };
 
 /// (x) -> x with some numbers zeroed, and the others scaled to keep the mean
@@ -141,7 +141,7 @@ struct Dropout {
   }
 
   [[nodiscard]] static Outputs outputs(Inputs in) { return {like(in[0])}; }
-  void differentiate(auto& d) const { d.give(0, *this, {d.slope()}); }
+  void differentiate(auto& d) const { d.give(0, *this, {d.grad()}); }
 };
 
 }  // namespace troupe::op

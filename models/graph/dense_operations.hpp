@@ -36,10 +36,10 @@ struct Product {
     return {result};
   }
   void differentiate(auto& d) const {
-    const ValueId slope = slope_before(activation, d);
-    if (d.inputs() > 2) d.give(2, ColumnSums{d.value(2).size()}, {slope});
-    d.give(1, OuterProducts{}, transposed ? std::vector{slope, d.input(0)} : std::vector{d.input(0), slope});
-    d.give(0, Product{!transposed}, {slope, d.input(1)});
+    const ValueId grad = grad_before(activation, d);
+    if (d.inputs() > 2) d.give(2, ColumnSums{d.value(2).size()}, {grad});
+    d.give(1, OuterProducts{}, transposed ? std::vector{grad, d.input(0)} : std::vector{d.input(0), grad});
+    d.give(0, Product{!transposed}, {grad, d.input(1)});
   }
 };
 
@@ -55,7 +55,7 @@ struct Filters {
   [[nodiscard]] bool is_depthwise() const { return groups > 1 && groups == window.channels && groups == out; }
 };
 
-/// (slope, the convolution's input) -> the slope of its filters
+/// (gradient, the convolution's input) -> the gradient of its filters
 struct ConvolutionFilterGradient {
   Filters filters;
 
@@ -64,7 +64,7 @@ struct ConvolutionFilterGradient {
 
 struct Convolution;
 
-/// (slope, filters) -> the slope of the convolution's input. In a forward pass, it is a transposed convolution.
+/// (gradient, filters) -> the gradient of the convolution's input. In a forward pass, it is a transposed convolution.
 struct ConvolutionInputGradient {
   Filters filters;
   static constexpr Layout layout = Layout::channels_last;
@@ -76,8 +76,8 @@ struct ConvolutionInputGradient {
   }
   template <class Derivation, class Transposed = Convolution>
   void differentiate(Derivation& d) const {
-    d.give(1, ConvolutionFilterGradient{filters}, {d.input(0), d.slope()});
-    d.give(0, Transposed{filters}, {d.slope(), d.input(1)});
+    d.give(1, ConvolutionFilterGradient{filters}, {d.input(0), d.grad()});
+    d.give(0, Transposed{filters}, {d.grad(), d.input(1)});
   }
 };
 
@@ -94,10 +94,10 @@ struct Convolution {
     return {{filters.window.output(filters.out)}};
   }
   void differentiate(auto& d) const {
-    const ValueId slope = slope_before(activation, d);
-    if (d.inputs() > 2) d.give(2, ColumnSums{filters.out}, {slope});
-    d.give(1, ConvolutionFilterGradient{filters}, {slope, d.input(0)});
-    d.give(0, ConvolutionInputGradient{filters}, {slope, d.input(1)});
+    const ValueId grad = grad_before(activation, d);
+    if (d.inputs() > 2) d.give(2, ColumnSums{filters.out}, {grad});
+    d.give(1, ConvolutionFilterGradient{filters}, {grad, d.input(0)});
+    d.give(0, ConvolutionInputGradient{filters}, {grad, d.input(1)});
   }
 };
 

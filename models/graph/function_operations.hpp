@@ -7,7 +7,7 @@
 
 namespace troupe::op {
 
-/// (slope, x) -> the slope of x
+/// (gradient, x) -> the gradient of x
 struct UnaryGradient {
   formula::Unary function;
   static constexpr bool in_place = true;
@@ -22,13 +22,12 @@ struct Unary {
 
   [[nodiscard]] static Outputs outputs(Inputs in) { return {like(in[0])}; }
   void differentiate(auto& d) const {
-    if (function.kind == formula::Unary::Kind::affine)
-      return d.give(0, Unary{{function.kind, function.a}}, {d.slope()});
-    d.give(0, UnaryGradient{function}, {d.slope(), d.input(0)});
+    if (function.kind == formula::Unary::Kind::affine) return d.give(0, Unary{{function.kind, function.a}}, {d.grad()});
+    d.give(0, UnaryGradient{function}, {d.grad(), d.input(0)});
   }
 };
 
-/// (slope, x, y) -> the slope of x, or of y
+/// (gradient, x, y) -> the gradient of x, or of y
 struct BinaryGradient {
   formula::Binary function;
   bool by_x = true;
@@ -49,9 +48,9 @@ struct Binary {
   void differentiate(auto& d) const {
     for (const std::size_t i : {0, 1}) {
       if (function.kind == formula::Binary::Kind::multiply) {
-        d.give(i, *this, {d.slope(), d.input(1 - i)});
+        d.give(i, *this, {d.grad(), d.input(1 - i)});
       } else {
-        d.give(i, BinaryGradient{function, i == 0}, {d.slope(), d.input(0), d.input(1)});
+        d.give(i, BinaryGradient{function, i == 0}, {d.grad(), d.input(0), d.input(1)});
       }
     }
   }

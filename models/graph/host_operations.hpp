@@ -14,7 +14,7 @@ struct HostCall {
   std::size_t key = 0;
 };
 
-/// (slope, x, weights, y, statistics) -> the slopes of (x, weights)
+/// (gradient, x, weights, y, statistics) -> the gradients of (x, weights)
 struct HostLayerGradient {
   HostCall call;
   bool wants_input = false;
@@ -31,15 +31,15 @@ struct HostLayer {
 
   [[nodiscard]] Outputs outputs(Inputs /*in*/) const { return {{output}, statistics}; }
   void differentiate(auto& d) const {
-    const std::vector<ValueId> slopes =
-        d.add(HostLayerGradient{call, d.wants(0)}, {d.slope(), d.input(0), d.input(1), d.output(0), d.output(1)});
-    for (std::size_t i = 0; i < slopes.size(); ++i) d.give(i, slopes[i]);
+    const std::vector<ValueId> grads =
+        d.add(HostLayerGradient{call, d.wants(0)}, {d.grad(), d.input(0), d.input(1), d.output(0), d.output(1)});
+    for (std::size_t i = 0; i < grads.size(); ++i) d.give(i, grads[i]);
   }
 };
 
 /// (outputs) -> as for `Loss`. It reads the targets from the batch itself.
 struct HostLoss {
-  std::function<void(std::span<const float> outputs, const Batch&, std::span<double> losses, std::span<float> slope)>
+  std::function<void(std::span<const float> outputs, const Batch&, std::span<double> losses, std::span<float> grad)>
       compute;
   static constexpr Layout layout = Layout::channels_first;
 

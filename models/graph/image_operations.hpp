@@ -7,7 +7,7 @@
 
 namespace troupe::op {
 
-/// (slope, winners) -> the slope of the pooling's input
+/// (gradient, winners) -> the gradient of the pooling's input
 struct MaxPoolGradient {
   graph::Window window;
 
@@ -27,7 +27,7 @@ struct MaxPool {
     expect_shape("max_pool", in[0], window.input());
     return {{window.output(window.channels)}, {window.output(window.channels), Type::int32}};
   }
-  void differentiate(auto& d) const { d.give(0, MaxPoolGradient{window}, {d.slope(), d.output(1)}); }
+  void differentiate(auto& d) const { d.give(0, MaxPoolGradient{window}, {d.grad(), d.output(1)}); }
 };
 
 /// (x) -> each window's mean. In memory, x is [down's cells, across's cells, the rest].
@@ -49,11 +49,11 @@ struct Means {
     return {{output}};
   }
   void differentiate(auto& d) const {
-    d.give(0, Means{down, across, d.value(0).shape, layout, !transposed}, {d.slope()});
+    d.give(0, Means{down, across, d.value(0).shape, layout, !transposed}, {d.grad()});
   }
 };
 
-/// (slope, x, y) -> the slope of x
+/// (gradient, x, y) -> the gradient of x
 struct LocalResponseGradient {
   formula::LocalResponse formula;
 
@@ -66,13 +66,13 @@ struct LocalResponse {
   static constexpr Layout layout = Layout::channels_last;
 
   [[nodiscard]] static Outputs outputs(Inputs in) { return {like(in[0])}; }
-  void differentiate(auto& d) const { d.give(0, LocalResponseGradient{formula}, {d.slope(), d.input(0), d.output(0)}); }
+  void differentiate(auto& d) const { d.give(0, LocalResponseGradient{formula}, {d.grad(), d.input(0), d.output(0)}); }
 };
 
-/// (slope, x, coefficients) -> the slopes of (x, gain, bias)
+/// (gradient, x, coefficients) -> the gradients of (x, gain, bias)
 struct BatchNormGradient {
   bool training = false;
-  /// The slope is that after a ReLU, whose input is computed again from x.
+  /// The gradient is that after a ReLU, whose input is computed again from x.
   bool relu = false;
   static constexpr bool in_place = true;
 
@@ -105,11 +105,11 @@ struct BatchNorm {
   }
   void differentiate(auto& d) const {
     const bool adds = d.inputs() > 4;
-    const ValueId slope = adds && relu ? slope_before(formula::Relu(), d) : d.slope();
-    const std::vector<ValueId> slopes =
-        d.add(BatchNormGradient{training, relu && !adds}, {slope, d.input(0), d.output(1)});
-    for (std::size_t i = 0; i < slopes.size(); ++i) d.give(i, slopes[i]);
-    if (adds) d.give(4, slope);
+    const ValueId grad = adds && relu ? grad_before(formula::Relu(), d) : d.grad();
+    const std::vector<ValueId> grads =
+        d.add(BatchNormGradient{training, relu && !adds}, {grad, d.input(0), d.output(1)});
+    for (std::size_t i = 0; i < grads.size(); ++i) d.give(i, grads[i]);
+    if (adds) d.give(4, grad);
   }
 };
 

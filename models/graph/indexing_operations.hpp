@@ -25,7 +25,7 @@ struct Rearrange {
   void differentiate(Derivation& d) const {
     const Value x = d.value(0);
     const auto back = x.per_sample == result.per_sample ? view.inverse(x.size()) : std::nullopt;
-    back ? d.give(0, Rearrange{*back, x}, {d.slope()}) : d.give(0, Transposed{view, x}, {d.slope()});
+    back ? d.give(0, Rearrange{*back, x}, {d.grad()}) : d.give(0, Transposed{view, x}, {d.grad()});
   }
 };
 
@@ -39,7 +39,7 @@ struct Accumulate {
     expect_shape("accumulate", {{view.count()}}, {in[0].size()});
     return {like(result)};
   }
-  void differentiate(auto& d) const { d.give(0, Rearrange{view, d.value(0)}, {d.slope()}); }
+  void differentiate(auto& d) const { d.give(0, Rearrange{view, d.value(0)}, {d.grad()}); }
 };
 
 /// How indices name the rows of a table.
@@ -60,7 +60,7 @@ struct TableRows {
   }
 };
 
-/// (slope, indices) -> the slope of the table
+/// (gradient, indices) -> the gradient of the table
 struct LookupGradient {
   TableRows rows;
   Value table;
@@ -79,7 +79,7 @@ struct Lookup {
     found.shape.push_back(rows.width);
     return {found};
   }
-  void differentiate(auto& d) const { d.give(0, LookupGradient{rows, d.value(0)}, {d.slope(), d.input(1)}); }
+  void differentiate(auto& d) const { d.give(0, LookupGradient{rows, d.value(0)}, {d.grad(), d.input(1)}); }
 };
 
 }  // namespace troupe::op

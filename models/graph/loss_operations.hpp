@@ -6,7 +6,7 @@
 
 namespace troupe::op {
 
-/// (outputs, targets, [the samples' weights]) -> (each position's weighted loss, the slope of the outputs)
+/// (outputs, targets, [the samples' weights]) -> (each position's weighted loss, the gradient of the outputs)
 struct Loss {
   formula::Loss formula;
   /// Of this loss among the network's.
@@ -22,7 +22,7 @@ struct Loss {
   }
 };
 
-/// (slope, x) -> nothing. It tells the backward pass that this is a slope of x, and has no kernel.
+/// (gradient, x) -> nothing. It tells the backward pass that this is a gradient of x, and has no kernel.
 struct Seed {
   [[nodiscard]] static Outputs outputs(Inputs in) {
     expect_shape("seed", in[0], in[1].shape);

@@ -8,7 +8,7 @@
 //   layout             the layout of its samples, if it does not treat all numbers alike
 //   in_place           true if its first output may overwrite its first input
 //
-// Inputs in [brackets] may be left out. A "slope" is the gradient of the loss by a value.
+// Inputs in [brackets] may be left out. "grad" is the gradient of the loss by a value.
 
 #include "models/formulas.hpp"
 #include "models/graph/value.hpp"

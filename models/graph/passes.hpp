@@ -31,8 +31,8 @@ Graph lower(Graph graph, const Lowering& lowering);
 void assign_layouts(Graph& graph, Layout of_results);
 /// Folds activations and sums into the nodes beside them, which saves their passes over memory.
 void fuse(Graph& graph);
-/// Appends the backward pass, which begins at the seeds and writes all of the flat gradient. The slopes of the inputs
-/// that want one follow the other results.
+/// Appends the backward pass, which begins at the seeds and writes all of the flat gradient. The gradients of the
+/// inputs that want one follow the other results.
 void differentiate(Graph& graph);
 /// Removes the nodes and constants that lead to no result, gradient or statistics.
 void prune(Graph& graph);

@@ -8,7 +8,7 @@
 
 namespace troupe::op {
 
-/// (slope, x, moments, [gain]) -> the slopes of (x, [gain, bias])
+/// (gradient, x, moments, [gain]) -> the gradients of (x, [gain, bias])
 struct LayerNormGradient {
   bool centers = true;
   static constexpr bool in_place = true;
@@ -31,14 +31,14 @@ struct LayerNorm {
     return {like(in[0]), {{in[0].size() / width, 2}}};
   }
   void differentiate(auto& d) const {
-    std::vector taken = {d.slope(), d.input(0), d.output(1)};
+    std::vector taken = {d.grad(), d.input(0), d.output(1)};
     if (d.inputs() > 1) taken.push_back(d.input(1));
-    const std::vector<ValueId> slopes = d.add(LayerNormGradient{centers}, taken);
-    for (std::size_t i = 0; i < d.inputs(); ++i) d.give(i, slopes[i]);
+    const std::vector<ValueId> grads = d.add(LayerNormGradient{centers}, taken);
+    for (std::size_t i = 0; i < d.inputs(); ++i) d.give(i, grads[i]);
   }
 };
 
-/// (slope, the softmax's output) -> the slope of its input
+/// (gradient, the softmax's output) -> the gradient of its input
 struct SoftmaxGradient {
   static constexpr bool in_place = true;
 
@@ -51,7 +51,7 @@ struct Softmax {
   static constexpr bool in_place = true;
 
   [[nodiscard]] static Outputs outputs(Inputs in) { return {like(in[0])}; }
-  static void differentiate(auto& d) { d.give(0, SoftmaxGradient{}, {d.slope(), d.output(0)}); }
+  static void differentiate(auto& d) { d.give(0, SoftmaxGradient{}, {d.grad(), d.output(0)}); }
 };
 
 /// (x, y) -> the product of each pair of their matrices. Both have the shape [matrices, rows, columns].
@@ -68,10 +68,10 @@ struct MatrixProducts {
     return {{.shape = {x[0], x.at(transposes_x ? 2 : 1), columns}, .per_sample = in[0].per_sample}};
   }
   void differentiate(auto& d) const {
-    transposes_x ? d.give(0, MatrixProducts{transposes_y, true}, {d.input(1), d.slope()})
-                 : d.give(0, MatrixProducts{false, !transposes_y}, {d.slope(), d.input(1)});
-    transposes_y ? d.give(1, MatrixProducts{true, transposes_x}, {d.slope(), d.input(0)})
-                 : d.give(1, MatrixProducts{!transposes_x, false}, {d.input(0), d.slope()});
+    transposes_x ? d.give(0, MatrixProducts{transposes_y, true}, {d.input(1), d.grad()})
+                 : d.give(0, MatrixProducts{false, !transposes_y}, {d.grad(), d.input(1)});
+    transposes_y ? d.give(1, MatrixProducts{true, transposes_x}, {d.grad(), d.input(0)})
+                 : d.give(1, MatrixProducts{!transposes_x, false}, {d.input(0), d.grad()});
   }
 };
 
@@ -88,7 +88,7 @@ struct Attending {
   }
 };
 
-/// (the attention's inputs..., its output, its moments, slope) -> the slopes of its sources
+/// (the attention's inputs..., its output, its moments, gradient) -> the gradients of its sources
 struct AttentionGradient : Attending {
   [[nodiscard]] Outputs outputs(Inputs in) const {
     return heads.is_packed ? Outputs{like(in[0])} : Outputs{like(in[0]), like(in[1]), like(in[2])};
@@ -112,14 +112,14 @@ struct Attention : Attending {
   void differentiate(auto& d) const {
     std::vector<ValueId> taken(d.inputs());
     for (std::size_t i = 0; i < taken.size(); ++i) taken[i] = d.input(i);
-    taken.insert(taken.end(), {d.output(0), d.output(1), d.slope()});
-    const std::vector<ValueId> slopes = d.add(AttentionGradient{*this}, taken);
-    for (std::size_t i = 0; i < sources(); ++i) d.give(i, slopes[i]);
+    taken.insert(taken.end(), {d.output(0), d.output(1), d.grad()});
+    const std::vector<ValueId> grads = d.add(AttentionGradient{*this}, taken);
+    for (std::size_t i = 0; i < sources(); ++i) d.give(i, grads[i]);
   }
 };
 
-/// (the slopes of the outputs and of the last state, previous, saved, weights, is_active) -> the slopes of (the gates
-/// from the input, the gates from the state, the first state)
+/// (the gradients of the outputs and of the last state, previous, saved, weights, is_active) -> the gradients of (the
+/// gates from the input, the gates from the state, the first state)
 struct RecurrenceGradient {
   formula::Cell cell;
   bool reverses = false;
@@ -147,12 +147,12 @@ struct Recurrence {
     return {{{length, cell.width}}, like(in[3]), {{length, cell.width}}, {{length, cell.saved()}}};
   }
   void differentiate(auto& d) const {
-    const std::vector<ValueId> slopes = d.add(
-        RecurrenceGradient{cell, reverses}, {d.slope(0), d.slope(1), d.output(2), d.output(3), d.input(1), d.input(4)});
-    d.give(0, slopes[0]);
-    d.give(1, OuterProducts{}, {slopes[1], d.output(2)});
-    d.give(2, ColumnSums{cell.gates()}, {slopes[1]});
-    d.give(3, slopes[2]);
+    const std::vector<ValueId> grads = d.add(RecurrenceGradient{cell, reverses},
+                                             {d.grad(0), d.grad(1), d.output(2), d.output(3), d.input(1), d.input(4)});
+    d.give(0, grads[0]);
+    d.give(1, OuterProducts{}, {grads[1], d.output(2)});
+    d.give(2, ColumnSums{cell.gates()}, {grads[1]});
+    d.give(3, grads[2]);
   }
 };
 

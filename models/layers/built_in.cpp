@@ -37,8 +37,8 @@ void BuiltInLayer::forward(const LayerPass& pass) {
 
 void BuiltInLayer::backward(const LayerPass& pass, const LayerGradients& gradients) {
   if (gradients.input.empty()) return void(run_alone(Direction::to_weights, pass, gradients));
-  const auto* slope = static_cast<const float*>(run_alone(Direction::to_input_and_weights, pass, gradients).result(0));
-  if (slope != gradients.input.data()) std::copy_n(slope, gradients.input.size(), gradients.input.begin());
+  const auto* grad = static_cast<const float*>(run_alone(Direction::to_input_and_weights, pass, gradients).result(0));
+  if (grad != gradients.input.data()) std::copy_n(grad, gradients.input.size(), gradients.input.begin());
 }
 
 graph::Graph BuiltInLayer::graph_alone(Direction direction, bool training) const {
@@ -56,7 +56,7 @@ graph::Graph BuiltInLayer::graph_alone(Direction direction, bool training) const
     assign_own_layouts();
   } else {
     const graph::ValueId given_output = graph.input("output", {spec_.output});
-    graph.add(op::Seed{}, {graph.input("slope", {spec_.output}), site.input});
+    graph.add(op::Seed{}, {graph.input("grad", {spec_.output}), site.input});
     assign_own_layouts();
     graph::differentiate(graph);
     // The output is not computed again, since an activation may have overwritten its input with it.

@@ -78,7 +78,7 @@ class BuiltInLayer : public Layer {
  private:
   enum class Direction : std::uint8_t { forward, to_weights, to_input_and_weights };
 
-  /// Of this layer alone. Its inputs are the layer's input, its output and the output's slope.
+  /// Of this layer alone. Its inputs are the layer's input, its output and the output's gradient.
   [[nodiscard]] graph::Graph graph_alone(Direction direction, bool training) const;
   const graph::Executable& run_alone(Direction direction, const LayerPass& pass, const LayerGradients& gradients);
 

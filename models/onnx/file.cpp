@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/check.hpp"
+#include "core/halves.hpp"
 
 namespace troupe::onnx {
 namespace {
@@ -32,10 +33,7 @@ Number cast_to(Given number) {
   return static_cast<Number>(number);
 }
 
-std::uint16_t nearest_bfloat16(float number) {
-  const auto bits = std::bit_cast<std::uint32_t>(number);
-  return static_cast<std::uint16_t>((bits + 0x7FFFU + ((bits >> 16U) & 1U)) >> 16U);
-}
+std::uint16_t nearest_bfloat16(float number) { return static_cast<std::uint16_t>(to_bf16(number)); }
 
 }  // namespace
 
@@ -82,7 +80,7 @@ double StoredTensor::at(std::size_t index) const {
     case DataType::float32: return number_at<float>(all, index);
     case DataType::float64: return number_at<double>(all, index);
     case DataType::float16: return static_cast<double>(number_at<_Float16>(all, index));
-    case DataType::bfloat16: return std::bit_cast<float>(std::uint32_t{number_at<std::uint16_t>(all, index)} << 16U);
+    case DataType::bfloat16: return from_bf16(number_at<std::uint16_t>(all, index));
     case DataType::int8: return number_at<std::int8_t>(all, index);
     case DataType::int16: return number_at<std::int16_t>(all, index);
     case DataType::int32: return number_at<std::int32_t>(all, index);

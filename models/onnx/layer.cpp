@@ -181,7 +181,7 @@ class FileLayer final : public OnnxLayer {
   [[nodiscard]] Names remarks() const override {
     Names lines = lines_in(file().metadata, remarks_key);
     if (std::ranges::count(file().graph.nodes, "Dropout", &Node::op) == 0)
-      lines.emplace_back("it has no dropout, which an export in eval mode leaves out");
+      lines.emplace_back("it has no dropout; if your model has some, export it in training mode");
     for (const std::string& doubt : lines_in(file().metadata, doubts_key))
       lines.push_back("it is trained only with model.as_exported, since " + doubt);
     for (std::string& line : lines) line.insert(0, "model.onnx: ");

@@ -1,11 +1,10 @@
 #include "models/onnx/recovery.hpp"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <charconv>
 
 #include "core/check.hpp"
+#include "core/tensors.hpp"
 #include "core/text.hpp"
 #include "models/onnx/evidence.hpp"
 #include "models/onnx/model_tensors.hpp"
@@ -53,10 +52,6 @@ std::string bias_beside(const std::string& weight) {
   return weight.ends_with("weight") ? weight.substr(0, weight.size() - 6) + "bias" : "";
 }
 
-bool matches(const std::string& pattern, const std::string& name) {
-  return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-}
-
 /// The older exporter calls a module's second use "NAME_1".
 std::string without_call_number(const std::string& module) {
   const std::size_t last = module.find_last_not_of("0123456789");
@@ -81,7 +76,7 @@ class Recovery {
 
   File finish() {
     for (const std::string& pattern : trained_) {
-      require(std::ranges::any_of(stored_, [&](const auto& each) { return matches(pattern, each.first); }),
+      require(std::ranges::any_of(stored_, [&](const auto& each) { return matches_pattern(pattern, each.first); }),
               "model.trained: it has no tensor that matches \"{}\"", pattern);
     }
     const std::vector<bool> needed = graph_.needed_nodes();
@@ -182,7 +177,8 @@ class Recovery {
   }
 
   [[nodiscard]] bool is_listed_as_trained(const StoredTensor& tensor) const {
-    return std::ranges::any_of(trained_, [&](const std::string& pattern) { return matches(pattern, tensor.name); });
+    return std::ranges::any_of(trained_,
+                               [&](const std::string& pattern) { return matches_pattern(pattern, tensor.name); });
   }
 
   std::string as_it_is(const Use& use) { return tensors_->add(use.tensor, use.tensor.name, use.is_reached); }

@@ -136,8 +136,8 @@ Distribution::Likelihood Distribution::likelihood(const Parameters& given, std::
   return sum;
 }
 
-void Distribution::slopes(const Parameters& given, std::span<const float> action, Likelihood by,
-                          std::span<float> of_outputs, std::span<float> of_log_deviations) const {
+void Distribution::grads(const Parameters& given, std::span<const float> action, Likelihood by,
+                         std::span<float> of_outputs, std::span<float> of_log_deviations) const {
   std::ranges::fill(of_outputs, 0.0F);
   if (by.log_probability == 0 && by.entropy == 0) return;
   for (std::size_t i = 0, first = 0; i < choices_.size(); first += actions_.choices[i++]) {

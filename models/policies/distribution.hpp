@@ -40,9 +40,9 @@ class Distribution {
   /// Any allowed action, with equal chances.
   void draw_evenly(Mask allowed, Random& random, std::span<float> action) const;
   [[nodiscard]] Likelihood likelihood(const Parameters& given, std::span<const float> action) const;
-  /// Of a loss whose slopes by the likelihood are `by`. It writes those of the outputs, and adds to the others.
-  void slopes(const Parameters& given, std::span<const float> action, Likelihood by, std::span<float> of_outputs,
-              std::span<float> of_log_deviations) const;
+  /// Of a loss whose gradients by the likelihood are `by`. It writes those of the outputs, and adds to the others.
+  void grads(const Parameters& given, std::span<const float> action, Likelihood by, std::span<float> of_outputs,
+             std::span<float> of_log_deviations) const;
   /// As the host sees it. It is valid until the next call.
   Action hand_out(std::span<const float> action);
 

@@ -12,23 +12,21 @@
 namespace troupe {
 namespace {
 
-/// A LayerGraph needs a loss. This one is never computed: callers give the slopes.
+/// A LayerGraph needs a loss. This one is never computed: callers give the gradients.
 class CallersLoss final : public Loss {
  public:
   void compute(std::span<const float> /*outputs*/, const Batch& /*batch*/, std::span<float> /*losses*/,
                std::span<float> /*gradient*/) const override {}
 };
 
-/// With `slopes`, it has a backward pass from its first result, which then is no result any more.
-std::unique_ptr<graph::Executable> compile_with(graph::Graph graph, PolicyNetwork::Slopes slopes) {
-  const bool differentiates = slopes != nullptr;
+/// With `grads`, it has a backward pass from its first result, which then is no result any more.
+std::unique_ptr<graph::Executable> compile_with(graph::Graph graph, PolicyNetwork::Grads grads) {
+  const bool differentiates = grads != nullptr;
   if (differentiates) {
     const graph::ValueId outputs = graph.results[0];
-    const std::vector made =
-        graph.add(op::HostLoss{[slopes = std::move(slopes)](auto values, const Batch&, auto, auto result) {
-                    slopes(values, result);
-                  }},
-                  {outputs});
+    const std::vector made = graph.add(op::HostLoss{[grads = std::move(grads)](auto values, const Batch&, auto,
+                                                                               auto result) { grads(values, result); }},
+                                       {outputs});
     graph.add(op::Seed{}, {made[1], outputs});
     graph.results = {made[0]};
   }
@@ -170,7 +168,7 @@ const graph::Executable& PolicyNetwork::run_memory(std::span<const float> featur
   pad(rows_, 1, activity_);
   rows_.resize(rows * outputs_);
 
-  const bool is_backward = call_.slopes != nullptr;
+  const bool is_backward = call_.grads != nullptr;
   std::unique_ptr<graph::Executable>& executable = memories_[{call_.length, is_backward}];
   if (!executable) {
     graph::Graph graph{.weights = size_};
@@ -179,7 +177,7 @@ const graph::Executable& PolicyNetwork::run_memory(std::span<const float> featur
     const auto [outputs, state] = add_memory(graph, 0, given);
     graph.results = {outputs, state};
     executable = compile_with(std::move(graph),
-                              is_backward ? std::bind_front(&PolicyNetwork::loss_of_padded_outputs, this) : Slopes());
+                              is_backward ? std::bind_front(&PolicyNetwork::loss_of_padded_outputs, this) : Grads());
   }
   run(*executable, call_.count, std::array<const void*, 3>{padded_.data(), states.data(), activity_.data()});
   return *executable;
@@ -199,24 +197,24 @@ std::span<const float> PolicyNetwork::forward(const float* weights, std::span<co
 }
 
 void PolicyNetwork::backward(const float* weights, std::span<const float> inputs, Sequences sequences,
-                             const Slopes& slopes, float* gradient) {
+                             const Grads& grads, float* gradient) {
   if (!backward_) backward_ = compile_with(body_, std::bind_front(&PolicyNetwork::loss_of_features, this));
-  call_ = {weights, gradient, sequences, &slopes};
+  call_ = {weights, gradient, sequences, &grads};
   run(*backward_, inputs.size() / inputs_, std::array<const void*, 1>{inputs.data()});
 }
 
 // The layers see single rows and the LSTM sees sequences, so its graph runs inside their loss. It zeroes their part of
 // the gradient, which they write afterwards.
-void PolicyNetwork::loss_of_features(std::span<const float> features, std::span<float> slopes) {
-  if (memory_ == 0) return (*call_.slopes)(features, slopes);
-  unpad(floats_of(run_memory(features), 1), features_, slopes);
+void PolicyNetwork::loss_of_features(std::span<const float> features, std::span<float> grads) {
+  if (memory_ == 0) return (*call_.grads)(features, grads);
+  unpad(floats_of(run_memory(features), 1), features_, grads);
 }
 
-void PolicyNetwork::loss_of_padded_outputs(std::span<const float> padded, std::span<float> slopes) {
+void PolicyNetwork::loss_of_padded_outputs(std::span<const float> padded, std::span<float> grads) {
   unpad(padded.data(), outputs_, rows_);
-  row_slopes_.resize(rows_.size());
-  (*call_.slopes)(rows_, row_slopes_);
-  pad(row_slopes_, outputs_, slopes);
+  row_grads_.resize(rows_.size());
+  (*call_.grads)(rows_, row_grads_);
+  pad(row_grads_, outputs_, grads);
 }
 
 }  // namespace troupe

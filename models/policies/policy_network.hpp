@@ -18,8 +18,8 @@ class PolicyNetwork {
     /// What each starts from.
     std::span<float> states;
   };
-  /// Writes the slopes of a loss.
-  using Slopes = std::function<void(std::span<const float> outputs, std::span<float> slopes)>;
+  /// Writes the gradients of a loss.
+  using Grads = std::function<void(std::span<const float> outputs, std::span<float> grads)>;
 
   PolicyNetwork(const std::string& name, const Shape& input, std::span<const LayerFactory> layers, std::size_t memory);
 
@@ -39,7 +39,7 @@ class PolicyNetwork {
   /// The outputs are valid until the next call. Each sequence's state moves on to its end.
   std::span<const float> forward(const float* weights, std::span<const float> inputs, Sequences sequences = {});
   /// Writes all of the gradient, and leaves the states as they are.
-  void backward(const float* weights, std::span<const float> inputs, Sequences sequences, const Slopes& slopes,
+  void backward(const float* weights, std::span<const float> inputs, Sequences sequences, const Grads& grads,
                 float* gradient);
   /// Appends one move's computation to a graph, in whose flat vector the weights begin at `offset`. Returns the
   /// outputs. `state` becomes the next one.
@@ -51,7 +51,7 @@ class PolicyNetwork {
     const float* weights = nullptr;
     float* gradient = nullptr;
     Sequences sequences{};
-    const Slopes* slopes = nullptr;
+    const Grads* grads = nullptr;
     std::size_t count = 0;
     std::size_t length = 1;
   };
@@ -61,8 +61,8 @@ class PolicyNetwork {
                                                        std::array<graph::ValueId, 3> features_state_activity) const;
   void run(graph::Executable& executable, std::size_t samples, std::span<const void* const> inputs) const;
   const graph::Executable& run_memory(std::span<const float> features);
-  void loss_of_features(std::span<const float> features, std::span<float> slopes);
-  void loss_of_padded_outputs(std::span<const float> padded, std::span<float> slopes);
+  void loss_of_features(std::span<const float> features, std::span<float> grads);
+  void loss_of_padded_outputs(std::span<const float> padded, std::span<float> grads);
   /// Between rows that follow one another, and sequences of the call's length.
   void pad(std::span<const float> rows, std::size_t width, std::span<float> padded) const;
   void unpad(const float* padded, std::size_t width, std::span<float> rows) const;
@@ -88,7 +88,7 @@ class PolicyNetwork {
   std::vector<float> padded_;
   std::vector<float> activity_;
   std::vector<float> rows_;
-  std::vector<float> row_slopes_;
+  std::vector<float> row_grads_;
 };
 
 }  // namespace troupe

@@ -25,7 +25,7 @@ double ReinforcePolicy::learn(const Pass& pass, const WeighedMoves& moves, std::
   if (moves.actions.empty()) return 0;
   const std::size_t width = network_.outputs();
   double loss = 0;
-  const PolicyNetwork::Slopes add_losses = [&](std::span<const float> outputs, std::span<float> slopes) {
+  const PolicyNetwork::Grads add_losses = [&](std::span<const float> outputs, std::span<float> grads) {
     for (std::size_t i = 0; i < moves.actions.size(); ++i) {
       const Distribution::Parameters given{outputs.subspan(i * width, width)};
       const std::span action(&moves.actions[i], 1);
@@ -33,8 +33,8 @@ double ReinforcePolicy::learn(const Pass& pass, const WeighedMoves& moves, std::
               action[0], width);
       const auto [log_probability, entropy] = distribution_.likelihood(given, action);
       loss -= (moves.advantages[i] * log_probability) + (entropy_ * entropy);
-      if (!slopes.empty())
-        distribution_.slopes(given, action, {-moves.advantages[i], -entropy_}, slopes.subspan(i * width, width), {});
+      if (!grads.empty())
+        distribution_.grads(given, action, {-moves.advantages[i], -entropy_}, grads.subspan(i * width, width), {});
     }
   };
   const float* weights = range_.of(pass.weights).data();

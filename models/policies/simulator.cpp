@@ -9,9 +9,9 @@
 namespace troupe {
 namespace {
 
-class Participant final : public Agent {
+class ReinforceAgent final : public Agent {
  public:
-  Participant(ReinforcePolicy& policy, const Pass& pass, Random random)
+  ReinforceAgent(ReinforcePolicy& policy, const Pass& pass, Random random)
       : policy_(policy), pass_(pass), random_(random) {}
 
   std::size_t act(std::span<const float> observation) override {
@@ -54,7 +54,7 @@ class Participant final : public Agent {
 
  private:
   std::span<const float> compute(std::span<const float> observation) {
-    if (pass_.stop.stop_requested()) throw Error("the run is ending");
+    throw_if_stopped(pass_.stop);
     return policy_.outputs(pass_, observation);
   }
 
@@ -66,9 +66,9 @@ class Participant final : public Agent {
   double total_ = 0;
 };
 
-class Playing final : public Episode {
+class ReinforceEpisode final : public Episode {
  public:
-  Playing(std::deque<ReinforcePolicy>& policies, Pass& pass, Random random)
+  ReinforceEpisode(std::deque<ReinforcePolicy>& policies, Pass& pass, Random random)
       : policies_(policies), pass_(pass), random_(random) {}
 
   // Agents draw apart from the environment, so that it goes the same way for all who act alike.
@@ -81,13 +81,13 @@ class Playing final : public Episode {
   [[nodiscard]] const Hyperparameters& hyperparameters() const override { return pass_.hyperparameters; }
   void record(const std::string& name, double value) override { pass_.records[name].add(value); }
 
-  std::deque<Participant>& agents() { return agents_; }
+  std::deque<ReinforceAgent>& agents() { return agents_; }
 
  private:
   std::deque<ReinforcePolicy>& policies_;
   Pass& pass_;
   Random random_;
-  std::deque<Participant> agents_;
+  std::deque<ReinforceAgent> agents_;
 };
 
 void standardize_returns(std::vector<float>& values) {
@@ -133,11 +133,11 @@ class Simulator final : public ReinforceModel {
  private:
   /// Returns the agents' mean return.
   double play(Pass& pass, std::size_t number, std::map<std::string, WeighedMoves>& moves) {
-    Playing episode(policies(), pass, pass.random.fork(number));
+    ReinforceEpisode episode(policies(), pass, pass.random.fork(number));
     options_.play(episode);
     require(!episode.agents().empty(), "simulator: an episode added no agent");
     Summary returns;
-    for (Participant& agent : episode.agents()) {
+    for (ReinforceAgent& agent : episode.agents()) {
       const std::string& name = agent.policy().name();
       returns.add(agent.total());
       if (policies().size() > 1) pass.records[name + ".return"].add(agent.total());

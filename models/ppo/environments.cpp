@@ -97,7 +97,7 @@ Environments::Running& Environments::own(std::map<std::uint64_t, Running>& among
 }
 
 std::span<const float> Environments::outputs(const Pass& pass, std::span<Running* const> environments) {
-  if (pass.stop.stop_requested()) throw Error("the run is ending");
+  throw_if_stopped(pass.stop);
   observations_.clear();
   states_.clear();
   for (const Running* each : environments) {

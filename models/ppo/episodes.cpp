@@ -92,7 +92,7 @@ class PlayingAgent final : public Agent {
   }
 
   void see(std::span<const float> observation) {
-    if (pass_.stop.stop_requested()) throw Error("the run is ending");
+    throw_if_stopped(pass_.stop);
     require(!is_cut_off_, "an agent that has been cut off cannot go on; add another");
     check_observation(policy_.policy, observation);
     is_finite_ &= all_finite(observation);

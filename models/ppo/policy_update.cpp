@@ -155,11 +155,11 @@ bool PolicyUpdate::train(PolicyNetwork& network, std::size_t which, Range own, R
   std::vector<std::size_t> order = learnt_from_;
   std::vector<float> gradient(own.size());
   Gathered batch;
-  const PolicyNetwork::Slopes slopes = [&](std::span<const float> outputs, std::span<float> result) {
+  const PolicyNetwork::Grads grads = [&](std::span<const float> outputs, std::span<float> result) {
     loss(batch.rows, outputs, result, gradient);
   };
   for (std::uint64_t update = 0; update < options_.passes * updates_; ++update) {
-    if (learning_.stop.stop_requested()) throw Error("the run is ending");
+    throw_if_stopped(learning_.stop);
     if (update % updates_ == 0) {
       // std::shuffle differs between standard libraries.
       for (std::size_t i = order.size(); i > 1; --i) std::swap(order[i - 1], order[random.below(i)]);
@@ -167,7 +167,7 @@ bool PolicyUpdate::train(PolicyNetwork& network, std::size_t which, Range own, R
     }
     const Range part = Range{0, order.size()}.part(update % updates_, updates_);
     batch.gather(rollout_, part.of(std::span(order)), inputs_, unrolled_.at(which).states);
-    network.backward(own.of(weights_).data(), batch.inputs, {batch.lengths, batch.states}, slopes, gradient.data());
+    network.backward(own.of(weights_).data(), batch.inputs, {batch.lengths, batch.states}, grads, gradient.data());
     if (!learning_.update({range_.begin + own.begin, range_.begin + own.end}, gradient, progress_.updates + update + 1,
                           which == 0 ? progress_.rate_share : 1))
       return false;
@@ -178,7 +178,7 @@ bool PolicyUpdate::train(PolicyNetwork& network, std::size_t which, Range own, R
 bool PolicyUpdate::train_actor(Random random) {
   const Distribution& distribution = policy_.distribution;
   const auto clip = static_cast<float>(options_.clip);
-  const auto loss = [&](auto rows, std::span<const float> outputs, std::span<float> slopes, std::span<float> gradient) {
+  const auto loss = [&](auto rows, std::span<const float> outputs, std::span<float> grads, std::span<float> gradient) {
     const std::size_t width = distribution.outputs();
     const float share = 1 / static_cast<float>(rows.size());
     const std::span<float> of_deviations = policy_.log_deviations.of(gradient);
@@ -193,8 +193,8 @@ bool PolicyUpdate::train_actor(Random random) {
       const float ratio = std::exp(log_ratio);
       const bool is_clipped = advantages_[row] > 0 ? ratio > 1 + clip : ratio < 1 - clip;
       const float by_log_probability = is_clipped ? 0 : -share * importances_[row] * advantages_[row] * ratio;
-      distribution.slopes(given, action, {by_log_probability, -share * static_cast<float>(options_.entropy)},
-                          slopes.subspan(i * width, width), of_deviations);
+      distribution.grads(given, action, {by_log_probability, -share * static_cast<float>(options_.entropy)},
+                         grads.subspan(i * width, width), of_deviations);
       divergence_.add(ratio - 1 - log_ratio);
       clipped_.add(is_clipped ? 1 : 0);
       entropy_.add(entropy);
@@ -205,10 +205,10 @@ bool PolicyUpdate::train_actor(Random random) {
 
 bool PolicyUpdate::train_critic(Random random) {
   if (!has_feedback_) return true;
-  const auto loss = [&](auto rows, std::span<const float> values, std::span<float> slopes, auto /*gradient*/) {
+  const auto loss = [&](auto rows, std::span<const float> values, std::span<float> grads, auto /*gradient*/) {
     for (std::size_t i = 0; i < rows.size(); ++i) {
       const float error = values[i] - targets_[rows[i]];
-      slopes[i] = error / static_cast<float>(rows.size());
+      grads[i] = error / static_cast<float>(rows.size());
       value_loss_.add(error * error / 2);
     }
   };

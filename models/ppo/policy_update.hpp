@@ -21,9 +21,9 @@ class PolicyUpdate {
   void finish(const std::string& prefix, Records& records);
 
  private:
-  /// Writes the slopes of some rows' mean loss.
+  /// Writes the gradients of some rows' mean loss.
   using Loss = std::function<void(std::span<const std::size_t> rows, std::span<const float> outputs,
-                                  std::span<float> slopes, std::span<float> gradient)>;
+                                  std::span<float> grads, std::span<float> gradient)>;
 
   [[nodiscard]] Distribution::Parameters parameters(std::size_t row, std::span<const float> outputs) const;
   void weigh_old_moves();

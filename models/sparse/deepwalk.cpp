@@ -1,13 +1,13 @@
 // All nodes of a walk share its noise, which turns word2vec's many dot products into three small matrix products.
 // Where word2vec draws a window's size at random, each pair here counts for its chance of being in the window.
 
-#include <Eigen/Core>
 #include <algorithm>
 #include <cmath>
 
 #include "core/check.hpp"
 #include "core/json.hpp"
 #include "core/text.hpp"
+#include "core/vector_math.hpp"
 #include "models/cpu/products.hpp"
 #include "models/sparse/sizes.hpp"
 #include "troupe/sparse_models.hpp"
@@ -67,12 +67,10 @@ class DeepWalk final : public Model {
   }
 
  private:
-  using Array = Eigen::ArrayXf;
-
   /// What each score of a node with a context counts for: above 0 for a true pair, and below for noise.
   void weigh_pairs(std::size_t length, std::size_t contexts) {
     if (std::exchange(weighed_, {length, contexts}) == std::pair(length, contexts)) return;
-    shares_.setZero(static_cast<Eigen::Index>(length * contexts));
+    shares_.assign(length * contexts, 0);
     double total = 0;
     for (std::size_t node = 0; node < length; ++node) {
       float* row = shares_.data() + (node * contexts);
@@ -87,8 +85,7 @@ class DeepWalk final : public Model {
                                    static_cast<double>(std::max<std::size_t>(contexts - length, 1))));
       total += pairs;
     }
-    shares_ /= static_cast<float>(total);
-    signs_ = shares_.sign();
+    for (float& share : shares_) share /= static_cast<float>(total);
   }
 
   void gather(const Rows& rows, std::size_t count, std::vector<float>& matrix) const {
@@ -97,10 +94,9 @@ class DeepWalk final : public Model {
   }
 
   void scatter(const Rows& rows, std::size_t count) const {
-    const auto width = static_cast<Eigen::Index>(rows.width);
     for (std::size_t i = 0; i < count; ++i) {
-      Eigen::Map<Array>(rows.gradient(keys_[i]).data(), width) +=
-          Eigen::Map<const Array>(change_.data() + (i * rows.width), width);
+      const std::span<float> gradient = rows.gradient(keys_[i]);
+      add(gradient.data(), change_.data() + (i * rows.width), gradient);
     }
   }
 
@@ -118,11 +114,7 @@ class DeepWalk final : public Model {
                    {{contexts_.data(), width}, true},
                    {scores_.data(), contexts}});
 
-    // With m = sign * score, the loss is log(1 + exp(-m)), in a form that cannot overflow.
-    scores_ *= signs_;
-    small_ = (-scores_.abs()).exp();
-    const double loss = (shares_.abs() * ((1 + small_).log() - scores_.min(0))).sum();
-    scores_ = -weight * shares_ * (0.5F - (scores_.sign() * (1 - small_) / (2 + (2 * small_))));
+    const double loss = cpu::vector_code().logistic_pairs(scores_.size(), shares_.data(), weight, scores_.data());
 
     change_.resize(contexts * width);
     cpu::multiply(
@@ -145,10 +137,8 @@ class DeepWalk final : public Model {
   std::vector<float> contexts_;
   std::vector<float> change_;
   std::pair<std::size_t, std::size_t> weighed_;
-  Array shares_;
-  Array signs_;
-  Array scores_;
-  Array small_;
+  std::vector<float> shares_;
+  std::vector<float> scores_;
 };
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include <unicase.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 #include <memory>
 
@@ -13,19 +12,8 @@
 namespace troupe::csv {
 namespace {
 
-std::optional<double> parsed(std::string_view text) {
-  double value = 0;
-  const char* begin = std::to_address(text.begin());
-  const auto [end, error] = std::from_chars(begin, begin + text.size(), value);
-  return error == std::errc() && end == begin + text.size() ? std::optional(value) : std::nullopt;
-}
-
 std::string folded_to(uninorm_t form, std::string_view cell) {
-  if (std::ranges::all_of(cell, [](unsigned char byte) { return byte < 128; })) {
-    std::string text(cell);
-    std::ranges::transform(text, text.begin(), lower);
-    return text;
-  }
+  if (std::ranges::all_of(cell, is_ascii)) return lower_case(cell);
   std::size_t size = 0;
   const std::unique_ptr<std::uint8_t, decltype(&std::free)> text(
       u8_casefold(reinterpret_cast<const std::uint8_t*>(cell.data()), cell.size(), nullptr, form, nullptr, &size),
@@ -65,7 +53,7 @@ std::string folded(std::string_view cell) { return folded_to(UNINORM_NFC, cell);
 std::optional<double> number_in(std::string_view cell, char decimal_mark) {
   // Most cells need no rewriting.
   if (decimal_mark == '.' && !cell.empty() && is_digit(cell.back())) {
-    if (const std::optional<double> number = parsed(cell)) return number;
+    if (const std::optional<double> number = parsed_as<double>(cell)) return number;
   }
   if (cell.empty() || is_letter(cell[0])) return std::nullopt;
   std::string plain = take(cell, {"-", "\u2212"}) ? "-" : "";
@@ -82,7 +70,7 @@ std::optional<double> number_in(std::string_view cell, char decimal_mark) {
   if (has_fraction) plain.append(".").append(take_while(cell, is_digit));
   if (!cell.empty() && cell[0] != 'e' && cell[0] != 'E') return std::nullopt;
   plain += cell;
-  return parsed(plain);
+  return parsed_as<double>(plain);
 }
 
 std::optional<std::size_t> decimals_of_plain(std::string_view cell) {
@@ -95,13 +83,6 @@ std::optional<std::size_t> decimals_of_plain(std::string_view cell) {
   if (*point != '.' || !std::all_of(point + 1, cell.end(), [](char byte) { return is_digit(byte); }))
     return std::nullopt;
   return cell.end() - point - 1;
-}
-
-double value_of_plain(std::string_view cell) {
-  double value = 0;
-  const char* begin = std::to_address(cell.begin());
-  std::from_chars(begin, begin + cell.size(), value, std::chars_format::fixed);
-  return value;
 }
 
 bool is_number(std::string_view cell) {

@@ -7,13 +7,9 @@
 #include <string_view>
 #include <vector>
 
-namespace troupe::csv {
+#include "core/characters.hpp"
 
-// These know only ASCII, so that no locale changes them.
-constexpr bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
-constexpr bool is_capital(char byte) { return byte >= 'A' && byte <= 'Z'; }
-constexpr char lower(char byte) { return is_capital(byte) ? static_cast<char>(byte - 'A' + 'a') : byte; }
-constexpr bool is_letter(char byte) { return lower(byte) >= 'a' && lower(byte) <= 'z'; }
+namespace troupe::csv {
 
 /// Whether the text, in any letter case, is one of these lower-case words.
 bool is_word(std::string_view text, std::initializer_list<std::string_view> words);
@@ -34,8 +30,6 @@ std::string folded(std::string_view cell);
 std::optional<double> number_in(std::string_view cell, char decimal_mark);
 /// For a number such as -12.50, the digits after its point. It is much quicker than working out the value.
 std::optional<std::size_t> decimals_of_plain(std::string_view cell);
-/// The value of such a number.
-double value_of_plain(std::string_view cell);
 /// With either decimal mark.
 bool is_number(std::string_view cell);
 /// Whether it is meant as a number: with either mark, infinite, "12%" or "$5".

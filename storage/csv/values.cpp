@@ -27,7 +27,7 @@ double number_at(const Sheet& sheet, std::size_t row, const Feature& feature, ch
   const std::string_view cell = sheet.cell(row, column);
   const std::optional<std::size_t> decimals = sheet.decimals(row, column);
   std::optional<double> number =
-      decimals && (decimal_mark == '.' || decimals == 0) ? value_of_plain(cell) : number_in(cell, decimal_mark);
+      decimals && (decimal_mark == '.' || decimals == 0) ? parsed_as<double>(cell) : number_in(cell, decimal_mark);
   if (number && *number != 0 && feature.unit == "%")
     sheet.refuse(row, column, "may be a fraction or a percentage; write it with %, as the others are");
   if (!number) {

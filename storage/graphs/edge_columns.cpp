@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 
+#include "core/characters.hpp"
 #include "core/check.hpp"
 #include "storage/text/lines.hpp"
 
@@ -15,8 +16,7 @@ enum class Role : std::uint8_t { from, to, weight, index, other_fact, unknown };
 std::string folded(std::string_view written) {
   std::string name;
   for (const char letter : written) {
-    const auto code = static_cast<unsigned char>(letter);
-    if (std::isalnum(code) != 0 || code > 127) name += static_cast<char>(std::tolower(code));
+    if (is_letter(letter) || is_digit(letter) || !is_ascii(letter)) name += lower(letter);
   }
   return name;
 }
@@ -49,8 +49,7 @@ bool is_number(std::string_view cell) {
 bool is_name(std::string_view cell) { return !cell.empty() && std::isalpha(static_cast<unsigned char>(cell[0])) != 0; }
 
 std::string_view bare(std::string_view cell) {
-  cell.remove_prefix(std::min(cell.size(), cell.find_first_not_of(" \t")));
-  cell = cell.substr(0, cell.find_last_not_of(" \t") + 1);
+  cell = trimmed(cell, " \t");
   return cell.size() > 1 && cell.starts_with('"') && cell.ends_with('"') ? cell.substr(1, cell.size() - 2) : cell;
 }
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <set>
 
+#include "core/characters.hpp"
 #include "core/check.hpp"
 #include "storage/graphs/adjacency.hpp"
 #include "storage/graphs/edge_columns.hpp"
@@ -92,8 +92,7 @@ class MatrixMarket {
   }
 
   MatrixMarket(const Line& banner, bool directed) : file_(banner.file) {
-    std::string kind(banner.text);
-    for (char& letter : kind) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+    const std::string kind = lower_case(banner.text);
     require(kind.find("coordinate") != npos && kind.find("complex") == npos && kind.find("skew") == npos,
             "a MatrixMarket graph must be in coordinate form, with weights above 0");
     mirrors_ = directed && kind.find("symmetric") != npos;

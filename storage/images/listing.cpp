@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <fstream>
 #include <locale>
 #include <numeric>
 
+#include "core/characters.hpp"
 #include "core/check.hpp"
 #include "core/hash.hpp"
 #include "storage/images/picture.hpp"
@@ -26,8 +26,7 @@ bool is_hidden(const fs::path& path) {
 }
 
 bool has_extension(const fs::path& file, std::initializer_list<std::string_view> known) {
-  std::string extension = file.extension();
-  for (char& letter : extension) letter = std::tolower(letter, std::locale::classic());
+  const std::string extension = lower_case(file.extension().string());
   return std::ranges::count(known, extension) > 0;
 }
 
@@ -117,10 +116,8 @@ ImageListing::Entry parse_entry(std::string_view line) {
 
 std::optional<double> number_in_label(std::string_view label) {
   if (label.starts_with('+')) label.remove_prefix(1);
-  double number = 0;
-  const auto [end, error] = std::from_chars(label.data(), label.data() + label.size(), number);
-  const bool is_number = error == std::errc() && end == label.data() + label.size();
-  return is_number && std::abs(number) <= std::numeric_limits<float>::max() ? std::optional(number) : std::nullopt;
+  const std::optional<double> number = parsed_as<double>(label);
+  return number && std::abs(*number) <= std::numeric_limits<float>::max() ? number : std::nullopt;
 }
 
 std::vector<std::string> image_classes(const fs::path& folder) {

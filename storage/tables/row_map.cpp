@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/keys.hpp"
+#include "core/range.hpp"
 #include "troupe/error.hpp"
 
 namespace troupe {
@@ -45,7 +46,7 @@ void Pages::reserve(std::size_t bytes) {
   if (bytes <= bytes_) return;
   constexpr std::size_t huge_page = 2U << 20U;
   const std::size_t unit = std::clamp<std::size_t>(std::bit_floor(bytes) / 4, 4096, 64 * huge_page);
-  bytes = (bytes + unit - 1) / unit * unit;
+  bytes = round_up(bytes, unit);
   void* grown = memory_ == nullptr ? map_pages(bytes) : grow_pages(memory_, bytes_, bytes);
   if (grown == MAP_FAILED) throw Error(fmt::format("there is no memory for {} MiB of a table", bytes >> 20U));
   memory_ = grown;

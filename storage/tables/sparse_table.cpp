@@ -10,12 +10,24 @@
 namespace troupe {
 namespace {
 
-/// Rows are short, and a call of memcpy for each would cost more than the copy.
+/// Below this, a call of memcpy costs more than the copy.
+constexpr std::size_t long_row = 48;
+
 void copy_row(const float* from, std::size_t size, float* to) {
+  if (size >= long_row) return void(std::copy_n(from, size, to));
   constexpr std::size_t piece = 4;
   std::size_t i = 0;
   for (; i + piece <= size; i += piece) __builtin_memcpy(to + i, from + i, piece * sizeof(float));
   for (std::size_t rest = 0; rest < piece - 1 && i + rest < size; ++rest) to[i + rest] = from[i + rest];
+}
+
+/// `RowMap::find` has asked only for the two ends of each record.
+void prefetch_later_row(const RowMap& rows, std::span<const std::uint32_t> numbers, std::size_t now, std::size_t size) {
+  constexpr std::size_t rows_ahead = 3;
+  constexpr std::size_t floats_in_a_cache_line = 16;
+  if (size < long_row || now + rows_ahead >= numbers.size() || numbers[now + rows_ahead] == RowMap::absent) return;
+  const float* row = rows.values(numbers[now + rows_ahead]);
+  for (std::size_t i = 0; i < size; i += floats_in_a_cache_line) __builtin_prefetch(row + i);
 }
 
 }  // namespace
@@ -51,6 +63,7 @@ void SparseTable::read(std::span<const std::uint64_t> keys, bool best, std::span
     map(MapKind::rows).find(keys.subspan(first, std::min(keys_at_once, keys.size() - first)), numbers);
     for (std::size_t i = first; i < first + numbers.size(); ++i) {
       const RowMap* source = &map(MapKind::rows);
+      prefetch_later_row(*source, numbers, i - first, width());
       std::uint32_t number = numbers[i - first];
       if (const std::uint32_t old = best ? map(MapKind::undo).find(keys[i]) : RowMap::absent; old != RowMap::absent) {
         source = &map(MapKind::undo);
@@ -68,6 +81,7 @@ void SparseTable::draft(std::span<const std::uint64_t> keys, Draft& draft) const
   rows.find(keys, draft.numbers);
   draft.values.resize(keys.size() * length);
   for (std::size_t i = 0; i < keys.size(); ++i) {
+    prefetch_later_row(rows, draft.numbers, i, length);
     float* values = draft.values.data() + (i * length);
     if (draft.numbers[i] != RowMap::absent) {
       copy_row(rows.values(draft.numbers[i]), length, values);

@@ -6,6 +6,7 @@
 #include <limits>
 #include <vector>
 
+#include "core/characters.hpp"
 #include "core/check.hpp"
 #include "core/json.hpp"
 #include "storage/input_file.hpp"
@@ -118,10 +119,8 @@ std::uint64_t parse_key(std::string_view word, std::string_view what) {
 
 float parse_number(std::string_view word, std::string_view what) {
   const std::string_view digits = word.substr(word.starts_with('+') && !word.starts_with("+-") ? 1 : 0);
-  double number = 0;
-  const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  const bool fits = std::abs(number) <= std::numeric_limits<float>::max();
-  if (parsed.ec != std::errc() || parsed.ptr != digits.data() + digits.size() || !fits)
+  const double number = parsed_as<double>(digits).value_or(NAN);
+  if (!(std::abs(number) <= std::numeric_limits<float>::max()))
     reject("expected {}, a finite number, but found {}", what, quoted_word(word));
   return static_cast<float>(number);
 }

@@ -1,9 +1,10 @@
 #include "storage/text/slot_names.hpp"
 
 #include <algorithm>
-#include <cctype>
+#include <locale>
 #include <set>
 
+#include "core/characters.hpp"
 #include "core/saved_keys.hpp"
 
 namespace troupe {
@@ -12,14 +13,11 @@ namespace {
 /// More are passed over without a record, so that a file of unique names cannot fill the memory.
 constexpr std::size_t most_undeclared = 4096;
 
-bool is_digit(unsigned char letter) { return std::isdigit(letter) != 0; }
-
 /// In lower case, without punctuation.
 std::string folded_slot(std::string_view name) {
   std::string plain;
   for (const char letter : name) {
-    const auto code = static_cast<unsigned char>(letter);
-    if (std::ispunct(code) == 0) plain += static_cast<char>(std::tolower(code));
+    if (!is_ascii(letter) || !std::ispunct(letter, std::locale::classic())) plain += lower(letter);
   }
   return plain;
 }

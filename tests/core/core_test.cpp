@@ -7,6 +7,7 @@
 #include "core/archive.hpp"
 #include "core/seeds.hpp"
 #include "core/tensors.hpp"
+#include "core/threads.hpp"
 #include "core/vector_math.hpp"
 #include "tests/support/checks.hpp"
 #include "troupe/batch.hpp"
@@ -14,6 +15,16 @@
 
 namespace troupe::test {
 namespace {
+
+TEST(AllCores, VisitEachIndexOnceAndThrowWhatTheLowestThrew) {
+  std::vector<int> visits(1000);
+  for_each_on_all_cores(visits.size(), SIZE_MAX, [&](std::size_t index) { ++visits[index]; });
+  EXPECT_THAT(visits, testing::Each(1));
+  const auto fail_late = [](std::size_t index) {
+    if (index >= 500) throw InputError(std::to_string(index));
+  };
+  EXPECT_EQ(refusal([&] { for_each_on_all_cores(1000, SIZE_MAX, fail_late); }), "500");
+}
 
 TEST(Random, HasTheRightMoments) {
   Random random(7);

@@ -187,7 +187,7 @@ const std::vector<OperationCase>& operation_cases() {
          return multiplied(e, e.input({e.between(60, 90), e.between(30, 40)}), e.between(30, 40));
        },
        2},
-      // Every second row has a slope of zeros, as padding does.
+      // Every second row has a gradient of zeros, as padding does.
       {"product_with_unused_rows",
        [](Example& e) {
          const Shape used = {e.between(2, 5), e.between(64, 70)};

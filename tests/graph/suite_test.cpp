@@ -14,7 +14,7 @@ namespace troupe::test {
 namespace {
 
 struct Outcome {
-  /// The output, and then the slopes of the inputs that want one.
+  /// The output, and then the gradients of the inputs that want one.
   std::vector<std::vector<double>> results;
   std::vector<double> gradient;
   std::vector<double> statistics;
@@ -84,15 +84,15 @@ Outcome run_on(DeviceUnderTest& device, const Example& example, bool optimizes =
   return outcome;
 }
 
-/// Makes the output the graph's result, and returns the random slope that its backward pass begins with. That is zero
-/// where the gradient is within `margin` of a jump, which rounding could cross.
+/// Makes the output the graph's result, and returns the random gradient that its backward pass begins with. That is
+/// zero where the gradient is within `margin` of a jump, which rounding could cross.
 std::vector<double> seed(Example& example, graph::ValueId output, const Exact& exact, double margin) {
   example.graph.results = {output};
   // A loss has begun it already.
   if (example.graph.nodes.back().is<op::Seed>()) return std::vector<double>(exact.values.size(), 1);
-  const graph::ValueId slope = example.input(example.shape_of(output));
-  example.graph.values[slope].wants_gradient = false;
-  example.graph.add(op::Seed{}, {slope, output});
+  const graph::ValueId grad = example.input(example.shape_of(output));
+  example.graph.values[grad].wants_gradient = false;
+  example.graph.add(op::Seed{}, {grad, output});
   for (std::size_t i = 0; i < exact.margins.size(); ++i)
     example.arguments.inputs.back()[i] *= exact.margins[i] < margin ? 0 : 1;
   return example.arguments.inputs.back();
@@ -106,15 +106,15 @@ struct Tolerances {
 
 void expect_as_the_reference(DeviceUnderTest& device, Example& example, graph::ValueId output, Tolerances tolerances) {
   const std::vector<Exact> exact = evaluate(example.graph, example.arguments);
-  const std::vector<double> slope = seed(example, output, exact[output], tolerances.margin);
+  const std::vector<double> grad = seed(example, output, exact[output], tolerances.margin);
   const Outcome found = run_on(device, example);
   EXPECT_LT(relative_error(found.results[0], exact[output].values), tolerances.output);
 
   const auto loss_of = [&](const std::vector<Exact>& all) {
-    return std::inner_product(slope.begin(), slope.end(), all[output].values.begin(), 0.0);
+    return std::inner_product(grad.begin(), grad.end(), all[output].values.begin(), 0.0);
   };
-  // Along a random direction, any wrong number shows. A gradient that should vanish is held to a share of the slope.
-  const auto expect_slopes = [&](std::span<double> variables, std::span<const double> gradient) {
+  // Along a random direction, any wrong number shows. A gradient that should vanish is held to a share of the gradient.
+  const auto expect_grads = [&](std::span<double> variables, std::span<const double> gradient) {
     constexpr double nudge = 1e-8;
     const std::vector<double> before(variables.begin(), variables.end());
     double expected = 0;
@@ -125,7 +125,7 @@ void expect_as_the_reference(DeviceUnderTest& device, Example& example, graph::V
     }
     const double change = (loss_of(evaluate(example.graph, example.arguments)) - loss_of(exact)) / nudge;
     std::ranges::copy(before, variables.begin());
-    EXPECT_NEAR(change, expected, tolerances.gradient * (length_of(gradient) + (0.1 * length_of(slope)) + 1e-6));
+    EXPECT_NEAR(change, expected, tolerances.gradient * (length_of(gradient) + (0.1 * length_of(grad)) + 1e-6));
   };
   std::vector<double> of_the_rest = found.gradient;
   for (std::size_t id = 0, next = 1; id < exact.size(); ++id) {
@@ -138,9 +138,9 @@ void expect_as_the_reference(DeviceUnderTest& device, Example& example, graph::V
     }
     if (!value.wants_gradient) continue;
     if (value.place == graph::Place::input) {
-      expect_slopes(example.arguments.inputs[value.offset], found.results.at(next++));
+      expect_grads(example.arguments.inputs[value.offset], found.results.at(next++));
     } else {
-      expect_slopes(own.of(std::span(example.arguments.weights)), own.of(std::span(found.gradient)));
+      expect_grads(own.of(std::span(example.arguments.weights)), own.of(std::span(found.gradient)));
       std::ranges::fill(own.of(std::span(of_the_rest)), 0.0);
     }
   }

@@ -47,6 +47,23 @@ TEST_F(Csv, EveryWayOfSavingGivesTheSameSamples) {
   }
 }
 
+TEST_F(Csv, ALongFileIsCutBetweenRowsThoughItsCellsHaveSeveralLines) {
+  constexpr std::size_t rows = 30'000;
+  std::string text = "note,size,kind\n";
+  // Wherever a chunk ends, it is likely to be inside the quotes. What follows that would be an error by itself.
+  for (std::size_t row = 0; row < rows; ++row)
+    text +=
+        fmt::format("\"Dear all{}\n\n\n\nyours, \"\"{}\"\"\",{}.5,{}\n", std::string(row % 97, '.'), row, row, row % 2);
+  const CsvOptions options{.ignore = {"note"}, .standardize = false};
+  const std::vector<float> sizes = inputs(text, options);
+  ASSERT_EQ(sizes.size(), rows);
+  for (std::size_t row = 0; row < rows; ++row) ASSERT_EQ(sizes[row], static_cast<float>(row) + 0.5F);
+  const std::string last_line = fmt::format("t.csv:{}: ", (5 * rows) + 2);
+  EXPECT_THAT(why_not(text + "x,1e999,1\n", options), HasSubstr(last_line));
+  EXPECT_THAT(why_not(text + "x,\xff,1\n", options), HasSubstr(last_line + "this is not UTF-8"));
+  EXPECT_THAT(why_not(text + "\"x,1,1\n", options), HasSubstr(last_line + "a quote in this row is never closed"));
+}
+
 TEST_F(Csv, ABadRowIsNamedByFileLineAndColumn) {
   EXPECT_THAT(why_not(clean + "\n4,red\n"), HasSubstr("t.csv:6: column 2 is absent"));
   EXPECT_THAT(why_not(clean + "4,red,cat,5\n"), HasSubstr("t.csv:5: column 3 is one too many"));

@@ -3,7 +3,7 @@
 // Replicas that step alone, under a Method: a host's own, or local SGD, mixing, gossip or threshold sharing.
 // One round, on each node:
 //
-//   driver --RoundRequest--> model <--Work, Computed--> trainers <--Fetch, Fed--> feeders   (for each batch)
+//   driver --RoundRequest--> model <--Work, Computed--> trainers <--Fetch, FetchedBatch--> feeders   (for each batch)
 //                            model --Sent--> another replica's node                         (Replica::send)
 //                            model <--Reduce, Averaged--> averager <--> other averagers     (Round::reduce)
 //                            model --Shared--> all nodes                                    (Round::gather)

@@ -15,7 +15,7 @@ class ShardClient final : public Actor {
  public:
   ShardClient(const ActorArgs& args, const ParameterServer& options, WorkerId feeder_worker)
       : Actor(args, "trainer"), mode_(options.mode), feeder_worker_(feeder_worker), arithmetic_(node(), options) {
-    handle<ShardLayout, RequestTrainerState, Ticket, Work, Fed, Pulled, Pushed, Retire>(this);
+    handle<ShardLayout, RequestTrainerState, Ticket, Work, FetchedBatch, Pulled, Pushed, Retire>(this);
   }
 
   /// All work from before it has been given up.
@@ -54,7 +54,7 @@ class ShardClient final : public Actor {
     score_next(std::make_shared<Scoring>(work, work.now.mine.begin));
   }
 
-  void on(Fed& fed) {
+  void on(FetchedBatch& fed) {
     if (fed.ticket != last_fetch_) return;
     const Shared piece = to_fetch_.front();
     piece->batches.push_back(std::move(fed));
@@ -104,7 +104,7 @@ class ShardClient final : public Actor {
     Ticket ticket;
     std::shared_ptr<Scoring> scoring;
     std::vector<Portion> portions;
-    std::vector<Fed> batches;
+    std::vector<FetchedBatch> batches;
     std::optional<Needs> needs;
     std::vector<Pulled> pulled;
     std::optional<Parameters> push;

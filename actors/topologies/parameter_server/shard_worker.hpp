@@ -14,7 +14,7 @@ class ShardWorker {
   struct Inputs {
     ModelRunner& model;
     const Ticket& ticket;
-    std::span<const Fed> batches;
+    std::span<const FetchedBatch> batches;
     const Needs& needs;
     const std::stop_token& stop;
   };

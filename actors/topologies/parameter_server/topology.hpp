@@ -2,7 +2,7 @@
 
 // The parameter server. One push, of which many are under way at once:
 //
-//   driver --Ticket--> client <--Fetch, Fed--> feeder
+//   driver --Ticket--> client <--Fetch, FetchedBatch--> feeder
 //                      client <--Pull, Pulled--> one holder of each shard
 //                      client --UseModel--> trainer
 //                      client <--Push, Pushed--> every holder of each shard, which keeps it aside

@@ -265,7 +265,8 @@ class PopulationDriver final : public Driver {
     bool is_everywhere = true;
     for (const NodeList::Entry& entry : run_.nodes().entries()) is_everywhere &= bring(leader.at, entry.peer.id);
     if (!is_everywhere) return false;
-    run_.broadcast(Role::model, Show{registry_.number_of(leader.at), leader.evaluation.step, leader.evaluation.member});
+    run_.broadcast(Role::model,
+                   PublishState{registry_.number_of(leader.at), leader.evaluation.step, leader.evaluation.member});
     run_.tracker().follow_member(leader.evaluation, leader.interval_loss, registry_.own(leader.at).state);
     // It walks all lineages, so it waits until that is worth while.
     if (!registry_.has_intervals_out() && lineages_.branches.size() > 2 * branches_when_pruned_) {

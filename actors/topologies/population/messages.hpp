@@ -115,7 +115,7 @@ struct Retain {
 };
 
 /// A state that the store has becomes its node's latest weights.
-struct Show {
+struct PublishState {
   std::uint64_t number = 0;
   std::uint64_t step = 0;
   std::optional<std::uint32_t> member{};

@@ -12,7 +12,7 @@ namespace {
 class StateStore final : public Scorer {
  public:
   explicit StateStore(const ActorArgs& args) : Scorer(args, "model"), slots_(node().placement.trainers) {
-    handle<Interval, IntervalReport, Obtain, RequestState, StateSent, ListStates, Retain, Show>(this);
+    handle<Interval, IntervalReport, Obtain, RequestState, StateSent, ListStates, Retain, PublishState>(this);
   }
 
   using Scorer::on;
@@ -81,7 +81,7 @@ class StateStore final : public Scorer {
 
   // The run's weights
 
-  void on(Show& show) {
+  void on(PublishState& show) {
     adopt({show.step,
            states_.at(show.number).state.weights,
            {},

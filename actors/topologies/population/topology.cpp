@@ -201,7 +201,7 @@ Wiring population_wiring(const CheckedPopulation& population, const Job& job) {
     unpack(*section, saved);
   return [population, saved](Spawner& spawner) {
     add_message_types<Interval, IntervalReport, Obtain, Obtained, RequestState, StateSent, ListStates, HeldStates,
-                      Retain, Show>(spawner.context().codec());
+                      Retain, PublishState>(spawner.context().codec());
     spawner.spawn({Role::model}, make_state_store);
     for (std::uint32_t i = 0; i < spawner.node().placement.trainers; ++i)
       spawner.spawn({Role::runner, i}, make_member_runner, population);

@@ -3,7 +3,7 @@
 // A population. One member's interval, of which each trainer has one at a time:
 //
 //   driver --Interval--> store <--RequestState, StateSent--> a store that has the member's state, if this one lacks it
-//                        store --RunInterval--> runner <--Work, Computed--> trainer <--Fetch, Fed--> feeder
+//                        store --RunInterval--> runner <--Work, Computed--> trainer <--Fetch, FetchedBatch--> feeder
 //   driver <--IntervalReport-- store <--IntervalReport-- runner
 //   driver <--Obtain, Obtained--> a second node's store, which copies the new state
 //

@@ -2,7 +2,7 @@
 
 // Sync averaging. One step, on each node:
 //
-//   driver --Step--> model --Work--> trainers <--Fetch, Fed--> feeders
+//   driver --Step--> model --Work--> trainers <--Fetch, FetchedBatch--> feeders
 //                                       |
 //                                    Computed
 //                                       v

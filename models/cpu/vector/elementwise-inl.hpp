@@ -63,14 +63,14 @@ void finish(std::size_t rows, std::size_t columns, Epilogue epilogue, Numbers fr
   }
 }
 
-void activation_gradient(std::size_t size, std::size_t function, Numbers slopes, Numbers outputs, Numbers result) {
+void activation_gradient(std::size_t size, std::size_t function, Numbers grads, Numbers outputs, Numbers result) {
   for_each_vector(size, [&](std::size_t i, std::size_t count) TROUPE_INLINED {
-    const Vector slope = load(slopes, i, count);
+    const Vector grad = load(grads, i, count);
     const Vector output = load(outputs, i, count);
     if (function == index_of<formula::Relu>)
-      return store(hn::IfThenZeroElse(output <= zeros(), slope), result, i, count);
+      return store(hn::IfThenZeroElse(output <= zeros(), grad), result, i, count);
     const Vector factor = function == index_of<formula::Tanh> ? all(1) - (output * output) : output * (all(1) - output);
-    store(slope * factor, result, i, count);
+    store(grad * factor, result, i, count);
   });
 }
 

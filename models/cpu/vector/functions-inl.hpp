@@ -50,30 +50,30 @@ HWY_INLINE ValueAndDerivative unary(const formula::Unary& function, Vector x) {
 }
 
 template <UnaryKind kind>
-HWY_NOINLINE void apply_kind(formula::Unary function, std::size_t size, const float* input, const float* slope,
+HWY_NOINLINE void apply_kind(formula::Unary function, std::size_t size, const float* input, const float* grad,
                              float* result) {
-  if (slope == nullptr) {
+  if (grad == nullptr) {
     return for_each_vector(size, [&](std::size_t i, std::size_t count) TROUPE_INLINED {
       store(unary<kind>(function, load(input + i, count)).value, result + i, count);
     });
   }
   for_each_vector(size, [&](std::size_t i, std::size_t count) TROUPE_INLINED {
-    store(unary<kind>(function, load(input + i, count)).derivative * load(slope + i, count), result + i, count);
+    store(unary<kind>(function, load(input + i, count)).derivative * load(grad + i, count), result + i, count);
   });
 }
 
-void apply_unary(formula::Unary function, std::size_t size, const float* input, const float* slope, float* result) {
+void apply_unary(formula::Unary function, std::size_t size, const float* input, const float* grad, float* result) {
   switch (function.kind) {
-    case UnaryKind::affine: return apply_kind<UnaryKind::affine>(function, size, input, slope, result);
-    case UnaryKind::clip: return apply_kind<UnaryKind::clip>(function, size, input, slope, result);
-    case UnaryKind::leaky_relu: return apply_kind<UnaryKind::leaky_relu>(function, size, input, slope, result);
-    case UnaryKind::hard_swish: return apply_kind<UnaryKind::hard_swish>(function, size, input, slope, result);
-    case UnaryKind::gelu: return apply_kind<UnaryKind::gelu>(function, size, input, slope, result);
-    case UnaryKind::gelu_tanh: return apply_kind<UnaryKind::gelu_tanh>(function, size, input, slope, result);
-    case UnaryKind::silu: return apply_kind<UnaryKind::silu>(function, size, input, slope, result);
+    case UnaryKind::affine: return apply_kind<UnaryKind::affine>(function, size, input, grad, result);
+    case UnaryKind::clip: return apply_kind<UnaryKind::clip>(function, size, input, grad, result);
+    case UnaryKind::leaky_relu: return apply_kind<UnaryKind::leaky_relu>(function, size, input, grad, result);
+    case UnaryKind::hard_swish: return apply_kind<UnaryKind::hard_swish>(function, size, input, grad, result);
+    case UnaryKind::gelu: return apply_kind<UnaryKind::gelu>(function, size, input, grad, result);
+    case UnaryKind::gelu_tanh: return apply_kind<UnaryKind::gelu_tanh>(function, size, input, grad, result);
+    case UnaryKind::silu: return apply_kind<UnaryKind::silu>(function, size, input, grad, result);
     default:
       for (std::size_t i = 0; i < size; ++i)
-        result[i] = slope == nullptr ? function.value(input[i]) : function.derivative(input[i]) * slope[i];
+        result[i] = grad == nullptr ? function.value(input[i]) : function.derivative(input[i]) * grad[i];
   }
 }
 

@@ -54,7 +54,7 @@ struct Norm {
     return hn::MulAdd(centred, load(of.scale + channel, count), load(of.shift + channel, count));
   }
   /// Before the ReLU, if there is one.
-  HWY_INLINE Vector slope(Vector centred, std::size_t at, std::size_t channel, std::size_t count) const {
+  HWY_INLINE Vector grad(Vector centred, std::size_t at, std::size_t channel, std::size_t count) const {
     const Vector given = load(rows.other, at, count);
     return rows.relu ? hn::IfThenZeroElse(normalized(centred, channel, count) <= zeros(), given) : given;
   }
@@ -74,13 +74,13 @@ struct Norm {
   formula::Coefficients<const float> of{rows.coefficients, rows.channels};
 };
 
-void sum_slopes(const NormRows& rows, float* totals) {
+void sum_grads(const NormRows& rows, float* totals) {
   const Norm norm{rows};
   sum_rows<2>(rows, totals, [&](Vector* sums, std::size_t at, std::size_t channel, std::size_t count) TROUPE_INLINED {
     const Vector centred = norm.centred(at, channel, count);
-    const Vector slope = norm.slope(centred, at, channel, count);
-    sums[0] = sums[0] + slope;
-    sums[1] = hn::MulAdd(slope, centred, sums[1]);
+    const Vector grad = norm.grad(centred, at, channel, count);
+    sums[0] = sums[0] + grad;
+    sums[1] = hn::MulAdd(grad, centred, sums[1]);
   });
 }
 
@@ -98,7 +98,7 @@ void normalize_backward(const NormRows& rows, const float* terms) {
   const float* offsets = terms + rows.channels;
   norm.write([&](std::size_t at, std::size_t channel, std::size_t count) TROUPE_INLINED {
     const Vector centred = norm.centred(at, channel, count);
-    return hn::MulAdd(norm.slope(centred, at, channel, count), load(norm.of.scale + channel, count),
+    return hn::MulAdd(norm.grad(centred, at, channel, count), load(norm.of.scale + channel, count),
                       hn::MulAdd(centred, load(terms + channel, count), load(offsets + channel, count)));
   });
 }

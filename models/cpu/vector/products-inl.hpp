@@ -82,6 +82,14 @@ HWY_NOINLINE void multiply_strip(const Block& block, const Strip& strip) {
   } else {
     const std::size_t step = block.left.step;
     std::size_t k = 0;
+    // The next panel's results are asked for a row at a time, since a burst would stall the sums.
+    for (std::size_t row = 0; block.depth >= 64 && row < strip.rows; ++row) {
+      for (std::size_t line = 0; line < vectors * lanes; line += floats_in_a_line)
+        __builtin_prefetch(block.result.at(strip.row + row, strip.column + panel + line).first, 1);
+#pragma GCC unroll 1
+      for (std::size_t term = 0; term < 10; ++term, k += step, right += right_stride)
+        add_term<height, vectors>(sums, strip, k, right);
+    }
     do {
       add_term<height, vectors>(sums, strip, k, right);
       k += step;
@@ -203,10 +211,6 @@ void multiply(const Block& block) {
     }
     for (; strip.column + panel <= block.columns; strip.column += panel, strip.right += block.right.panel_stride) {
       prefetcher.turn();
-      for (std::size_t i = 0; i < strip.rows && block.depth >= 64; ++i) {
-        for (std::size_t line = 0; line < panel; line += floats_in_a_line)
-          __builtin_prefetch(block.result.at(row + i, strip.column + line + panel).first, 1);
-      }
       multiply_rows<panel_vectors>(block, strip);
     }
     if (strip.column < block.columns) multiply_last_panel(block, strip);

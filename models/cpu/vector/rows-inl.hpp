@@ -22,7 +22,31 @@ HWY_INLINE Vector odds_of(Vector below) {
   return hn::MulAdd(scale, rest, scale);
 }
 
-Odds exponentiate(std::size_t size, const float* row, float* odds) {
+/// log(1 + x) for x from 0 to 1, as twice the series of atanh(x / (2 + x)).
+HWY_INLINE Vector log_of_one_plus(Vector x) {
+  const Vector z = x / (all(2) + x);
+  Vector series = all(2.0F / 13);
+#pragma GCC unroll 6
+  for (const float odd : {11.0F, 9.0F, 7.0F, 5.0F, 3.0F, 1.0F}) series = hn::MulAdd(series, z * z, all(2 / odd));
+  return series * z;
+}
+
+float logistic_pairs(std::size_t size, const float* shares, float weight, float* scores) {
+  Vector losses = zeros();
+  for_each_vector(size, [&](std::size_t i, std::size_t count) TROUPE_INLINED {
+    const Vector share = load(shares + i, count);
+    const Vector score = load(scores + i, count);
+    const Vector margin = hn::IfThenElse(share < zeros(), hn::Neg(score), score);
+    // The loss is log(1 + e^-margin), in a form that cannot overflow.
+    const Vector small = odds_of(hn::Neg(hn::Abs(margin)));
+    const auto is_right = margin > zeros();
+    losses = hn::MulAdd(hn::Abs(share), log_of_one_plus(small) - hn::IfThenZeroElse(is_right, margin), losses);
+    store(all(-weight) * share * hn::IfThenElse(is_right, small, all(1)) / (all(1) + small), scores + i, count);
+  });
+  return hn::GetLane(hn::SumOfLanes(floats, losses));
+}
+
+SoftmaxTotals exponentiate(std::size_t size, const float* row, float* odds) {
   Vector highest = all(std::numeric_limits<float>::lowest());
   for_each_vector(size, [&](std::size_t i, std::size_t count) TROUPE_INLINED {
     highest = hn::Max(first_lanes(load(row + i, count), count, minus_infinity), highest);
@@ -37,10 +61,10 @@ Odds exponentiate(std::size_t size, const float* row, float* odds) {
   return {hn::GetLane(highest), total_of(sums)};
 }
 
-void softmax_backward(std::size_t size, const float* slope, const float* output, float* result) {
-  const Vector mean = all(dot(size, slope, output));
+void softmax_backward(std::size_t size, const float* grad, const float* output, float* result) {
+  const Vector mean = all(dot(size, grad, output));
   for_each_vector(size, [&](std::size_t i, std::size_t count) TROUPE_INLINED {
-    store(load(output + i, count) * (load(slope + i, count) - mean), result + i, count);
+    store(load(output + i, count) * (load(grad + i, count) - mean), result + i, count);
   });
 }
 
@@ -73,7 +97,7 @@ void attend(const ScoreRow& given) {
   row.moments[1] = total == 0 ? 0 : 1 / total;
 }
 
-void attend_backward(const ScoreRow& given, float mean_slope, float* slopes) {
+void attend_backward(const ScoreRow& given, float mean_grad, float* grads) {
   const ScoreRow row = given;
   const Vector highest = all(row.moments[0]);
   const Vector inverse_total = all(row.moments[1]);
@@ -81,13 +105,13 @@ void attend_backward(const ScoreRow& given, float mean_slope, float* slopes) {
   for (; i < row.seen; i += lanes) {
     const Vector share = odds_of(score_at(row, i) - highest) * inverse_total;
     const Vector factor = row.factors == nullptr ? all(1) : load(row.factors + i);
-    const Vector slope = share * all(row.scale) * hn::MulSub(load(slopes + i), factor, all(mean_slope));
-    store(first_lanes(slope, std::min(lanes, row.seen - i)), slopes + i);
+    const Vector grad = share * all(row.scale) * hn::MulSub(load(grads + i), factor, all(mean_grad));
+    store(first_lanes(grad, std::min(lanes, row.seen - i)), grads + i);
     store(share * factor, row.scores + i);
   }
   for (; i < row.size; i += lanes) {
     store(zeros(), row.scores + i);
-    store(zeros(), slopes + i);
+    store(zeros(), grads + i);
   }
 }
 
@@ -124,7 +148,7 @@ void normalize_rows(const LayerRows& given) {
   }
 }
 
-void normalize_rows_backward(const LayerRows& given, const float* slopes, float* sums) {
+void normalize_rows_backward(const LayerRows& given, const float* grads, float* sums) {
   const LayerRows rows = given;
   const float share = 1 / static_cast<float>(rows.width);
   std::fill_n(sums, 2 * rows.width, 0.0F);
@@ -134,24 +158,23 @@ void normalize_rows_backward(const LayerRows& given, const float* slopes, float*
     const Vector inverse = all(rows.moments[(2 * row) + 1]);
     const auto normalized = [&](std::size_t i, std::size_t count)
                                 TROUPE_INLINED { return (load(rows.input + first + i, count) - mean) * inverse; };
-    const auto gained = [&](Vector slope, std::size_t i, std::size_t count) TROUPE_INLINED {
-      return rows.gain == nullptr ? slope : slope * load(rows.gain + i, count);
-    };
+    const auto gained = [&](Vector grad, std::size_t i, std::size_t count)
+                            TROUPE_INLINED { return rows.gain == nullptr ? grad : grad * load(rows.gain + i, count); };
     Vector plain = zeros();
     Vector weighted = zeros();
     for_each_vector(rows.width, [&](std::size_t i, std::size_t count) TROUPE_INLINED {
-      const Vector slope = load(slopes + first + i, count);
+      const Vector grad = load(grads + first + i, count);
       const Vector x = normalized(i, count);
-      plain = plain + gained(slope, i, count);
-      weighted = hn::MulAdd(gained(slope, i, count), x, weighted);
-      store(hn::MulAdd(slope, x, load(sums + i, count)), sums + i, count);
-      store(slope + load(sums + rows.width + i, count), sums + rows.width + i, count);
+      plain = plain + gained(grad, i, count);
+      weighted = hn::MulAdd(gained(grad, i, count), x, weighted);
+      store(hn::MulAdd(grad, x, load(sums + i, count)), sums + i, count);
+      store(grad + load(sums + rows.width + i, count), sums + rows.width + i, count);
     });
     plain = all(rows.centers ? total_of(plain) * share : 0);
     weighted = all(total_of(weighted) * share);
     for_each_vector(rows.width, [&](std::size_t i, std::size_t count) TROUPE_INLINED {
-      const Vector slope = gained(load(slopes + first + i, count), i, count) - plain;
-      store(hn::NegMulAdd(normalized(i, count), weighted, slope) * inverse, rows.output + first + i, count);
+      const Vector grad = gained(load(grads + first + i, count), i, count) - plain;
+      store(hn::NegMulAdd(normalized(i, count), weighted, grad) * inverse, rows.output + first + i, count);
     });
   }
 }

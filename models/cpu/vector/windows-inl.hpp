@@ -77,9 +77,9 @@ void take_maxima(const WindowRow& row, float floor, std::int32_t* winners) {
 void route_to_winners(const WindowRow& row, const std::int32_t* winners) {
   sum_windows(
       row, [winners](Tap tap, std::size_t) { return reinterpret_cast<const float*>(winners) + tap.offset; },
-      [](Vector sum, Vector slopes, Tap tap, const float* winner, std::size_t count) TROUPE_INLINED {
+      [](Vector sum, Vector grads, Tap tap, const float* winner, std::size_t count) TROUPE_INLINED {
         const auto has_won = hn::BitCast(integers, load(winner, count)) == hn::Set(integers, tap.number);
-        return sum + hn::IfThenElseZero(hn::RebindMask(floats, has_won), slopes);
+        return sum + hn::IfThenElseZero(hn::RebindMask(floats, has_won), grads);
       });
 }
 
@@ -96,21 +96,21 @@ void weigh_taps(const WindowRow& row, const float* filters, Epilogue epilogue) {
 }
 
 // Here `across` has an entry for each of the window's columns, whose taps are the pixels that it sees along the row.
-void add_tap_slopes(const WindowRow& row, float* slopes) {
+void add_tap_grads(const WindowRow& row, float* grads) {
   const std::size_t channels = row.channels;
   with_type(row.image, [&]<class Number>(const Number* image) TROUPE_INLINED {
-    const auto* output_slopes = static_cast<const Number*>(row.row.data);
+    const auto* output_grads = static_cast<const Number*>(row.row.data);
     for (std::size_t i = 0; i < row.down.size() * row.across.destinations(); ++i) {
       const Tap down = row.down[i / row.across.destinations()];
       const std::size_t column = i % row.across.destinations();
-      float* of_tap = slopes + ((static_cast<std::size_t>(down.number) + column) * channels);
+      float* of_tap = grads + ((static_cast<std::size_t>(down.number) + column) * channels);
       for_each_group(channels, [&]<std::size_t vectors>(Constant<vectors>, std::size_t channel,
                                                         std::size_t count) TROUPE_INLINED {
         Vectors<vectors> sums;
 #pragma GCC unroll 4
         for (std::size_t v = 0; v < vectors; ++v) sums[v] = zeros();
         for (const Tap& pixel : row.across.of(column)) {
-          const Number* output = settled(output_slopes + (static_cast<std::size_t>(pixel.number) * channels) + channel);
+          const Number* output = settled(output_grads + (static_cast<std::size_t>(pixel.number) * channels) + channel);
           const Number* input = settled(image + down.offset + pixel.offset + channel);
 #pragma GCC unroll 4
           for (std::size_t v = 0; v < vectors; ++v)

@@ -36,7 +36,7 @@ struct OutputTransform {
 };
 
 /// A
-struct OutputSlopeTransform {
+struct OutputGradTransform {
   static constexpr std::size_t from = 2;
   static constexpr std::size_t to = 4;
   static HWY_INLINE void apply(const Vector* y, Vector* m) {
@@ -48,7 +48,7 @@ struct OutputSlopeTransform {
 };
 
 /// G transposed
-struct FilterSlopeTransform {
+struct FilterGradTransform {
   static constexpr std::size_t from = 4;
   static constexpr std::size_t to = 3;
   static HWY_INLINE void apply(const Vector* u, Vector* g) {
@@ -118,8 +118,8 @@ void winograd(Winograd transform, const WinogradSquares& squares) {
   switch (transform) {
     case Winograd::input: return transform_squares<InputTransform>(squares);
     case Winograd::filters: return transform_squares<FilterTransform>(squares);
-    case Winograd::output_slope: return transform_squares<OutputSlopeTransform>(squares);
-    case Winograd::filter_slope: return transform_squares<FilterSlopeTransform>(squares);
+    case Winograd::output_grad: return transform_squares<OutputGradTransform>(squares);
+    case Winograd::filter_grad: return transform_squares<FilterGradTransform>(squares);
     case Winograd::output: transform_squares<OutputTransform>(squares);
   }
   for (std::size_t cell = 0; !squares.epilogue.is_empty() && cell < winograd_outputs * winograd_outputs; ++cell)

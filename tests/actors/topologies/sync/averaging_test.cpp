@@ -63,6 +63,41 @@ TEST(Averaging, EndsInTheSameBitsWhenResumedFromAnyStep) {
   }
 }
 
+TEST(Averaging, NeverOverwritesWeightsThatTheHostHolds) {
+  Job job = network_job();
+  std::vector<std::pair<Weights, std::vector<float>>> held;
+  add_hooks(job).validation = [&](const ValidationEvent& event, Control&) {
+    held.emplace_back(event.weights, to_vector(event.weights.values()));
+  };
+  ASSERT_TRUE(run(job).ok());
+  ASSERT_GT(held.size(), 1);
+  for (const auto& [weights, values] : held) EXPECT_EQ(to_vector(weights.values()), values);
+}
+
+TEST(Averaging, TakesStepsThatCannotBeProvedFiniteAsAnyOther) {
+  // The third gradient is too large for the bounds, but its step is finite. The fourth's overflows the momentum.
+  const std::array gradients = {1.0F, 1.0F, 3e38F, 3e38F, -3e38F, 1.0F};
+  Job job{.model = model_of([&](Pass& pass, std::span<float> gradient) {
+            gradient[0] = gradients.at(pass.step - 1);
+            return 0.0;
+          }),
+          .train = numbered(gradients.size()),
+          .steps = gradients.size(),
+          .batch = 1,
+          .optimizer = Sgd{.lr = 0x1p-10, .momentum = 0.5},
+          .listeners = {nan_stop({.skip = 1})}};
+  float weight = 0;
+  float velocity = 0;
+  for (const float gradient : gradients) {
+    if (std::isfinite((0.5F * velocity) + gradient)) weight -= 0x1p-10F * (velocity = (0.5F * velocity) + gradient);
+  }
+  for (const Nodes& nodes : {Nodes{1}, Nodes{1, 1}}) {
+    const Result result = run(job, nodes);
+    EXPECT_EQ(result.skipped_steps, 1);
+    EXPECT_EQ(result.model.values()[0], weight);
+  }
+}
+
 TEST(Averaging, CountsEachSampleOnceWithMoreTrainersThanSamples) {
   for (const Nodes& nodes : {Nodes{8}, {2, 2, 2}}) {
     Sightings seen;
