@@ -27,7 +27,7 @@ def compare_ctr(setup: Setup) -> None:
         return train(ROOT / "bench/ctr.toml", setup.scratch / "run", *options)
 
     runners: dict[str, Runner] = {
-        "near": lambda seed: troupe(seed, "--shards=2"),
+        "near": troupe,
         "far": lambda seed: troupe(seed, "--processes=2", "--servers=1"),
         "PyTorch": lambda _: report_of(setup.python, PEERS / "torch_sparse.py"),
     }

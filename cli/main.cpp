@@ -69,7 +69,7 @@ void add_shards(CLI::App& command, RuntimeOptions& runtime) {
   command
       .add_option_function<std::uint32_t>(
           "--shards", [&](std::uint32_t count) { runtime.shards = count; },
-          "Parameter shards (default: one for each server)")
+          "Parameter shards (default: one for each server, or up to 4 in a single process with tables)")
       ->type_name("N");
 }
 

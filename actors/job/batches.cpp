@@ -2,13 +2,28 @@
 
 #include <limits>
 
+#include "models/layer_graph.hpp"
+
 namespace troupe {
+namespace {
+
+/// As many as in training. A small built-in network takes more, since each call copies its weights for the products.
+std::uint64_t samples_scored_together(const CheckedJob& checked, std::uint64_t samples) {
+  if (checked.rollouts != nullptr) return checked.rollouts->layout().scored_together;
+  const std::uint64_t in_training = divide_up(checked.job.batch, checked.portions);
+  const auto* network = dynamic_cast<const LayerGraph*>(checked.model.get());
+  if (network == nullptr || network->has_host_parts() || network->positions() > 1 ||
+      !network->imported_layers().empty())
+    return in_training;
+  // Enough portions must be left to share among trainers.
+  return std::max(in_training, std::min<std::uint64_t>(network->samples_to_serve(), samples / 32));
+}
+
+}  // namespace
 
 Assignment whole_evaluation(const CheckedJob& checked, Split split, std::uint64_t step) {
   const Range samples = checked.data_shares.at(static_cast<std::size_t>(split)).samples;
-  const std::uint64_t each = checked.rollouts != nullptr ? checked.rollouts->layout().scored_together
-                                                         : divide_up(checked.job.batch, checked.portions);
-  const Range portions{0, divide_up(samples.size(), each)};
+  const Range portions{0, divide_up(samples.size(), samples_scored_together(checked, samples.size()))};
   return {split, step, 0, samples, portions, portions, portions.size()};
 }
 

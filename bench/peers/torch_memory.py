@@ -10,5 +10,5 @@ model = nn.Sequential(nn.Linear(784, width), nn.ReLU(), nn.Linear(width, 10))
 optimizer = torch.optim.Adam(model.parameters(), fused=True)
 for _ in range(20):
     optimizer.zero_grad()
-    nn.functional.cross_entropy(model(torch.rand(128, 784)), torch.randint(10, (128,))).backward()
+    nn.functional.cross_entropy(model(torch.rand(16, 784)), torch.randint(10, (16,))).backward()
     optimizer.step()

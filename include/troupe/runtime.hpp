@@ -58,7 +58,8 @@ struct RuntimeOptions {
 
   /// Unset: what a launcher says, or else both.
   std::optional<NodeRole> role{};
-  /// For the coordinator: the parameter shards, each with a thread. Unset: one for each server at the start.
+  /// For the coordinator: the parameter shards, each with a thread. Unset: one for each server at the start, or up
+  /// to four in a single process with tables.
   std::optional<std::uint32_t> shards{};
   /// For the coordinator: on how many servers each shard is kept, as far as there are so many.
   std::uint32_t copies = 2;

@@ -36,15 +36,26 @@ class Walks final : public DataSource {
 
   void read(const Selection& selection, Batch& batch) const override {
     const std::span<const std::uint64_t> keys = graph_->keys();
-    std::vector<std::uint64_t> drawn;
+    struct Walk {
+      Random random;
+      std::vector<std::uint32_t> nodes;
+    };
+    std::vector<Walk> walks;
     for (std::size_t row = 0; row < selection.indices.size(); ++row) {
-      Random random = selection.random(row);
-      auto node = static_cast<std::uint32_t>(selection.indices[row] % keys.size());
-      drawn = {keys[node]};
-      while (drawn.size() < options_.length && !graph_->neighbours(node).empty()) {
-        node = graph_->draw_neighbour(node, random);
-        drawn.push_back(keys[node]);
+      walks.push_back({selection.random(row), {static_cast<std::uint32_t>(selection.indices[row] % keys.size())}});
+      walks.back().nodes.reserve(options_.length);
+    }
+    // The walks move in turn, so that their cache misses overlap.
+    for (std::size_t length = 1; length < options_.length; ++length) {
+      for (auto& [random, nodes] : walks) {
+        if (!graph_->neighbours(nodes.back()).empty()) nodes.push_back(graph_->draw_neighbour(nodes.back(), random));
       }
+    }
+    std::vector<std::uint64_t> drawn;
+    for (std::size_t row = 0; row < walks.size(); ++row) {
+      auto& [random, nodes] = walks[row];
+      drawn.clear();
+      for (const std::uint32_t node : nodes) drawn.push_back(keys[node]);
       batch.set_keys("walk", row, drawn);
       drawn.resize(options_.noise);
       for (std::uint64_t& key : drawn) key = keys[draw_from(noise_totals_, random)];

@@ -90,6 +90,18 @@ std::uint32_t ShardRecovery::count_servers() const {
   return static_cast<std::uint32_t>(std::ranges::count_if(nodes_.entries(), &NodeList::Entry::serves));
 }
 
+// One shard's thread would hold back a node's trainers, if it has rows to look up. Between nodes, more shards would
+// cost more messages. And this must not change the result, as it would under a limit on rows or on the norm.
+std::uint32_t ShardRecovery::usual_shards() const {
+  constexpr std::uint32_t most = 4;
+  const CheckedJob& checked = node_.checked;
+  const bool limits_rows =
+      std::ranges::any_of(checked.tables, [](const CheckedTable& each) { return each.options.max_rows > 0; });
+  if (nodes_.entries().size() > 1 || checked.tables.empty() || limits_rows || checked.job.clip.norm > 0)
+    return count_servers();
+  return std::clamp<std::uint32_t>(node_.placement.trainers, 1, most);
+}
+
 // Those of a resumed run may be about to come back, with more than its checkpoint has.
 bool ShardRecovery::waits_for_earlier_servers() {
   return !log_.has_begun() && count_servers() < servers_ &&
@@ -146,7 +158,7 @@ void ShardRecovery::choose_head() {
   if (latest != nullptr && !has_lost_the_trainer && log_.adopt(*latest->head, latest->evaluations))
     return node_.log.info("the servers still hold step {}", latest->head->step);
   origin_.commit = run_.new_number();
-  log_.begin(origin_.commit, origin_.run, node_.placement.shards > 0 ? node_.placement.shards : count_servers());
+  log_.begin(origin_.commit, origin_.run, node_.placement.shards > 0 ? node_.placement.shards : usual_shards());
 }
 
 void ShardRecovery::ask_to_catch_up() {

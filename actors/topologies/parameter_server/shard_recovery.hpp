@@ -43,6 +43,7 @@ class ShardRecovery {
 
   void note_start();
   [[nodiscard]] std::uint32_t count_servers() const;
+  [[nodiscard]] std::uint32_t usual_shards() const;
   [[nodiscard]] const Answer* latest_head() const;
   /// For each shard, the nodes whose copies are at that commit, or can be brought to it.
   [[nodiscard]] Holders holders_at(const ShardCommit& head) const;
