@@ -202,10 +202,15 @@ ProductTiles::ProductTiles(const Product& product, bool splits_depth, std::size_
   while (splits_depth && wants_more(enough_tiles) && depth_.step() >= 2 * shortest_depth)
     depth_ = {product.depth, divide_up(depth_.step(), 2)};
   // Each tile copies its share of the factors anew, which is only worth it with help. No bit depends on these cuts.
-  for (const std::size_t helpers = TilePool::idle_helpers(); helpers > 0 && wants_more(4 * (helpers + 1));) {
-    if (columns_.step() > widest_panel && 2 * columns_.step() > rows_.step() &&
+  // A tile that skips zeros also lists them anew, and is slower if it is narrower than the sums in the registers.
+  const std::size_t narrowest =
+      product.skips_zeros ? std::max(widest_panel, vector_code().sparse_columns) : widest_panel;
+  const std::size_t for_each_thread = product.skips_zeros ? 1 : 4;
+  for (const std::size_t helpers = TilePool::idle_helpers();
+       helpers > 0 && wants_more(for_each_thread * (helpers + 1));) {
+    if (columns_.step() > narrowest && 2 * columns_.step() > rows_.step() &&
         (!product.skips_zeros || rows_.step() < 2 * block_rows)) {
-      columns_ = {product.columns, round_up(columns_.step() / 2, widest_panel), widest_panel};
+      columns_ = {product.columns, round_up(columns_.step() / 2, narrowest), narrowest};
     } else if (rows_.step() >= block_rows) {
       rows_ = {product.rows, divide_up(rows_.step(), 2), 6};
     } else {
