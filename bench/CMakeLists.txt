@@ -1,4 +1,4 @@
-foreach(program big_table exchange many_members ppo serve tick)
+foreach(program big_table exchange many_members ppo rollouts serve tick)
   troupe_program(bench_${program} ${program}.cpp)
 endforeach()
 set_target_properties(bench_tick PROPERTIES ENABLE_EXPORTS ON)

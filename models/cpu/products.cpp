@@ -157,6 +157,14 @@ class TileOfProduct {
   Tiling bands_;
 };
 
+/// Skipping zeros takes a load for each multiply-add. Intel's cores with AVX-512 cannot load as fast as they multiply.
+double cost_of_loads([[maybe_unused]] const VectorCode& code) {
+#ifdef __x86_64__
+  if (code.lanes == most_lanes && __builtin_cpu_is("intel")) return 1.5;
+#endif
+  return 1;
+}
+
 bool has_few_rows(const Product& product) {
   return product.rows < 4 && product.right.transposed && !product.left.transposed &&
          product.left.row_offsets == nullptr;
@@ -239,7 +247,7 @@ Product skipping_zeros(Product product, std::span<const float> left) {
   const auto share = [](std::size_t part, std::size_t whole) {
     return static_cast<double>(part) / static_cast<double>(whole);
   };
-  const double per_term = product.columns < code.sparse_columns ? 2.2 : 1.25;
+  const double per_term = (product.columns < code.sparse_columns ? 2.2 : 1.25) * cost_of_loads(code);
   product.skips_zeros = zeros > 0 && (per_term * share(seen - zeros, seen)) +
                                              share(6, std::min(product.depth, code.sparse_depth)) +
                                              share(code.sparse_columns / 5, std::min(product.columns, block_columns)) <

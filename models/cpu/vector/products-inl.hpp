@@ -68,6 +68,13 @@ HWY_INLINE void add_term(Vectors<height * vectors>& sums, const Strip& strip, st
   }
 }
 
+/// Asks for one row of the next panel's results. Strips spread these calls among their terms, since a burst would
+/// stall.
+HWY_INLINE void prefetch_results(const Block& block, const Strip& strip, std::size_t row) {
+  for (std::size_t line = 0; line < panel; line += floats_in_a_line)
+    __builtin_prefetch(block.result.at(strip.row + row, strip.column + panel + line).first, 1);
+}
+
 template <std::size_t height, std::size_t vectors>
 HWY_NOINLINE void multiply_strip(const Block& block, const Strip& strip) {
   const Corner<height, vectors> corner{strip.row, strip.rows, strip.column};
@@ -77,15 +84,14 @@ HWY_NOINLINE void multiply_strip(const Block& block, const Strip& strip) {
   const std::size_t right_stride = block.right.row_stride;
   const float* const end = right + (block.depth * right_stride);
   if (const std::size_t* offset = block.left.term_offsets) {
+    for (std::size_t row = 0; block.depth >= 64 && row < strip.rows; ++row) prefetch_results(block, strip, row);
     do add_term<height, vectors>(sums, strip, *offset++, right);
     while ((right += right_stride) != end);
   } else {
     const std::size_t step = block.left.step;
     std::size_t k = 0;
-    // The next panel's results are asked for a row at a time, since a burst would stall the sums.
     for (std::size_t row = 0; block.depth >= 64 && row < strip.rows; ++row) {
-      for (std::size_t line = 0; line < vectors * lanes; line += floats_in_a_line)
-        __builtin_prefetch(block.result.at(strip.row + row, strip.column + panel + line).first, 1);
+      prefetch_results(block, strip, row);
 #pragma GCC unroll 1
       for (std::size_t term = 0; term < 10; ++term, k += step, right += right_stride)
         add_term<height, vectors>(sums, strip, k, right);
@@ -111,6 +117,7 @@ HWY_NOINLINE void multiply_strip_in_parts(const Block& block, const Strip& strip
   for (std::size_t before = 0, k = 0;; ++before) {
 #pragma GCC unroll 32
     for (std::size_t i = 0; i < count; ++i) sums[i] = zeros();
+    for (std::size_t row = before; row < strip.rows; row += block.parts.size()) prefetch_results(block, strip, row);
     const std::size_t end = k + block.parts[before].size();
     do {
       add_term<height, vectors>(sums, strip, k, right);
