@@ -6,7 +6,7 @@ not see steer this. All but the first apply to the block that follows them:
     <!-- run: COMMAND -->        Runs a command, for example to make the reader's own files.
     <!-- file: NAME -->          Saves the block for later commands.
     <!-- from: PATH -->          The block quotes this file of the repository, which the build checks.
-    <!-- given: DECLARATIONS --> Declares what a C++ snippet uses.
+    <!-- given: DECLARATIONS --> Declares what a C++ snippet uses. It may open a namespace for the snippet.
     <!-- shortened: OPTIONS -->  Adds options to each `troupe train`, so that it ends soon.
     <!-- not run: REASON -->     The commands need something that CI lacks, so only their syntax is checked.
 
@@ -69,8 +69,12 @@ def check_cpp(shell, code, marks):
     if "int main(" in code:
         shell(f"{COMPILE} -xc++ - -o program $(pkg-config --libs troupe) && ./program", code)
     else:
-        head = HEADERS + marks.get("given", "") + "\n"
-        shell(f"{COMPILE} -fsyntax-only -xc++ -", head + (code if "#include" in code else f"auto f() {{\n{code}}}"))
+        given = marks.get("given", "")
+        if given.endswith("{"):
+            code += "}"
+        elif "#include" not in code:
+            code = f"auto f() {{\n{code}}}"
+        shell(f'{COMPILE} -I"$ROOT" -fsyntax-only -xc++ -', f"{HEADERS}{given}\n{code}")
 
 
 def check_commands(shell, code, marks):
