@@ -15,6 +15,7 @@
 #include "core/range.hpp"
 #include "core/text.hpp"
 #include "storage/input_file.hpp"
+#include "core/characters.hpp"
 
 namespace troupe {
 namespace {
@@ -159,7 +160,7 @@ Windows::Text numbered(const std::filesystem::path& file, const TextOptions& opt
 
 std::string composed(std::string text) {
   const auto* bytes = reinterpret_cast<const std::uint8_t*>(text.data());
-  if (text.empty() || u8_check(bytes, text.size()) != nullptr) return text;
+  if (std::ranges::all_of(text, is_ascii) || u8_check(bytes, text.size()) != nullptr) return text;
   std::size_t size = 0;
   const std::unique_ptr<std::uint8_t, decltype(&std::free)> result(
       u8_normalize(UNINORM_NFC, bytes, text.size(), nullptr, &size), &std::free);
