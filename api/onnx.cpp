@@ -5,6 +5,7 @@
 #include "api/described_model.hpp"
 #include "core/check.hpp"
 #include "core/description.hpp"
+#include "core/labels.hpp"
 #include "core/memory.hpp"
 #include "core/tensors.hpp"
 #include "models/description.hpp"
@@ -131,9 +132,11 @@ void export_onnx(const ModelFactory& model, const Weights& weights, const fs::pa
   const std::optional<ModelDescription> description = ModelDescription::in(weights.notes());
   onnx::File written =
       onnx::exported(*network, arranged(weights, spec.tensors), description ? description->columns : Schema());
+  if (const Labels labels(weights.notes()); labels.mean != 0 || labels.deviation != 1)
+    onnx::scale_output(written.graph, static_cast<float>(labels.deviation), static_cast<float>(labels.mean));
   // So that whoever serves it can prepare its inputs and name its outputs.
   for (const auto& [name, note] : weights.notes()) {
-    if (name != model_note && name != "csv_split") written.metadata["troupe." + name] = note;
+    if (name != model_note && name != "csv_split" && name != "scale") written.metadata["troupe." + name] = note;
   }
   write_file(std::move(written), file);
 }

@@ -21,7 +21,9 @@ ModelPool::ModelPool(ModelFactory factory, Notes notes) : factory_(std::move(fac
   const Schema trained = ModelDescription::in(notes_).value_or(ModelDescription()).columns;
   for (Column& column : columns_) {
     const auto same = std::ranges::find(trained, column.name, &Column::name);
-    if (same != trained.end() && same->type == ColumnType::integer) column.type = same->type;
+    const bool was_integer = same != trained.end() && same->type == ColumnType::integer;
+    if (was_integer || std::ranges::count(network->integer_inputs(), column.name) > 0)
+      column.type = ColumnType::integer;
   }
 }
 

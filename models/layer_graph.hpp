@@ -75,6 +75,8 @@ class LayerGraph : public Model, public Network {
                               std::span<float> gradient, const std::function<void(std::size_t)>* complete);
 
   [[nodiscard]] const Schema& inputs() const { return inputs_; }
+  /// Those that an ONNX file takes as integers. A batch may also give them as floats.
+  [[nodiscard]] const std::vector<std::string>& integer_inputs() const { return whole_inputs_; }
   /// How many outputs each sample of the batch has.
   std::size_t output_width(const Pass& pass);
   /// As `predict`, for weights that never change. It takes at most `samples_to_serve` samples at a time, so that its

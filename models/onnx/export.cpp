@@ -75,6 +75,19 @@ File exported(const LayerGraph& network, const Weights& weights, const Schema& c
   return graph_as_file(graph, weights, std::move(inputs), {is_only_the_file ? source->outputs[0].name : "output"});
 }
 
+void scale_output(Graph& graph, float deviation, float mean) {
+  const Port& output = graph.outputs.at(0);
+  const std::string raw = output.name + ".standardized";
+  for (Node& node : graph.nodes) {
+    std::ranges::replace(node.inputs, output.name, raw);
+    std::ranges::replace(node.outputs, output.name, raw);
+  }
+  graph.nodes.push_back(Node::constant(StoredTensor::of(raw + ".deviation", {}, {&deviation, 1}, output.type)));
+  graph.nodes.push_back(Node::constant(StoredTensor::of(raw + ".mean", {}, {&mean, 1}, output.type)));
+  graph.nodes.push_back({"Mul", {raw, raw + ".deviation"}, {raw + ".scaled"}});
+  graph.nodes.push_back({"Add", {raw + ".scaled", raw + ".mean"}, {output.name}});
+}
+
 File exported(const ActorCritic& policy, const Weights& weights) {
   graph::Graph graph = policy.graph_to_serve(weights.values());
   graph::prune(graph);

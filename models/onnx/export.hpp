@@ -16,6 +16,9 @@ File exported(const LayerGraph& network, const Weights& weights, const Schema& c
 /// The same for a policy, with its own weights.
 File exported(const ActorCritic& policy, const Weights& weights);
 
+/// Makes the first output `mean + deviation *` what it was, for a model whose labels were standardized.
+void scale_output(Graph& graph, float deviation, float mean);
+
 /// Writes a forward graph's operations as those of opset 17, with a batch of any size. The ports have the names and
 /// types for its inputs, and its results become one output, or else one each.
 File graph_as_file(const graph::Graph& graph, const Weights& weights, std::vector<Port> inputs,

@@ -161,7 +161,8 @@ bool is_meant_as_numbers(const Sheet& sheet, std::size_t column, const Survey& s
     std::size_t row = 0;
     while (!survey.texts.contains(sheet.cell(row, column))) ++row;
     sheet.refuse(row, column,
-                 "is in a column of dates or measurements that cannot all be read; give them one unit or the form "
+                 "is in a column of dates or measurements that cannot all be read; give them one unit, such as seconds "
+                 "for durations, or the form "
                  "2024-01-21, or list the column in `ignore` or `categories`");
   }
   if (stray_texts <= 5) return survey.numbers > 0;

@@ -89,7 +89,7 @@ class ImageFiles final : public DataSource {
     if (numbering_.is_regression) lines.emplace_back("the images' labels are numbers to learn, and not classes");
     const auto is_number = [](const std::string& name) { return number_in_label(name).has_value(); };
     if (!numbering_.classes.empty() && std::ranges::all_of(numbering_.classes, is_number))
-      lines.emplace_back("the images' folders are classes, and not numbers to learn; `regression` makes them that");
+      lines.emplace_back("the folders' names are read as classes; if they are quantities, set `regression`");
     return lines;
   }
 

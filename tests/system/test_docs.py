@@ -134,3 +134,27 @@ def test_the_links_lead_somewhere(page):
         if not target.exists() or (anchor and anchor not in anchors_of(target)):
             broken.append(link)
     assert broken == []
+
+
+def test_an_integer_input_of_a_trained_onnx_model_is_served_as_the_tutorial_says(shell):
+    shell("""
+        python -c "if True:
+            import numpy, torch
+            numpy.save('x', numpy.arange(8) % 4)
+            torch.onnx.export(torch.nn.Embedding(4, 4), torch.arange(2), 'net.onnx')"
+        echo 'steps = 1
+            data = { format = "npy", train = { inputs = "x.npy", labels = "x.npy" } }
+            model = { onnx = "net.onnx", loss = "cross_entropy" }' > job.toml
+        troupe train job.toml --out run
+    """)
+    program = """
+        #include <troupe/troupe.hpp>
+        int main() {
+          const troupe::Weights weights = troupe::load_weights("run");
+          const troupe::Predictor predictor(weights);
+          troupe::Batch batch(predictor.columns(), 1);
+          batch.integers("input")[0] = 3;
+          return predictor.outputs(batch)[0] == weights["weight"][12] ? 0 : 1;
+        }
+    """
+    check_cpp(shell, program, {})

@@ -212,3 +212,22 @@ def test_integers_that_a_float_cannot_hold_are_refused(make, tmp_path):
     onnx.save(model, tmp_path / "model/m.onnx")
     np.save(tmp_path / "x.npy", np.full((12, 4), 2**24 + 1))
     assert "must have whole numbers between" in refusal(job)
+
+
+def test_an_exported_regression_answers_in_its_labels_units(tmp_path):
+    inputs = np.random.default_rng(0).normal(size=(64, 3)).astype(np.float32)
+    np.save(tmp_path / "x.npy", inputs)
+    np.save(tmp_path / "y.npy", 5000 + 300 * inputs[:, :1])
+    (tmp_path / "job.toml").write_text("""
+        steps = 200
+        data = { format = "npy", train = { inputs = "x.npy", labels = "y.npy" } }
+        model = { loss = "mse", layers = [{ type = "linear", out = 1 }] }
+        optimizer = { type = "sgd", lr = 0.1 }
+    """)
+    troupe("train", tmp_path / "job.toml", "--out", tmp_path / "run")
+    troupe("export", "--weights", tmp_path / "run", "--out", tmp_path / "out.onnx")
+    for answers in (
+        outputs_of(tmp_path / "out.onnx", {"input": inputs}),
+        predicted(tmp_path / "out.onnx", tmp_path / "x.npy"),
+    ):
+        np.testing.assert_allclose(answers.ravel(), 5000 + 300 * inputs[:, 0], rtol=1e-5)
