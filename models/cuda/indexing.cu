@@ -11,8 +11,7 @@ __global__ void integers_kernel(unsigned size, const std::int64_t* from, float* 
   if (i < size) to[i] = static_cast<float>(from[i]);
 }
 
-__global__ void unary_kernel(unsigned size, formula::Unary function, const float* x, const float* grad,
-                             float* result) {
+__global__ void unary_kernel(unsigned size, formula::Unary function, const float* x, const float* grad, float* result) {
   const unsigned i = thread_index();
   if (i < size) result[i] = grad == nullptr ? function.value(x[i]) : function.derivative(x[i]) * grad[i];
 }

@@ -43,7 +43,8 @@ template <class Paired>
 __device__ float loss_of(Paired paired, const Sample& sample) {
   double sum = 0;
   for (unsigned i = sample.lane; i < sample.width; i += warp_threads) {
-    const formula::LossAndDerivative grad = paired.of_pair(sample.output(i), sample.target((sample.index * sample.width) + i));
+    const formula::LossAndDerivative grad =
+        paired.of_pair(sample.output(i), sample.target((sample.index * sample.width) + i));
     sum += grad.loss;
     sample.set_derivative(i, static_cast<float>(grad.derivative / sample.width));
   }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "core/characters.hpp"
 #include "core/check.hpp"
 #include "core/description.hpp"
 #include "core/hash.hpp"
@@ -15,7 +16,6 @@
 #include "core/range.hpp"
 #include "core/text.hpp"
 #include "storage/input_file.hpp"
-#include "core/characters.hpp"
 
 namespace troupe {
 namespace {

@@ -22,18 +22,19 @@ TEST(StateBounds, HoldForEveryStepThatTheyCallSafe) {
     const bool has_only_squares = std::holds_alternative<AdaGrad>(optimizer);
     const float gradient = any_number();
     float weight = any_number();
-    float velocity = any_number();
+    const std::unique_ptr<const Rule> rule = make_rule(optimizer);
+    float velocity = rule->slot_count() > 0 ? any_number() : 0;
     float squares = any_size();
     const StepInputs inputs{std::abs(gradient), any_size(), random.below(2) == 0 ? 0 : any_size()};
     const StateBounds after = bounds_after(optimizer, {std::abs(weight), std::abs(velocity), squares}, inputs);
     const std::array<Change, 2> slots = {{{&velocity, &velocity}, {&squares, &squares}}};
-    const bool is_finite = make_rule(optimizer)->apply({tensor,
-                                                        {&gradient, nullptr, 1},
-                                                        {&weight, &weight},
-                                                        std::span(slots).subspan(has_only_squares ? 1 : 0),
-                                                        inputs.lr,
-                                                        inputs.weight_decay,
-                                                        1 + random.below(3)});
+    const bool is_finite = rule->apply({tensor,
+                                        {&gradient, nullptr, 1},
+                                        {&weight, &weight},
+                                        std::span(slots).subspan(has_only_squares ? 1 : 0),
+                                        inputs.lr,
+                                        inputs.weight_decay,
+                                        1 + random.below(3)});
     overflows += is_finite ? 0 : 1;
     if (!after.are_safe()) continue;
     ++safe;
