@@ -117,10 +117,11 @@ class Averager final : public Actor {
   /// From the bucket's beginning.
   [[nodiscard]] Range slice(std::uint32_t bucket, std::uint32_t index) const {
     constexpr std::size_t floats_in_a_cache_line = 16;
-    const std::size_t size = round_->request.buckets.at(bucket).size();
-    if (swaps()) return {0, size};
-    const Range lines = Range{0, divide_up(size, floats_in_a_cache_line)}.part(index, round_->request.slices);
-    return {std::min(lines.begin * floats_in_a_cache_line, size), std::min(lines.end * floats_in_a_cache_line, size)};
+    const std::size_t length = round_->request.buckets.at(bucket).size();
+    if (swaps()) return {0, length};
+    const Range lines = Range{0, divide_up(length, floats_in_a_cache_line)}.part(index, round_->request.slices);
+    return {std::min(lines.begin * floats_in_a_cache_line, length),
+            std::min(lines.end * floats_in_a_cache_line, length)};
   }
 
   void bring_to_host(Computed on_device) {

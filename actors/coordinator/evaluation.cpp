@@ -35,7 +35,9 @@ Task<> Coordinator::test() {
 /// The nodes also compare their weights.
 Task<LossSums> Coordinator::evaluate(const WorkPlan& plan, bool best_weights, Hyperparameters settings) {
   settings.insert(progress().changes.begin(), progress().changes.end());
-  Evaluate request{.best_weights = best_weights, .hyperparameters = checked().for_passes(std::move(settings))};
+  Evaluate request;
+  request.best_weights = best_weights;
+  request.hyperparameters = checked().for_passes(std::move(settings));
   for (const auto& [peer, assignment] : plan.assignments) {
     request.work = assignment;
     ask(peer, {Role::model}, request);
