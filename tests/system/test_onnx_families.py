@@ -103,7 +103,8 @@ def test_a_free_length_stays_free(name, tmp_path):
     "topology",
     [
         "type='sync', portions=2",
-        "type='parameter_server'",
+        # Under `async`, how stale the gradients are depends on the machine's load, and so does the loss.
+        "type='parameter_server', mode='sync'",
         "type='population', strategy='pbt', members=3, interval=5, search={'optimizer.lr'={min=0.05, max=0.3}}",
     ],
 )
