@@ -70,6 +70,12 @@ DataKeys read_csv_keys(const JobSection& data, std::string_view loss, std::uint6
       const double held_out = share > 0 ? share : csv::Split::from(notes).value_or(csv::Split()).share;
       return held_out > 0 ? read_file(notes, held_out).held_out : nullptr;
     };
+    if (share > 0) {
+      keys.train_and_validation = [read_file = read("train"), share](const Notes& notes) {
+        const CsvData table = read_file(notes, share);
+        return std::pair(table.samples, table.held_out);
+      };
+    }
   }
   if (data.has("validation")) keys.validation = whole("validation");
   if (keys.train && data.has("local") && data.required<bool>("local")) {

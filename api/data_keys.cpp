@@ -4,11 +4,9 @@
 #include "api/size_keys.hpp"
 #include "core/check.hpp"
 #include "core/description.hpp"
-#include "storage/graphs/adjacency.hpp"
 #include "storage/scaled_labels.hpp"
 #include "storage/text/characters.hpp"
 #include "storage/text/libsvm.hpp"
-#include "storage/text/lines.hpp"
 #include "storage/text/records.hpp"
 #include "storage/text/slots.hpp"
 
@@ -20,18 +18,6 @@ using Path = std::filesystem::path;
 JobSection::Names formats() {
   return {"csv",         "tsv",   "idx",   "npy",    "libsvm",  "rankings", "multislot",
           "slot_values", "walks", "graph", "images", "cifar10", "cifar100", "text"};
-}
-
-void allow_data_keys(const JobSection& data, JobSection::Names own) {
-  own.insert(own.end(), {"format", "shuffle", "local", "standardize_label"});
-  data.allow(own);
-}
-
-/// `reader_of` makes the reader of a split that the job has.
-void read_splits(const JobSection& data, DataKeys& keys, const std::function<DataKeys::Split(const char*)>& reader_of) {
-  if (data.has("train")) keys.train = reader_of("train");
-  if (data.has("validation")) keys.validation = reader_of("validation");
-  if (data.has("test")) keys.test = reader_of("test");
 }
 
 DataKeys read_arrays(const JobSection& data, Data (*read)(const Path&, const Path&)) {
@@ -66,19 +52,25 @@ DataKeys read_text_keys(const JobSection& data) {
   for (const char* name : {"validation", "test"}) {
     if (data.has(name)) options.other_files.emplace_back(data.required<std::string>(name));
   }
-  const auto reader = [&](std::string_view name, Data TextData::* part) -> DataKeys::Split {
+  const auto reader = [&](std::string_view name) {
     options.validation_share = name == "train" ? share : 0;
-    return [options, part, path = data.required<std::string>(name)](const Notes& notes) {
+    return [options, path = data.required<std::string>(name)](const Notes& notes) {
       TextOptions own = options;
       own.like = notes;
-      return read_text(path, own).*part;
+      const TextData text = read_text(path, own);
+      return std::pair(text.samples, text.held_out);
     };
   };
   DataKeys keys{.inputs = [context = options.context](const Path& file, const Notes& notes) {
     return read_text_inputs(file, context, notes);
   }};
-  read_splits(data, keys, [&](const char* name) { return reader(name, &TextData::samples); });
-  if (share > 0 && data.has("train")) keys.validation = reader("train", &TextData::held_out);
+  read_splits(data, keys, [&](const char* name) {
+    return [read = reader(name)](const Notes& notes) { return read(notes).first; };
+  });
+  if (share > 0 && data.has("train")) {
+    keys.train_and_validation = reader("train");
+    keys.validation = [read = keys.train_and_validation](const Notes& notes) { return read(notes).second; };
+  }
   return keys;
 }
 
@@ -93,13 +85,6 @@ DataKeys read_libsvm_keys(const JobSection& data, Data (*read)(const Path&, cons
   options.has_labels = false;
   keys.inputs = [=](const Path& file, const Notes& notes) { return read(file, options_for(options, notes)); };
   return keys;
-}
-
-LibsvmOptions read_libsvm_options(const JobSection& data, bool binary_labels, std::size_t most_features) {
-  LibsvmOptions options{.binary_labels = binary_labels};
-  read_size(data, "features", options.features, 0, most_features);
-  data.read("first_index", options.first_index);
-  return options;
 }
 
 SlotOptions read_slot_options(const JobSection& data) {
@@ -142,97 +127,13 @@ DataKeys read_slot_keys(const JobSection& data, SlotFormat format) {
   return keys;
 }
 
-std::shared_ptr<const Adjacency> edges_for(const Notes& model, const Path& path, bool directed) {
-  return read_edges(path, directed, model.contains(begun_by_0_1_note));
-}
-
-DataKeys read_walks(const JobSection& data) {
-  allow_data_keys(data, {"train", "validation", "test", "directed", "walks", "length", "noise"});
-  Graph::WalkOptions options;
-  bool directed = false;
-  data.read("directed", directed);
-  read_size(data, "walks", options.walks, 1, most_walks);
-  read_size(data, "length", options.length, 2, most_nodes_in_a_walk);
-  read_size(data, "noise", options.noise, 1, most_nodes_in_a_walk);
-  DataKeys keys{.inputs = [](const Path&, const Notes&) -> Data {
-    reject("walks have nothing to predict; `troupe export` writes the embeddings");
-  }};
-  read_splits(data, keys, [&](const char* name) {
-    return [=, path = data.required<std::string>(name)](const Notes& notes) {
-      return walks_on(edges_for(notes, path, directed), options);
-    };
-  });
-  return keys;
-}
-
-/// For files in which a line's number matters.
-void for_each_node(const Path& file, const std::function<void(std::string_view)>& parse) {
-  for_each_numbered_line(file, [&](const Line& line) {
-    require(line.blanks_before == 0, "the line before it is blank, but each line must be for a node");
-    parse(line.text.substr(line.text.find_first_not_of(" \t")));
-  });
-}
-
-/// The nodes whose line in the file has one of the words.
-std::vector<std::uint64_t> nodes_in_split(const Path& file, std::uint64_t nodes, const JobSection::Names& words) {
-  const JobSection::Names known = {"train", "val", "validation", "test", "none"};
-  std::vector<std::uint64_t> chosen;
-  std::uint64_t count = 0;
-  for_each_node(file, [&](std::string_view line) {
-    require(std::ranges::count(known, line) > 0, "expected train, validation, test or none, but found {}",
-            quoted_word(line));
-    if (std::ranges::count(words, line) > 0) chosen.push_back(count);
-    ++count;
-  });
-  require(count == nodes, "{}: it has a word for {} nodes, but there are {}", file.string(), count, nodes);
-  return chosen;
-}
-
-Graph::FanOuts read_fan_outs(const JobSection& data, std::size_t features) {
-  std::vector sizes = {Graph::FanOuts().first, Graph::FanOuts().second};
-  data.read("fan_outs", sizes);
-  if (sizes.size() != 2 || std::ranges::min(sizes) == 0 || std::ranges::max(sizes) > largest_fan_out)
-    data.refuse("fan_outs",
-                fmt::format("must be two numbers from 1 to {}, not [{}]", largest_fan_out, fmt::join(sizes, ", ")));
-  if (const std::size_t most = widest_dense_column / (2 * (1 + sizes[0])); features > most)
-    data.refuse("features", fmt::format("must be at most {} with these fan_outs, not {}", most, features));
-  return {sizes[0], sizes[1]};
-}
-
-DataKeys read_neighbourhoods(const JobSection& data, bool binary_labels) {
-  allow_data_keys(data, {"edges", "nodes", "split", "directed", "features", "first_index", "fan_outs"});
-  const LibsvmOptions options = read_libsvm_options(data, binary_labels, widest_dense_column);
-  if (options.features == 0) data.refuse("features", "must say how many features a node has");
-  const Graph::FanOuts fan_outs = read_fan_outs(data, options.features);
-  bool directed = false;
-  std::string edges;
-  std::string features;
-  data.read("directed", directed);
-  data.read("edges", edges);
-  data.read("nodes", features);
-
-  using Choose = std::function<std::vector<std::uint64_t>(std::uint64_t nodes)>;
-  const auto read = [=](const Notes& notes, const Choose& choose) {
-    require(!edges.empty() && !features.empty(),
-            "a model of a graph needs the graph's files: set data.edges and data.nodes");
-    const Data nodes = read_libsvm(features, options_for(options, notes));
-    return neighbourhoods_in(edges_for(notes, edges, directed), nodes, choose(nodes->size()), fan_outs);
+void adapt_training_data(DataKeys& keys, const std::function<Data(Data)>& adapt) {
+  keys.train = [adapt, read = std::move(keys.train)](const Notes& notes) { return adapt(read(notes)); };
+  if (!keys.train_and_validation) return;
+  keys.train_and_validation = [adapt, read = std::move(keys.train_and_validation)](const Notes& notes) {
+    const auto [train, validation] = read(notes);
+    return std::pair(adapt(train), validation);
   };
-  const auto split = [&](const JobSection::Names& words) -> DataKeys::Split {
-    if (!data.has("split")) return nullptr;
-    return [=, file = data.required<std::string>("split")](const Notes& notes) -> Data {
-      const Data chosen = read(notes, [&](std::uint64_t nodes) { return nodes_in_split(file, nodes, words); });
-      return chosen->size() > 0 || words[0] == "train" ? chosen : nullptr;
-    };
-  };
-  const auto listed = [read](const Path& file, const Notes& notes) {
-    std::vector<std::uint64_t> nodes;
-    for_each_node(file, [&](std::string_view line) { nodes.push_back(parse_key(line, "a node")); });
-    return read(notes, [&](std::uint64_t) { return nodes; });
-  };
-  DataKeys keys{split({"train"}), split({"validation", "val"}), split({"test"}), listed};
-  if (!keys.train) keys.train = [](const Notes&) -> Data { reject("data.split is missing"); };
-  return keys;
 }
 
 DataKeys read_format(const JobSection& data, std::string_view loss, std::uint64_t seed) {
@@ -243,8 +144,8 @@ DataKeys read_format(const JobSection& data, std::string_view loss, std::uint64_
   if (format == "images" || format.starts_with("cifar")) return read_image_keys(data, format, loss);
   if (format == "idx" || format == "npy") return read_arrays(data, format == "idx" ? read_idx : read_npy);
   if (format == "text") return read_text_keys(data);
-  if (format == "walks") return read_walks(data);
-  if (format == "graph") return read_neighbourhoods(data, binary_labels);
+  if (format == "walks") return read_walk_keys(data);
+  if (format == "graph") return read_graph_keys(data, binary_labels);
   if (format == "multislot" || format == "slot_values")
     return read_slot_keys(data, format == "multislot" ? SlotFormat::multislot : SlotFormat::slot_values);
   allow_data_keys(data, {"train", "validation", "test", "features", "first_index"});
@@ -256,6 +157,24 @@ DataKeys read_format(const JobSection& data, std::string_view loss, std::uint64_
 
 }  // namespace
 
+void allow_data_keys(const JobSection& data, JobSection::Names own) {
+  own.insert(own.end(), {"format", "shuffle", "local", "standardize_label"});
+  data.allow(own);
+}
+
+void read_splits(const JobSection& data, DataKeys& keys, const std::function<DataKeys::Split(const char*)>& reader_of) {
+  if (data.has("train")) keys.train = reader_of("train");
+  if (data.has("validation")) keys.validation = reader_of("validation");
+  if (data.has("test")) keys.test = reader_of("test");
+}
+
+LibsvmOptions read_libsvm_options(const JobSection& data, bool binary_labels, std::size_t most_features) {
+  LibsvmOptions options{.binary_labels = binary_labels};
+  read_size(data, "features", options.features, 0, most_features);
+  data.read("first_index", options.first_index);
+  return options;
+}
+
 DataKeys read_data_keys(const JobSection& data, std::string_view loss, std::uint64_t seed) {
   if (!data.has("format") && std::ranges::all_of(data.keys(), [](std::string_view key) { return key == "shuffle"; }))
     return {};
@@ -265,14 +184,13 @@ DataKeys read_data_keys(const JobSection& data, std::string_view loss, std::uint
   const bool scales_labels = format == "csv" || format == "tsv" || format == "images";
   if (data.has("standardize_label") && !scales_labels && keys.train && loss == "mse") {
     const bool standardizes = data.required<bool>("standardize_label");
-    keys.train = [read = std::move(keys.train), standardizes](const Notes& notes) {
-      return standardizes ? with_learnable_labels(read(notes), true) : with_scaled_labels(read(notes), 0, 1);
-    };
+    adapt_training_data(keys, [standardizes](Data train) {
+      return standardizes ? with_learnable_labels(std::move(train), true) : with_scaled_labels(std::move(train), 0, 1);
+    });
   }
   bool is_local = false;
   data.read("local", is_local);
-  if (is_local && keys.train)
-    keys.train = [read = std::move(keys.train)](const Notes& notes) { return local(read(notes)); };
+  if (is_local && keys.train) adapt_training_data(keys, [](Data train) { return local(std::move(train)); });
   return keys;
 }
 

@@ -186,9 +186,14 @@ Job JobFile::job_from(const std::optional<Notes>& saved) const {
   require(own_.train || keys.data.train, "the job has no data.train");
   Job job = keys.job;
   job.starting_notes = saved;
-  job.train = read(own_.train, keys.data.train, saved.value_or(Notes()));
+  const bool reads_both = keys.data.train_and_validation && !own_.train && !own_.validation;
+  if (reads_both) {
+    std::tie(job.train, job.validation) = keys.data.train_and_validation(saved.value_or(Notes()));
+  } else {
+    job.train = read(own_.train, keys.data.train, saved.value_or(Notes()));
+  }
   const Notes notes = notes_for_scoring(job.train, saved);
-  job.validation = read(own_.validation, keys.data.validation, notes);
+  if (!reads_both) job.validation = read(own_.validation, keys.data.validation, notes);
   job.test = read(own_.test, keys.data.test, notes);
   job.model = file.model(job.train->schema());
   if (auto* population = std::get_if<Population>(&job.topology))

@@ -23,6 +23,8 @@ struct DataKeys {
   std::function<Data(const std::filesystem::path&, const Notes&)> inputs{};
   /// Inputs cannot be read without what was fitted to the training data.
   bool is_fitted = false;
+  /// Set if the validation data is a share of the training file. It gives both from one reading.
+  std::function<std::pair<Data, Data>(const Notes&)> train_and_validation{};
 };
 
 struct LayerKeys {
@@ -80,6 +82,13 @@ ModelFactory network_of(std::vector<LayerKeys> layers, Schema schema, std::share
                         LayerFactory onnx = nullptr);
 /// Throws InputError if the data has no such column of numbers.
 Shape shape_of_column(const Schema& schema, const std::string& name = "input");
+/// Refuses keys that are neither these nor common to all formats.
+void allow_data_keys(const JobSection& data, JobSection::Names own);
+/// `reader_of` makes the reader of a split that the job has.
+void read_splits(const JobSection& data, DataKeys& keys, const std::function<DataKeys::Split(const char*)>& reader_of);
+LibsvmOptions read_libsvm_options(const JobSection& data, bool binary_labels, std::size_t most_features);
+DataKeys read_walk_keys(const JobSection& data);
+DataKeys read_graph_keys(const JobSection& data, bool binary_labels);
 DataKeys read_image_keys(const JobSection& data, std::string_view format, std::string_view loss);
 CsvLayout read_csv_layout(const JobSection& data);
 DataKeys read_csv_keys(const JobSection& data, std::string_view loss, std::uint64_t seed);

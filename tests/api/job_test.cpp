@@ -193,6 +193,22 @@ TEST(JobFile, AnchorsPathsToItselfAndOverridesToTheWorkingDirectory) {
   EXPECT_EQ(JobFile::parse(file.text()).text(), file.text());
 }
 
+TEST(JobFile, HoldsOutTheSameSamplesWhetherOrNotTheHostSuppliesTheOthers) {
+  std::string table = "a,y\n";
+  for (int row = 0; row < 200; ++row) table += fmt::format("{}.5,{}\n", row * 7 % 200, row % 2);
+  const Scratch scratch;
+  const std::string path = scratch.write("data", table);
+  const ModelFactory model = network_job().model;
+  for (const char* format : {"format = 'csv'", "format = 'text'\ncontext = 4"}) {
+    const JobFile file = JobFile::parse(fmt::format("[data]\n{}\ntrain = '{}'\nvalidation_share = 0.25", format, path));
+    const Job together = file.with({.model = model}).job("");
+    const Job apart = file.with({.model = model, .train = together.train}).job("");
+    EXPECT_EQ(together.validation->size(), apart.validation->size());
+    EXPECT_EQ(together.validation->fingerprint(), apart.validation->fingerprint());
+    EXPECT_EQ(together.validation->notes(), apart.validation->notes());
+  }
+}
+
 TEST(JobFile, RefusesWhatIsTooLargeOrTooDeep) {
   std::string deep_key;
   for (int i = 0; i < 200000; ++i) deep_key += "a.";
