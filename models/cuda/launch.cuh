@@ -4,13 +4,12 @@
 
 #include <array>
 
+#include "core/range.hpp"
 #include "models/cuda/layer_kernels.hpp"
 
 namespace troupe::gpu {
 
 constexpr unsigned block_threads = 256;
-
-constexpr std::size_t divide_up(std::size_t count, std::size_t size) { return (count + size - 1) / size; }
 
 template <class... Parameters, class... Arguments>
 void launch_grid(void (*kernel)(Parameters...), dim3 grid, dim3 block, cudaStream_t stream,
