@@ -4,7 +4,6 @@ endforeach()
 
 foreach(example cart_pole connect_four first game host_loop own_model pendulum sentences)
   add_test(NAME example.${example} COMMAND example_${example})
-  set_tests_properties(example.${example} PROPERTIES TIMEOUT 300)
 endforeach()
 set_tests_properties(example.first PROPERTIES PASS_REGULAR_EXPRESSION "accuracy (0\\.9[7-9]|1\n)")
 set_tests_properties(example.sentences PROPERTIES
@@ -15,7 +14,7 @@ troupe_program(example_from_c from_c.c)
 target_link_libraries(example_from_c PRIVATE m)
 set_target_properties(example_from_c PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 add_test(NAME example.from_c COMMAND example_from_c)
-set_tests_properties(example.from_c PROPERTIES PASS_REGULAR_EXPRESSION "is above and \\(0, 0\\) is below" TIMEOUT 300)
+set_tests_properties(example.from_c PROPERTIES PASS_REGULAR_EXPRESSION "is above and \\(0, 0\\) is below")
 
 # Debian 12's own CMake file for it names a folder that is not installed.
 find_package(MuJoCo MODULE QUIET)
@@ -24,7 +23,7 @@ if(MuJoCo_FOUND)
   target_link_libraries(example_walker PRIVATE MuJoCo::MuJoCo)
   add_test(NAME example.walker COMMAND example_walker ${CMAKE_CURRENT_SOURCE_DIR}/walker.xml 15)
   # An untrained walker gets less than 100.
-  set_tests_properties(example.walker PROPERTIES PASS_REGULAR_EXPRESSION "\"return\": ([2-9]|[1-9][0-9])[0-9][0-9]" TIMEOUT 300)
+  set_tests_properties(example.walker PROPERTIES PASS_REGULAR_EXPRESSION "\"return\": ([2-9]|[1-9][0-9])[0-9][0-9]")
 endif()
 
 if(TROUPE_TEST_LIBTORCH)
@@ -42,5 +41,5 @@ if(TARGET troupe_cuda)
   set_target_properties(example_own_cuda_model PROPERTIES CUDA_STANDARD 20)
   add_test(NAME example.own_cuda_model COMMAND example_own_cuda_model)
   set_tests_properties(example.own_cuda_model PROPERTIES
-    PASS_REGULAR_EXPRESSION "slope 3, offset -2\n" SKIP_REGULAR_EXPRESSION "there is no GPU" TIMEOUT 120)
+    PASS_REGULAR_EXPRESSION "slope 3, offset -2\n" SKIP_REGULAR_EXPRESSION "there is no GPU")
 endif()

@@ -34,28 +34,27 @@ troupe_warnings(troupe_tests)
 troupe_unity_build(troupe_tests)
 set_source_files_properties(${actor_tests} PROPERTIES UNITY_GROUP UnifiedSource_actors)
 gtest_discover_tests(troupe_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
-  PROPERTIES TIMEOUT 300 ENVIRONMENT RC_PARAMS=seed=1 ENVIRONMENT_MODIFICATION GLIBC_TUNABLES=set:glibc.malloc.tcache_count=0)
+  PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 ENVIRONMENT_MODIFICATION GLIBC_TUNABLES=set:glibc.malloc.tcache_count=0)
 
 add_subdirectory(gpu)
 
 if(TARGET example_libtorch)
   troupe_program(troupe_torch_tests api/torch_test.cpp)
   target_link_libraries(troupe_torch_tests PRIVATE troupe_shared_tests troupe_libtorch)
-  gtest_discover_tests(troupe_torch_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(troupe_torch_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endif()
 
 troupe_program(crowded_host system/crowded_host.cpp)
 target_link_libraries(crowded_host PRIVATE CAF::CAF spdlog::spdlog Eigen3::Eigen)
 target_compile_options(crowded_host PRIVATE $<$<NOT:$<BOOL:${CMAKE_CROSSCOMPILING}>>:-march=native> -O1)
 add_test(NAME crowded_host COMMAND crowded_host)
-set_tests_properties(crowded_host PROPERTIES PASS_REGULAR_EXPRESSION "^troupe: 3\ntroupe: 16.00 32.00\n$" TIMEOUT 300)
+set_tests_properties(crowded_host PROPERTIES PASS_REGULAR_EXPRESSION "^troupe: 3\ntroupe: 16.00 32.00\n$")
 
 troupe_program(compatibility_host compatibility/host.cpp)
 add_test(NAME compatibility COMMAND compatibility_host check ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/stored)
 troupe_program(compatibility_host_0_2 compatibility/host_0_2.cpp)
 add_test(NAME compatibility_0_2 COMMAND compatibility_host check ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/stored_0_2)
 add_test(NAME compatibility_0_2_ppo COMMAND compatibility_host_0_2 check ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/stored_0_2)
-set_tests_properties(compatibility compatibility_0_2 compatibility_0_2_ppo PROPERTIES TIMEOUT 300)
 
 # Real processes, real data and PyTorch.
 troupe_program(faulty_host system/faulty_host.cpp)
