@@ -185,7 +185,7 @@ DataKeys read_data_keys(const JobSection& data, std::string_view loss, std::uint
   if (data.has("standardize_label") && !scales_labels && keys.train && loss == "mse") {
     const bool standardizes = data.required<bool>("standardize_label");
     adapt_training_data(keys, [standardizes](Data train) {
-      return standardizes ? with_learnable_labels(std::move(train), true) : with_scaled_labels(std::move(train), 0, 1);
+      return standardizes ? with_learnable_labels(train, true) : with_scaled_labels(std::move(train), 0, 1);
     });
   }
   bool is_local = false;
