@@ -188,7 +188,7 @@ TEST(RecoverySimulation, AStreamCannotGoBackSoItsRunFails) {
 
 TEST(RecoverySimulation, TheEvaluationAtAStepLimitLeavesNoTraceInALongerRun) {
   for_each_job(in_step, 6, [](Job job, const Trial& calm, std::uint64_t seed) {
-    job.steps = (2 * seed) - 1;
+    job.steps = (2 * (seed % 6)) + 1;
     Trial trial(seed, job, {.shards = 2});
     trial.world.run();
     const Result& first = trial.result();

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import numpy as np
 import pytest
@@ -21,7 +22,8 @@ def test_the_example_has_one_winner_on_threads_and_on_processes(tmp_path, start)
     workers = [start("join", address, "--trainers=1") for address in 2 * [address_of(coordinator)]]
     wait_until(lambda: (out / "metrics.jsonl").exists() and b'"step":100,' in (out / "metrics.jsonl").read_bytes())
     workers[0].kill()
-    assert "lost node" in coordinator.said()
+    # The coordinator may notice first, or the other worker may.
+    assert re.search("(lost|dropped) node", coordinator.said())
     assert model_in(out) == model_in(tmp_path / "calm")
     assert result_in(out)["leaderboard"] == calm["leaderboard"]
 
