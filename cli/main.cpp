@@ -270,7 +270,9 @@ int run(int argc, char** argv) {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() != 0) std::cerr << "troupe: ";
-    return app.exit(error) == 0 ? succeeded : bad_input;
+    if (error.get_exit_code() == 0 || !app.get_subcommands().empty() || arguments.words.at(0).starts_with('-'))
+      return app.exit(error) == 0 ? succeeded : bad_input;
+    std::cerr << "there is no command \"" << arguments.words[0] << "\"\n";
   }
   if (app.get_subcommands().empty()) {
     std::cerr << app.help();

@@ -23,6 +23,7 @@ def test_help_version_and_bad_arguments(job):
     out = job.parent / "out"
     for arguments, cause in [
         ([], "Usage"),
+        (["evaluate", job], 'there is no command "evaluate"'),
         (["train", job], "--out"),
         (["train", "absent.toml", "--out", out], "absent.toml: No such file"),
         (["train", job, "--out", out, "--trainers=-1"], "--trainers"),
